@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "opcheck/error.hpp"
+#include "opcheck/report.hpp"
+
+namespace opcheck {
+
+/// Each member means what the command-line option of that name does: see docs/usage.md.
+struct Options {
+  std::filesystem::path input;
+  std::vector<std::string> ops;
+  std::vector<std::string> ids;
+  std::vector<std::string> attributes;  ///< Each "name=value"
+  std::vector<std::string> backends;
+  std::string reference = "auto";
+  int mpfr_bits = 128;
+  std::string standard = "budget";
+  std::filesystem::path thresholds;
+  std::vector<std::string> threshold_overrides;  ///< Each "name=value", for every dtype and operator
+  int threads = 0;                               ///< 0 uses every core
+  std::string instruction_set = "auto";
+  std::string program = "opcheck";  ///< How rerun commands name the program
+
+  /// Told of each finished call, by one thread at a time.
+  std::function<void(std::int64_t done, std::int64_t total)> progress;
+};
+
+/// Checks every selected call. Throws Error for bad options or an unreadable dump; a call that is broken
+/// by itself becomes a result with the verdict `error`.
+Report check(const Options& options);
+
+std::string_view version();
+
+}  // namespace opcheck

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace opcheck {
+
+/// docs/verdicts.md gives the meaning of each.
+enum class Verdict { pass, warn, fail, skip, error };
+
+std::string_view to_string(Verdict verdict);
+
+/// Errors against the exact result, over the elements where both it and the output are finite.
+struct Metrics {
+  std::int64_t elements = 0;
+  std::int64_t beyond = 0;      ///< Elements outside what the standard allows
+  std::int64_t unprovable = 0;  ///< Elements whose exact value is NaN, or whose budget is unbounded
+  double max_ulp = 0;
+  double max_abs = 0;
+  double max_rel = 0;
+  double rms = 0;
+  double cosine = 1;
+  double budget_used = 0;  ///< Largest error over allowed error: above 1 is beyond the standard
+};
+
+/// The element that best shows a result.
+struct WorstElement {
+  int output = 0;
+  std::vector<std::int64_t> index;
+  std::vector<std::pair<std::string, double>> inputs;  ///< The inputs that have an element at this place
+  double got = 0;
+  double exact = 0;
+  double allowed = 0;
+  double ulp = 0;
+};
+
+struct SourceLine {
+  std::string file;
+  int line = 0;
+  std::string function;
+  std::string code;
+};
+
+/// Where a call was made. Members that the dump does not record are empty.
+struct Origin {
+  std::string module;
+  std::optional<SourceLine> source;
+  std::optional<int> step;
+  std::optional<int> rank;
+};
+
+/// The verdict on one call, as computed by one backend.
+struct Result {
+  std::string id;
+  std::string op;
+  std::string backend;
+  Verdict verdict = Verdict::skip;
+  std::string cause;    ///< Empty where there is no evidence for one
+  std::string message;  ///< Why the verdict is not a plain pass
+  std::string variant;  ///< What was assumed for attributes that the dump does not record
+  std::string dtype;
+  std::vector<std::int64_t> shape;
+  std::string implementation;  ///< The kernel that the backend chose
+  std::string reference;       ///< The arithmetic that had the last word: fp32, fp64 or mpfr
+  std::optional<Metrics> metrics;
+  std::optional<WorstElement> worst;
+  Origin origin;
+  std::string rerun;  ///< A shell command that checks this call alone
+};
+
+struct BackendInfo {
+  std::string name;
+  std::string version;
+};
+
+/// One result for each selected call and backend, in execution order.
+struct Report {
+  std::string input;
+  std::string standard;
+  std::string reference;
+  std::string instruction_set;
+  std::vector<BackendInfo> backends;
+  std::vector<std::string> notes;  ///< Problems with the dump that belong to no single call
+  std::int64_t calls = 0;
+  std::int64_t not_selected = 0;
+  double seconds = 0;
+  std::vector<Result> results;
+
+  [[nodiscard]] std::int64_t count(Verdict verdict) const;
+
+  /// 0: no failure. 1: a failure. 2: nothing was checked. 3: no failure, but some calls ended in error.
+  [[nodiscard]] int exit_status(bool fail_on_warn = false) const;
+};
+
+}  // namespace opcheck

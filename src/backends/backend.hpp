@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/operator.hpp"
+
+namespace opcheck {
+
+/// A call to run again. Its attributes are settled, and its shapes are known to fit the operator.
+struct Replay {
+  const Operator& op;
+  const Arguments& arguments;
+  const Shape& shape;  ///< Of the first result
+};
+
+struct Computed {
+  std::vector<Tensor> outputs;
+  std::string implementation;
+};
+
+/// A library whose kernels are under test. It may be called from several threads at once.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual std::string version() const = 0;
+
+  /// Whether it has a kernel for the operator, in any dtype.
+  [[nodiscard]] virtual bool offers(const Operator& op) const = 0;
+
+  /// Runs the library's own kernel in the call's dtype, or throws Unsupported with the reason.
+  [[nodiscard]] virtual Computed run(const Replay& replay) const = 0;
+};
+
+/// The outputs that a dump records. It is the one backend that runs nothing.
+inline constexpr std::string_view kCaptured = "captured";
+
+const std::vector<const Backend*>& replay_backends();
+
+/// Null for "captured". An Error for an unknown name.
+const Backend* find_backend(std::string_view name);
+
+/// An operand in the call's dtype, converted as the framework would before it calls the kernel.
+/// Unsupported where that would change the question.
+Tensor operand_in_call_dtype(const Replay& replay, const std::string& name);
+
+const Backend& eigen_backend();
+const Backend& onednn_backend();
+
+}  // namespace opcheck

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <utility>
+
+#include "opcheck/error.hpp"
+
+namespace opcheck {
+
+/// Valid input that opcheck, or a backend, does not handle. The call becomes a `skip`.
+class Unsupported : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+template <class... Args>
+[[noreturn]] void reject(fmt::format_string<Args...> text, Args&&... args) {
+  throw Error(fmt::format(text, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+[[noreturn]] void decline(fmt::format_string<Args...> text, Args&&... args) {
+  throw Unsupported(fmt::format(text, std::forward<Args>(args)...));
+}
+
+}  // namespace opcheck

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace opcheck {
+
+/// A regular file, mapped read-only for as long as a copy of `owner` lives.
+struct MappedFile {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;
+};
+
+/// Errors give the cause alone: the caller knows what the file is for, and names it.
+MappedFile map_file(const std::filesystem::path& path);
+
+/// A text file as UTF-8, whether it was saved so or as UTF-16, with or without a byte-order mark.
+std::string read_text(const std::filesystem::path& path);
+
+/// Fails now if write_atomically(path) is bound to, so that a long run is not wasted.
+void require_writable(const std::filesystem::path& path);
+
+/// Readers see the old file or the whole new one. "-" is standard output.
+void write_atomically(const std::filesystem::path& path, std::string_view content);
+
+/// Whether `path` is `folder` or lies below it. Both must be canonical.
+bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder);
+
+}  // namespace opcheck

@@ -1,0 +1,80 @@
+#include "base/json.hpp"
+
+#include <cmath>
+
+#include "base/errors.hpp"
+
+namespace opcheck {
+namespace {
+
+constexpr int kDeepestNesting = 200;
+
+/// The length of the string or comment that starts `text`, or 0.
+std::size_t opaque_length(std::string_view text) {
+  std::size_t end = 0;
+  if (text[0] == '"') {
+    for (end = 1; end < text.size() && text[end] != '"';) end += text[end] == '\\' ? 2 : 1;
+    ++end;
+  } else if (text.starts_with("//")) {
+    end = text.find('\n');
+  } else if (text.starts_with("/*")) {
+    end = std::min(text.find("*/", 2), text.size()) + 2;
+  }
+  return std::min(end, text.size());
+}
+
+/// Quotes the non-finite numbers, and bounds the nesting so that no later recursion can overflow the stack.
+std::string made_strict(std::string_view text) {
+  std::string strict;
+  strict.reserve(text.size());
+  int depth = 0;
+  while (!text.empty()) {
+    std::size_t length = opaque_length(text);
+    bool quote = false;
+    if (length == 0 && (text[0] == 'N' || text[0] == 'I' || text[0] == '-')) {
+      for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+        if (text.starts_with(word)) length = word.size();
+      }
+      quote = length > 0;
+    }
+    depth += static_cast<int>(text[0] == '[' || text[0] == '{');
+    depth -= static_cast<int>(text[0] == ']' || text[0] == '}');
+    if (depth > kDeepestNesting) reject("its JSON is nested more than {} deep", kDeepestNesting);
+    length = std::max<std::size_t>(length, 1);
+    if (quote) strict += '"';
+    strict += text.substr(0, length);
+    if (quote) strict += '"';
+    text.remove_prefix(length);
+  }
+  return strict;
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, const Json::parser_callback_t& visit) {
+  try {
+    return Json::parse(made_strict(text), visit, true, true);
+  } catch (const Json::exception& error) {
+    constexpr std::size_t kLongestCause = 200;
+    const std::string_view what = error.what();
+    reject("it is not valid JSON ({})", what.substr(what.find("] ") + 2, kLongestCause));
+  }
+}
+
+const Json& member(const Json& object, const std::string& key) {
+  static const Json null;
+  const auto found = object.find(key);
+  return found == object.end() ? null : *found;
+}
+
+OrderedJson json_number(double value) {
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
+  return value;
+}
+
+std::string json_text(const OrderedJson& document) {
+  return document.dump(1, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
+}
+
+}  // namespace opcheck

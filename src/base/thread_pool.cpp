@@ -1,0 +1,96 @@
+#include "base/thread_pool.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <exception>
+
+namespace opcheck {
+namespace {
+
+int usable_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+}  // namespace
+
+struct ThreadPool::Loop {
+  const std::function<void(std::int64_t)>& body;
+  const Loop* parent;
+  std::int64_t count;
+  std::int64_t started = 0;
+  std::int64_t finished = 0;
+  std::int64_t failed_at = 0;
+  std::exception_ptr failure = nullptr;
+};
+
+thread_local const ThreadPool::Loop* ThreadPool::running_ = nullptr;
+
+ThreadPool::ThreadPool(int threads) {
+  const int total = threads > 0 ? threads : usable_cores();
+  for (int i = 1; i < total; ++i) {
+    workers_.emplace_back([this] {
+      std::unique_lock lock(mutex_);
+      while (!stopping_) {
+        if (!help(nullptr, lock)) changed_.wait(lock);
+      }
+    });
+  }
+}
+
+ThreadPool::~ThreadPool() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void ThreadPool::for_each(std::int64_t count, const std::function<void(std::int64_t)>& body) {
+  if (count == 1) body(0);
+  if (count <= 1) return;
+  Loop loop{body, running_, count};
+  std::unique_lock lock(mutex_);
+  open_.push_back(&loop);
+  changed_.notify_all();
+  // A waiting caller takes only work below its own loop: anything else could need a lock that it holds.
+  while (loop.finished < count) {
+    if (!help(&loop, lock)) changed_.wait(lock);
+  }
+  if (loop.failure) std::rethrow_exception(loop.failure);
+}
+
+bool ThreadPool::help(const Loop* within, std::unique_lock<std::mutex>& lock) {
+  const auto found = std::find_if(open_.begin(), open_.end(), [within](const Loop* loop) {
+    while (loop != nullptr && loop != within) loop = loop->parent;
+    return loop == within;
+  });
+  if (found == open_.end()) return false;
+  Loop& loop = **found;
+  const std::int64_t index = loop.started++;
+  if (loop.started == loop.count) open_.erase(found);
+
+  lock.unlock();
+  const Loop* outer = running_;
+  running_ = &loop;
+  std::exception_ptr failure;
+  try {
+    loop.body(index);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  running_ = outer;
+  lock.lock();
+
+  if (failure && (!loop.failure || index < loop.failed_at)) {
+    loop.failure = failure;
+    loop.failed_at = index;
+  }
+  if (++loop.finished == loop.count) changed_.notify_all();
+  return true;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "opcheck/opcheck.hpp"
+
+namespace opcheck::cli {
+
+/// Everything that the command line says. Each command returns the exit status.
+struct Invocation {
+  Options options;
+  std::filesystem::path json;
+  std::filesystem::path csv;
+  std::string fail_on = "fail";
+  std::string colour = "auto";
+  bool verbose = false;
+};
+
+int run_check(const Invocation& invocation);
+int run_ops(const Invocation& invocation);
+int run_thresholds(const Invocation& invocation);
+
+/// Prints text for people, unless a machine-readable report goes to standard output.
+void show(const Invocation& invocation, const std::string& text);
+
+}  // namespace opcheck::cli

@@ -1,0 +1,46 @@
+#include <algorithm>
+
+#include "backends/backend.hpp"
+#include "base/files.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "dumps/spellings.hpp"
+#include "report/formats.hpp"
+#include "report/table.hpp"
+
+namespace opcheck::cli {
+namespace {
+
+std::vector<std::string> backends_of(const Operator& op) {
+  std::vector<std::string> names{std::string(kCaptured)};
+  for (const Backend* backend : replay_backends()) {
+    if (backend->offers(op)) names.push_back(backend->name());
+  }
+  return names;
+}
+
+std::vector<std::string> spellings_of(const Operator& op) {
+  std::vector<std::string> names;
+  for (const Spelling& spelling : all_spellings()) {
+    if (spelling.op == &op && std::find(names.begin(), names.end(), spelling.name) == names.end()) names.push_back(spelling.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+int run_ops(const Invocation& invocation) {
+  Table table{{"operator", "backends", "arguments"}};
+  OrderedJson operators = OrderedJson::array();
+  for (const Operator& op : all_operators()) {
+    table.push_back({op.name, join(backends_of(op), " "), op.signature.text()});
+    if (invocation.verbose) table.push_back({"", "", "spelled " + join(spellings_of(op), " ")});
+    operators.push_back({{"name", op.name}, {"backends", backends_of(op)}, {"signature", op.signature.text()}, {"spellings", spellings_of(op)}});
+  }
+  if (!invocation.json.empty()) write_atomically(invocation.json, json_text({{"schema", kJsonSchema}, {"operators", operators}}));
+  show(invocation, aligned(table) + "\nAn Operand is a tensor or a number. A backend may still decline a dtype that it lacks on this processor.\n");
+  return 0;
+}
+
+}  // namespace opcheck::cli

@@ -1,0 +1,115 @@
+#include "dumps/dump.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "tensor/tensor_file.hpp"
+
+namespace opcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kExpected =
+    "Expected an msProbe dump (a dump.json, or a folder with some below it), or a folder with input_0.npy, "
+    "input_1.npy and optionally output_0.npy, or a folder of such folders";
+
+/// Finds the msProbe indexes and the plain cases below a folder, in natural order.
+class Survey {
+ public:
+  struct Found {
+    std::string place;  ///< Below the root, with a final slash; empty for the root
+    std::vector<fs::path> files;
+  };
+
+  explicit Survey(const fs::path& root) { visit(root, "", 0); }
+
+  std::vector<Found> indexes;
+  std::vector<Found> cases;
+  std::vector<std::string> notes;
+
+ private:
+  void visit(const fs::path& folder, const std::string& place, int depth) {
+    constexpr int kDeepest = 16;
+    std::error_code error;
+    if (!seen_.insert(fs::canonical(folder, error)).second) return;
+    std::vector<fs::path> entries;
+    for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator(); it.increment(error)) {
+      if (it->path().filename() == "dump.json") return indexes.push_back({place, {it->path()}});
+      if (!it->path().filename().string().starts_with('.')) entries.push_back(it->path());
+    }
+    if (error) reject("{}: cannot list it: {}. Check its permissions", folder.string(), error.message());
+    std::sort(entries.begin(), entries.end(),
+              [](const fs::path& a, const fs::path& b) { return natural_less(a.native(), b.native()); });
+    std::vector<fs::path> tensors;
+    std::copy_if(entries.begin(), entries.end(), std::back_inserter(tensors), is_tensor_file);
+    if (!tensors.empty()) cases.push_back({place, tensors});
+    for (const fs::path& entry : entries) {
+      if (!fs::is_directory(entry, error)) continue;
+      if (entry.filename() == "dump_tensor_data") {
+        reject("{}: there is msProbe tensor data, but no dump.json beside it. Copy the whole folder, or capture again", folder.string());
+      }
+      if (depth == kDeepest) {
+        notes.push_back(fmt::format("{} was not searched: it is more than {} folders deep", entry.string(), kDeepest));
+      } else {
+        visit(entry, place + entry.filename().string() + "/", depth + 1);
+      }
+    }
+  }
+
+  std::set<fs::path> seen_;
+};
+
+/// An --attr that no chosen operator has is a typo.
+void check_attribute_names(const DumpHints& hints) {
+  std::vector<std::string> known;
+  for (const Operator& op : all_operators()) {
+    const bool chosen = std::any_of(hints.operators.begin(), hints.operators.end(), [&](const Spelling* s) { return s->op == &op; });
+    if (!chosen && !hints.operators.empty()) continue;
+    for (const Parameter& parameter : op.signature.parameters()) {
+      if (parameter.kind == Parameter::Kind::attribute || parameter.kind == Parameter::Kind::operand) known.push_back(parameter.name);
+    }
+  }
+  for (const auto& [name, value] : hints.attributes) {
+    if (std::find(known.begin(), known.end(), name) == known.end()) {
+      reject("--attr: '{}' is not an attribute of the chosen operators.{} `opcheck ops` lists each one's", name, suggestion(name, known));
+    }
+  }
+}
+
+}  // namespace
+
+Dump read_dump(const fs::path& path, const DumpHints& hints) {
+  check_attribute_names(hints);
+  std::error_code error;
+  if (!fs::exists(path, error)) reject("{}: {}. {}", path.string(), error ? error.message() : "no such file or folder", kExpected);
+  Dump dump;
+  if (!fs::is_directory(path, error)) {
+    if (is_tensor_file(path)) {
+      dump.calls.push_back(read_plain_case({path}, path.filename().string(), hints));
+    } else if (lowercase(path.extension().string()) == ".json") {
+      read_msprobe_index(path, "", hints, dump);
+    } else {
+      reject("{}: this is not a dump. {}", path.string(), kExpected);
+    }
+    return dump;
+  }
+
+  const Survey survey(path);
+  if (survey.indexes.empty() && survey.cases.empty()) reject("{}: there is nothing to check in it. {}", path.string(), kExpected);
+  dump.notes = survey.notes;
+  for (const Survey::Found& index : survey.indexes) read_msprobe_index(index.files[0], index.place, hints, dump);
+  for (const Survey::Found& found : survey.cases) {
+    if (!survey.indexes.empty()) {
+      dump.notes.push_back(fmt::format("the tensor files in {} belong to no dump.json, and were not checked", found.files[0].parent_path().string()));
+      continue;
+    }
+    const std::string id = found.place.empty() ? fs::canonical(path).filename().string() : found.place.substr(0, found.place.size() - 1);
+    dump.calls.push_back(read_plain_case(found.files, id, hints));
+  }
+  return dump;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "dumps/call.hpp"
+#include "dumps/spellings.hpp"
+
+namespace opcheck {
+
+/// What the user says of a dump, for the things that it does not record.
+struct DumpHints {
+  std::vector<const Spelling*> operators;
+  Attributes attributes;
+};
+
+struct Dump {
+  std::vector<Call> calls;  ///< In execution order
+  std::vector<std::string> notes;
+  bool statistics_only = false;
+};
+
+/// Reads the index of whichever kind of dump `path` is, and no tensor that it can leave for later.
+Dump read_dump(const std::filesystem::path& path, const DumpHints& hints);
+
+// The readers. `prefix` starts each id.
+void read_msprobe_index(const std::filesystem::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump);
+Call read_plain_case(const std::vector<std::filesystem::path>& files, std::string id, const DumpHints& hints);
+
+}  // namespace opcheck

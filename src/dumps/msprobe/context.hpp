@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "opcheck/report.hpp"
+
+namespace opcheck::msprobe {
+
+/// The parts of an entry's name, such as "Functional.gelu.0.forward" or "Module.mlp.act.GELU.forward.0".
+struct EntryName {
+  explicit EntryName(const std::string& name);
+
+  bool is_module = false;
+  std::string prefix;     ///< "Functional", "Tensor", "Module", ...
+  std::string api;        ///< The function, or the module's class
+  std::string path;       ///< A module's attribute path
+  std::string direction;  ///< "forward", "backward" or "parameters_grad"; empty if the name is not msProbe's
+  std::string forward;    ///< The name of the forward entry that it belongs to
+};
+
+/// What construct.json, stack.json and the folders' names say of the entries of one dump.json.
+class Context {
+ public:
+  /// Both files are optional. One that is broken adds a note.
+  Context(const std::filesystem::path& folder, std::vector<std::string>& notes);
+
+  [[nodiscard]] Origin origin(const EntryName& name) const;
+
+  /// The forward entries made directly inside a module's.
+  [[nodiscard]] const std::vector<std::string>& children(const std::string& module) const;
+
+ private:
+  void read_modules(const std::filesystem::path& file);
+  void read_stacks(const std::filesystem::path& file);
+
+  std::unordered_map<std::string, std::string> parents_;
+  std::unordered_map<std::string, std::vector<std::string>> children_;
+  std::unordered_map<std::string, std::shared_ptr<const SourceLine>> lines_;
+  Origin place_;
+};
+
+}  // namespace opcheck::msprobe

@@ -1,0 +1,90 @@
+#include "dumps/msprobe/values.hpp"
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "tensor/tensor_file.hpp"
+
+namespace opcheck::msprobe {
+namespace {
+
+namespace fs = std::filesystem;
+
+const Json& file_name(const Json& tensor) {
+  return tensor.contains("data_name") ? member(tensor, "data_name") : member(tensor, "datapath");
+}
+
+bool is_integer_list(const Json& list) {
+  return list.is_array() && std::all_of(list.begin(), list.end(), [](const Json& n) { return n.is_number_integer(); });
+}
+
+/// A dump may come from anyone, so neither its names nor its links may lead to other files.
+fs::path confined(const fs::path& folder, const std::string& name) {
+  fs::path file = folder / name;
+  std::error_code error;
+  const fs::path real_folder = fs::weakly_canonical(fs::absolute(folder), error);
+  const fs::path real_file = fs::weakly_canonical(fs::absolute(file), error);
+  if (error) reject("{}: {}. Copy the dump again", file.string(), error.message());
+  if (name.find('\0') != std::string::npos || fs::path(name).is_absolute() || !is_within(real_file, real_folder)) {
+    reject("{}: the file name '{}' leads out of the dump, so it was not read. Put the file in this folder", folder.string(), name);
+  }
+  return file;
+}
+
+std::optional<Attribute> list_of(const Json& items) {
+  Shape integers;
+  std::vector<double> reals;
+  for (const Json& item : items) {
+    const Json& number = item.is_object() ? member(item, "value") : item;
+    if (!number.is_number()) return std::nullopt;
+    reals.push_back(number.get<double>());
+    if (number.is_number_integer()) integers.push_back(number.get<Index>());
+  }
+  if (integers.size() == reals.size()) return integers;
+  return reals;
+}
+
+}  // namespace
+
+bool is_tensor(const Json& value) { return value.is_object() && value.contains("dtype") && value.contains("shape"); }
+
+TensorSource tensor_source(const Json& tensor, const fs::path& index) {
+  if (!member(tensor, "dtype").is_string() || !is_integer_list(member(tensor, "shape"))) {
+    reject("{}: a tensor of this entry has no valid dtype or shape. Capture it again", index.string());
+  }
+  const auto dtype = parse_dtype(member(tensor, "dtype").get<std::string>());
+  if (!dtype) decline("tensors of {} are not supported", member(tensor, "dtype").get<std::string>());
+  if (tensor.contains("placements")) decline("a DTensor is recorded by its local shard alone");
+  const auto shape = member(tensor, "shape").get<Shape>();
+  // An empty tensor has no file.
+  if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return {index.string(), [=] { return Tensor::zeros(*dtype, shape); }};
+  if (!file_name(tensor).is_string()) decline("only statistics of its tensors were saved");
+  const fs::path folder = index.parent_path() / "dump_tensor_data";
+  const auto name = file_name(tensor).get<std::string>();
+  return {(folder / name).string(), [=] {
+            const fs::path file = confined(folder, name);
+            Tensor loaded = read_tensor(file);
+            if (loaded.dtype() != *dtype || loaded.shape() != shape) {
+              reject("{}: it holds {} {}, but dump.json says {} {}. Copy both from the same capture", file.string(),
+                     opcheck::name(loaded.dtype()), to_string(loaded.shape()), opcheck::name(*dtype), to_string(shape));
+            }
+            return loaded;
+          }};
+}
+
+std::optional<Attribute> attribute_of(const Json& value) {
+  // msProbe writes {} for a dtype or device passed by position.
+  if (value.is_null() || (value.is_object() && value.empty())) return Attribute();
+  if (value.is_array()) return list_of(value);
+  const Json& content = value.is_object() ? member(value, "value") : value;
+  if (content.is_boolean()) return content.get<bool>();
+  if (content.is_number_unsigned() && content.get<std::uint64_t>() > INT64_MAX) return content.get<double>();
+  if (content.is_number_integer()) return content.get<Index>();
+  if (content.is_number()) return content.get<double>();
+  if (content.is_array() && member(value, "type") != "slice") return list_of(content);
+  if (!content.is_string()) return std::nullopt;
+  const auto text = content.get<std::string>();
+  if (const auto real = parse_real(text); real && member(value, "type") != "str") return *real;
+  return text;
+}
+
+}  // namespace opcheck::msprobe

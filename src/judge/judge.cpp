@@ -1,0 +1,178 @@
+#include "judge/judge.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "judge/sweep.hpp"
+
+namespace opcheck {
+namespace {
+
+/// The judgement of one output, or of a call by its worst output.
+struct Finding {
+  Verdict verdict = Verdict::pass;
+  std::string cause;
+  std::string message;
+  Metrics metrics;
+  std::optional<Element> shown;
+  int output = 0;
+  std::string reference;
+
+  [[nodiscard]] bool matches() const { return verdict == Verdict::pass || verdict == Verdict::skip || cause == "range"; }
+
+  /// An output that proves nothing does not spoil one that passes.
+  [[nodiscard]] auto severity() const {
+    return std::pair(verdict == Verdict::skip ? -1 : static_cast<int>(verdict), metrics.budget_used);
+  }
+};
+
+std::string some_of(Index count, Index total) {
+  return fmt::format("{} of {} element{}", count, total, total == 1 ? "" : "s");
+}
+
+void describe_violations(const Tally& tally, const Rule& rule, Standard standard, Finding& finding) {
+  const double small = rule.thresholds().small_ulp * ulp(rule.dtype(), typical_magnitude(tally.sample));
+  const bool large = tally.grossest && std::abs(tally.grossest->miss) > small;
+  finding.verdict = large || rule.exact() || !rule.uses_budget() ? Verdict::fail : Verdict::warn;
+  finding.shown = large ? tally.grossest : tally.worst;
+  const std::string count = some_of(tally.beyond, tally.elements);
+  if (rule.exact() || !is_float(rule.dtype())) {
+    finding.message = count + " differ from the exact result, which this operator must give";
+  } else {
+    finding.message = count + " beyond the " + (standard == Standard::ulp ? "ULP limit" : standard_names()[static_cast<int>(standard)]);
+  }
+  if (finding.verdict == Verdict::warn) finding.message += ", all by little at the tensor's typical magnitude";
+  if (tally.special > 0) {
+    finding.message = some_of(tally.special, tally.elements) + " differ from the exact result in being NaN or infinite";
+    if (tally.beyond > tally.special) finding.message += fmt::format(", and {} more are beyond the limit", tally.beyond - tally.special);
+  }
+}
+
+Finding conclude(const Tally& tally, const Rule& rule, Standard standard) {
+  Finding finding;
+  finding.metrics = tally.metrics();
+  finding.shown = tally.worst;
+  const auto settle = [&](Verdict verdict, std::string cause, std::string message) {
+    finding.verdict = verdict;
+    finding.cause = std::move(cause);
+    finding.message = std::move(message);
+  };
+  const auto bias = rule.uses_budget() ? bias_toward_zero(tally.sample, rule.dtype(), rule.thresholds().bias_ulp) : std::nullopt;
+  if (tally.beyond > 0) {
+    describe_violations(tally, rule, standard, finding);
+  } else if (tally.elements == 0) {
+    settle(Verdict::skip, "", "the result is empty, as it should be, so there is no value to check");
+  } else if (tally.unprovable == tally.elements) {
+    settle(Verdict::skip, "", "nothing can be proved: every exact value is NaN, or too ill-conditioned to bound");
+  } else if (bias) {
+    settle(Verdict::warn, "truncation", fmt::format("results lie {:.2f} ULP toward zero on average: they are truncated, not rounded to nearest", *bias));
+  } else if (tally.out_of_range > 0) {
+    settle(Verdict::warn, "range", fmt::format("the kernel is right, but the exact result of {} does not fit {}", some_of(tally.out_of_range, tally.elements), name(rule.dtype())));
+    finding.shown = tally.first_too_big;
+  }
+  return finding;
+}
+
+std::string describe(const Reading& reading) {
+  std::string text = to_string(reading.guessed);
+  if (reading.operand_dtype) text += fmt::format("{}operands rounded to {}", text.empty() ? "" : ", ", name(*reading.operand_dtype));
+  return text;
+}
+
+/// The inputs that have an element at the output's place.
+std::vector<std::pair<std::string, double>> inputs_at(const Operator& op, const Arguments& arguments, const Shape& shape, Index position) {
+  std::vector<std::pair<std::string, double>> values;
+  for (const Parameter& parameter : op.signature.parameters()) {
+    if (parameter.kind == Parameter::Kind::attribute || parameter.kind == Parameter::Kind::tensors || !arguments.has(parameter.name)) continue;
+    const Tensor input = arguments.tensor(parameter.name);
+    const bool in_place = input.shape() == shape && parameter.name == "input" && op.yields != Yields::promoted;
+    if (op.elementwise ? broadcasts_to(input.shape(), shape) : in_place) {
+      values.emplace_back(parameter.name, static_cast<double>(input.expanded(shape).at(position)));
+    }
+  }
+  return values;
+}
+
+class Hearing {
+ public:
+  Hearing(const Operator& op, const Arguments& arguments, const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench)
+      : op_(op), arguments_(arguments), outputs_(outputs), thresholds_(thresholds), bench_(bench) {}
+
+  [[nodiscard]] Finding hear(const Reading& reading, bool whole) const {
+    const Outputs expected = op_.formula(arguments_.with(reading.guessed));
+    if (outputs_.size() > expected.size()) {
+      reject("{}: {} has {} output(s), so this one cannot be checked. Remove it", outputs_[expected.size()].source, op_.name, expected.size());
+    }
+    std::optional<Finding> worst;
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      const Tensor& got = outputs_[i].tensor;
+      if (got.shape() != expected[i].shape) {
+        reject("{}: the output has shape {}, but {} of these arguments has shape {}. Check the operator and its attributes",
+               outputs_[i].source, to_string(got.shape()), op_.name, to_string(expected[i].shape));
+      }
+      const Rule rule(bench_.standard, thresholds_.get(op_.name, got.dtype()), got.dtype(), expected[i].exact);
+      Sweep sweep(held_in(got.dtype(), expected[i]), got, rule, reading.operand_dtype, bench_);
+      Finding finding = conclude(whole ? sweep.run() : sweep.probe(), rule, bench_.standard);
+      finding.output = static_cast<int>(i);
+      finding.reference = sweep.reference();
+      if (!worst || finding.severity() > worst->severity()) worst = std::move(finding);
+    }
+    return worst.value();
+  }
+
+  /// The first reading that matches, or else the nearest.
+  [[nodiscard]] std::pair<const Reading*, Finding> best_of(const std::vector<Reading>& readings) const {
+    const Finding first = hear(readings[0], true);
+    if (first.matches() || readings.size() == 1) return {readings.data(), first};
+    const auto distance = [](const Finding& finding) { return std::pair(finding.verdict, finding.metrics.rms); };
+    const Reading* nearest = readings.data();
+    Finding nearest_probe = hear(readings[0], false);
+    for (const Reading& reading : std::span(readings).subspan(1)) {
+      const Finding probe = hear(reading, false);
+      if (probe.matches()) {
+        if (Finding whole = hear(reading, true); whole.matches()) return {&reading, whole};
+      }
+      if (distance(probe) < distance(nearest_probe)) {
+        nearest = &reading;
+        nearest_probe = probe;
+      }
+    }
+    return {nearest, nearest == readings.data() ? first : hear(*nearest, true)};
+  }
+
+ private:
+  const Operator& op_;
+  const Arguments& arguments_;
+  const std::vector<Candidate>& outputs_;
+  const ThresholdTable& thresholds_;
+  const Bench& bench_;
+};
+
+}  // namespace
+
+void judge(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
+           const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench, Result& result) {
+  const auto [reading, finding] = Hearing(op, arguments, outputs, thresholds, bench).best_of(readings);
+  const Tensor& got = outputs[finding.output].tensor;
+  result.verdict = finding.verdict;
+  result.cause = finding.cause;
+  result.message = finding.message;
+  result.variant = describe(*reading);
+  result.dtype = name(got.dtype());
+  result.shape = got.shape();
+  result.reference = finding.reference;
+  result.metrics = finding.metrics;
+  if (!finding.matches() && !reading->guessed.empty() && readings.size() > 1) {
+    std::vector<std::string> names;
+    for (const auto& [attribute, value] : reading->guessed) names.push_back(attribute);
+    result.message += fmt::format(". No usual value of {} matches; the nearest is {}", join(names, " and "), result.variant);
+  }
+  if (const std::optional<Element>& shown = finding.shown) {
+    result.worst = WorstElement{finding.output, unravel(shown->position, got.shape()), inputs_at(op, arguments, got.shape(), shown->position),
+                                shown->got, shown->exact, is_float(got.dtype()) ? shown->allowed : 0, std::abs(shown->miss) / shown->ulp};
+  }
+}
+
+}  // namespace opcheck

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "judge/ladder.hpp"
+#include "opcheck/report.hpp"
+#include "ops/operator.hpp"
+
+namespace opcheck {
+
+/// One way to understand a call that its dump leaves open.
+struct Reading {
+  Attributes guessed;
+  std::optional<DType> operand_dtype;  ///< Wider operands are rounded to this first
+};
+
+/// The likeliest first. There is always one.
+std::vector<Reading> readings_of(const Operator& op, const Arguments& arguments, bool from_module);
+
+/// A tensor under test, and where it came from.
+struct Candidate {
+  Tensor tensor;
+  std::string source;
+};
+
+/// Judges a call's outputs by the reading that suits them best. Fills in all that concerns the numbers.
+void judge(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
+           const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench, Result& result);
+
+}  // namespace opcheck

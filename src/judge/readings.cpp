@@ -1,0 +1,46 @@
+#include "judge/judge.hpp"
+
+namespace opcheck {
+namespace {
+
+bool has_operand_beyond(DType dtype, const Operator& op, const Arguments& arguments) {
+  for (const auto& [name, value] : arguments.attributes) {
+    const bool is_number = std::holds_alternative<double>(value) || std::holds_alternative<Index>(value);
+    if (op.elementwise && is_number && round_to(dtype, arguments.real(name)) != arguments.real(name)) return true;
+  }
+  for (const auto& [name, tensor] : arguments.tensors) {
+    if (!holds(dtype, tensor.dtype())) return true;
+  }
+  return false;
+}
+
+std::vector<std::optional<DType>> operand_dtypes(const Operator& op, const Arguments& arguments) {
+  const DType first_stop = op.wide_operands == WideOperands::via_fp32 ? DType::fp32 : arguments.dtype;
+  // The budget already covers rounding an operand to the arithmetic inside the kernel.
+  const bool narrow = is_float(arguments.dtype) && size_of(arguments.dtype) <= 2;
+  if (!narrow || op.wide_operands == WideOperands::kept || !has_operand_beyond(first_stop, op, arguments)) return {std::nullopt};
+  if (op.wide_operands == WideOperands::autocast) return {first_stop, std::nullopt};
+  return {std::nullopt, first_stop};
+}
+
+}  // namespace
+
+std::vector<Reading> readings_of(const Operator& op, const Arguments& arguments, bool from_module) {
+  std::vector<Reading> readings;
+  for (const std::optional<DType>& dtype : operand_dtypes(op, arguments)) readings.push_back({{}, dtype});
+  if (!op.guesses) return readings;
+  for (const Guess& guess : op.guesses(arguments, from_module)) {
+    if (guess.values.empty() || (arguments.attributes.contains(guess.attribute) && arguments.has(guess.attribute))) continue;
+    std::vector<Reading> finer;
+    for (const Attribute& value : guess.values) {
+      for (Reading reading : readings) {
+        reading.guessed[guess.attribute] = value;
+        finer.push_back(std::move(reading));
+      }
+    }
+    readings = std::move(finer);
+  }
+  return readings;
+}
+
+}  // namespace opcheck

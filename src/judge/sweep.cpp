@@ -1,0 +1,232 @@
+#include "judge/sweep.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace opcheck {
+namespace {
+
+using Status = Element::Status;
+
+constexpr Index kSampleSize = 2048;
+
+/// Above this many doubtful elements, a tile without products is cheaper to compute again as a whole.
+constexpr Index kFewDoubtful = 4;
+
+/// After this many violations in a block, others are looked at only if they could change the verdict.
+constexpr Index kEnoughViolations = 16;
+
+/// How many of the blocks' worst passing elements get their full budget, so that its share is not overstated.
+constexpr std::size_t kFinalists = 4;
+
+}  // namespace
+
+/// One thread's work on one block.
+class Sweep::Block {
+ public:
+  explicit Block(Sweep& sweep) : sweep_(sweep), rule_(sweep.rule_), ladder_(sweep.ladder_), climber_(sweep.ladder_) {}
+
+  Tally tally;
+  std::optional<Element> screened_worst;  ///< Among the cleared elements, by what may be a lower bound of the budget
+
+  void run(const Box& block) {
+    if (ladder_.narrow && screen(*ladder_.narrow, block, true)) return;
+    tally = {};
+    screened_worst.reset();
+    if (ladder_.wide) {
+      screen(*ladder_.wide, block, false);
+    } else {
+      in_mpfr(block);
+    }
+  }
+
+  /// The last word on one element, short of MPFR unless it is needed or `confirm` asks for it.
+  Element settle(const Box& element, bool confirm) {
+    const long double got = output_at(element);
+    Element settled = climber_.assess(rule_, element, got, confirm);
+    if (settled.violates() && sweep_.alternative_) {
+      if (!other_climber_) other_climber_.emplace(*sweep_.alternative_);
+      const Element other = other_climber_->assess(rule_, element, got, confirm);
+      if (!other.violates()) settled = other;
+    }
+    settled.position = element.offset(sweep_.strides_.data());
+    return settled;
+  }
+
+ private:
+  [[nodiscard]] long double output_at(const Box& element) const {
+    const Tensor& got = sweep_.got_;
+    return read_element(got.dtype(), got.data() + element.offset(got.strides().data()) * size_of(got.dtype()));
+  }
+
+  /// The positions in a tile that belong to the sample. An odd step keeps clear of power-of-two patterns.
+  template <class Take>
+  void sample(Index count, Take take) {
+    const Index step = std::max<Index>(sweep_.got_.size() / kSampleSize, 1) | 1;
+    for (Index i = (step - (tally.elements + step / 2) % step) % step; i < count; i += step) tally.sample.push_back(take(i));
+    tally.elements += count;
+  }
+
+  /// False if a provisional rung met values that it may have got wrong.
+  bool screen(Rung& rung, const Box& block, bool provisional) {
+    Evaluator evaluator(rung.computation);
+    const NativeArithmetic& native = *rung.computation.setting().errors;
+    const Limits limits = rule_.limits(rung.trust);
+    evaluator.begin_block(block);
+    const Partition tiles(block, sweep_.tiling_.tile_elements);
+    for (Index number = 0; number < tiles.count(); ++number) {
+      const Box box = tiles[number];
+      const Index count = box.size();
+      const Tile exact = evaluator.evaluate(box);
+      const Buffer got = evaluator.load(sweep_.got_, box);
+      const Buffer shares = evaluator.allocate(count);
+      const Screening screening = native.screen(limits, shares.get(), got.get(), evaluator.operand(exact, count), count);
+      if (provisional && (!screening.finite || evaluator.divided_by_infinity())) return false;
+
+      const auto at = [&](const Buffer& buffer, Index i) {
+        double value = 0;
+        if (buffer) native.store(&value, nullptr, buffer.get() + i * native.width(), 1);
+        return value;
+      };
+      const auto screened = [&](Index i) {
+        return rule_.assess({at(exact.value, i), 0, at(exact.error, i)}, rung.trust, is_float(rule_.dtype()) ? at(got, i) : output_at(box.element(i)));
+      };
+      tally.add(screening.cleared);
+      sample(count, [&](Index i) { return SampledElement{at(exact.value, i), at(got, i)}; });
+      const bool new_worst = screening.doubtful < count && (!screened_worst || screening.cleared.max_share > worst_share_);
+      if (screening.doubtful == 0 && !new_worst) continue;
+
+      const std::vector<double> share = evaluator.doubles(shares, count);
+      if (new_worst) {
+        const Index i = std::find(share.begin(), share.end(), screening.cleared.max_share) - share.begin();
+        worst_share_ = screening.cleared.max_share;
+        screened_worst = screened(std::min(i, count - 1));
+        screened_worst->position = box.element(i).offset(sweep_.strides_.data());
+      }
+      if (screening.doubtful > 0) look_again(box, share, screening.doubtful, screened);
+    }
+    return true;
+  }
+
+  template <class Screened>
+  void look_again(const Box& box, const std::vector<double>& share, Index doubtful, const Screened& screened) {
+    const bool whole_tile = doubtful > kFewDoubtful && !sweep_.has_products_;
+    std::vector<Estimate> careful;
+    for (Index i = 0, count = box.size(); i < count; ++i) {
+      if (share[i] >= 0) continue;
+      Element element = screened(i);
+      // NaN, infinity and overflow in the right places need no better budget.
+      bool settled = !element.violates() && (element.status != Status::within || !std::isfinite(element.exact));
+      if (!settled && whole_tile) {
+        if (careful.empty()) careful = climber_.careful(box);
+        element = rule_.assess(careful[i], ladder_.careful->trust, is_float(rule_.dtype()) ? element.got : output_at(box.element(i)));
+        settled = element.certain && !(element.violates() && (sweep_.alternative_ || sweep_.confirm_each_));
+      }
+      record(element, box, i, settled);
+    }
+  }
+
+  void record(Element element, const Box& box, Index i, bool settled) {
+    const double small_ulp = rule_.thresholds().small_ulp;
+    if (!settled && tally.beyond >= kEnoughViolations && !tally.could_matter(element, small_ulp)) return tally.count(element);
+    if (!settled) element = settle(box.element(i), sweep_.confirm_each_);
+    tally.count(element);
+    // Working out a position costs more than all the rest, so it waits until the element is a new record.
+    element.position = -1;
+    tally.nominate(element, small_ulp);
+    for (std::optional<Element>* kept : {&tally.worst, &tally.grossest, &tally.first_too_big}) {
+      if (*kept && (*kept)->position < 0) (*kept)->position = box.element(i).offset(sweep_.strides_.data());
+    }
+  }
+
+  void in_mpfr(const Box& block) {
+    const Partition tiles(block, sweep_.tiling_.tile_elements);
+    for (Index number = 0; number < tiles.count(); ++number) {
+      const Box box = tiles[number];
+      const std::vector<Estimate> estimates = climber_.precise(box);
+      sample(box.size(), [&](Index i) { return SampledElement{estimates[i].value, static_cast<double>(output_at(box.element(i)))}; });
+      for (Index i = 0, count = box.size(); i < count; ++i) {
+        const Element element = rule_.assess(estimates[i], ladder_.precise->trust, output_at(box.element(i)));
+        record(element, box, i, !element.violates() || !sweep_.alternative_);
+      }
+    }
+  }
+
+  Sweep& sweep_;
+  const Rule& rule_;
+  Ladder& ladder_;
+  Climber climber_;
+  std::optional<Climber> other_climber_;
+  double worst_share_ = 0;
+};
+
+Sweep::Sweep(const Output& expected, const Tensor& got, const Rule& rule, std::optional<DType> operand_dtype, const Bench& bench)
+    : rule_(rule),
+      pool_(bench.pool),
+      ladder_(expected.value, rule, operand_dtype, bench),
+      got_(got.reshaped(expected.value.shape())),
+      strides_(row_major_strides(got_.shape())),
+      tiling_(ladder_.program.tiling(ladder_.program.root())),
+      has_products_(ladder_.program.has(Node::Kind::contract)),
+      reference_(ladder_.mode != ReferenceMode::automatic ? reference_names()[static_cast<int>(ladder_.mode)] : ladder_.narrow ? "fp32" : "fp64") {
+  if (expected.also) alternative_.emplace(broadcast(*expected.also, got_.shape()), rule, operand_dtype, bench);
+}
+
+Tally Sweep::probe() {
+  Block block(*this);
+  if (tiling_.blocks.count() > 0) block.run(tiling_.blocks[0]);
+  return block.tally;
+}
+
+Tally Sweep::run() {
+  if (got_.size() == 0) return {};
+  (ladder_.narrow ? ladder_.narrow : ladder_.wide ? ladder_.wide : ladder_.precise)->computation.prepare();
+  Tally tally = all_blocks();
+  if (!confirm(tally)) {
+    // fp64 was itself wrong, as it is when fp64 data overflows inside a formula.
+    confirm_each_ = true;
+    tally = all_blocks();
+  }
+  return tally;
+}
+
+Tally Sweep::all_blocks() {
+  const double small_ulp = rule_.thresholds().small_ulp;
+  std::vector<Tally> tallies(tiling_.blocks.count());
+  std::vector<std::optional<Element>> finalists(tallies.size());
+  pool_.for_each(tiling_.blocks.count(), [&](Index number) {
+    Block block(*this);
+    block.run(tiling_.blocks[number]);
+    tallies[number] = std::move(block.tally);
+    finalists[number] = block.screened_worst;
+  });
+  Tally total;
+  for (const Tally& tally : tallies) total.merge(tally, small_ulp);
+  if (total.beyond > 0) return total;
+
+  std::erase(finalists, std::nullopt);
+  std::stable_sort(finalists.begin(), finalists.end(), [](const auto& a, const auto& b) { return a->share() > b->share(); });
+  finalists.resize(std::min(finalists.size(), kFinalists));
+  Block block(*this);
+  for (const std::optional<Element>& screened : finalists) {
+    const Element element = has_products_ ? block.settle(Box::whole(got_.shape()).element(screened->position), false) : *screened;
+    if (!element.violates()) total.nominate(element, small_ulp);
+  }
+  return total;
+}
+
+bool Sweep::confirm(Tally& tally) {
+  if (ladder_.mode != ReferenceMode::automatic) return true;
+  Block block(*this);
+  for (std::optional<Element>* kept : {&tally.worst, &tally.grossest, &tally.first_too_big}) {
+    if (!*kept || (kept == &tally.worst && !tally.worst->violates())) continue;
+    const Element confirmed = block.settle(Box::whole(got_.shape()).element((*kept)->position), true);
+    reference_ = "mpfr";
+    if (confirmed.violates() != (*kept)->violates()) return false;
+    if (confirmed.status == Status::out_of_range) tally.out_of_range = std::max<Index>(tally.out_of_range, 1);
+    *kept = confirmed;
+  }
+  return true;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "judge/ladder.hpp"
+#include "judge/tally.hpp"
+#include "ops/operator.hpp"
+
+namespace opcheck {
+
+/// Holds every element of an output against its formula: screens all, looks again at the doubtful ones, and
+/// has MPFR confirm those that decide the verdict.
+class Sweep {
+ public:
+  Sweep(const Output& expected, const Tensor& got, const Rule& rule, std::optional<DType> operand_dtype, const Bench& bench);
+
+  Tally run();
+
+  /// The first block alone, unconfirmed: enough to tell rival formulas apart.
+  Tally probe();
+
+  /// The arithmetic that had the last word.
+  [[nodiscard]] const std::string& reference() const { return reference_; }
+
+ private:
+  class Block;
+
+  Tally all_blocks();
+  bool confirm(Tally& tally);
+
+  const Rule& rule_;
+  ThreadPool& pool_;
+  Ladder ladder_;
+  std::optional<Ladder> alternative_;
+  Tensor got_;
+  Shape strides_;
+  Tiling tiling_;
+  bool has_products_;
+  bool confirm_each_ = false;
+  std::string reference_;
+};
+
+}  // namespace opcheck

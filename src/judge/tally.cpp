@@ -1,0 +1,137 @@
+#include "judge/tally.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace opcheck {
+namespace {
+
+using Status = Element::Status;
+
+bool is_gross(const Element& element, double small_ulp) {
+  return element.status == Status::special || (element.violates() && std::abs(element.miss) > small_ulp * element.ulp);
+}
+
+/// Violations first; where nothing is allowed, all shares are equal and the size of the error decides.
+bool is_worse(const Element& a, const Element& b) {
+  const auto order = [](const Element& e) { return std::tuple(e.violates(), e.share(), std::abs(e.miss)); };
+  return order(a) > order(b);
+}
+
+}  // namespace
+
+void Tally::add(const ErrorSums& more) {
+  sums.max_ulp = std::max(sums.max_ulp, more.max_ulp);
+  sums.max_abs = std::max(sums.max_abs, more.max_abs);
+  sums.max_rel = std::max(sums.max_rel, more.max_rel);
+  sums.xx += more.xx;
+  sums.xd += more.xd;
+  sums.dd += more.dd;
+}
+
+void Tally::count(const Element& element) {
+  beyond += static_cast<Index>(element.violates());
+  special += static_cast<Index>(element.status == Status::special);
+  unprovable += static_cast<Index>(element.status == Status::unprovable);
+  out_of_range += static_cast<Index>(element.status == Status::out_of_range);
+  if ((element.status != Status::within && element.status != Status::beyond) || !std::isfinite(element.exact)) return;
+  const double x = element.exact;
+  const double d = element.miss;
+  add({std::abs(d) / element.ulp, std::abs(d), x == 0 ? 0 : std::abs(d / x), 0, x * x, x * d, d * d});
+}
+
+void Tally::nominate(const Element& element, double small_ulp) {
+  if (element.status == Status::out_of_range || (element.status == Status::within && std::isinf(element.exact))) {
+    if (!first_too_big || first_too_big->status < element.status) first_too_big = element;
+    return;
+  }
+  if (element.status == Status::unprovable) return;
+  if (!worst || is_worse(element, *worst)) worst = element;
+  if (is_gross(element, small_ulp) && (!grossest || std::abs(element.miss) > std::abs(grossest->miss))) grossest = element;
+}
+
+bool Tally::could_matter(const Element& element, double small_ulp) const {
+  if (!worst || !worst->violates()) return true;
+  return is_gross(element, small_ulp) && (!grossest || std::abs(element.miss) > std::abs(grossest->miss));
+}
+
+void Tally::merge(const Tally& later, double small_ulp) {
+  add(later.sums);
+  elements += later.elements;
+  beyond += later.beyond;
+  special += later.special;
+  unprovable += later.unprovable;
+  out_of_range += later.out_of_range;
+  for (const auto& element : {later.worst, later.grossest, later.first_too_big}) {
+    if (element) nominate(*element, small_ulp);
+  }
+  sample.insert(sample.end(), later.sample.begin(), later.sample.end());
+}
+
+Metrics Tally::metrics() const {
+  Metrics metrics{elements, beyond, unprovable, sums.max_ulp, sums.max_abs, sums.max_rel};
+  metrics.rms = std::sqrt(sums.dd / static_cast<double>(std::max<Index>(elements - special - unprovable - out_of_range, 1)));
+  // The output is x + d, so its products follow from these sums without cancelling away a small d.
+  const double norms = std::sqrt(sums.xx) * std::sqrt(std::max(sums.xx + 2 * sums.xd + sums.dd, 0.0));
+  if (sums.dd > 0) metrics.cosine = norms > 0 ? std::clamp((sums.xx + sums.xd) / norms, -1.0, 1.0) : 0;
+  if (worst) metrics.budget_used = worst->share();
+  return metrics;
+}
+
+double typical_magnitude(const std::vector<SampledElement>& sample) {
+  // Masks are -10000 or below, and may be most of a tensor. Real data that large has a positive side too.
+  constexpr double kHighestMask = -9000;
+  constexpr double kFarOutlier = 30;
+  std::vector<double> sizes;
+  for (const SampledElement& element : sample) {
+    if (std::isfinite(element.exact) && element.exact > kHighestMask) sizes.push_back(std::abs(element.exact));
+  }
+  if (sizes.empty()) return 0;
+  const auto ninth_decile = sizes.begin() + static_cast<std::ptrdiff_t>((sizes.size() - 1) * 9 / 10);
+  std::nth_element(sizes.begin(), ninth_decile, sizes.end());
+  const double unit = *ninth_decile;
+  if (unit == 0) return 0;
+  double squares = 0;
+  double count = 0;
+  for (const double size : sizes) {
+    if (size / unit > kFarOutlier) continue;
+    squares += (size / unit) * (size / unit);
+    ++count;
+  }
+  return unit * std::sqrt(squares / count);
+}
+
+std::optional<double> bias_toward_zero(std::vector<SampledElement> sample, DType dtype, double limit) {
+  constexpr double kLargestRounding = 1.25;
+  constexpr double kSigmas = 6;
+  constexpr std::size_t kFewest = 48;
+  const auto toward_zero = [dtype](const SampledElement& e) { return (std::abs(e.exact) - std::abs(e.got)) / ulp(dtype, e.exact); };
+  // A value next to one that the dtype holds, as a saturated tanh is, says little about rounding.
+  std::erase_if(sample, [&](const SampledElement& e) {
+    const double steps = std::abs(e.exact) / ulp(dtype, e.exact);
+    return !(std::abs(toward_zero(e)) <= kLargestRounding) || std::abs(steps - std::rint(steps)) < 0.02 || steps < 1;
+  });
+  const auto steady_bias = [&]() -> std::optional<double> {
+    double sum = 0;
+    double squares = 0;
+    double misrounded = 0;
+    for (const SampledElement& element : sample) {
+      const double error = toward_zero(element);
+      sum += error;
+      squares += error * error;
+      misrounded += error > 0.51 ? 1 : 0;
+    }
+    const auto count = static_cast<double>(sample.size());
+    const double mean = sum / count;
+    const double spread = std::sqrt(std::max(squares / count - mean * mean, 0.0) / count);
+    if (sample.size() < kFewest || mean <= limit || mean < kSigmas * spread || misrounded < count / 8) return std::nullopt;
+    return mean;
+  };
+  if (limit == 0 || !steady_bias()) return std::nullopt;
+  // Equal values round alike, so each counts once.
+  std::sort(sample.begin(), sample.end(), [](const auto& a, const auto& b) { return std::abs(a.exact) < std::abs(b.exact); });
+  sample.erase(std::unique(sample.begin(), sample.end(), [](const auto& a, const auto& b) { return std::abs(a.exact) == std::abs(b.exact); }), sample.end());
+  return steady_bias();
+}
+
+}  // namespace opcheck

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "judge/rule.hpp"
+#include "opcheck/report.hpp"
+
+namespace opcheck {
+
+/// One of the evenly spread elements that stand for a whole output.
+struct SampledElement {
+  double exact;
+  double got;
+};
+
+/// What is known of an output, or of a block of it.
+struct Tally {
+  ErrorSums sums;
+  Index elements = 0;
+  Index beyond = 0;  ///< Special ones included
+  Index special = 0;
+  Index unprovable = 0;
+  Index out_of_range = 0;
+
+  std::optional<Element> worst;          ///< By its share of what is allowed
+  std::optional<Element> grossest;       ///< The largest error among violations of more than `small_ulp`
+  std::optional<Element> first_too_big;  ///< The first out of range, or else the first infinite one
+  std::vector<SampledElement> sample;
+
+  void add(const ErrorSums& more);
+
+  /// Counts an element, but trusts it too little to let it decide the verdict.
+  void count(const Element& element);
+
+  /// Lets an element that has been counted decide the verdict.
+  void nominate(const Element& element, double small_ulp);
+
+  /// Whether this violation, if it held, would say more than those already nominated.
+  [[nodiscard]] bool could_matter(const Element& element, double small_ulp) const;
+
+  void merge(const Tally& later, double small_ulp);
+
+  [[nodiscard]] Metrics metrics() const;
+};
+
+/// The RMS of the exact values, without masks, non-finite values and far outliers.
+double typical_magnitude(const std::vector<SampledElement>& sample);
+
+/// The mean error toward zero in ULP, if it is above `limit` and too steady to be chance.
+std::optional<double> bias_toward_zero(std::vector<SampledElement> sample, DType dtype, double limit);
+
+}  // namespace opcheck

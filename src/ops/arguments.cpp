@@ -1,0 +1,90 @@
+#include "ops/arguments.hpp"
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+
+namespace opcheck {
+namespace {
+
+[[noreturn]] void wrong_type(const std::string& name, const Attribute& value, std::string_view expected) {
+  if (is_none(value)) reject("the argument '{}' is missing", name);
+  reject("'{}' must be {}, not {}", name, expected, to_string(value));
+}
+
+}  // namespace
+
+const Attribute& Arguments::attribute(const std::string& name) const {
+  static const Attribute none;
+  if (const auto given = attributes.find(name); given != attributes.end()) return given->second;
+  const Parameter* parameter = signature->find(name);
+  return parameter != nullptr && parameter->default_value ? *parameter->default_value : none;
+}
+
+bool Arguments::has(const std::string& name) const { return tensors.contains(name) || !is_none(attribute(name)); }
+
+Tensor Arguments::tensor(const std::string& name) const {
+  if (const auto given = tensors.find(name); given != tensors.end()) return given->second;
+  const Attribute& value = attribute(name);
+  if (const auto* real = std::get_if<double>(&value)) return Tensor::scalar(DType::fp64, *real);
+  if (const auto* integer = std::get_if<Index>(&value)) return Tensor::scalar(DType::int64, *integer);
+  if (const auto* flag = std::get_if<bool>(&value)) return Tensor::scalar(DType::boolean, *flag ? 1 : 0);
+  wrong_type(name, value, "a tensor or a number");
+}
+
+std::vector<Tensor> Arguments::tensor_list(const std::string& name) const {
+  std::vector<Tensor> list;
+  while (tensors.contains(fmt::format("{}.{}", name, list.size()))) list.push_back(tensor(fmt::format("{}.{}", name, list.size())));
+  if (list.empty()) list.push_back(tensor(name));
+  return list;
+}
+
+bool Arguments::flag(const std::string& name) const {
+  const Attribute& value = attribute(name);
+  if (is_none(value)) return false;
+  if (const auto* flag = std::get_if<bool>(&value)) return *flag;
+  if (const auto* integer = std::get_if<Index>(&value)) return *integer != 0;
+  wrong_type(name, value, "true or false");
+}
+
+Index Arguments::integer(const std::string& name) const {
+  const Attribute& value = attribute(name);
+  if (const auto* integer = std::get_if<Index>(&value)) return *integer;
+  if (const auto* list = std::get_if<Shape>(&value); list != nullptr && list->size() == 1) return list->front();
+  wrong_type(name, value, "an integer");
+}
+
+double Arguments::real(const std::string& name) const {
+  const Attribute& value = attribute(name);
+  if (const auto* real = std::get_if<double>(&value)) return *real;
+  if (const auto* integer = std::get_if<Index>(&value)) return static_cast<double>(*integer);
+  if (const auto* flag = std::get_if<bool>(&value)) return *flag ? 1 : 0;
+  wrong_type(name, value, "a number");
+}
+
+std::string Arguments::text(const std::string& name) const { return lowercase(to_string(attribute(name))); }
+
+Shape Arguments::integers(const std::string& name) const {
+  const Attribute& value = attribute(name);
+  if (is_none(value)) return {};
+  if (const auto* integer = std::get_if<Index>(&value)) return {*integer};
+  if (const auto* list = std::get_if<Shape>(&value)) return *list;
+  wrong_type(name, value, "a list of integers");
+}
+
+Shape Arguments::integers(const std::string& name, int count, Index least) const {
+  constexpr Index kMost = Index{1} << 30;
+  Shape list = integers(name);
+  if (list.size() == 1) list.assign(count, Index{list[0]});
+  bool valid = rank_of(list) == count;
+  for (const Index value : list) valid = valid && value >= least && value <= kMost;
+  if (!valid) wrong_type(name, attribute(name), fmt::format("1 or {} integers from {} to {}", count, least, kMost));
+  return list;
+}
+
+Arguments Arguments::with(const Attributes& changes) const {
+  Arguments changed = *this;
+  for (const auto& [name, value] : changes) changed.attributes[name] = value;
+  return changed;
+}
+
+}  // namespace opcheck

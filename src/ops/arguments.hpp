@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "ops/signature.hpp"
+#include "tensor/tensor.hpp"
+
+namespace opcheck {
+
+/// A call's arguments by name, with the signature's defaults behind them. An accessor throws an Error that
+/// names the argument if it is missing or of another type.
+struct Arguments {
+  const Signature* signature = nullptr;
+  std::map<std::string, Tensor> tensors;
+  Attributes attributes;
+  DType dtype = DType::fp32;  ///< Of the first result
+
+  /// Whether it is given, or has a default, other than None.
+  [[nodiscard]] bool has(const std::string& name) const;
+
+  /// A number counts as a tensor of no dimensions.
+  [[nodiscard]] Tensor tensor(const std::string& name) const;
+  [[nodiscard]] std::vector<Tensor> tensor_list(const std::string& name) const;
+
+  [[nodiscard]] const Attribute& attribute(const std::string& name) const;
+  [[nodiscard]] bool flag(const std::string& name) const;
+  [[nodiscard]] Index integer(const std::string& name) const;
+  [[nodiscard]] double real(const std::string& name) const;
+
+  /// In lower case. None reads "none".
+  [[nodiscard]] std::string text(const std::string& name) const;
+
+  /// A list of any length. One integer is a list of one, and None is empty.
+  [[nodiscard]] Shape integers(const std::string& name) const;
+
+  /// A list of `count`, none below `least`. One integer stands for all.
+  [[nodiscard]] Shape integers(const std::string& name, int count, Index least) const;
+
+  /// These arguments, with some attributes set.
+  [[nodiscard]] Arguments with(const Attributes& changes) const;
+};
+
+}  // namespace opcheck

@@ -1,0 +1,96 @@
+#include "ops/operator.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/errors.hpp"
+
+namespace opcheck {
+namespace {
+
+/// As in PyTorch, numbers give way to tensors of no dimensions, and those to other tensors, except that a
+/// float always beats an integer, and an integer beats bool.
+DType promoted_dtype(const Operator& op, const Arguments& arguments) {
+  std::array<std::optional<DType>, 3> by_priority;
+  const auto include = [&](int priority, DType dtype) {
+    by_priority.at(priority) = promote(by_priority.at(priority).value_or(dtype), dtype);
+  };
+  for (const auto& [name, tensor] : arguments.tensors) include(tensor.rank() > 0 ? 0 : 1, tensor.dtype());
+  for (const Parameter& parameter : op.signature.parameters()) {
+    if (parameter.kind != Parameter::Kind::operand || !arguments.attributes.contains(parameter.name) || !arguments.has(parameter.name)) continue;
+    const DType dtype = arguments.tensor(parameter.name).dtype();
+    include(2, is_float(dtype) ? DType::fp32 : dtype);
+  }
+  const auto category = [](DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(dtype != DType::boolean); };
+  std::optional<DType> result;
+  for (const std::optional<DType>& dtype : by_priority) {
+    if (dtype && (!result || category(*dtype) > category(*result))) result = dtype;
+  }
+  return result.value_or(DType::fp32);
+}
+
+}  // namespace
+
+Output exactly(Output output) {
+  output.exact = true;
+  return output;
+}
+
+const std::vector<Operator>& all_operators() {
+  static const std::vector<Operator> all = [] {
+    std::vector<Operator> operators;
+    for (const auto family : {activation_operators, arithmetic_operators, product_operators, convolution_operators,
+                              normalization_operators, reduction_operators, attention_operators, indexing_operators}) {
+      for (Operator& op : family()) operators.push_back(std::move(op));
+    }
+    return operators;
+  }();
+  return all;
+}
+
+const Operator* find_operator(std::string_view name) {
+  const std::vector<Operator>& all = all_operators();
+  const auto found = std::find_if(all.begin(), all.end(), [name](const Operator& op) { return op.name == name; });
+  return found == all.end() ? nullptr : &*found;
+}
+
+DType default_result_dtype(const Operator& op, const Arguments& arguments) {
+  if (arguments.has("dtype")) {
+    const auto dtype = parse_dtype(arguments.text("dtype"));
+    if (!dtype) reject("'{}' is not a dtype. Name one such as fp32, fp16 or bf16", arguments.text("dtype"));
+    return *dtype;
+  }
+  if (op.yields == Yields::boolean) return DType::boolean;
+  if (op.yields == Yields::like_input) {
+    for (const Parameter& parameter : op.signature.parameters()) {
+      const auto found = arguments.tensors.find(parameter.name);
+      if (found != arguments.tensors.end() && is_float(found->second.dtype())) return found->second.dtype();
+    }
+  }
+  const DType promoted = promoted_dtype(op, arguments);
+  if (is_float(promoted) || op.yields == Yields::promoted || op.yields == Yields::like_input) return promoted;
+  return op.yields == Yields::accumulated ? DType::int64 : DType::fp32;
+}
+
+Output held_in(DType dtype, Output output) {
+  if (is_float(dtype)) return output;
+  const auto hold = [dtype](const Expr& x) {
+    if (dtype == DType::boolean) return exact(equal(equal(x, 0), 0));
+    const double period = std::exp2(8 * size_of(dtype));
+    // The half keeps the floor's argument away from integers, where any error would make it uncertain.
+    return x - period * floor((x + 0.5) / period + (info(dtype).is_signed ? 0.5 : 0));
+  };
+  output.value = hold(output.value);
+  if (output.also) output.also = hold(*output.also);
+  return output;
+}
+
+Operator unary_operator(std::string name, Expr (*function)(const Expr&)) {
+  return {.name = std::move(name),
+          .signature = "Tensor input",
+          .formula = [function](const Arguments& a) { return function(a.tensor("input")); },
+          .elementwise = true};
+}
+
+}  // namespace opcheck

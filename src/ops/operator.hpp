@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ops/arguments.hpp"
+#include "reference/expr.hpp"
+
+namespace opcheck {
+
+/// One result of a formula.
+struct Output {
+  Output(const Expr& expr) : value(expr), shape(expr.shape()) {}  // NOLINT(google-explicit-constructor)
+
+  /// For a formula that lists the result's elements in the right order, but under other axes.
+  Output(Expr expr, Shape result_shape) : value(std::move(expr)), shape(std::move(result_shape)) {}
+
+  Expr value;
+  Shape shape;
+  bool exact = false;        ///< A copy, selection or cast: it must be the value, correctly rounded
+  std::optional<Expr> also;  ///< An element may match this instead, where sound kernels differ by design
+};
+
+Output exactly(Output output);
+
+struct Outputs : std::vector<Output> {
+  using std::vector<Output>::vector;
+  Outputs(const Output& only) : std::vector<Output>{only} {}     // NOLINT(google-explicit-constructor)
+  Outputs(const Expr& only) : Outputs(Output(only)) {}  // NOLINT(google-explicit-constructor)
+};
+
+using Formula = std::function<Outputs(const Arguments&)>;
+
+/// The result's dtype, where no output is recorded and no `dtype` is given.
+enum class Yields : unsigned char {
+  promoted,     ///< The operands' common dtype
+  floating,     ///< The same, but fp32 for integers
+  accumulated,  ///< The same, but int64 for integers
+  like_input,   ///< That of the first floating-point tensor
+  boolean,
+};
+
+/// What frameworks do with an operand that the result's dtype cannot hold.
+enum class WideOperands : unsigned char {
+  kept,
+  maybe_rounded,  ///< Some round it first, as PyTorch's CPU kernels do with the 0.1 of x + 0.1
+  autocast,       ///< Most round it first
+  via_fp32,       ///< Some round it twice
+};
+
+/// The values that an attribute is likely to have had, where the dump does not record it.
+struct Guess {
+  std::string attribute;
+  std::vector<Attribute> values;
+};
+
+struct Operator {
+  std::string name;
+  Signature signature;
+  Formula formula;
+  Yields yields = Yields::floating;
+  WideOperands wide_operands = WideOperands::kept;
+  bool elementwise = false;
+
+  /// `from_module`: the call is a module's, for which no attribute at all is recorded.
+  std::function<std::vector<Guess>(const Arguments&, bool from_module)> guesses = nullptr;
+};
+
+const std::vector<Operator>& all_operators();
+
+/// By its exact name, or null.
+const Operator* find_operator(std::string_view name);
+
+DType default_result_dtype(const Operator& op, const Arguments& arguments);
+
+/// `output` as a tensor of `dtype` holds it: integers wrap round, and bool is whether it is not zero.
+Output held_in(DType dtype, Output output);
+
+// The families, one file each.
+std::vector<Operator> activation_operators();
+std::vector<Operator> arithmetic_operators();
+std::vector<Operator> attention_operators();
+std::vector<Operator> convolution_operators();
+std::vector<Operator> indexing_operators();
+std::vector<Operator> normalization_operators();
+std::vector<Operator> product_operators();
+std::vector<Operator> reduction_operators();
+
+/// An elementwise function of one tensor, named "input".
+Operator unary_operator(std::string name, Expr (*function)(const Expr&));
+
+}  // namespace opcheck

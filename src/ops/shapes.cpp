@@ -1,0 +1,69 @@
+#include "ops/shapes.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/errors.hpp"
+
+namespace opcheck {
+
+Shape without_last(const Shape& shape, int count) { return {shape.begin(), shape.end() - std::min(count, rank_of(shape))}; }
+
+Tensor as_matrix(const Tensor& tensor) {
+  return tensor.reshaped({element_count(without_last(tensor.shape(), 1)), tensor.extent(-1)});
+}
+
+DType factor_dtype(const Tensor& operand, DType result) {
+  return is_float(operand.dtype()) && size_of(result) < size_of(operand.dtype()) ? result : operand.dtype();
+}
+
+Tensor per_channel(const Arguments& arguments, const std::string& name, Index channels, int inner) {
+  const Tensor vector = arguments.tensor(name);
+  if (vector.size() != channels) reject("'{}' must have {} elements, not the shape {}", name, channels, to_string(vector.shape()));
+  Shape shape(inner + 1, 1);
+  shape[0] = channels;
+  return vector.reshaped(shape);
+}
+
+Shape reduced_axes(const Arguments& arguments, int rank) {
+  Shape axes = arguments.integers("dim");
+  for (Index& axis : axes) axis = normalize_axis(axis, rank);
+  if (axes.empty() || rank == 0) {
+    axes.resize(rank);
+    std::iota(axes.begin(), axes.end(), 0);
+  }
+  return axes;
+}
+
+Shape reduced_shape(const Arguments& arguments, const Shape& input, const Shape& axes) {
+  Shape shape;
+  for (int axis = 0; axis < rank_of(input); ++axis) {
+    const bool reduced = std::find(axes.begin(), axes.end(), axis) != axes.end();
+    if (!reduced || arguments.flag("keepdim")) shape.push_back(reduced ? 1 : input[axis]);
+  }
+  return shape;
+}
+
+int softmax_axis(const Arguments& arguments) {
+  const int rank = arguments.tensor("input").rank();
+  // PyTorch's old rule for an axis of None.
+  if (!arguments.has("dim")) return rank == 0 || rank == 1 || rank == 3 ? 0 : 1;
+  return normalize_axis(arguments.integer("dim"), rank);
+}
+
+int normalized_rank(const Arguments& arguments) {
+  const Tensor input = arguments.tensor("input");
+  Shape shape = arguments.integers("normalized_shape");
+  if (shape.empty() && arguments.has("weight")) shape = arguments.tensor("weight").shape();
+  if (shape.empty()) shape = {input.extent(-1)};
+  if (rank_of(shape) > input.rank() || !std::equal(shape.rbegin(), shape.rend(), input.shape().rbegin())) {
+    reject("the input's shape {} does not end in the normalized shape {}", to_string(input.shape()), to_string(shape));
+  }
+  return rank_of(shape);
+}
+
+bool uses_batch_statistics(const Arguments& arguments) {
+  return arguments.flag("training") || (!arguments.has("running_mean") && !arguments.has("running_var"));
+}
+
+}  // namespace opcheck

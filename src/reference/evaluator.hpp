@@ -1,0 +1,134 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/thread_pool.hpp"
+#include "reference/program.hpp"
+
+namespace opcheck {
+
+using Buffer = std::shared_ptr<std::byte[]>;
+
+/// A box of an array in row-major order. It is never changed once it has been returned.
+struct Tile {
+  Buffer value;
+  Buffer error;  ///< Null where all errors are 0
+};
+
+/// One way to compute a formula.
+struct Setting {
+  const Arithmetic* arithmetic = nullptr;
+  const NativeArithmetic* errors = nullptr;  ///< The same arithmetic again, or null for values alone
+  ErrorModel model;
+  bool thorough = false;               ///< The full budget of each sum, not a cheap lower bound of it
+  std::optional<DType> operand_dtype;  ///< Operands are rounded to this first, as autocast does
+  bool whole_array = true;             ///< Most of the array will be asked for, so reductions are worth sharing
+};
+
+/// A formula in one setting, with what the threads that compute it share.
+class Computation {
+ public:
+  Computation(const Program& program, const Setting& setting, ThreadPool& pool)
+      : program_(program), setting_(setting), pool_(pool), shared_(program.steps().size()) {}
+
+  [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] const Setting& setting() const { return setting_; }
+
+  /// Computes the shared reductions with all threads. Otherwise the first block to need one does it alone.
+  void prepare();
+
+ private:
+  friend class Evaluator;
+
+  struct Shared {
+    std::mutex mutex;
+    Tile tile;
+    bool divided_by_infinity = false;
+  };
+
+  const Shared& shared(int step);
+
+  const Program& program_;
+  Setting setting_;
+  ThreadPool& pool_;
+  std::vector<Shared> shared_;
+};
+
+/// Computes boxes of a formula on one thread, pulling from each step just the box that the next one needs.
+class Evaluator {
+ public:
+  explicit Evaluator(Computation& computation);
+
+  /// Computes a block's matrix products ahead of the tiles that lie in it.
+  void begin_block(const Box& block) { begin_block(program_.root(), block); }
+
+  Tile evaluate(const Box& box) { return evaluate(program_.root(), box); }
+
+  /// Whether an infinity has vanished in a division. In a narrow arithmetic it may have been an overflow.
+  [[nodiscard]] bool divided_by_infinity() const { return divided_by_infinity_; }
+
+  // Arrays of this evaluator's numbers.
+  [[nodiscard]] Buffer allocate(Index count) const;
+  [[nodiscard]] Buffer load(const Tensor& tensor, const Box& box) const;
+  [[nodiscard]] std::vector<double> doubles(const Buffer& buffer, Index count) const;
+  Operand operand(const Tile& tile, Index count);
+
+ private:
+  friend class Computation;
+  using Step = Program::Step;
+
+  struct Kept {
+    Box box;
+    Tile tile;
+  };
+
+  struct PartialReduction;
+  struct ProductChunk;
+
+  // evaluator.cpp
+  void begin_block(int step, const Box& block);
+  Tile evaluate(int step, const Box& box);
+  Tile compute(const Step& step, const Box& box);
+  Tile source(const Node& node, const Box& box);
+  Tile broadcast(const Step& step, const Box& box);
+  Tile elementwise(const Step& step, const Box& box);
+  Tile select(const Step& step, const Box& box);
+  Tile allowance(const Step& step, const Box& box);
+  [[nodiscard]] Tile rearranged(const Tile& tile, Index offset, const Box& box, const PerAxis& strides) const;
+  [[nodiscard]] Tile part_of(const Tile& tile, const Box& whole, const Box& part) const;
+  void copy_into(Buffer& target, const Box& whole, const Buffer& source, const Box& part) const;
+  [[nodiscard]] Buffer zeros(Index count) const;
+  [[nodiscard]] Buffer from_doubles(const std::vector<double>& values) const;
+  [[nodiscard]] bool rounds() const { return errors_ != nullptr && model_.roundoff > 0; }
+
+  // evaluate_sums.cpp
+  Tile reduce(const Step& step, const Box& box);
+  PartialReduction reduce_chunks(const Step& step, const Partition& chunks, Index first, Index last, Index results);
+  void merge(const Node& node, PartialReduction& total, const PartialReduction& part, Index results) const;
+  Tile scan(const Step& step, const Box& box);
+  Tile terms_last(const Step& step, const Box& box);
+  Buffer quick_sum_error(const Node& node, const Buffer& sum, const Buffer& magnitude, Buffer carried, Index count);
+
+  // evaluate_products.cpp
+  Tile contract(const Step& step, const Box& box);
+  ProductChunk product_chunk(const Step& step, const Box& box, Index first_term, Index terms);
+  void multiply_add(const ProductChunk& chunk, const Buffer& a, const Buffer& b, const Buffer& result,
+                    const Buffer& magnitude) const;
+  void carry_errors(const ProductChunk& chunk, Buffer& carried) const;
+
+  Computation& computation_;
+  const Program& program_;
+  const Arithmetic& arithmetic_;
+  const NativeArithmetic* errors_;
+  const ErrorModel& model_;
+  Index width_;
+  std::vector<Kept> kept_;
+  Buffer no_error_;
+  Index no_error_size_ = 0;
+  bool divided_by_infinity_ = false;
+};
+
+}  // namespace opcheck

@@ -1,0 +1,175 @@
+#include "reference/expr.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/errors.hpp"
+
+namespace opcheck {
+namespace {
+
+using Kind = Node::Kind;
+
+Node source(Kind kind, const Tensor& tensor) {
+  Node node;
+  node.kind = kind;
+  node.shape = tensor.shape();
+  node.tensor = tensor;
+  return node;
+}
+
+Node elementwise(Kind kind, const std::vector<Expr>& operands) {
+  Node node;
+  node.kind = kind;
+  for (const Expr& operand : operands) node.shape = broadcast_shapes(node.shape, operand.shape());
+  for (const Expr& operand : operands) node.inputs.push_back(broadcast(operand, node.shape).node());
+  return node;
+}
+
+Node over_axes(Kind kind, const Expr& x, const Axes& axes) {
+  Node node = elementwise(kind, {x});
+  for (const Index axis : axes) node.axes.push_back(normalize_axis(axis, x.rank()));
+  std::sort(node.axes.begin(), node.axes.end());
+  if (std::adjacent_find(node.axes.begin(), node.axes.end()) != node.axes.end()) {
+    reject("the axes {} name one twice", to_string(axes));
+  }
+  if (x.rank() == 0) node.axes.clear();
+  node.terms = 1;
+  for (const int axis : node.axes) node.terms *= x.shape()[axis];
+  return node;
+}
+
+Expr reduce(Reduction reduction, const Expr& x, const Axes& axes) {
+  Node node = over_axes(Kind::reduce, x, axes);
+  node.reduction = reduction;
+  for (const int axis : node.axes) node.shape[axis] = 1;
+  return Expr(std::move(node));
+}
+
+Expr store(const Expr& x, DType dtype, bool any_scale) {
+  Node node = elementwise(Kind::stored, {x});
+  node.dtype = dtype;
+  node.any_scale = any_scale;
+  return is_16_bit_float(dtype) ? Expr(std::move(node)) : x;
+}
+
+Expr sum_allowance(const Expr& x, const Expr& size, Index terms, bool tensor_core) {
+  Node node = elementwise(Kind::sum_allowance, {x, size});
+  node.terms = terms;
+  node.tensor_core = tensor_core;
+  return Expr(std::move(node));
+}
+
+}  // namespace
+
+Expr::Expr(const Tensor& operand) : Expr(source(Kind::operand, operand)) {}
+
+Expr::Expr(double constant) : Expr(source(Kind::constant, Tensor::scalar(DType::fp64, constant))) {}
+
+Expr positions(const Shape& shape) {
+  std::vector<double> values(element_count(shape));
+  std::iota(values.begin(), values.end(), 0.0);
+  const DType dtype = values.size() <= 1U << 24U ? DType::fp32 : DType::fp64;
+  return exact(Expr(source(Kind::constant, Tensor::of(dtype, shape, values))));
+}
+
+Expr gathered(const Tensor& base, std::vector<Shape> offsets) {
+  Node node = source(Kind::operand, base);
+  node.shape.clear();
+  for (const Shape& table : offsets) node.shape.push_back(static_cast<Index>(table.size()));
+  node.offsets = std::move(offsets);
+  return Expr(std::move(node));
+}
+
+Shape merged_offsets(const std::vector<std::pair<Index, Index>>& axes) {
+  Shape offsets{0};
+  for (const auto& [extent, stride] : axes) {
+    Shape finer;
+    finer.reserve(offsets.size() * extent);
+    for (const Index start : offsets) {
+      for (Index i = 0; i < extent; ++i) finer.push_back(start + i * stride);
+    }
+    offsets = std::move(finer);
+  }
+  return offsets;
+}
+
+Expr pi() { return literal(4 * apply(Unary::atan, 1)); }
+
+Expr broadcast(const Expr& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  if (!broadcasts_to(x.shape(), shape)) reject("the shape {} does not broadcast to {}", to_string(x.shape()), to_string(shape));
+  Node node;
+  node.kind = Kind::broadcast;
+  node.shape = shape;
+  node.inputs = {x.node()};
+  return Expr(std::move(node));
+}
+
+Expr apply(Unary function, const Expr& x) {
+  Node node = elementwise(Kind::unary, {x});
+  node.unary = function;
+  return Expr(std::move(node));
+}
+
+Expr apply(Binary function, const Expr& a, const Expr& b) {
+  Node node = elementwise(Kind::binary, {a, b});
+  node.binary = function;
+  return Expr(std::move(node));
+}
+
+Expr where(const Expr& condition, const Expr& a, const Expr& b) {
+  return Expr(elementwise(Kind::select, {condition, a, b}));
+}
+
+Expr sum(const Expr& x, const Axes& axes) { return reduce(Reduction::sum, x, axes); }
+
+Expr mean(const Expr& x, const Axes& axes) {
+  const Expr total = sum(x, axes);
+  return total / static_cast<double>(total.node()->terms);
+}
+
+Expr max(const Expr& x, const Axes& axes) { return reduce(Reduction::max, x, axes); }
+
+Expr cumsum(const Expr& x, Index axis) {
+  Node node = over_axes(Kind::scan, x, {axis});
+  return node.axes.empty() ? x : Expr(std::move(node));
+}
+
+Expr contract(const Expr& a, const Expr& b, Layout layout, DType factors) {
+  Node node;
+  node.kind = Kind::contract;
+  node.b_transposed = layout == Layout::transposed;
+  node.tensor_core = is_float(factors) && size_of(factors) <= 2;
+  if (a.rank() < 2 || b.rank() < 2 || a.shape().back() != b.shape().end()[node.b_transposed ? -1 : -2]) {
+    reject("the shapes {} and {}{} cannot be multiplied", to_string(a.shape()), to_string(b.shape()),
+           node.b_transposed ? " transposed" : "");
+  }
+  node.terms = a.shape().back();
+  node.shape = broadcast_shapes({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
+  node.shape.push_back(a.shape().end()[-2]);
+  node.shape.push_back(b.shape().end()[node.b_transposed ? -2 : -1]);
+  node.inputs = {a.node(), b.node()};
+  return Expr(std::move(node));
+}
+
+Expr exact(const Expr& x) { return Expr(elementwise(Kind::exact, {x})); }
+
+Expr literal(const Expr& x) { return exact(x) + 0; }
+
+Expr budgeted_as(const Expr& x, const Expr& twin) { return Expr(elementwise(Kind::budgeted, {x, twin})); }
+
+Expr stored(const Expr& x, DType dtype) { return store(x, dtype, false); }
+
+Expr stored_at_any_scale(const Expr& x, DType dtype) { return store(x, dtype, true); }
+
+Expr with_library_error(const Expr& x, const Expr& size) { return Expr(elementwise(Kind::library_allowance, {x, size})); }
+
+Expr accumulate(const Expr& product, const Expr& addend, DType dtype, double scale) {
+  const Node& sum = *product.node();
+  const Expr term = broadcast(sum_allowance(addend, addend, sum.terms, sum.tensor_core), product.shape());
+  return stored(scale == 1 ? product : product * scale, dtype) + term;
+}
+
+}  // namespace opcheck

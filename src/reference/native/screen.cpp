@@ -1,0 +1,77 @@
+// The one pass that every output element goes through: its limit, its share of that, and the metrics.
+
+#include "reference/native/kernels.hpp"
+
+namespace opcheck::OPCHECK_ISA {
+namespace {
+
+template <class T>
+class Screen {
+ public:
+  using V = Vector<T>;
+
+  explicit Screen(const Limits& limits)
+      : grid_(limits.format),
+        max_(static_cast<T>(limits.format.max)),
+        ulps_(static_cast<T>(limits.ulps)),
+        absolute_(static_cast<T>(limits.absolute)),
+        relative_(static_cast<T>(limits.relative)),
+        credit_(static_cast<T>(limits.credit)) {}
+
+  template <bool kExact>
+  V share(V got, V exact, V error) {
+    const V size = magnitude(exact);
+    const V ulp = grid_.ulp(exact);
+    const V allowed = kExact ? V{} : ulps_ * ulp + absolute_ + relative_ * size + credit_ * error;
+    const V miss = magnitude(got - (kExact ? grid_.round(exact) : exact));
+    const auto cleared = (miss <= allowed) & (allowed < kInfinity<T>) & (size <= max_);
+    doubtful_ -= ~cleared;
+    poison_ += exact * 0;
+
+    const V x = cleared ? exact : V{};
+    const V d = cleared ? got - exact : V{};
+    const V used = kExact ? V{} : larger(magnitude(d) / allowed, V{});
+    max_abs_ = larger(magnitude(d), max_abs_);
+    max_ulp_ = larger(magnitude(d) / ulp, max_ulp_);
+    max_rel_ = larger(x != 0 ? magnitude(d) / size : V{}, max_rel_);
+    max_share_ = larger(used, max_share_);
+    xx_ += x * x;
+    xd_ += x * d;
+    dd_ += d * d;
+    return cleared ? used : V{} - 1;
+  }
+
+  [[nodiscard]] Screening result() const {
+    Screening screening{{largest_lane<T>(max_ulp_), largest_lane<T>(max_abs_), largest_lane<T>(max_rel_),
+                         largest_lane<T>(max_share_), sum_of_lanes<T>(xx_), sum_of_lanes<T>(xd_), sum_of_lanes<T>(dd_)}};
+    for (Count lane = 0; lane < kLanes<T>; ++lane) screening.doubtful += doubtful_[lane];
+    screening.finite = is_finite(sum_of_lanes<T>(poison_ + xx_));
+    return screening;
+  }
+
+ private:
+  V max_ulp_{}, max_abs_{}, max_rel_{}, max_share_{}, xx_{}, xd_{}, dd_{}, poison_{};
+  typename Traits<T>::Mask doubtful_{};
+  Grid<T> grid_;
+  T max_, ulps_, absolute_, relative_, credit_;
+};
+
+template <class T, bool kExact>
+[[gnu::flatten]] Screening screen_all(const Limits& limits, void* share, const void* got, Operand exact, Count n) {
+  using V = Vector<T>;
+  Screen<T> screen(limits);
+  map_vectors<T>(share, n, [&](V g, V x, V e) { return screen.template share<kExact>(g, x, e); }, got, exact.value, exact.error);
+  return screen.result();
+}
+
+}  // namespace
+
+template <class T>
+Screening Kernels<T>::screen(const Limits& limits, void* share, const void* got, Operand exact, Count n) const {
+  return (limits.exact ? screen_all<T, true> : screen_all<T, false>)(limits, share, got, exact, n);
+}
+
+template Screening Kernels<float>::screen(const Limits&, void*, const void*, Operand, Count) const;
+template Screening Kernels<double>::screen(const Limits&, void*, const void*, Operand, Count) const;
+
+}  // namespace opcheck::OPCHECK_ISA

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "reference/primitives.hpp"
+#include "tensor/tensor.hpp"
+
+namespace opcheck {
+
+/// One step of a formula. Formulas are written with the functions of expr.hpp, which make these.
+struct Node {
+  enum class Kind : unsigned char {
+    operand,    ///< The call's data
+    constant,   ///< The formula's own numbers
+    broadcast,  ///< Every other elementwise step has operands of its own shape
+    unary,
+    binary,
+    select,
+    reduce,
+    scan,
+    contract,
+    exact,
+    budgeted,
+    stored,
+    library_allowance,
+    sum_allowance,
+  };
+
+  Kind kind = Kind::constant;
+  Shape shape;
+  std::vector<std::shared_ptr<const Node>> inputs;
+
+  /// Operands and constants. An axis with a table of offsets uses that in place of its stride.
+  std::optional<Tensor> tensor;
+  std::vector<Shape> offsets;
+
+  Unary unary = Unary::negate;
+  Binary binary = Binary::add;
+  Reduction reduction = Reduction::sum;
+  std::vector<int> axes;      ///< reduce, scan: ascending
+  Index terms = 0;            ///< reduce, scan, contract, sum_allowance
+  bool b_transposed = false;  ///< contract
+  bool tensor_core = false;   ///< contract, sum_allowance: the factors are 16-bit or narrower
+  DType dtype = DType::fp32;  ///< stored
+  bool any_scale = false;     ///< stored
+};
+
+inline Format format_of(DType dtype) {
+  const DTypeInfo& facts = info(dtype);
+  return {facts.fraction_bits, facts.min_normal, facts.max, facts.has_infinity};
+}
+
+}  // namespace opcheck

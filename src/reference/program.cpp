@@ -1,0 +1,130 @@
+#include "reference/program.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <unordered_map>
+
+namespace opcheck {
+namespace {
+
+using Kind = Node::Kind;
+
+constexpr Index kTileElements = 2048;
+constexpr Index kBlockElements = 32 * kTileElements;
+constexpr Index kLongestFusedReduction = 1 << 16;
+constexpr Index kLongestFusedScan = 1 << 20;
+
+// Converting a product's operands costs about 1/side of multiplying them.
+constexpr Index kProductSide = 528;
+constexpr Index kProductBlockWork = Index{1} << 22;
+
+bool reduces_last_axes(const Node& node) {
+  return node.axes.empty() || std::all_of(node.shape.begin() + node.axes[0], node.shape.end(),
+                                          [](Index extent) { return extent == 1; });
+}
+
+PerAxis product_block(const Node& product) {
+  const Box whole = Box::whole(product.shape);
+  Index rows = kProductSide;
+  if (!is_source(*product.inputs[0])) {
+    // A computed operand, such as attention's weights, is held for whole rows at once.
+    rows = std::clamp<Index>(kBlockElements / 2 / std::max<Index>(product.terms, 1), 24, kProductSide);
+  }
+  PerAxis block{};
+  block[whole.rank - 2] = std::min(rows, whole.extent[whole.rank - 2]);
+  block[whole.rank - 1] = std::min(kProductSide, whole.extent[whole.rank - 1]);
+  const Index operands = (block[whole.rank - 2] + block[whole.rank - 1]) * std::max<Index>(product.terms, 1);
+  const Index matrices = std::min(kProductBlockWork / 64 / std::max<Index>(operands, 1),
+                                  kBlockElements / std::max<Index>(block[whole.rank - 2] * block[whole.rank - 1], 1));
+  return fill_from_last_axis(whole, matrices * block[whole.rank - 2] * block[whole.rank - 1], block);
+}
+
+}  // namespace
+
+Program::Program(Expr root) : root_(std::move(root)) {
+  std::unordered_map<const Node*, int> numbers;
+  const std::function<int(const Node&, bool)> add = [&](const Node& node, bool reused) {
+    if (const auto known = numbers.find(&node); known != numbers.end()) {
+      steps_[known->second].kept = true;
+      return known->second;
+    }
+    const bool repeats_input = node.kind == Kind::broadcast || node.kind == Kind::contract;
+    Step step{&node, {-1, -1, -1}, reused || node.kind == Kind::broadcast, false};
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) step.inputs.at(i) = add(*node.inputs[i], repeats_input);
+    steps_.push_back(step);
+    return numbers[&node] = static_cast<int>(steps_.size()) - 1;
+  };
+  add(*root_.node(), false);
+
+  for (const Step& step : steps_) {
+    if (step.node->kind != Kind::broadcast) continue;
+    for (const int number : aligned(step.inputs[0], Kind::reduce)) {
+      const Node& reduction = *steps_[number].node;
+      steps_[number].shared = steps_[number].shared || !reduces_last_axes(reduction) ||
+                              reduction.terms > kLongestFusedReduction ||
+                              reduction.inputs[0]->shape.size() != step.node->shape.size();
+    }
+  }
+}
+
+bool Program::has(Kind kind) const {
+  return std::any_of(steps_.begin(), steps_.end(), [kind](const Step& step) { return step.node->kind == kind; });
+}
+
+bool Program::data_fits(DType dtype) const {
+  return std::all_of(steps_.begin(), steps_.end(), [dtype](const Step& step) {
+    const Node& node = *step.node;
+    return !is_source(node) || node.shape.empty() || holds(dtype, node.tensor->dtype());
+  });
+}
+
+std::vector<int> Program::aligned(int step, Kind kind) const {
+  std::vector<bool> reached(steps_.size());
+  reached[step] = true;
+  std::vector<int> found;
+  for (int number = step; number >= 0; --number) {
+    if (!reached[number]) continue;
+    const Kind here = steps_[number].node->kind;
+    if (here == kind) found.push_back(number);
+    if (here == Kind::broadcast || here == Kind::reduce || here == Kind::scan || here == Kind::contract) continue;
+    for (const int input : steps_[number].inputs) {
+      if (input >= 0) reached[input] = true;
+    }
+  }
+  return found;
+}
+
+Index Program::longest_fused_reduction(int step) const {
+  Index longest = 1;
+  for (const int spread : aligned(step, Kind::broadcast)) {
+    for (const int number : aligned(steps_[spread].inputs[0], Kind::reduce)) {
+      if (!steps_[number].shared) longest = std::max(longest, steps_[number].node->terms);
+    }
+  }
+  return longest;
+}
+
+Tiling Program::tiling(int step) const {
+  const Box whole = Box::whole(steps_[step].node->shape);
+  if (const auto products = aligned(step, Kind::contract); !products.empty()) {
+    return {Partition(whole, product_block(*steps_[products[0]].node)), kTileElements};
+  }
+  if (const auto scans = aligned(step, Kind::scan); !scans.empty()) {
+    // A tile that starts part-way along the axis has to add up all that comes before.
+    PerAxis block{};
+    const int axis = steps_[scans[0]].node->axes[0];
+    block[axis] = std::min(whole.extent[axis], kLongestFusedScan);
+    return {Partition(whole, fill_from_last_axis(whole, kBlockElements / 4, block)), kLongestFusedScan};
+  }
+  if (const auto reductions = aligned(step, Kind::reduce); !reductions.empty()) {
+    // Where neighbouring results have neighbouring terms, they are read together.
+    const Node& reduction = *steps_[reductions[0]].node;
+    const Index fewest = reduces_last_axes(reduction) || reduction.axes.back() == whole.rank - 1 ? 1 : 256;
+    const Index tile = std::clamp<Index>(4 * kTileElements / std::max<Index>(reduction.terms, 1), fewest, kTileElements);
+    return {Partition(whole, fewest > 1 || reduction.terms > kBlockElements ? tile : 16 * tile), tile};
+  }
+  const Index tile = std::max(kTileElements, longest_fused_reduction(step));
+  return {Partition(whole, std::max(tile, kBlockElements)), tile};
+}
+
+}  // namespace opcheck

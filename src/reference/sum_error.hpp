@@ -1,0 +1,57 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "reference/primitives.hpp"
+#include "tensor/shape.hpp"
+
+namespace opcheck {
+
+/// The error of a sum of K terms t is u·(sum_magnitude·Σ|t| + growth·(largest partial sum)); this is growth.
+inline double sum_growth(const ErrorModel& model, Index terms, bool tensor_core) {
+  const auto count = static_cast<double>(terms);
+  return model.sum_growth * std::sqrt(count) + (tensor_core ? model.tensor_core * count : 0);
+}
+
+/// What the terms' underflow adds.
+inline double sum_underflow(const ErrorModel& model, Index terms) {
+  return 2 * model.roundoff * static_cast<double>(terms) * model.min_normal;
+}
+
+/// The full budget of a sum, found by following it term by term as the plainest kernel would. Equal terms
+/// round alike and outgrow √K, so the budget also covers that kernel's own drift, up to a cap.
+class SerialSum {
+ public:
+  void add(const ErrorModel& model, double term, double term_error) {
+    const double next = model.dtype == DType::fp32 ? static_cast<float>(sum_ + term) : sum_ + term;
+    const double absorbed = next - sum_;
+    drift_ += (sum_ - (next - absorbed)) + (term - absorbed);  // Knuth's TwoSum
+    sum_ = next;
+    peak_ = std::max(peak_, std::abs(sum_ + drift_));
+    peak_drift_ = std::max(peak_drift_, std::abs(drift_));
+    magnitude_ += std::abs(term);
+    carried_ += term_error;
+    ++terms_;
+  }
+
+  [[nodiscard]] double error(const ErrorModel& model, bool tensor_core) const {
+    constexpr double kDriftMargin = 1.5;
+    const double peak = std::min(peak_, magnitude_);
+    const double statistical =
+        model.roundoff * (model.sum_magnitude * magnitude_ + sum_growth(model, terms_, tensor_core) * peak);
+    const double serial = std::min(kDriftMargin * peak_drift_, model.serial_cap * magnitude_);
+    return std::isfinite(magnitude_) ? carried_ + std::max(statistical, serial) + sum_underflow(model, terms_) : 0;
+  }
+
+ private:
+  double sum_ = 0;
+  double drift_ = 0;
+  double peak_ = 0;
+  double peak_drift_ = 0;
+  double magnitude_ = 0;
+  double carried_ = 0;
+  Index terms_ = 0;
+};
+
+}  // namespace opcheck

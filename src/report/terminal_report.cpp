@@ -1,0 +1,227 @@
+// One screen: counts, then failures, warnings, errors and skips, each grouped in order of first appearance.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/text.hpp"
+#include "report/formats.hpp"
+#include "report/table.hpp"
+#include "tensor/shape.hpp"
+
+namespace opcheck {
+namespace {
+
+// How much fits on a screen.
+constexpr std::size_t kCallsInFull = 5;
+constexpr std::size_t kGroups = 8;
+constexpr std::size_t kNames = 6;
+
+using Group = std::vector<const Result*>;
+
+template <class Key>
+std::vector<Group> grouped(const Group& results, Key key) {
+  std::vector<Group> groups;
+  std::map<std::string, std::size_t> places;
+  for (const Result* result : results) {
+    const auto [place, added] = places.emplace(key(*result), groups.size());
+    if (added) groups.emplace_back();
+    groups[place->second].push_back(result);
+  }
+  return groups;
+}
+
+std::string counted(std::size_t count, std::string_view noun) { return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s"); }
+
+std::string metrics_line(const Metrics& m) {
+  return fmt::format("{:.3g} ULP, abs {:.3g}, rel {:.3g}, cosine {:.7g}, {:.3g}x the limit", m.max_ulp, m.max_abs, m.max_rel, m.cosine, m.budget_used);
+}
+
+std::string worst_line(const Result& result) {
+  const WorstElement& worst = result.worst.value();
+  const auto number = [&](double value) { return result.dtype.ends_with("64") ? fmt::format("{}", value) : fmt::format("{:.9g}", value); };
+  std::string text = to_string(worst.index) + ": ";
+  for (const auto& [name, value] : worst.inputs) text += name + " " + number(value) + ", ";
+  return text + fmt::format("got {}, exact {}, allowed error {:.3g}", number(worst.got), number(worst.exact), worst.allowed);
+}
+
+class Screen {
+ public:
+  Screen(const Report& report, const TerminalStyle& style) : report_(report), style_(style) {
+    for (const Result& result : report.results) by_id_[result.id].push_back(&result);
+  }
+
+  std::string text() {
+    heading();
+    std::size_t room = kCallsInFull;
+    findings(Verdict::fail, room);
+    room = std::min<std::size_t>(room, 2);
+    findings(Verdict::warn, room);
+    errors();
+    passes();
+    skips();
+    for (const std::string& note : report_.notes) text_ += "\nNote: " + printable(note) + "\n";
+    closing();
+    return text_;
+  }
+
+ private:
+  [[nodiscard]] std::string painted(std::string_view code, const std::string& text) const {
+    return style_.colour ? fmt::format("\x1b[{}m{}\x1b[0m", code, text) : text;
+  }
+
+  [[nodiscard]] std::string painted(Verdict verdict, const std::string& text) const {
+    constexpr std::array<std::string_view, 5> kCodes = {"32", "1;33", "1;31", "2", "1;35"};
+    return painted(kCodes.at(static_cast<std::size_t>(verdict)), text);
+  }
+
+  [[nodiscard]] Group with(Verdict verdict) const {
+    Group results;
+    for (const Result& result : report_.results) {
+      if (result.verdict == verdict) results.push_back(&result);
+    }
+    return results;
+  }
+
+  /// How many of `count` items to show, where `most` fit.
+  std::size_t shown(std::size_t count, std::size_t most) {
+    shortened_ = shortened_ || (!style_.everything && count > most);
+    return style_.everything ? count : std::min(count, most);
+  }
+
+  [[nodiscard]] std::string on_backend(const Result& result) const { return report_.backends.size() > 1 ? " on " + result.backend : ""; }
+
+  void heading() {
+    text_ += fmt::format("{}: {}{}, standard {}, reference {}, {:.2f} s\n\n", painted("1", printable(report_.input)), counted(report_.calls, "call"),
+                         report_.not_selected > 0 ? fmt::format(" selected of {}", report_.calls + report_.not_selected) : "",
+                         report_.standard, report_.reference, report_.seconds);
+    Table table{{"backend"}};
+    for (const Verdict verdict : kVerdicts) table[0].emplace_back(to_string(verdict));
+    for (const BackendInfo& backend : report_.backends) {
+      auto& row = table.emplace_back(1, backend.name + " " + backend.version);
+      for (const Verdict verdict : kVerdicts) {
+        const auto count = std::count_if(report_.results.begin(), report_.results.end(),
+                                         [&](const Result& r) { return r.verdict == verdict && r.backend == backend.name; });
+        row.push_back(count > 0 ? painted(verdict, std::to_string(count)) : "0");
+      }
+    }
+    text_ += aligned(table, "  ");
+  }
+
+  void details(const Result& r) {
+    text_ += fmt::format("  {}  {} {}{}\n", painted("1", printable(r.id)), r.dtype, to_string(r.shape), r.implementation.empty() ? "" : "  " + r.implementation);
+    Table rows;
+    if (!r.message.empty()) rows.push_back({r.cause.empty() ? "what" : r.cause, printable(r.message)});
+    if (const auto& source = r.origin.source; source || !r.origin.module.empty()) {
+      std::vector<std::string> places;
+      if (!r.origin.module.empty()) places.push_back(r.origin.module);
+      if (source) places.push_back(fmt::format("{}:{}: {}", source->file, source->line, source->code));
+      rows.push_back({"where", printable(join(places, ", "))});
+    }
+    if (r.worst) rows.push_back({"worst", worst_line(r)});
+    if (r.metrics) rows.push_back({"largest", metrics_line(*r.metrics)});
+    if (report_.backends.size() > 1) rows.push_back({"backends", side_by_side(r)});
+    if (!r.rerun.empty()) rows.push_back({"rerun", printable(r.rerun)});
+    text_ += aligned(rows, "    ");
+  }
+
+  [[nodiscard]] std::string side_by_side(const Result& result) const {
+    std::vector<std::string> cells;
+    for (const Result* other : by_id_.at(result.id)) {
+      cells.push_back(other->backend + " " + painted(other->verdict, std::string(to_string(other->verdict))) +
+                      (other->metrics ? fmt::format(" ({:.3g}x)", other->metrics->budget_used) : ""));
+    }
+    return join(cells, " | ");
+  }
+
+  /// Each group shows its first call in full while there is room, and what room is left goes to the first group.
+  void findings(Verdict verdict, std::size_t& room) {
+    const std::vector<Group> groups = grouped(with(verdict), [](const Result& r) { return r.op + " " + r.backend + " " + r.cause; });
+    const std::size_t listed = shown(groups.size(), kGroups);
+    for (std::size_t g = 0; g < listed; ++g) {
+      const Group& group = groups[g];
+      const Result& first = *group[0];
+      const std::size_t reserved = listed - g - 1;
+      const std::size_t in_full = shown(group.size(), room > reserved ? room - reserved : std::min<std::size_t>(room, 1));
+      room -= std::min(room, in_full);
+      text_ += fmt::format("{}{} {}{}: {}", in_full > 0 || g == 0 || !text_.ends_with(")\n") ? "\n" : "",
+                           painted(verdict, verdict == Verdict::fail ? "FAIL" : "WARN"), first.op, on_backend(first), counted(group.size(), "call"));
+      text_ += in_full == 0 ? fmt::format(" (first: {})\n", printable(first.id)) : "\n";
+      for (std::size_t i = 0; i < in_full; ++i) details(*group[i]);
+      if (in_full > 0 && in_full < group.size()) text_ += fmt::format("  and {} more\n", group.size() - in_full);
+    }
+    if (listed < groups.size()) text_ += fmt::format("and {} more groups\n", groups.size() - listed);
+  }
+
+  void errors() {
+    const std::vector<Group> groups = grouped(with(Verdict::error), [](const Result& r) { return r.id + r.message; });
+    if (groups.empty()) return;
+    text_ += fmt::format("\n{} {}\n", painted(Verdict::error, "ERROR"), counted(groups.size(), "call"));
+    const std::size_t listed = shown(groups.size(), kCallsInFull);
+    for (std::size_t i = 0; i < listed; ++i) text_ += fmt::format("  {}\n    {}\n", printable(groups[i][0]->id), printable(groups[i][0]->message));
+    if (listed < groups.size()) text_ += fmt::format("  and {} more\n", groups.size() - listed);
+  }
+
+  void passes() {
+    Group passed = with(Verdict::pass);
+    if (!passed.empty() && (style_.everything || report_.calls == 1)) {
+      text_ += "\n" + painted(Verdict::pass, "PASS") + "\n";
+      Table table;
+      for (const Result* r : passed) table.push_back({printable(r->id) + on_backend(*r), r->dtype, metrics_line(r->metrics.value()), r->implementation});
+      text_ += aligned(table, "  ");
+    }
+    std::erase_if(passed, [](const Result* r) { return r->variant.empty(); });
+    const std::vector<Group> groups = grouped(passed, [](const Result& r) { return r.op + r.backend + r.variant; });
+    if (groups.empty()) return;
+    text_ += "\nPassed under an assumption that the dump does not record\n";
+    Table table;
+    for (std::size_t i = 0, listed = shown(groups.size(), kGroups); i < listed; ++i) {
+      const Result& first = *groups[i][0];
+      table.push_back({std::to_string(groups[i].size()), first.op + on_backend(first) + ": " + first.variant});
+    }
+    text_ += aligned(table, "  ");
+  }
+
+  void skips() {
+    const Group skipped = with(Verdict::skip);
+    const std::vector<Group> groups = grouped(skipped, [](const Result& r) { return r.message; });
+    if (groups.empty()) return;
+    text_ += "\n" + painted(Verdict::skip, "SKIP") + "\n";
+    Table table;
+    const std::size_t listed = shown(groups.size(), kGroups);
+    for (std::size_t g = 0; g < listed; ++g) {
+      const std::vector<Group> by_backend = grouped(groups[g], [](const Result& r) { return r.backend; });
+      const std::vector<Group> by_op = grouped(groups[g], [](const Result& r) { return r.op; });
+      std::vector<std::string> names;
+      for (std::size_t i = 0; i < by_op.size() && (i < kNames || style_.everything); ++i) names.push_back(by_op[i][0]->op);
+      if (names.size() < by_op.size()) names.emplace_back("...");
+      const std::string backend = by_backend.size() == 1 && report_.backends.size() > 1 ? groups[g][0]->backend + ": " : "";
+      table.push_back({std::to_string(groups[g].size()), printable(backend + groups[g][0]->message + " (" + join(names, ", ") + ")")});
+    }
+    text_ += aligned(table, "  ");
+    if (listed < groups.size()) text_ += fmt::format("  and {} more reasons\n", groups.size() - listed);
+  }
+
+  void closing() {
+    std::vector<std::string> counts;
+    for (const Verdict verdict : {Verdict::fail, Verdict::error, Verdict::warn, Verdict::pass, Verdict::skip}) {
+      if (const auto count = report_.count(verdict)) counts.push_back(painted(verdict, fmt::format("{} {}", count, to_string(verdict))));
+    }
+    text_ += "\n" + join(counts, ", ") + ".";
+    if (report_.count(Verdict::skip) == static_cast<std::int64_t>(report_.results.size())) text_ += " Nothing was checked.";
+    text_ += shortened_ ? " Add --verbose or --json FILE to see every result.\n" : "\n";
+  }
+
+  const Report& report_;
+  const TerminalStyle& style_;
+  std::map<std::string_view, Group> by_id_;
+  std::string text_;
+  bool shortened_ = false;
+};
+
+}  // namespace
+
+std::string terminal_report(const Report& report, const TerminalStyle& style) { return Screen(report, style).text(); }
+
+}  // namespace opcheck

@@ -1,0 +1,49 @@
+// safetensors: the length of a JSON header in 8 bytes, that header, then row-major elements.
+
+#include <cstring>
+
+#include "base/errors.hpp"
+#include "base/json.hpp"
+#include "tensor/tensor_file.hpp"
+
+namespace opcheck {
+namespace {
+
+Shape integers(const Json& list, const std::string& tensor) {
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), [](const Json& n) { return n.is_number_integer(); })) {
+    reject("its header describes '{}' wrongly", tensor);
+  }
+  return list.get<Shape>();
+}
+
+}  // namespace
+
+NamedTensors parse_safetensors(const MappedFile& file) {
+  std::uint64_t length = 0;
+  if (file.bytes.size() < sizeof length) reject("it is truncated");
+  std::memcpy(&length, file.bytes.data(), sizeof length);
+  if (length > file.bytes.size() - sizeof length) reject("it is truncated");
+  const Json header = parse_json(file.bytes.substr(sizeof length, length));
+  const std::string_view data = file.bytes.substr(sizeof length + length);
+
+  NamedTensors tensors;
+  for (const auto& item : header.items()) {
+    const std::string& key = item.key();
+    if (key == "__metadata__") continue;
+    const Json& dtype_name = member(item.value(), "dtype");
+    const Shape shape = integers(member(item.value(), "shape"), key);
+    const Shape range = integers(member(item.value(), "data_offsets"), key);
+    if (!dtype_name.is_string() || range.size() != 2) reject("its header describes '{}' wrongly", key);
+    const auto dtype = parse_dtype(dtype_name.get<std::string>());
+    if (!dtype) decline("the dtype {} is not supported", dtype_name.get<std::string>());
+    if (range[0] < 0 || range[1] < range[0] || range[1] - range[0] != element_count(shape) * size_of(*dtype)) {
+      reject("the bytes of '{}' do not match its shape {}", key, to_string(shape));
+    }
+    if (range[1] > static_cast<Index>(data.size())) reject("it is truncated");
+    tensors.push_back({key, Tensor::over(data.substr(range[0], range[1] - range[0]), file.owner, *dtype, shape,
+                                         row_major_strides(shape))});
+  }
+  return tensors;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,188 @@
+#include "tensor/tensor.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+#include <utility>
+
+#include "base/errors.hpp"
+
+namespace opcheck {
+namespace {
+
+void require_supported_rank(const Shape& shape) {
+  if (rank_of(shape) > kMaxRank) decline("tensors of more than {} dimensions are not supported", kMaxRank);
+}
+
+}  // namespace
+
+Tensor Tensor::over(std::string_view storage, std::shared_ptr<const void> owner, DType dtype, Shape shape,
+                    Shape strides, Index offset) {
+  require_supported_rank(shape);
+  if (strides.size() != shape.size()) reject("it has {} strides for {} axes", strides.size(), shape.size());
+  if (element_count(shape) == 0) return zeros(dtype, std::move(shape));
+  long double lowest = offset;
+  long double highest = offset;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) strides[axis] = 0;
+    (strides[axis] < 0 ? lowest : highest) += static_cast<long double>(strides[axis]) * (shape[axis] - 1);
+  }
+  const auto stored = static_cast<Index>(storage.size()) / size_of(dtype);
+  if (lowest < 0 || highest >= stored) {
+    reject("it is truncated or corrupt: a tensor of shape {} does not fit the {} elements stored",
+           to_string(shape), stored);
+  }
+  Tensor tensor;
+  tensor.dtype_ = dtype;
+  tensor.shape_ = std::move(shape);
+  tensor.strides_ = std::move(strides);
+  tensor.data_ = reinterpret_cast<const std::byte*>(storage.data()) + offset * size_of(dtype);
+  tensor.owner_ = std::move(owner);
+  return tensor;
+}
+
+Tensor Tensor::zeros(DType dtype, Shape shape) {
+  require_supported_rank(shape);
+  void* memory = std::calloc(std::max<Index>(element_count(shape), 1), size_of(dtype));
+  if (memory == nullptr) throw std::bad_alloc();
+  Tensor tensor;
+  tensor.owner_ = std::shared_ptr<void>(memory, std::free);
+  tensor.data_ = static_cast<const std::byte*>(memory);
+  tensor.dtype_ = dtype;
+  tensor.strides_ = row_major_strides(shape);
+  tensor.shape_ = std::move(shape);
+  return tensor;
+}
+
+Tensor Tensor::of(DType dtype, Shape shape, const std::vector<double>& values) {
+  Tensor tensor = zeros(dtype, std::move(shape));
+  const Index count = tensor.size();
+  for (Index i = 0; i < count; ++i) write_element(dtype, tensor.writable_data() + i * size_of(dtype), values.at(i));
+  return tensor;
+}
+
+Tensor Tensor::scalar(DType dtype, long double value) {
+  Tensor tensor = zeros(dtype, {});
+  write_element(dtype, tensor.writable_data(), value);
+  return tensor;
+}
+
+Index Tensor::extent(Index axis) const {
+  const int position = normalize_axis(axis, rank());
+  return shape_.empty() ? 1 : shape_[position];
+}
+
+long double Tensor::at(Index flat) const {
+  Index offset = 0;
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    offset += flat % shape_[axis] * strides_[axis];
+    flat /= shape_[axis];
+  }
+  return read_element(dtype_, data_ + offset * size_of(dtype_));
+}
+
+std::vector<double> Tensor::values() const {
+  const Tensor wide = converted(DType::fp64).contiguous();
+  const auto* first = reinterpret_cast<const double*>(wide.data());
+  return {first, first + size()};
+}
+
+Tensor Tensor::permuted(const std::vector<int>& order) const {
+  Tensor view = *this;
+  for (int axis = 0; axis < rank(); ++axis) {
+    view.shape_[axis] = shape_.at(order.at(axis));
+    view.strides_[axis] = strides_[order[axis]];
+  }
+  return view;
+}
+
+Tensor Tensor::transposed(Index a, Index b) const {
+  const int first = normalize_axis(a, rank());
+  const int second = normalize_axis(b, rank());
+  Tensor view = *this;
+  if (first != second) {
+    std::swap(view.shape_[first], view.shape_[second]);
+    std::swap(view.strides_[first], view.strides_[second]);
+  }
+  return view;
+}
+
+Tensor Tensor::unsqueezed(Index axis) const {
+  const int position = normalize_axis(axis, rank() + 1);
+  Tensor view = *this;
+  view.shape_.insert(view.shape_.begin() + position, 1);
+  view.strides_.insert(view.strides_.begin() + position, 0);
+  require_supported_rank(view.shape_);
+  return view;
+}
+
+Tensor Tensor::expanded(const Shape& shape) const {
+  require_supported_rank(shape);
+  if (!broadcasts_to(shape_, shape)) reject("the shape {} does not broadcast to {}", to_string(shape_), to_string(shape));
+  element_count(shape);
+  Tensor view = *this;
+  view.shape_ = shape;
+  view.strides_.assign(shape.size(), 0);
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (shape_[axis] != 1) view.strides_[rank_of(shape) - rank() + axis] = strides_[axis];
+  }
+  return view;
+}
+
+Tensor Tensor::sliced(Index axis, Index start, Index count, Index step) const {
+  const int position = normalize_axis(axis, rank());
+  const long double last = start + static_cast<long double>(count - 1) * step;
+  const auto inside = [&](long double place) { return place >= 0 && place < shape_[position]; };
+  if (shape_.empty() || count < 0 || (count > 0 && !(inside(start) && inside(last)))) {
+    reject("{} elements from {} on axis {} lie outside the shape {}", count, start, axis, to_string(shape_));
+  }
+  Tensor view = *this;
+  view.shape_[position] = count;
+  if (count > 1) view.strides_[position] *= step;
+  if (view.size() > 0) view.data_ += start * strides_[position] * size_of(dtype_);
+  return view;
+}
+
+Tensor Tensor::reshaped(Shape shape) const {
+  if (shape == shape_) return *this;
+  require_supported_rank(shape);
+  if (element_count(shape) != size()) {
+    reject("a tensor of shape {} cannot stand where one of shape {} is needed", to_string(shape_), to_string(shape));
+  }
+  Tensor view = is_row_major() ? *this : contiguous();
+  view.strides_ = row_major_strides(shape);
+  view.shape_ = std::move(shape);
+  return view;
+}
+
+Tensor Tensor::contiguous() const {
+  if (is_row_major() && reinterpret_cast<std::uintptr_t>(data_) % size_of(dtype_) == 0) return *this;
+  Tensor copy = zeros(dtype_, shape_);
+  copy_strided(copy.writable_data(), data_, size_of(dtype_), rank(), shape_.data(), strides_.data());
+  return copy;
+}
+
+Tensor Tensor::converted(DType dtype) const {
+  if (dtype == dtype_) return *this;
+  Tensor copy = zeros(dtype, shape_);
+  const Index from_size = size_of(dtype_);
+  const Index to_size = size_of(dtype);
+  for_each_run(rank(), shape_.data(), strides_.data(), [&](Index from, Index to, Index count, Index stride) {
+    for (Index i = 0; i < count; ++i) {
+      write_element(dtype, copy.writable_data() + (to + i) * to_size,
+                    read_element(dtype_, data_ + (from + i * stride) * from_size));
+    }
+  });
+  return copy;
+}
+
+bool Tensor::is_row_major() const {
+  Index expected = 1;
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    if (shape_[axis] != 1 && strides_[axis] != expected) return false;
+    expected *= shape_[axis];
+  }
+  return true;
+}
+
+}  // namespace opcheck

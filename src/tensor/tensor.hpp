@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "tensor/dtype.hpp"
+#include "tensor/shape.hpp"
+
+namespace opcheck {
+
+/// A read-only strided view of memory that it keeps alive. Elements need not be aligned.
+class Tensor {
+ public:
+  /// A view of `storage`, with offset and strides in elements. An Error if it reaches outside.
+  static Tensor over(std::string_view storage, std::shared_ptr<const void> owner, DType dtype, Shape shape,
+                     Shape strides, Index offset = 0);
+
+  /// A row-major tensor of zeros, to be filled through writable_data().
+  static Tensor zeros(DType dtype, Shape shape);
+
+  /// Row-major values, rounded to `dtype`.
+  static Tensor of(DType dtype, Shape shape, const std::vector<double>& values);
+  static Tensor scalar(DType dtype, long double value);
+
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] const Shape& strides() const { return strides_; }
+  [[nodiscard]] int rank() const { return rank_of(shape_); }
+  [[nodiscard]] Index size() const { return element_count(shape_); }
+  [[nodiscard]] const std::byte* data() const { return data_; }
+
+  /// Only for a tensor from zeros(), before it is shared.
+  [[nodiscard]] std::byte* writable_data() { return const_cast<std::byte*>(data_); }
+
+  /// The extent of an axis counted from either end.
+  [[nodiscard]] Index extent(Index axis) const;
+
+  /// The element at row-major position `flat`.
+  [[nodiscard]] long double at(Index flat) const;
+  [[nodiscard]] std::vector<double> values() const;
+
+  // Views of the same memory.
+  [[nodiscard]] Tensor permuted(const std::vector<int>& order) const;
+  [[nodiscard]] Tensor transposed(Index a = -2, Index b = -1) const;
+  [[nodiscard]] Tensor unsqueezed(Index axis) const;
+  [[nodiscard]] Tensor expanded(const Shape& shape) const;
+  [[nodiscard]] Tensor sliced(Index axis, Index start, Index count, Index step = 1) const;
+
+  // These copy where they must.
+  [[nodiscard]] Tensor reshaped(Shape shape) const;
+  [[nodiscard]] Tensor contiguous() const;  ///< Row-major and aligned
+  [[nodiscard]] Tensor converted(DType dtype) const;
+
+ private:
+  Tensor() = default;
+  [[nodiscard]] bool is_row_major() const;
+
+  DType dtype_ = DType::fp32;
+  Shape shape_;
+  Shape strides_;
+  const std::byte* data_ = nullptr;
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace opcheck

@@ -1,0 +1,104 @@
+// What torch.save writes: a ZIP with a pickle that describes the tensors, and a member for each storage.
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "tensor/pickle.hpp"
+#include "tensor/tensor_file.hpp"
+#include "tensor/zip.hpp"
+
+namespace opcheck {
+namespace {
+
+using Kind = Pickle::Kind;
+using Value = Pickle::Value;
+
+const Value& expect(const Value* value, Kind kind, std::size_t least_items = 0) {
+  if (value->kind != kind || value->items.size() < least_items) reject("its pickle does not describe a tensor");
+  return *value;
+}
+
+Shape integers(const Value* tuple) {
+  Shape numbers;
+  for (const Value* item : expect(tuple, Kind::sequence).items) numbers.push_back(expect(item, Kind::integer).integer);
+  return numbers;
+}
+
+/// From a storage class such as torch.HalfStorage, or a dtype such as torch.float8_e5m2.
+DType dtype_of(const Value* global) {
+  const std::string& text = expect(global, Kind::global).text;
+  const auto dtype = parse_dtype(text.substr(0, text.rfind("Storage")));
+  if (!dtype) decline("tensors of {} are not supported", text);
+  return *dtype;
+}
+
+class TorchArchive {
+ public:
+  explicit TorchArchive(const MappedFile& file) : zip_(file) {
+    constexpr std::string_view kPickle = "/data.pkl";
+    const auto found = std::find_if(zip_.members().begin(), zip_.members().end(),
+                                    [&](const auto& member) { return member.first.ends_with(kPickle); });
+    if (found == zip_.members().end()) reject("it is a ZIP, but not one that torch.save wrote");
+    folder_ = found->first.substr(0, found->first.size() - kPickle.size() + 1);
+    if (zip_.members().contains(folder_ + "byteorder") && zip_.read(folder_ + "byteorder").bytes != "little") {
+      decline(".pt files from big-endian machines are not supported");
+    }
+  }
+
+  NamedTensors tensors() {
+    const MappedFile bytes = zip_.read(folder_ + "data.pkl");
+    const Pickle pickle(bytes.bytes);
+    const Value& root = pickle.root();
+    const bool ordered_dict = root.kind == Kind::call && root.items[0]->text == "collections.OrderedDict";
+    NamedTensors found;
+    if (root.kind == Kind::dict || ordered_dict) {
+      for (std::size_t i = ordered_dict ? 2 : 0; i + 1 < root.items.size(); i += 2) {
+        found.push_back({expect(root.items[i], Kind::text).text, tensor(root.items[i + 1])});
+      }
+    } else if (root.kind == Kind::sequence) {
+      for (std::size_t i = 0; i < root.items.size(); ++i) {
+        if (root.items[i]->kind != Kind::none) found.push_back({std::to_string(i), tensor(root.items[i])});
+      }
+    } else {
+      found.push_back({"", tensor(&root)});
+    }
+    return found;
+  }
+
+ private:
+  Tensor tensor(const Value* value, bool wrapped = false) {
+    const Value& call = expect(value, Kind::call, 2);
+    const std::string& callable = expect(call.items[0], Kind::global).text;
+    if (!wrapped && callable.starts_with("torch._utils._rebuild_parameter")) {
+      return tensor(expect(call.items[1], Kind::sequence, 1).items[0], true);
+    }
+    const bool names_dtype = callable == "torch._utils._rebuild_tensor_v3";
+    if (!names_dtype && callable != "torch._utils._rebuild_tensor_v2" &&
+        callable != "torch_npu.utils.storage._rebuild_npu_tensor") {
+      reject("its pickle calls {}, but opcheck reads only plain tensors and never runs code", callable);
+    }
+    // (storage, offset, shape, strides, requires_grad, hooks[, dtype or format][, metadata])
+    const auto& arguments = expect(call.items[1], Kind::sequence, names_dtype ? 7 : 4).items;
+    if (arguments.back()->kind == Kind::dict && !arguments.back()->items.empty()) {
+      decline("tensors saved with a lazy negation or conjugation are not supported");
+    }
+    // ("storage", class, key, device, size)
+    const auto& id = expect(expect(arguments[0], Kind::persistent, 1).items[0], Kind::sequence, 3).items;
+    const DType dtype = dtype_of(names_dtype ? arguments[6] : id[1]);
+    const std::string& key = expect(id[2], Kind::text).text;
+    if (!storages_.contains(key)) storages_[key] = zip_.read(folder_ + "data/" + key);
+    const MappedFile& storage = storages_[key];
+    return Tensor::over(storage.bytes, storage.owner, dtype, integers(arguments[2]), integers(arguments[3]),
+                        expect(arguments[1], Kind::integer).integer);
+  }
+
+  ZipArchive zip_;
+  std::string folder_;
+  std::map<std::string, MappedFile> storages_;
+};
+
+}  // namespace
+
+NamedTensors parse_torch_archive(const MappedFile& file) { return TorchArchive(file).tensors(); }
+
+}  // namespace opcheck
