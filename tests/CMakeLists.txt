@@ -1,0 +1,19 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(opcheck_tests ${test_sources})
+target_include_directories(opcheck_tests PRIVATE .)
+target_link_libraries(opcheck_tests PRIVATE opcheck_internals GTest::gtest_main PkgConfig::mpfr)
+target_compile_definitions(opcheck_tests PRIVATE
+  OPCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}" OPCHECK_PROGRAM="$<TARGET_FILE:opcheck>")
+# The work is done in the library, so optimising the tests would only slow their build.
+target_compile_options(opcheck_tests PRIVATE -O0)
+add_dependencies(opcheck_tests opcheck)
+gtest_discover_tests(opcheck_tests DISCOVERY_MODE PRE_TEST)
+
+if(TARGET native_avx2)
+  add_test(NAME NativeKernels.ShareNoCodeAcrossInstructionSets
+    COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:native_avx2>;$<TARGET_OBJECTS:native_avx512>"
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/reference/no_shared_code.cmake)
+endif()

@@ -53,15 +53,18 @@ class ProgressBar {
 
 /// A report must not take the place of a file that the run reads, nor of the other report.
 void require_safe_targets(const Invocation& invocation) {
-  if (!invocation.json.empty() && invocation.json == invocation.csv) reject("--json and --csv both name {}. Give each its own file", invocation.json.string());
+  if (!invocation.json.empty() && invocation.json == invocation.csv)
+    reject("--json and --csv both name {}. Give each its own file", invocation.json.string());
   for (const fs::path& target : {invocation.json, invocation.csv}) {
     if (target.empty()) continue;
     std::error_code ignored;
     const fs::path real = fs::weakly_canonical(target, ignored);
     const std::string name = real.filename().string();
     if (name == "dump.json" || name == "stack.json" || name == "construct.json" || is_tensor_file(real) ||
-        fs::equivalent(target, invocation.options.input, ignored) || fs::equivalent(target, invocation.options.thresholds, ignored)) {
-      reject("{}: that is the name of an input, which opcheck never changes. Choose another", target.string());
+        fs::equivalent(target, invocation.options.input, ignored) ||
+        fs::equivalent(target, invocation.options.thresholds, ignored)) {
+      reject("{}: that is the name of an input, which opcheck never changes. Choose another",
+             target.string());
     }
     require_writable(target);
   }
@@ -69,7 +72,8 @@ void require_safe_targets(const Invocation& invocation) {
 
 Report check_with_progress(Options options) {
   ProgressBar bar;
-  if (is_terminal(STDERR_FILENO)) options.progress = [&bar](std::int64_t done, std::int64_t total) { bar.update(done, total); };
+  if (is_terminal(STDERR_FILENO))
+    options.progress = [&bar](std::int64_t done, std::int64_t total) { bar.update(done, total); };
   return check(options);
 }
 
@@ -85,7 +89,8 @@ int run_check(const Invocation& invocation) {
   if (!invocation.json.empty()) write_atomically(invocation.json, json_report(report, status));
   if (!invocation.csv.empty()) write_atomically(invocation.csv, csv_report(report));
   show(invocation, terminal_report(report, style));
-  if (status == 2) reject("{}: nothing in it could be checked. The reasons are listed under SKIP", report.input);
+  if (status == 2)
+    reject("{}: nothing in it could be checked. The reasons are listed under SKIP", report.input);
   return status;
 }
 

@@ -23,7 +23,8 @@ std::vector<std::string> backends_of(const Operator& op) {
 std::vector<std::string> spellings_of(const Operator& op) {
   std::vector<std::string> names;
   for (const Spelling& spelling : all_spellings()) {
-    if (spelling.op == &op && std::find(names.begin(), names.end(), spelling.name) == names.end()) names.push_back(spelling.name);
+    if (spelling.op == &op && std::find(names.begin(), names.end(), spelling.name) == names.end())
+      names.push_back(spelling.name);
   }
   return names;
 }
@@ -36,10 +37,16 @@ int run_ops(const Invocation& invocation) {
   for (const Operator& op : all_operators()) {
     table.push_back({op.name, join(backends_of(op), " "), op.signature.text()});
     if (invocation.verbose) table.push_back({"", "", "spelled " + join(spellings_of(op), " ")});
-    operators.push_back({{"name", op.name}, {"backends", backends_of(op)}, {"signature", op.signature.text()}, {"spellings", spellings_of(op)}});
+    operators.push_back({{"name", op.name},
+                         {"backends", backends_of(op)},
+                         {"signature", op.signature.text()},
+                         {"spellings", spellings_of(op)}});
   }
-  if (!invocation.json.empty()) write_atomically(invocation.json, json_text({{"schema", kJsonSchema}, {"operators", operators}}));
-  show(invocation, aligned(table) + "\nAn Operand is a tensor or a number. A backend may still decline a dtype that it lacks on this processor.\n");
+  if (!invocation.json.empty())
+    write_atomically(invocation.json, json_text({{"schema", kJsonSchema}, {"operators", operators}}));
+  show(invocation, aligned(table) +
+                       "\nAn Operand is a tensor or a number. A backend may still decline a dtype that it "
+                       "lacks on this processor.\n");
   return 0;
 }
 

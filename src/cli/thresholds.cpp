@@ -11,7 +11,9 @@ namespace opcheck::cli {
 
 int run_thresholds(const Invocation& invocation) {
   const ThresholdTable thresholds(invocation.options.thresholds, invocation.options.threshold_overrides);
-  OrderedJson document = {{"schema", ThresholdTable::kSchema}, {"dtypes", OrderedJson::object()}, {"operators", OrderedJson::object()}};
+  OrderedJson document = {{"schema", ThresholdTable::kSchema},
+                          {"dtypes", OrderedJson::object()},
+                          {"operators", OrderedJson::object()}};
   Table table{{"threshold"}};
   for (const DType dtype : float_dtypes()) table[0].emplace_back(name(dtype));
   table[0].emplace_back("meaning");
@@ -26,7 +28,8 @@ int run_thresholds(const Invocation& invocation) {
         const double value = thresholds.get(op, dtype).*field.member;
         row.push_back(fmt::format("{:g}", value));
         if (!op.empty() && value == thresholds.get("", dtype).*field.member) continue;
-        (op.empty() ? document["dtypes"] : document["operators"][op])[std::string(name(dtype))][std::string(field.name)] = value;
+        (op.empty() ? document["dtypes"]
+                    : document["operators"][op])[std::string(name(dtype))][std::string(field.name)] = value;
         listed = true;
       }
       row.emplace_back(field.meaning);

@@ -16,7 +16,9 @@ std::optional<Obstacle> attempt(const std::function<void()>& work) {
   } catch (const std::bad_alloc&) {
     return Obstacle{Verdict::error, "out of memory. Check its shapes, or use fewer --threads"};
   } catch (const std::exception& error) {
-    return Obstacle{Verdict::error, fmt::format("a fault in opcheck ({}). Please report it with this call's files", error.what())};
+    return Obstacle{
+        Verdict::error,
+        fmt::format("a fault in opcheck ({}). Please report it with this call's files", error.what())};
   }
   return std::nullopt;
 }

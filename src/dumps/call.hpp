@@ -31,7 +31,7 @@ struct Call {
   std::map<std::string, TensorSource> inputs;
   Attributes attributes;
   std::vector<TensorSource> outputs;  ///< As recorded
-  bool from_module = false;           ///< The operator is inferred from a class name, and no attribute is recorded
+  bool from_module = false;  ///< The operator is inferred from a class name, and no attribute is recorded
   Origin origin;
   std::optional<Obstacle> obstacle;
 };

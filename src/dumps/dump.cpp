@@ -36,7 +36,8 @@ class Survey {
     std::error_code error;
     if (!seen_.insert(fs::canonical(folder, error)).second) return;
     std::vector<fs::path> entries;
-    for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator(); it.increment(error)) {
+    for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator();
+         it.increment(error)) {
       if (it->path().filename() == "dump.json") return indexes.push_back({place, {it->path()}});
       if (!it->path().filename().string().starts_with('.')) entries.push_back(it->path());
     }
@@ -49,10 +50,14 @@ class Survey {
     for (const fs::path& entry : entries) {
       if (!fs::is_directory(entry, error)) continue;
       if (entry.filename() == "dump_tensor_data") {
-        reject("{}: there is msProbe tensor data, but no dump.json beside it. Copy the whole folder, or capture again", folder.string());
+        reject(
+            "{}: there is msProbe tensor data, but no dump.json beside it. Copy the whole folder, or capture "
+            "again",
+            folder.string());
       }
       if (depth == kDeepest) {
-        notes.push_back(fmt::format("{} was not searched: it is more than {} folders deep", entry.string(), kDeepest));
+        notes.push_back(
+            fmt::format("{} was not searched: it is more than {} folders deep", entry.string(), kDeepest));
       } else {
         visit(entry, place + entry.filename().string() + "/", depth + 1);
       }
@@ -66,15 +71,18 @@ class Survey {
 void check_attribute_names(const DumpHints& hints) {
   std::vector<std::string> known;
   for (const Operator& op : all_operators()) {
-    const bool chosen = std::any_of(hints.operators.begin(), hints.operators.end(), [&](const Spelling* s) { return s->op == &op; });
+    const bool chosen = std::any_of(hints.operators.begin(), hints.operators.end(),
+                                    [&](const Spelling* s) { return s->op == &op; });
     if (!chosen && !hints.operators.empty()) continue;
     for (const Parameter& parameter : op.signature.parameters()) {
-      if (parameter.kind == Parameter::Kind::attribute || parameter.kind == Parameter::Kind::operand) known.push_back(parameter.name);
+      if (parameter.kind == Parameter::Kind::attribute || parameter.kind == Parameter::Kind::operand)
+        known.push_back(parameter.name);
     }
   }
   for (const auto& [name, value] : hints.attributes) {
     if (std::find(known.begin(), known.end(), name) == known.end()) {
-      reject("--attr: '{}' is not an attribute of the chosen operators.{} `opcheck ops` lists each one's", name, suggestion(name, known));
+      reject("--attr: '{}' is not an attribute of the chosen operators.{} `opcheck ops` lists each one's",
+             name, suggestion(name, known));
     }
   }
 }
@@ -84,7 +92,8 @@ void check_attribute_names(const DumpHints& hints) {
 Dump read_dump(const fs::path& path, const DumpHints& hints) {
   check_attribute_names(hints);
   std::error_code error;
-  if (!fs::exists(path, error)) reject("{}: {}. {}", path.string(), error ? error.message() : "no such file or folder", kExpected);
+  if (!fs::exists(path, error))
+    reject("{}: {}. {}", path.string(), error ? error.message() : "no such file or folder", kExpected);
   Dump dump;
   if (!fs::is_directory(path, error)) {
     if (is_tensor_file(path)) {
@@ -98,15 +107,19 @@ Dump read_dump(const fs::path& path, const DumpHints& hints) {
   }
 
   const Survey survey(path);
-  if (survey.indexes.empty() && survey.cases.empty()) reject("{}: there is nothing to check in it. {}", path.string(), kExpected);
+  if (survey.indexes.empty() && survey.cases.empty())
+    reject("{}: there is nothing to check in it. {}", path.string(), kExpected);
   dump.notes = survey.notes;
-  for (const Survey::Found& index : survey.indexes) read_msprobe_index(index.files[0], index.place, hints, dump);
+  for (const Survey::Found& index : survey.indexes)
+    read_msprobe_index(index.files[0], index.place, hints, dump);
   for (const Survey::Found& found : survey.cases) {
     if (!survey.indexes.empty()) {
-      dump.notes.push_back(fmt::format("the tensor files in {} belong to no dump.json, and were not checked", found.files[0].parent_path().string()));
+      dump.notes.push_back(fmt::format("the tensor files in {} belong to no dump.json, and were not checked",
+                                       found.files[0].parent_path().string()));
       continue;
     }
-    const std::string id = found.place.empty() ? fs::canonical(path).filename().string() : found.place.substr(0, found.place.size() - 1);
+    const std::string id = found.place.empty() ? fs::canonical(path).filename().string()
+                                               : found.place.substr(0, found.place.size() - 1);
     dump.calls.push_back(read_plain_case(found.files, id, hints));
   }
   return dump;

@@ -24,7 +24,8 @@ class Case {
   Case(Call& call, const Spelling& spelling) : call_(call) {
     for (const auto& [keyword, name] : spelling.arguments) {
       const Parameter* parameter = call.op->signature.find(name);
-      if (parameter != nullptr && parameter->kind != Parameter::Kind::attribute && !call.attributes.contains(name)) {
+      if (parameter != nullptr && parameter->kind != Parameter::Kind::attribute &&
+          !call.attributes.contains(name)) {
         tensor_parameters_.push_back(parameter);
       }
     }
@@ -47,13 +48,21 @@ class Case {
 
   void finish(const fs::path& folder) {
     for (const Parameter* parameter : tensor_parameters_) {
-      if (parameter->default_value || call_.inputs.contains(parameter->name) || call_.inputs.contains(parameter->name + ".0")) continue;
-      const auto number = std::find(tensor_parameters_.begin(), tensor_parameters_.end(), parameter) - tensor_parameters_.begin();
-      reject("{}: {} needs its '{}'. Add input_{}.npy{}", folder.string(), call_.op->name, parameter->name, number,
-             parameter->kind == Parameter::Kind::operand ? fmt::format(", or give --attr {}=NUMBER", parameter->name) : "");
+      if (parameter->default_value || call_.inputs.contains(parameter->name) ||
+          call_.inputs.contains(parameter->name + ".0"))
+        continue;
+      const auto number = std::find(tensor_parameters_.begin(), tensor_parameters_.end(), parameter) -
+                          tensor_parameters_.begin();
+      reject("{}: {} needs its '{}'. Add input_{}.npy{}", folder.string(), call_.op->name, parameter->name,
+             number,
+             parameter->kind == Parameter::Kind::operand
+                 ? fmt::format(", or give --attr {}=NUMBER", parameter->name)
+                 : "");
     }
     for (auto& [number, source] : outputs_) {
-      if (number != static_cast<int>(call_.outputs.size())) reject("{}: there is no output_{} before it. Number the outputs from 0", source.file, call_.outputs.size());
+      if (number != static_cast<int>(call_.outputs.size()))
+        reject("{}: there is no output_{} before it. Number the outputs from 0", source.file,
+               call_.outputs.size());
       call_.outputs.push_back(std::move(source));
     }
   }
@@ -63,12 +72,14 @@ class Case {
     const std::string word = lowercase(label);
     const auto insert = [&](auto& map, const auto& key) {
       const auto [existing, added] = map.emplace(key, source);
-      if (!added) reject("{}: it stands for the same tensor as {}. Remove one", source.file, existing->second.file);
+      if (!added)
+        reject("{}: it stands for the same tensor as {}. Remove one", source.file, existing->second.file);
       return true;
     };
     if (const auto number = position("output", word)) return insert(outputs_, *number);
     const Parameter* named = call_.op->signature.find(canonical_keyword(word));
-    if (named != nullptr && named->kind != Parameter::Kind::attribute) return insert(call_.inputs, named->name);
+    if (named != nullptr && named->kind != Parameter::Kind::attribute)
+      return insert(call_.inputs, named->name);
     const auto number = position("input", word);
     if (!number) return false;
     const auto count = static_cast<int>(tensor_parameters_.size());
@@ -76,14 +87,16 @@ class Case {
       return insert(call_.inputs, fmt::format("{}.{}", tensor_parameters_.back()->name, *number - count + 1));
     }
     if (*number >= count) {
-      reject("{}: {}({}) has no tensor input {}. Remove the file, or check --op", source.file, call_.op->name, call_.op->signature.text(), *number);
+      reject("{}: {}({}) has no tensor input {}. Remove the file, or check --op", source.file, call_.op->name,
+             call_.op->signature.text(), *number);
     }
     return insert(call_.inputs, tensor_parameters_[*number]->name);
   }
 
   [[noreturn]] void unplaced(const fs::path& file, const std::string& name) const {
-    reject("{}: {} is no argument of {}({}). Name it input_N, output_N or after its parameter, or move it away",
-           file.string(), name.empty() ? "it" : "'" + name + "'", call_.op->name, call_.op->signature.text());
+    reject(
+        "{}: {} is no argument of {}({}). Name it input_N, output_N or after its parameter, or move it away",
+        file.string(), name.empty() ? "it" : "'" + name + "'", call_.op->name, call_.op->signature.text());
   }
 
   Call& call_;

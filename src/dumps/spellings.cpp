@@ -15,8 +15,10 @@ using Kind = Spelling::Kind;
 
 void add_row(const SpellingRow& row, Kind kind, std::vector<Spelling>& spellings) {
   Spelling spelling{"", kind, find_operator(row.op), {}, false, {}};
-  if (spelling.op == nullptr) throw std::logic_error(fmt::format("a spelling names the unknown operator {}", row.op));
-  for (const std::string& argument : row.arguments.empty() ? spelling.op->signature.names() : split(row.arguments, ' ')) {
+  if (spelling.op == nullptr)
+    throw std::logic_error(fmt::format("a spelling names the unknown operator {}", row.op));
+  for (const std::string& argument :
+       row.arguments.empty() ? spelling.op->signature.names() : split(row.arguments, ' ')) {
     const std::vector<std::string> names = split(argument, ':');
     if (argument == "...") {
       spelling.ignores_other_arguments = true;
@@ -54,7 +56,8 @@ std::string folded(std::string_view name) {
 std::vector<const Spelling*> matching(const std::string& word) {
   std::vector<const Spelling*> found;
   for (const Spelling& spelling : all_spellings()) {
-    const bool known = std::any_of(found.begin(), found.end(), [&](const Spelling* s) { return s->op == spelling.op; });
+    const bool known =
+        std::any_of(found.begin(), found.end(), [&](const Spelling* s) { return s->op == spelling.op; });
     if (!known && folded(spelling.name) == word) found.push_back(&spelling);
   }
   return found;
@@ -80,7 +83,9 @@ const Spelling* find_function(std::string_view prefix, std::string_view name) {
   return specific != nullptr ? specific : find(Kind::function, std::string(name));
 }
 
-const Spelling* find_module_class(std::string_view name) { return find(Kind::module_class, std::string(name)); }
+const Spelling* find_module_class(std::string_view name) {
+  return find(Kind::module_class, std::string(name));
+}
 
 std::vector<const Spelling*> find_typed_name(std::string_view typed) {
   // The name may stand among namespaces and overloads, as in "torch.nn.GELU" or "aten::add.Tensor".
@@ -95,13 +100,14 @@ std::vector<const Spelling*> find_typed_name(std::string_view typed) {
   }
   std::vector<std::string> names;
   for (const Spelling& spelling : all_spellings()) names.push_back(spelling.name);
-  reject("unknown operator '{}'.{} `opcheck ops` lists them", typed, suggestion(parts.empty() ? "" : parts.back(), names));
+  reject("unknown operator '{}'.{} `opcheck ops` lists them", typed,
+         suggestion(parts.empty() ? "" : parts.back(), names));
 }
 
 std::string canonical_keyword(std::string_view keyword) {
   static const std::unordered_map<std::string_view, std::string_view> aliases = {
-      {"self", "input"},     {"axis", "dim"},       {"axes", "dim"},           {"keepdims", "keepdim"},
-      {"epsilon", "eps"},    {"strides", "stride"}, {"dilations", "dilation"}, {"group", "groups"},
+      {"self", "input"},       {"axis", "dim"},       {"axes", "dim"},           {"keepdims", "keepdim"},
+      {"epsilon", "eps"},      {"strides", "stride"}, {"dilations", "dilation"}, {"group", "groups"},
       {"causal", "is_causal"}, {"gamma", "weight"},
   };
   const auto found = aliases.find(keyword);

@@ -20,7 +20,9 @@ struct Finding {
   int output = 0;
   std::string reference;
 
-  [[nodiscard]] bool matches() const { return verdict == Verdict::pass || verdict == Verdict::skip || cause == "range"; }
+  [[nodiscard]] bool matches() const {
+    return verdict == Verdict::pass || verdict == Verdict::skip || cause == "range";
+  }
 
   /// An output that proves nothing does not spoil one that passes.
   [[nodiscard]] auto severity() const {
@@ -41,12 +43,17 @@ void describe_violations(const Tally& tally, const Rule& rule, Standard standard
   if (rule.exact() || !is_float(rule.dtype())) {
     finding.message = count + " differ from the exact result, which this operator must give";
   } else {
-    finding.message = count + " beyond the " + (standard == Standard::ulp ? "ULP limit" : standard_names()[static_cast<int>(standard)]);
+    finding.message =
+        count + " beyond the " +
+        (standard == Standard::ulp ? "ULP limit" : standard_names()[static_cast<int>(standard)]);
   }
-  if (finding.verdict == Verdict::warn) finding.message += ", all by little at the tensor's typical magnitude";
+  if (finding.verdict == Verdict::warn)
+    finding.message += ", all by little at the tensor's typical magnitude";
   if (tally.special > 0) {
-    finding.message = some_of(tally.special, tally.elements) + " differ from the exact result in being NaN or infinite";
-    if (tally.beyond > tally.special) finding.message += fmt::format(", and {} more are beyond the limit", tally.beyond - tally.special);
+    finding.message =
+        some_of(tally.special, tally.elements) + " differ from the exact result in being NaN or infinite";
+    if (tally.beyond > tally.special)
+      finding.message += fmt::format(", and {} more are beyond the limit", tally.beyond - tally.special);
   }
 }
 
@@ -59,17 +66,25 @@ Finding conclude(const Tally& tally, const Rule& rule, Standard standard) {
     finding.cause = std::move(cause);
     finding.message = std::move(message);
   };
-  const auto bias = rule.uses_budget() ? bias_toward_zero(tally.sample, rule.dtype(), rule.thresholds().bias_ulp) : std::nullopt;
+  const auto bias = rule.uses_budget()
+                        ? bias_toward_zero(tally.sample, rule.dtype(), rule.thresholds().bias_ulp)
+                        : std::nullopt;
   if (tally.beyond > 0) {
     describe_violations(tally, rule, standard, finding);
   } else if (tally.elements == 0) {
     settle(Verdict::skip, "", "the result is empty, as it should be, so there is no value to check");
   } else if (tally.unprovable == tally.elements) {
-    settle(Verdict::skip, "", "nothing can be proved: every exact value is NaN, or too ill-conditioned to bound");
+    settle(Verdict::skip, "",
+           "nothing can be proved: every exact value is NaN, or too ill-conditioned to bound");
   } else if (bias) {
-    settle(Verdict::warn, "truncation", fmt::format("results lie {:.2f} ULP toward zero on average: they are truncated, not rounded to nearest", *bias));
+    settle(Verdict::warn, "truncation",
+           fmt::format(
+               "results lie {:.2f} ULP toward zero on average: they are truncated, not rounded to nearest",
+               *bias));
   } else if (tally.out_of_range > 0) {
-    settle(Verdict::warn, "range", fmt::format("the kernel is right, but the exact result of {} does not fit {}", some_of(tally.out_of_range, tally.elements), name(rule.dtype())));
+    settle(Verdict::warn, "range",
+           fmt::format("the kernel is right, but the exact result of {} does not fit {}",
+                       some_of(tally.out_of_range, tally.elements), name(rule.dtype())));
     finding.shown = tally.first_too_big;
   }
   return finding;
@@ -77,17 +92,22 @@ Finding conclude(const Tally& tally, const Rule& rule, Standard standard) {
 
 std::string describe(const Reading& reading) {
   std::string text = to_string(reading.guessed);
-  if (reading.operand_dtype) text += fmt::format("{}operands rounded to {}", text.empty() ? "" : ", ", name(*reading.operand_dtype));
+  if (reading.operand_dtype)
+    text += fmt::format("{}operands rounded to {}", text.empty() ? "" : ", ", name(*reading.operand_dtype));
   return text;
 }
 
 /// The inputs that have an element at the output's place.
-std::vector<std::pair<std::string, double>> inputs_at(const Operator& op, const Arguments& arguments, const Shape& shape, Index position) {
+std::vector<std::pair<std::string, double>> inputs_at(const Operator& op, const Arguments& arguments,
+                                                      const Shape& shape, Index position) {
   std::vector<std::pair<std::string, double>> values;
   for (const Parameter& parameter : op.signature.parameters()) {
-    if (parameter.kind == Parameter::Kind::attribute || parameter.kind == Parameter::Kind::tensors || !arguments.has(parameter.name)) continue;
+    if (parameter.kind == Parameter::Kind::attribute || parameter.kind == Parameter::Kind::tensors ||
+        !arguments.has(parameter.name))
+      continue;
     const Tensor input = arguments.tensor(parameter.name);
-    const bool in_place = input.shape() == shape && parameter.name == "input" && op.yields != Yields::promoted;
+    const bool in_place =
+        input.shape() == shape && parameter.name == "input" && op.yields != Yields::promoted;
     if (op.elementwise ? broadcasts_to(input.shape(), shape) : in_place) {
       values.emplace_back(parameter.name, static_cast<double>(input.expanded(shape).at(position)));
     }
@@ -97,22 +117,27 @@ std::vector<std::pair<std::string, double>> inputs_at(const Operator& op, const 
 
 class Hearing {
  public:
-  Hearing(const Operator& op, const Arguments& arguments, const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench)
+  Hearing(const Operator& op, const Arguments& arguments, const std::vector<Candidate>& outputs,
+          const ThresholdTable& thresholds, const Bench& bench)
       : op_(op), arguments_(arguments), outputs_(outputs), thresholds_(thresholds), bench_(bench) {}
 
   [[nodiscard]] Finding hear(const Reading& reading, bool whole) const {
     const Outputs expected = op_.formula(arguments_.with(reading.guessed));
     if (outputs_.size() > expected.size()) {
-      reject("{}: {} has {} output(s), so this one cannot be checked. Remove it", outputs_[expected.size()].source, op_.name, expected.size());
+      reject("{}: {} has {} output(s), so this one cannot be checked. Remove it",
+             outputs_[expected.size()].source, op_.name, expected.size());
     }
     std::optional<Finding> worst;
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const Tensor& got = outputs_[i].tensor;
       if (got.shape() != expected[i].shape) {
-        reject("{}: the output has shape {}, but {} of these arguments has shape {}. Check the operator and its attributes",
-               outputs_[i].source, to_string(got.shape()), op_.name, to_string(expected[i].shape));
+        reject(
+            "{}: the output has shape {}, but {} of these arguments has shape {}. Check the operator and its "
+            "attributes",
+            outputs_[i].source, to_string(got.shape()), op_.name, to_string(expected[i].shape));
       }
-      const Rule rule(bench_.standard, thresholds_.get(op_.name, got.dtype()), got.dtype(), expected[i].exact);
+      const Rule rule(bench_.standard, thresholds_.get(op_.name, got.dtype()), got.dtype(),
+                      expected[i].exact);
       Sweep sweep(held_in(got.dtype(), expected[i]), got, rule, reading.operand_dtype, bench_);
       Finding finding = conclude(whole ? sweep.run() : sweep.probe(), rule, bench_.standard);
       finding.output = static_cast<int>(i);
@@ -126,7 +151,9 @@ class Hearing {
   [[nodiscard]] std::pair<const Reading*, Finding> best_of(const std::vector<Reading>& readings) const {
     const Finding first = hear(readings[0], true);
     if (first.matches() || readings.size() == 1) return {readings.data(), first};
-    const auto distance = [](const Finding& finding) { return std::pair(finding.verdict, finding.metrics.rms); };
+    const auto distance = [](const Finding& finding) {
+      return std::pair(finding.verdict, finding.metrics.rms);
+    };
     const Reading* nearest = readings.data();
     Finding nearest_probe = hear(readings[0], false);
     for (const Reading& reading : std::span(readings).subspan(1)) {
@@ -153,7 +180,8 @@ class Hearing {
 }  // namespace
 
 void judge(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
-           const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench, Result& result) {
+           const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench,
+           Result& result) {
   const auto [reading, finding] = Hearing(op, arguments, outputs, thresholds, bench).best_of(readings);
   const Tensor& got = outputs[finding.output].tensor;
   result.verdict = finding.verdict;
@@ -167,11 +195,17 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
   if (!finding.matches() && !reading->guessed.empty() && readings.size() > 1) {
     std::vector<std::string> names;
     for (const auto& [attribute, value] : reading->guessed) names.push_back(attribute);
-    result.message += fmt::format(". No usual value of {} matches; the nearest is {}", join(names, " and "), result.variant);
+    result.message += fmt::format(". No usual value of {} matches; the nearest is {}", join(names, " and "),
+                                  result.variant);
   }
   if (const std::optional<Element>& shown = finding.shown) {
-    result.worst = WorstElement{finding.output, unravel(shown->position, got.shape()), inputs_at(op, arguments, got.shape(), shown->position),
-                                shown->got, shown->exact, is_float(got.dtype()) ? shown->allowed : 0, std::abs(shown->miss) / shown->ulp};
+    result.worst = WorstElement{finding.output,
+                                unravel(shown->position, got.shape()),
+                                inputs_at(op, arguments, got.shape(), shown->position),
+                                shown->got,
+                                shown->exact,
+                                is_float(got.dtype()) ? shown->allowed : 0,
+                                std::abs(shown->miss) / shown->ulp};
   }
 }
 

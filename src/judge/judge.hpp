@@ -26,6 +26,7 @@ struct Candidate {
 
 /// Judges a call's outputs by the reading that suits them best. Fills in all that concerns the numbers.
 void judge(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
-           const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench, Result& result);
+           const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench,
+           Result& result);
 
 }  // namespace opcheck

@@ -7,15 +7,28 @@
 namespace opcheck {
 namespace {
 
+/// Up to this many, a cheaper screen saves no time, and would only blur the metrics.
+constexpr Index kFewElements = 4096;
+
 double unit_roundoff(DType dtype) { return ulp(dtype, 1) / 2; }
 
 ErrorModel model_of(const Thresholds& t, DType arithmetic) {
-  return {arithmetic,     unit_roundoff(arithmetic), info(arithmetic).min_normal, t.function_u, t.exp_slope_u, t.sum_magnitude_u,
-          t.sum_growth_u, t.tensor_core_u,           t.serial_cap,                t.storage_ulp};
+  return {arithmetic,
+          unit_roundoff(arithmetic),
+          info(arithmetic).min_normal,
+          t.function_u,
+          t.exp_slope_u,
+          t.sum_magnitude_u,
+          t.sum_growth_u,
+          t.tensor_core_u,
+          t.serial_cap,
+          t.storage_ulp};
 }
 
 /// The reference is itself a sound kernel, with neither tensor cores nor 16-bit storage.
-ErrorModel own_model(DType arithmetic) { return model_of({.tensor_core_u = 0, .storage_ulp = 0}, arithmetic); }
+ErrorModel own_model(DType arithmetic) {
+  return model_of({.tensor_core_u = 0, .storage_ulp = 0}, arithmetic);
+}
 
 }  // namespace
 
@@ -25,14 +38,18 @@ const std::vector<std::string>& reference_names() {
 }
 
 Ladder::Ladder(const Expr& formula, const Rule& rule, std::optional<DType> operand_dtype, const Bench& bench)
-    : program(formula), mode(is_float(rule.dtype()) || bench.reference == ReferenceMode::mpfr ? bench.reference : ReferenceMode::automatic) {
+    : program(formula),
+      mode(is_float(rule.dtype()) || bench.reference == ReferenceMode::mpfr ? bench.reference
+                                                                            : ReferenceMode::automatic) {
   const DType tier = mode == ReferenceMode::fp32 ? DType::fp32 : DType::fp64;
   if (tier == DType::fp32 && (rule.dtype() == DType::fp64 || (rule.exact() && !program.data_fits(tier)))) {
     decline("an fp32 reference cannot judge data that is wider than fp32. Use --reference auto");
   }
   const DType kernel = rule.dtype() == DType::fp64 ? DType::fp64 : DType::fp32;
   const NativeArithmetic& native = bench.instruction_set.arithmetic(tier);
-  Setting setting{&native, &native, rule.uses_budget() ? model_of(rule.thresholds(), kernel) : own_model(tier), false, operand_dtype};
+  Setting setting{&native, &native,
+                  rule.uses_budget() ? model_of(rule.thresholds(), kernel) : own_model(tier), false,
+                  operand_dtype};
 
   // The reference's own error, as a share of the modelled one. Its blocked sums and 1-ULP functions stay
   // within half of what a kernel of the same precision is allowed.
@@ -48,11 +65,16 @@ Ladder::Ladder(const Expr& formula, const Rule& rule, std::optional<DType> opera
   thorough.thorough = true;
   careful.emplace(program, thorough, bench.pool, trust);
   if (has_mpfr) {
-    precise.emplace(program, Setting{&bench.mpfr, nullptr, {}, false, operand_dtype, mode == ReferenceMode::mpfr}, bench.pool, Trust{credit, 0});
+    fp64_may_overflow =
+        rule.dtype() == DType::fp64 || (is_float(rule.dtype()) && !program.data_fits(DType::fp32));
+    precise.emplace(program,
+                    Setting{&bench.mpfr, nullptr, {}, false, operand_dtype, mode == ReferenceMode::mpfr},
+                    bench.pool, Trust{credit, 0});
   }
 
-  if (mode == ReferenceMode::automatic && rule.uses_budget() && (size_of(rule.dtype()) <= 2 || rule.exact()) &&
-      rule.dtype() != DType::fp64 && program.data_fits(DType::fp32) && !(rule.exact() && program.shape().empty())) {
+  if (mode == ReferenceMode::automatic && rule.uses_budget() &&
+      (size_of(rule.dtype()) <= 2 || rule.exact()) && rule.dtype() != DType::fp64 &&
+      program.data_fits(DType::fp32) && element_count(program.shape()) > kFewElements) {
     // In fp32, the reference uses up the allowance for rounding itself: only that for storage is left.
     setting.arithmetic = setting.errors = &bench.instruction_set.arithmetic(DType::fp32);
     setting.model.roundoff = setting.model.min_normal = 0;
@@ -76,7 +98,8 @@ std::vector<Estimate> Climber::precise(const Box& box) {
   if (!precise_) precise_.emplace(computation);
   std::vector<double> values(estimates.size());
   std::vector<double> rests(estimates.size());
-  computation.setting().arithmetic->store(values.data(), rests.data(), precise_->evaluate(box).value.get(), box.size());
+  computation.setting().arithmetic->store(values.data(), rests.data(), precise_->evaluate(box).value.get(),
+                                          box.size());
   for (std::size_t i = 0; i < values.size(); ++i) estimates[i] = {values[i], rests[i], estimates[i].error};
   return estimates;
 }
@@ -85,7 +108,8 @@ Element Climber::assess(const Rule& rule, const Box& element, long double got, b
   if (ladder_.mode != ReferenceMode::mpfr) {
     const Element first = rule.assess(careful(element)[0], ladder_.careful->trust, got);
     const bool notable = first.violates() || std::isinf(first.exact);
-    if (!ladder_.precise || (first.certain && !(confirm && notable))) return first;
+    const bool overflowed = ladder_.fp64_may_overflow && careful_->divided_by_infinity();
+    if (!ladder_.precise || (first.certain && !overflowed && !(confirm && notable))) return first;
   }
   return rule.assess(precise(element)[0], ladder_.precise->trust, got);
 }

@@ -43,6 +43,7 @@ class Ladder {
   std::optional<Rung> careful;  ///< The full budget
   std::optional<Rung> precise;  ///< MPFR's values, to go with the budget of `careful`
   ReferenceMode mode;
+  bool fp64_may_overflow = false;  ///< And MPFR is there to take over
 };
 
 /// Climbs a ladder on one thread.

@@ -6,7 +6,8 @@ namespace {
 bool has_operand_beyond(DType dtype, const Operator& op, const Arguments& arguments) {
   for (const auto& [name, value] : arguments.attributes) {
     const bool is_number = std::holds_alternative<double>(value) || std::holds_alternative<Index>(value);
-    if (op.elementwise && is_number && round_to(dtype, arguments.real(name)) != arguments.real(name)) return true;
+    if (op.elementwise && is_number && round_to(dtype, arguments.real(name)) != arguments.real(name))
+      return true;
   }
   for (const auto& [name, tensor] : arguments.tensors) {
     if (!holds(dtype, tensor.dtype())) return true;
@@ -18,7 +19,8 @@ std::vector<std::optional<DType>> operand_dtypes(const Operator& op, const Argum
   const DType first_stop = op.wide_operands == WideOperands::via_fp32 ? DType::fp32 : arguments.dtype;
   // The budget already covers rounding an operand to the arithmetic inside the kernel.
   const bool narrow = is_float(arguments.dtype) && size_of(arguments.dtype) <= 2;
-  if (!narrow || op.wide_operands == WideOperands::kept || !has_operand_beyond(first_stop, op, arguments)) return {std::nullopt};
+  if (!narrow || op.wide_operands == WideOperands::kept || !has_operand_beyond(first_stop, op, arguments))
+    return {std::nullopt};
   if (op.wide_operands == WideOperands::autocast) return {first_stop, std::nullopt};
   return {std::nullopt, first_stop};
 }
@@ -30,7 +32,9 @@ std::vector<Reading> readings_of(const Operator& op, const Arguments& arguments,
   for (const std::optional<DType>& dtype : operand_dtypes(op, arguments)) readings.push_back({{}, dtype});
   if (!op.guesses) return readings;
   for (const Guess& guess : op.guesses(arguments, from_module)) {
-    if (guess.values.empty() || (arguments.attributes.contains(guess.attribute) && arguments.has(guess.attribute))) continue;
+    if (guess.values.empty() ||
+        (arguments.attributes.contains(guess.attribute) && arguments.has(guess.attribute)))
+      continue;
     std::vector<Reading> finer;
     for (const Attribute& value : guess.values) {
       for (Reading reading : readings) {

@@ -54,7 +54,8 @@ Limits Rule::limits(Trust trust) const {
 /// kernel may have had before its final rounding.
 Status Rule::status_beyond_range(const Element& element, double reach) const {
   const DTypeInfo& format = info(dtype_);
-  const bool overflowed = format.has_infinity ? element.got == std::copysign(kInfinity, element.exact) : std::isnan(element.got);
+  const bool overflowed =
+      format.has_infinity ? element.got == std::copysign(kInfinity, element.exact) : std::isnan(element.got);
   const bool saturated = format.bytes == 1 && element.got == std::copysign(format.max, element.exact);
   if (!overflowed && !saturated) return Status::special;
   return std::isfinite(round_to(dtype_, reach)) ? Status::special : Status::out_of_range;
@@ -73,7 +74,8 @@ Element Rule::assess(const Estimate& estimate, Trust trust, long double got) con
 
   if (!std::isfinite(estimate.value)) {
     if (!is_float(dtype_)) return with(Status::unprovable);
-    if (std::isnan(estimate.value)) return with(std::isnan(element.got) ? Status::unprovable : Status::special);
+    if (std::isnan(estimate.value))
+      return with(std::isnan(element.got) ? Status::unprovable : Status::special);
     const Status status = status_beyond_range(element, kInfinity);
     const bool truly_infinite = estimate.rest == 0 && info(dtype_).has_infinity && std::isinf(element.got);
     return with(status == Status::out_of_range && truly_infinite ? Status::within : status);
@@ -82,14 +84,17 @@ Element Rule::assess(const Estimate& estimate, Trust trust, long double got) con
   const double size = std::abs(estimate.value);
   const double granted = limits_.exact ? 0 : times(trust.credit, estimate.error);
   const double margin = limits_.exact ? 0 : times(trust.doubt, estimate.error);
-  if (!limits_.exact) element.allowed = limits_.ulps * element.ulp + limits_.absolute + limits_.relative * size + granted;
+  if (!limits_.exact)
+    element.allowed = limits_.ulps * element.ulp + limits_.absolute + limits_.relative * size + granted;
   const bool bounded = std::isfinite(element.allowed);
-  if (!std::isfinite(element.got)) return with(bounded ? status_beyond_range(element, size + granted) : Status::special);
+  if (!std::isfinite(element.got))
+    return with(bounded ? status_beyond_range(element, size + granted) : Status::special);
   if (!bounded) return with(Status::unprovable);
 
   const long double exact = static_cast<long double>(estimate.value) + estimate.rest;
   element.miss = static_cast<double>((got - estimate.value) - estimate.rest);
-  const bool within = limits_.exact ? got == round_to(dtype_, exact) : std::abs(element.miss) <= element.allowed;
+  const bool within =
+      limits_.exact ? got == round_to(dtype_, exact) : std::abs(element.miss) <= element.allowed;
   if (!within && is_float(dtype_) && size > info(dtype_).max && !std::isfinite(round_to(dtype_, exact))) {
     return with(status_beyond_range(element, size));
   }

@@ -24,20 +24,20 @@ constexpr std::size_t kFinalists = 4;
 /// One thread's work on one block.
 class Sweep::Block {
  public:
-  explicit Block(Sweep& sweep) : sweep_(sweep), rule_(sweep.rule_), ladder_(sweep.ladder_), climber_(sweep.ladder_) {}
+  explicit Block(Sweep& sweep)
+      : sweep_(sweep), rule_(sweep.rule_), ladder_(sweep.ladder_), climber_(sweep.ladder_) {}
 
   Tally tally;
-  std::optional<Element> screened_worst;  ///< Among the cleared elements, by what may be a lower bound of the budget
+  std::optional<Element>
+      screened_worst;  ///< Among the cleared elements, by what may be a lower bound of the budget
 
   void run(const Box& block) {
-    if (ladder_.narrow && screen(*ladder_.narrow, block, true)) return;
-    tally = {};
-    screened_worst.reset();
-    if (ladder_.wide) {
-      screen(*ladder_.wide, block, false);
-    } else {
-      in_mpfr(block);
+    for (std::optional<Rung>* rung : {&ladder_.narrow, &ladder_.wide}) {
+      if (*rung && screen(**rung, block)) return;
+      tally = {};
+      screened_worst.reset();
     }
+    in_mpfr(block);
   }
 
   /// The last word on one element, short of MPFR unless it is needed or `confirm` asks for it.
@@ -56,19 +56,22 @@ class Sweep::Block {
  private:
   [[nodiscard]] long double output_at(const Box& element) const {
     const Tensor& got = sweep_.got_;
-    return read_element(got.dtype(), got.data() + element.offset(got.strides().data()) * size_of(got.dtype()));
+    return read_element(got.dtype(),
+                        got.data() + element.offset(got.strides().data()) * size_of(got.dtype()));
   }
 
   /// The positions in a tile that belong to the sample. An odd step keeps clear of power-of-two patterns.
   template <class Take>
   void sample(Index count, Take take) {
     const Index step = std::max<Index>(sweep_.got_.size() / kSampleSize, 1) | 1;
-    for (Index i = (step - (tally.elements + step / 2) % step) % step; i < count; i += step) tally.sample.push_back(take(i));
+    for (Index i = (step - (tally.elements + step / 2) % step) % step; i < count; i += step)
+      tally.sample.push_back(take(i));
     tally.elements += count;
   }
 
-  /// False if a provisional rung met values that it may have got wrong.
-  bool screen(Rung& rung, const Box& block, bool provisional) {
+  /// False if the rung met values that it may have got wrong.
+  bool screen(Rung& rung, const Box& block) {
+    const bool narrow = ladder_.narrow && &rung == &*ladder_.narrow;
     Evaluator evaluator(rung.computation);
     const NativeArithmetic& native = *rung.computation.setting().errors;
     const Limits limits = rule_.limits(rung.trust);
@@ -80,8 +83,11 @@ class Sweep::Block {
       const Tile exact = evaluator.evaluate(box);
       const Buffer got = evaluator.load(sweep_.got_, box);
       const Buffer shares = evaluator.allocate(count);
-      const Screening screening = native.screen(limits, shares.get(), got.get(), evaluator.operand(exact, count), count);
-      if (provisional && (!screening.finite || evaluator.divided_by_infinity())) return false;
+      const Screening screening =
+          native.screen(limits, shares.get(), got.get(), evaluator.operand(exact, count), count);
+      if ((narrow && !screening.finite) ||
+          (evaluator.divided_by_infinity() && (narrow || ladder_.fp64_may_overflow)))
+        return false;
 
       const auto at = [&](const Buffer& buffer, Index i) {
         double value = 0;
@@ -89,11 +95,13 @@ class Sweep::Block {
         return value;
       };
       const auto screened = [&](Index i) {
-        return rule_.assess({at(exact.value, i), 0, at(exact.error, i)}, rung.trust, is_float(rule_.dtype()) ? at(got, i) : output_at(box.element(i)));
+        return rule_.assess({at(exact.value, i), 0, at(exact.error, i)}, rung.trust,
+                            is_float(rule_.dtype()) ? at(got, i) : output_at(box.element(i)));
       };
       tally.add(screening.cleared);
       sample(count, [&](Index i) { return SampledElement{at(exact.value, i), at(got, i)}; });
-      const bool new_worst = screening.doubtful < count && (!screened_worst || screening.cleared.max_share > worst_share_);
+      const bool new_worst =
+          screening.doubtful < count && (!screened_worst || screening.cleared.max_share > worst_share_);
       if (screening.doubtful == 0 && !new_worst) continue;
 
       const std::vector<double> share = evaluator.doubles(shares, count);
@@ -109,17 +117,20 @@ class Sweep::Block {
   }
 
   template <class Screened>
-  void look_again(const Box& box, const std::vector<double>& share, Index doubtful, const Screened& screened) {
+  void look_again(const Box& box, const std::vector<double>& share, Index doubtful,
+                  const Screened& screened) {
     const bool whole_tile = doubtful > kFewDoubtful && !sweep_.has_products_;
     std::vector<Estimate> careful;
     for (Index i = 0, count = box.size(); i < count; ++i) {
       if (share[i] >= 0) continue;
       Element element = screened(i);
       // NaN, infinity and overflow in the right places need no better budget.
-      bool settled = !element.violates() && (element.status != Status::within || !std::isfinite(element.exact));
+      bool settled =
+          !element.violates() && (element.status != Status::within || !std::isfinite(element.exact));
       if (!settled && whole_tile) {
         if (careful.empty()) careful = climber_.careful(box);
-        element = rule_.assess(careful[i], ladder_.careful->trust, is_float(rule_.dtype()) ? element.got : output_at(box.element(i)));
+        element = rule_.assess(careful[i], ladder_.careful->trust,
+                               is_float(rule_.dtype()) ? element.got : output_at(box.element(i)));
         settled = element.certain && !(element.violates() && (sweep_.alternative_ || sweep_.confirm_each_));
       }
       record(element, box, i, settled);
@@ -128,7 +139,8 @@ class Sweep::Block {
 
   void record(Element element, const Box& box, Index i, bool settled) {
     const double small_ulp = rule_.thresholds().small_ulp;
-    if (!settled && tally.beyond >= kEnoughViolations && !tally.could_matter(element, small_ulp)) return tally.count(element);
+    if (!settled && tally.beyond >= kEnoughViolations && !tally.could_matter(element, small_ulp))
+      return tally.count(element);
     if (!settled) element = settle(box.element(i), sweep_.confirm_each_);
     tally.count(element);
     // Working out a position costs more than all the rest, so it waits until the element is a new record.
@@ -144,7 +156,9 @@ class Sweep::Block {
     for (Index number = 0; number < tiles.count(); ++number) {
       const Box box = tiles[number];
       const std::vector<Estimate> estimates = climber_.precise(box);
-      sample(box.size(), [&](Index i) { return SampledElement{estimates[i].value, static_cast<double>(output_at(box.element(i)))}; });
+      sample(box.size(), [&](Index i) {
+        return SampledElement{estimates[i].value, static_cast<double>(output_at(box.element(i)))};
+      });
       for (Index i = 0, count = box.size(); i < count; ++i) {
         const Element element = rule_.assess(estimates[i], ladder_.precise->trust, output_at(box.element(i)));
         record(element, box, i, !element.violates() || !sweep_.alternative_);
@@ -160,7 +174,8 @@ class Sweep::Block {
   double worst_share_ = 0;
 };
 
-Sweep::Sweep(const Output& expected, const Tensor& got, const Rule& rule, std::optional<DType> operand_dtype, const Bench& bench)
+Sweep::Sweep(const Output& expected, const Tensor& got, const Rule& rule, std::optional<DType> operand_dtype,
+             const Bench& bench)
     : rule_(rule),
       pool_(bench.pool),
       ladder_(expected.value, rule, operand_dtype, bench),
@@ -168,8 +183,11 @@ Sweep::Sweep(const Output& expected, const Tensor& got, const Rule& rule, std::o
       strides_(row_major_strides(got_.shape())),
       tiling_(ladder_.program.tiling(ladder_.program.root())),
       has_products_(ladder_.program.has(Node::Kind::contract)),
-      reference_(ladder_.mode != ReferenceMode::automatic ? reference_names()[static_cast<int>(ladder_.mode)] : ladder_.narrow ? "fp32" : "fp64") {
-  if (expected.also) alternative_.emplace(broadcast(*expected.also, got_.shape()), rule, operand_dtype, bench);
+      reference_(ladder_.mode != ReferenceMode::automatic ? reference_names()[static_cast<int>(ladder_.mode)]
+                 : ladder_.narrow                         ? "fp32"
+                                                          : "fp64") {
+  if (expected.also)
+    alternative_.emplace(broadcast(*expected.also, got_.shape()), rule, operand_dtype, bench);
 }
 
 Tally Sweep::probe() {
@@ -204,12 +222,15 @@ Tally Sweep::all_blocks() {
   for (const Tally& tally : tallies) total.merge(tally, small_ulp);
   if (total.beyond > 0) return total;
 
+  const bool understated = has_products_ || (ladder_.narrow && !ladder_.program.shares_reductions());
   std::erase(finalists, std::nullopt);
-  std::stable_sort(finalists.begin(), finalists.end(), [](const auto& a, const auto& b) { return a->share() > b->share(); });
+  std::stable_sort(finalists.begin(), finalists.end(),
+                   [](const auto& a, const auto& b) { return a->share() > b->share(); });
   finalists.resize(std::min(finalists.size(), kFinalists));
   Block block(*this);
   for (const std::optional<Element>& screened : finalists) {
-    const Element element = has_products_ ? block.settle(Box::whole(got_.shape()).element(screened->position), false) : *screened;
+    const Element element =
+        understated ? block.settle(Box::whole(got_.shape()).element(screened->position), false) : *screened;
     if (!element.violates()) total.nominate(element, small_ulp);
   }
   return total;

@@ -10,7 +10,8 @@ namespace opcheck {
 /// has MPFR confirm those that decide the verdict.
 class Sweep {
  public:
-  Sweep(const Output& expected, const Tensor& got, const Rule& rule, std::optional<DType> operand_dtype, const Bench& bench);
+  Sweep(const Output& expected, const Tensor& got, const Rule& rule, std::optional<DType> operand_dtype,
+        const Bench& bench);
 
   Tally run();
 

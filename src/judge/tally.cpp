@@ -9,7 +9,8 @@ namespace {
 using Status = Element::Status;
 
 bool is_gross(const Element& element, double small_ulp) {
-  return element.status == Status::special || (element.violates() && std::abs(element.miss) > small_ulp * element.ulp);
+  return element.status == Status::special ||
+         (element.violates() && std::abs(element.miss) > small_ulp * element.ulp);
 }
 
 /// Violations first; where nothing is allowed, all shares are equal and the size of the error decides.
@@ -34,20 +35,23 @@ void Tally::count(const Element& element) {
   special += static_cast<Index>(element.status == Status::special);
   unprovable += static_cast<Index>(element.status == Status::unprovable);
   out_of_range += static_cast<Index>(element.status == Status::out_of_range);
-  if ((element.status != Status::within && element.status != Status::beyond) || !std::isfinite(element.exact)) return;
+  if ((element.status != Status::within && element.status != Status::beyond) || !std::isfinite(element.exact))
+    return;
   const double x = element.exact;
   const double d = element.miss;
   add({std::abs(d) / element.ulp, std::abs(d), x == 0 ? 0 : std::abs(d / x), 0, x * x, x * d, d * d});
 }
 
 void Tally::nominate(const Element& element, double small_ulp) {
-  if (element.status == Status::out_of_range || (element.status == Status::within && std::isinf(element.exact))) {
+  if (element.status == Status::out_of_range ||
+      (element.status == Status::within && std::isinf(element.exact))) {
     if (!first_too_big || first_too_big->status < element.status) first_too_big = element;
     return;
   }
   if (element.status == Status::unprovable) return;
   if (!worst || is_worse(element, *worst)) worst = element;
-  if (is_gross(element, small_ulp) && (!grossest || std::abs(element.miss) > std::abs(grossest->miss))) grossest = element;
+  if (is_gross(element, small_ulp) && (!grossest || std::abs(element.miss) > std::abs(grossest->miss)))
+    grossest = element;
 }
 
 bool Tally::could_matter(const Element& element, double small_ulp) const {
@@ -70,7 +74,8 @@ void Tally::merge(const Tally& later, double small_ulp) {
 
 Metrics Tally::metrics() const {
   Metrics metrics{elements, beyond, unprovable, sums.max_ulp, sums.max_abs, sums.max_rel};
-  metrics.rms = std::sqrt(sums.dd / static_cast<double>(std::max<Index>(elements - special - unprovable - out_of_range, 1)));
+  metrics.rms = std::sqrt(
+      sums.dd / static_cast<double>(std::max<Index>(elements - special - unprovable - out_of_range, 1)));
   // The output is x + d, so its products follow from these sums without cancelling away a small d.
   const double norms = std::sqrt(sums.xx) * std::sqrt(std::max(sums.xx + 2 * sums.xd + sums.dd, 0.0));
   if (sums.dd > 0) metrics.cosine = norms > 0 ? std::clamp((sums.xx + sums.xd) / norms, -1.0, 1.0) : 0;
@@ -84,7 +89,8 @@ double typical_magnitude(const std::vector<SampledElement>& sample) {
   constexpr double kFarOutlier = 30;
   std::vector<double> sizes;
   for (const SampledElement& element : sample) {
-    if (std::isfinite(element.exact) && element.exact > kHighestMask) sizes.push_back(std::abs(element.exact));
+    if (std::isfinite(element.exact) && element.exact > kHighestMask)
+      sizes.push_back(std::abs(element.exact));
   }
   if (sizes.empty()) return 0;
   const auto ninth_decile = sizes.begin() + static_cast<std::ptrdiff_t>((sizes.size() - 1) * 9 / 10);
@@ -105,11 +111,15 @@ std::optional<double> bias_toward_zero(std::vector<SampledElement> sample, DType
   constexpr double kLargestRounding = 1.25;
   constexpr double kSigmas = 6;
   constexpr std::size_t kFewest = 48;
-  const auto toward_zero = [dtype](const SampledElement& e) { return (std::abs(e.exact) - std::abs(e.got)) / ulp(dtype, e.exact); };
-  // A value next to one that the dtype holds, as a saturated tanh is, says little about rounding.
+  const auto toward_zero = [dtype](const SampledElement& e) {
+    return (std::abs(e.exact) - std::abs(e.got)) / ulp(dtype, e.exact);
+  };
+  // Left out: values that both roundings treat alike, and those that fp32 takes for one that the dtype holds.
   std::erase_if(sample, [&](const SampledElement& e) {
     const double steps = std::abs(e.exact) / ulp(dtype, e.exact);
-    return !(std::abs(toward_zero(e)) <= kLargestRounding) || std::abs(steps - std::rint(steps)) < 0.02 || steps < 1;
+    const double fraction = steps - std::floor(steps);
+    return !(std::abs(toward_zero(e)) <= kLargestRounding) || fraction < 0.02 || fraction > 0.9999 ||
+           steps < 1;
   });
   const auto steady_bias = [&]() -> std::optional<double> {
     double sum = 0;
@@ -124,13 +134,18 @@ std::optional<double> bias_toward_zero(std::vector<SampledElement> sample, DType
     const auto count = static_cast<double>(sample.size());
     const double mean = sum / count;
     const double spread = std::sqrt(std::max(squares / count - mean * mean, 0.0) / count);
-    if (sample.size() < kFewest || mean <= limit || mean < kSigmas * spread || misrounded < count / 8) return std::nullopt;
+    if (sample.size() < kFewest || mean <= limit || mean < kSigmas * spread || misrounded < count / 8)
+      return std::nullopt;
     return mean;
   };
   if (limit == 0 || !steady_bias()) return std::nullopt;
   // Equal values round alike, so each counts once.
-  std::sort(sample.begin(), sample.end(), [](const auto& a, const auto& b) { return std::abs(a.exact) < std::abs(b.exact); });
-  sample.erase(std::unique(sample.begin(), sample.end(), [](const auto& a, const auto& b) { return std::abs(a.exact) == std::abs(b.exact); }), sample.end());
+  std::sort(sample.begin(), sample.end(),
+            [](const auto& a, const auto& b) { return std::abs(a.exact) < std::abs(b.exact); });
+  sample.erase(
+      std::unique(sample.begin(), sample.end(),
+                  [](const auto& a, const auto& b) { return std::abs(a.exact) == std::abs(b.exact); }),
+      sample.end());
   return steady_bias();
 }
 

@@ -18,12 +18,17 @@ constexpr std::array<ThresholdField, 13> kFields = {{
     {"function_u", &Thresholds::function_u, "budget: relative error of a library function, in u"},
     {"exp_slope_u", &Thresholds::exp_slope_u, "budget: what exp(x) adds to that for each unit of |x|"},
     {"sum_magnitude_u", &Thresholds::sum_magnitude_u, "budget: a sum's error, in u of its terms' magnitudes"},
-    {"sum_growth_u", &Thresholds::sum_growth_u, "budget: plus this many u of sqrt(K) times its largest partial sum"},
-    {"tensor_core_u", &Thresholds::tensor_core_u, "budget: plus this many u of K times that, for 16-bit products"},
-    {"serial_cap", &Thresholds::serial_cap, "budget: the most that a serial sum's drift excuses, of the magnitudes"},
+    {"sum_growth_u", &Thresholds::sum_growth_u,
+     "budget: plus this many u of sqrt(K) times its largest partial sum"},
+    {"tensor_core_u", &Thresholds::tensor_core_u,
+     "budget: plus this many u of K times that, for 16-bit products"},
+    {"serial_cap", &Thresholds::serial_cap,
+     "budget: the most that a serial sum's drift excuses, of the magnitudes"},
     {"storage_ulp", &Thresholds::storage_ulp, "budget: where sound kernels store a 16-bit value, in ULP"},
-    {"small_ulp", &Thresholds::small_ulp, "budget: up to this many ULP at the typical magnitude is warn, not fail"},
-    {"bias_ulp", &Thresholds::bias_ulp, "budget: mean error toward zero that means truncation; 0 turns it off"},
+    {"small_ulp", &Thresholds::small_ulp,
+     "budget: up to this many ULP at the typical magnitude is warn, not fail"},
+    {"bias_ulp", &Thresholds::bias_ulp,
+     "budget: mean error toward zero that means truncation; 0 turns it off"},
     {"rtol", &Thresholds::rtol, "tolerance: relative part"},
     {"atol", &Thresholds::atol, "tolerance: absolute part"},
     {"max_ulp", &Thresholds::max_ulp, "ulp: the limit"},
@@ -46,7 +51,8 @@ std::pair<double Thresholds::*, double> parse_override(const std::string& name, 
   names.reserve(kFields.size());
   for (const ThresholdField& field : kFields) names.emplace_back(field.name);
   const ThresholdField& field = kFields.at(choose(name, names, "threshold"));
-  if (!value || !std::isfinite(*value) || *value < 0) reject("{} must be a finite number, 0 or more", field.name);
+  if (!value || !std::isfinite(*value) || *value < 0)
+    reject("{} must be a finite number, 0 or more", field.name);
   return {field.member, *value};
 }
 
@@ -66,7 +72,8 @@ class ThresholdTable::FileReader {
 
   void read(const std::filesystem::path& file) {
     try {
-      each_member(parse_json(read_text(file), refuse_repeated_keys()), [&](const std::string& key, const Json& value) { section(key, value); });
+      each_member(parse_json(read_text(file), refuse_repeated_keys()),
+                  [&](const std::string& key, const Json& value) { section(key, value); });
     } catch (const Error& error) {
       reject("{}: {}{}. `opcheck thresholds --json FILE` writes a valid file to start from", file.string(),
              place_.empty() ? "" : "at " + join(place_, " > ") + ": ", error.what());
@@ -76,14 +83,16 @@ class ThresholdTable::FileReader {
  private:
   /// JSON parsers keep the last of two equal keys, which would silently drop the first.
   static Json::parser_callback_t refuse_repeated_keys() {
-    return [open = std::vector<std::set<std::string>>()](int, Json::parse_event_t event, Json& parsed) mutable {
-      if (event == Json::parse_event_t::object_start) open.emplace_back();
-      if (event == Json::parse_event_t::object_end) open.pop_back();
-      if (event == Json::parse_event_t::key && !open.back().insert(lowercase(parsed.get<std::string>())).second) {
-        reject("the key '{}' stands twice in one object", parsed.get<std::string>());
-      }
-      return true;
-    };
+    return
+        [open = std::vector<std::set<std::string>>()](int, Json::parse_event_t event, Json& parsed) mutable {
+          if (event == Json::parse_event_t::object_start) open.emplace_back();
+          if (event == Json::parse_event_t::object_end) open.pop_back();
+          if (event == Json::parse_event_t::key &&
+              !open.back().insert(lowercase(parsed.get<std::string>())).second) {
+            reject("the key '{}' stands twice in one object", parsed.get<std::string>());
+          }
+          return true;
+        };
   }
 
   template <class Visit>
@@ -98,7 +107,8 @@ class ThresholdTable::FileReader {
 
   void section(const std::string& key, const Json& value) {
     const std::size_t which = choose(key, {"schema", "dtypes", "operators"}, "key");
-    if (which == 0 && value != kSchema) reject("this opcheck reads schema {}, not {}", kSchema, json_text(value).substr(0, 20));
+    if (which == 0 && value != kSchema)
+      reject("this opcheck reads schema {}, not {}", kSchema, json_text(value).substr(0, 20));
     if (which == 1) by_dtype("", value);
     if (which != 2) return;
     each_member(value, [&](const std::string& op, const Json& dtypes) {
@@ -114,7 +124,9 @@ class ThresholdTable::FileReader {
       for (const DType dtype : float_dtypes()) names.emplace_back(name(dtype));
       const auto dtype = parse_dtype(key);
       const std::size_t which = choose(dtype ? name(*dtype) : key, names, "floating-point dtype");
-      each_member(value, [&](const std::string& field, const Json& number) { add(op, which == 0 ? "" : names[which], field, number); });
+      each_member(value, [&](const std::string& field, const Json& number) {
+        add(op, which == 0 ? "" : names[which], field, number);
+      });
     });
   }
 
@@ -128,7 +140,8 @@ class ThresholdTable::FileReader {
   std::vector<std::string> place_;
 };
 
-ThresholdTable::ThresholdTable(const std::filesystem::path& file, const std::vector<std::string>& assignments) {
+ThresholdTable::ThresholdTable(const std::filesystem::path& file,
+                               const std::vector<std::string>& assignments) {
   if (!file.empty()) FileReader(*this).read(file);
   for (const std::string& assignment : assignments) {
     const auto [name, value] = split_assignment(assignment, "--set");
@@ -144,7 +157,8 @@ Thresholds ThresholdTable::get(const std::string& op, DType dtype) const {
   };
   for (const std::string& which_op : {std::string(), op}) {
     for (const std::string& which_dtype : {std::string(), std::string(name(dtype))}) {
-      if (const auto found = overrides_.find({which_op, which_dtype}); found != overrides_.end()) apply(found->second);
+      if (const auto found = overrides_.find({which_op, which_dtype}); found != overrides_.end())
+        apply(found->second);
     }
   }
   apply(assigned_);

@@ -10,7 +10,8 @@
 
 namespace opcheck {
 
-/// Every number that a verdict depends on, for one output dtype and operator. threshold_fields() explains each.
+/// Every number that a verdict depends on, for one output dtype and operator. threshold_fields() explains
+/// each.
 struct Thresholds {
   double final_ulp = 1.25;
   double function_u = 8;

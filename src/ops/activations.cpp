@@ -5,9 +5,11 @@ namespace opcheck {
 namespace {
 
 /// The weight that GELU gives x. Kernels form the first two as (1 + erf)/2 and (1 + tanh)/2, which cancel for
-/// negative x: the value comes from a form that does not, and the budget from theirs.
+/// negative x: the value comes from a form that does not, and the budget from theirs. That of erf is
+/// doubled for Abramowitz and Stegun's formula 7.1.26, which oneDNN, and so PyTorch, evaluates to about 10u.
 Expr gelu_weight(const Expr& x, const std::string& form) {
-  if (form == "none" || form == "erf") return with_library_error(0.5 * erfc(x * literal(-sqrt(Expr(0.5)))), 0.5);
+  if (form == "none" || form == "erf")
+    return with_library_error(0.5 * erfc(x * literal(-sqrt(Expr(0.5)))), 1);
   if (form == "tanh") {
     const Expr cubic = x * (1 + literal(Expr(44715) / 1e6) * (x * x));
     return with_library_error(sigmoid(literal(sqrt(8 / pi())) * cubic), 0.5);
@@ -34,9 +36,17 @@ Output relu(const Arguments& a) { return exactly(maximum(a.tensor("input"), 0));
 
 std::vector<Operator> activation_operators() {
   return {
-      {.name = "gelu", .signature = "Tensor input, approximate=erf", .formula = gelu, .elementwise = true, .guesses = gelu_guesses},
+      {.name = "gelu",
+       .signature = "Tensor input, approximate=erf",
+       .formula = gelu,
+       .elementwise = true,
+       .guesses = gelu_guesses},
       unary_operator("silu", silu),
-      {.name = "relu", .signature = "Tensor input", .formula = relu, .yields = Yields::promoted, .elementwise = true},
+      {.name = "relu",
+       .signature = "Tensor input",
+       .formula = relu,
+       .yields = Yields::promoted,
+       .elementwise = true},
       unary_operator("sigmoid", sigmoid),
       unary_operator("tanh", tanh),
   };

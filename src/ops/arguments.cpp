@@ -20,7 +20,9 @@ const Attribute& Arguments::attribute(const std::string& name) const {
   return parameter != nullptr && parameter->default_value ? *parameter->default_value : none;
 }
 
-bool Arguments::has(const std::string& name) const { return tensors.contains(name) || !is_none(attribute(name)); }
+bool Arguments::has(const std::string& name) const {
+  return tensors.contains(name) || !is_none(attribute(name));
+}
 
 Tensor Arguments::tensor(const std::string& name) const {
   if (const auto given = tensors.find(name); given != tensors.end()) return given->second;
@@ -33,7 +35,8 @@ Tensor Arguments::tensor(const std::string& name) const {
 
 std::vector<Tensor> Arguments::tensor_list(const std::string& name) const {
   std::vector<Tensor> list;
-  while (tensors.contains(fmt::format("{}.{}", name, list.size()))) list.push_back(tensor(fmt::format("{}.{}", name, list.size())));
+  while (tensors.contains(fmt::format("{}.{}", name, list.size())))
+    list.push_back(tensor(fmt::format("{}.{}", name, list.size())));
   if (list.empty()) list.push_back(tensor(name));
   return list;
 }
@@ -49,7 +52,8 @@ bool Arguments::flag(const std::string& name) const {
 Index Arguments::integer(const std::string& name) const {
   const Attribute& value = attribute(name);
   if (const auto* integer = std::get_if<Index>(&value)) return *integer;
-  if (const auto* list = std::get_if<Shape>(&value); list != nullptr && list->size() == 1) return list->front();
+  if (const auto* list = std::get_if<Shape>(&value); list != nullptr && list->size() == 1)
+    return list->front();
   wrong_type(name, value, "an integer");
 }
 
@@ -77,7 +81,8 @@ Shape Arguments::integers(const std::string& name, int count, Index least) const
   if (list.size() == 1) list.assign(count, Index{list[0]});
   bool valid = rank_of(list) == count;
   for (const Index value : list) valid = valid && value >= least && value <= kMost;
-  if (!valid) wrong_type(name, attribute(name), fmt::format("1 or {} integers from {} to {}", count, least, kMost));
+  if (!valid)
+    wrong_type(name, attribute(name), fmt::format("1 or {} integers from {} to {}", count, least, kMost));
   return list;
 }
 

@@ -59,7 +59,8 @@ Output cast(const Arguments& a) {
   return exactly(where(less(whole, range.max + 1) - too_low, whole, kNaN));
 }
 
-Operator binary_operator(std::string name, const char* signature, Formula formula, Yields yields = Yields::promoted) {
+Operator binary_operator(std::string name, const char* signature, Formula formula,
+                         Yields yields = Yields::promoted) {
   return {std::move(name), signature, std::move(formula), yields, WideOperands::maybe_rounded, true};
 }
 

@@ -32,7 +32,8 @@ Attribute parse_list(std::string_view text) {
 Attribute parse_attribute(std::string_view text) {
   text = trimmed(text);
   if (strip(text, '\'', '\'') || strip(text, '"', '"')) return std::string(text);
-  if (strip(text, '(', ')') || strip(text, '[', ']') || text.find(',') != std::string_view::npos) return parse_list(text);
+  if (strip(text, '(', ')') || strip(text, '[', ']') || text.find(',') != std::string_view::npos)
+    return parse_list(text);
   const std::string word = lowercase(text);
   if (word == "none" || word == "null") return {};
   if (word == "true" || word == "false") return word == "true";

@@ -10,14 +10,19 @@ Output convolve(const Arguments& a, int dimensions) {
   const Windows windows = convolution_windows(c);
   const Expr x = gathered(windows.base, windows.offsets);
   const Index filters = c.weight.extent(0) / c.groups;
-  const Expr y = contract(c.weight.reshaped({c.groups, filters, x.shape()[2]}), x, Layout::plain, factor_dtype(c.input, a.dtype));
+  const Expr y = contract(c.weight.reshaped({c.groups, filters, x.shape()[2]}), x, Layout::plain,
+                          factor_dtype(c.input, a.dtype));
   if (!a.has("bias")) return {y, c.result};
-  return {accumulate(y, per_channel(a, "bias", c.weight.extent(0), 0).reshaped({c.groups, filters, 1}), a.dtype), c.result};
+  return {
+      accumulate(y, per_channel(a, "bias", c.weight.extent(0), 0).reshaped({c.groups, filters, 1}), a.dtype),
+      c.result};
 }
 
 Operator convolution(std::string name, int dimensions) {
-  return {std::move(name), "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, dilation=1, groups=1",
-          [dimensions](const Arguments& a) { return convolve(a, dimensions); }, Yields::promoted, WideOperands::autocast};
+  return {std::move(name),
+          "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, dilation=1, groups=1",
+          [dimensions](const Arguments& a) { return convolve(a, dimensions); }, Yields::promoted,
+          WideOperands::autocast};
 }
 
 }  // namespace

@@ -13,7 +13,8 @@ Output embedding(const Arguments& a) {
   }
   Shape rows;
   for (const double index : indices.values()) {
-    if (index < 0 || index >= static_cast<double>(table.extent(0))) reject("the index {} is outside a table of {} rows", index, table.extent(0));
+    if (index < 0 || index >= static_cast<double>(table.extent(0)))
+      reject("the index {} is outside a table of {} rows", index, table.extent(0));
     rows.push_back(static_cast<Index>(index) * table.strides()[0]);
   }
   Shape shape = indices.shape();
@@ -30,7 +31,9 @@ Output embedding(const Arguments& a) {
 }  // namespace
 
 std::vector<Operator> indexing_operators() {
-  return {{"embedding", "Tensor input, Tensor weight, padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False",
+  return {{"embedding",
+           "Tensor input, Tensor weight, padding_idx=None, max_norm=None, norm_type=2, "
+           "scale_grad_by_freq=False, sparse=False",
            embedding, Yields::like_input}};
 }
 

@@ -14,7 +14,8 @@ Expr shifted(const Expr& x, Index axis) { return x - exact(max(x, {axis})); }
 Expr softmax(const Arguments& a) {
   const Index axis = softmax_axis(a);
   const Expr e = exp(shifted(a.tensor("input"), axis));
-  return e / sum(e, {axis});
+  return stored_at_any_scale(e, a.dtype) /
+         sum(e, {axis});  // Kernels may keep e in the output until they scale it
 }
 
 Expr log_softmax(const Arguments& a) {
@@ -50,7 +51,8 @@ Expr affine_over_last_axes(const Expr& x, const Arguments& a) {
 }
 
 Expr layer_norm(const Arguments& a) {
-  return affine_over_last_axes(standardized(a.tensor("input"), last_axes(normalized_rank(a)), a.real("eps")), a);
+  return affine_over_last_axes(standardized(a.tensor("input"), last_axes(normalized_rank(a)), a.real("eps")),
+                               a);
 }
 
 Expr rms_norm(const Arguments& a) {
@@ -70,8 +72,11 @@ Output group_norm(const Arguments& a) {
   const Index groups = a.integers("num_groups", 1, 1)[0];
   if (channels % groups != 0) reject("{} channels do not make {} groups", channels, groups);
   const Index positions = element_count(std::span(x.shape()).subspan(2));
-  const Expr y = standardized(x.reshaped({x.extent(0), groups, channels / groups, positions}), {2, 3}, a.real("eps"));
-  const auto by_group = [&](const char* name) { return per_channel(a, name, channels, 0).reshaped({groups, channels / groups, 1}); };
+  const Expr y =
+      standardized(x.reshaped({x.extent(0), groups, channels / groups, positions}), {2, 3}, a.real("eps"));
+  const auto by_group = [&](const char* name) {
+    return per_channel(a, name, channels, 0).reshaped({groups, channels / groups, 1});
+  };
   return {affine(y, a, by_group), x.shape()};
 }
 
@@ -96,7 +101,8 @@ std::vector<Guess> layer_norm_guesses(const Arguments& a, bool from_module) {
   if (a.has("weight")) return {usual_epsilons()};
   Guess spans{"normalized_shape", {}};
   const Shape shape = a.tensor("input").shape();
-  for (auto first = shape.end(); first != shape.begin();) spans.values.emplace_back(Shape(--first, shape.end()));
+  for (auto first = shape.end(); first != shape.begin();)
+    spans.values.emplace_back(Shape(--first, shape.end()));
   return {spans, usual_epsilons()};
 }
 

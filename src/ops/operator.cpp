@@ -18,11 +18,15 @@ DType promoted_dtype(const Operator& op, const Arguments& arguments) {
   };
   for (const auto& [name, tensor] : arguments.tensors) include(tensor.rank() > 0 ? 0 : 1, tensor.dtype());
   for (const Parameter& parameter : op.signature.parameters()) {
-    if (parameter.kind != Parameter::Kind::operand || !arguments.attributes.contains(parameter.name) || !arguments.has(parameter.name)) continue;
+    if (parameter.kind != Parameter::Kind::operand || !arguments.attributes.contains(parameter.name) ||
+        !arguments.has(parameter.name))
+      continue;
     const DType dtype = arguments.tensor(parameter.name).dtype();
     include(2, is_float(dtype) ? DType::fp32 : dtype);
   }
-  const auto category = [](DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(dtype != DType::boolean); };
+  const auto category = [](DType dtype) {
+    return is_float(dtype) ? 2 : static_cast<int>(dtype != DType::boolean);
+  };
   std::optional<DType> result;
   for (const std::optional<DType>& dtype : by_priority) {
     if (dtype && (!result || category(*dtype) > category(*result))) result = dtype;
@@ -40,8 +44,9 @@ Output exactly(Output output) {
 const std::vector<Operator>& all_operators() {
   static const std::vector<Operator> all = [] {
     std::vector<Operator> operators;
-    for (const auto family : {activation_operators, arithmetic_operators, product_operators, convolution_operators,
-                              normalization_operators, reduction_operators, attention_operators, indexing_operators}) {
+    for (const auto family :
+         {activation_operators, arithmetic_operators, product_operators, convolution_operators,
+          normalization_operators, reduction_operators, attention_operators, indexing_operators}) {
       for (Operator& op : family()) operators.push_back(std::move(op));
     }
     return operators;
@@ -51,7 +56,8 @@ const std::vector<Operator>& all_operators() {
 
 const Operator* find_operator(std::string_view name) {
   const std::vector<Operator>& all = all_operators();
-  const auto found = std::find_if(all.begin(), all.end(), [name](const Operator& op) { return op.name == name; });
+  const auto found =
+      std::find_if(all.begin(), all.end(), [name](const Operator& op) { return op.name == name; });
   return found == all.end() ? nullptr : &*found;
 }
 

@@ -27,8 +27,8 @@ Output exactly(Output output);
 
 struct Outputs : std::vector<Output> {
   using std::vector<Output>::vector;
-  Outputs(const Output& only) : std::vector<Output>{only} {}     // NOLINT(google-explicit-constructor)
-  Outputs(const Expr& only) : Outputs(Output(only)) {}  // NOLINT(google-explicit-constructor)
+  Outputs(const Output& only) : std::vector<Output>{only} {}  // NOLINT(google-explicit-constructor)
+  Outputs(const Expr& only) : Outputs(Output(only)) {}        // NOLINT(google-explicit-constructor)
 };
 
 using Formula = std::function<Outputs(const Arguments&)>;

@@ -15,7 +15,8 @@ Output multiply(Tensor a, Tensor b, DType dtype) {
   const bool b_is_vector = b.rank() == 1;
   if (a_is_vector) a = a.unsqueezed(0);
   if (b_is_vector) b = b.unsqueezed(1);
-  if (a.extent(-1) != b.extent(-2)) reject("the shapes {} and {} cannot be multiplied", to_string(a.shape()), to_string(b.shape()));
+  if (a.extent(-1) != b.extent(-2))
+    reject("the shapes {} and {} cannot be multiplied", to_string(a.shape()), to_string(b.shape()));
   Shape shape = broadcast_shapes(without_last(a.shape(), 2), without_last(b.shape(), 2));
   if (!a_is_vector) shape.push_back(a.extent(-2));
   if (!b_is_vector) shape.push_back(b.extent(-1));
@@ -30,24 +31,28 @@ Output matmul(const Arguments& a) { return multiply(a.tensor("input"), a.tensor(
 /// alpha·product + beta·addend. A beta of 0 drops the addend, NaN and all.
 Output plus(Output product, const Tensor& addend, DType dtype, double alpha = 1, double beta = 1) {
   const Tensor spread = addend.expanded(product.shape);
-  const bool by_column = addend.rank() <= 1 && !product.shape.empty() && product.shape.back() == product.value.shape().back();
+  const bool by_column =
+      addend.rank() <= 1 && !product.shape.empty() && product.shape.back() == product.value.shape().back();
   const Expr term = by_column ? addend : spread.reshaped(product.value.shape());
   if (beta == 0) return {stored(product.value, alpha == 1 ? DType::fp32 : dtype) * alpha, product.shape};
-  return {accumulate(product.value, beta == 1 ? term : stored(term * beta, dtype), dtype, alpha), product.shape};
+  return {accumulate(product.value, beta == 1 ? term : stored(term * beta, dtype), dtype, alpha),
+          product.shape};
 }
 
 Output linear(const Arguments& a) {
   const Tensor weight = a.tensor("weight");
   if (weight.rank() > 2 || weight.extent(-1) != a.tensor("input").extent(-1)) {
-    reject("an input of shape {} needs a weight of shape [outputs, {}], not {}", to_string(a.tensor("input").shape()),
-           a.tensor("input").extent(-1), to_string(weight.shape()));
+    reject("an input of shape {} needs a weight of shape [outputs, {}], not {}",
+           to_string(a.tensor("input").shape()), a.tensor("input").extent(-1), to_string(weight.shape()));
   }
-  const Output product = multiply(a.tensor("input"), weight.rank() == 2 ? weight.transposed() : weight, a.dtype);
+  const Output product =
+      multiply(a.tensor("input"), weight.rank() == 2 ? weight.transposed() : weight, a.dtype);
   return a.has("bias") ? plus(product, a.tensor("bias"), a.dtype) : product;
 }
 
 Output addmm(const Arguments& a) {
-  return plus(multiply(a.tensor("mat1"), a.tensor("mat2"), a.dtype), a.tensor("input"), a.dtype, a.real("alpha"), a.real("beta"));
+  return plus(multiply(a.tensor("mat1"), a.tensor("mat2"), a.dtype), a.tensor("input"), a.dtype,
+              a.real("alpha"), a.real("beta"));
 }
 
 Operator product_operator(std::string name, const char* signature, Formula formula) {

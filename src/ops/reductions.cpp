@@ -27,7 +27,8 @@ std::vector<Operator> reduction_operators() {
   return {
       {"sum", over_axes, reduction(sum), Yields::accumulated, WideOperands::autocast},
       {"mean", over_axes, reduction(mean), Yields::floating, WideOperands::autocast},
-      {"cumsum", "Tensor input, dim=-1, dtype=None", running_sum, Yields::accumulated, WideOperands::autocast},
+      {"cumsum", "Tensor input, dim=-1, dtype=None", running_sum, Yields::accumulated,
+       WideOperands::autocast},
   };
 }
 

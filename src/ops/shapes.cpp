@@ -7,7 +7,9 @@
 
 namespace opcheck {
 
-Shape without_last(const Shape& shape, int count) { return {shape.begin(), shape.end() - std::min(count, rank_of(shape))}; }
+Shape without_last(const Shape& shape, int count) {
+  return {shape.begin(), shape.end() - std::min(count, rank_of(shape))};
+}
 
 Tensor as_matrix(const Tensor& tensor) {
   return tensor.reshaped({element_count(without_last(tensor.shape(), 1)), tensor.extent(-1)});
@@ -19,7 +21,8 @@ DType factor_dtype(const Tensor& operand, DType result) {
 
 Tensor per_channel(const Arguments& arguments, const std::string& name, Index channels, int inner) {
   const Tensor vector = arguments.tensor(name);
-  if (vector.size() != channels) reject("'{}' must have {} elements, not the shape {}", name, channels, to_string(vector.shape()));
+  if (vector.size() != channels)
+    reject("'{}' must have {} elements, not the shape {}", name, channels, to_string(vector.shape()));
   Shape shape(inner + 1, 1);
   shape[0] = channels;
   return vector.reshaped(shape);
@@ -57,7 +60,8 @@ int normalized_rank(const Arguments& arguments) {
   if (shape.empty() && arguments.has("weight")) shape = arguments.tensor("weight").shape();
   if (shape.empty()) shape = {input.extent(-1)};
   if (rank_of(shape) > input.rank() || !std::equal(shape.rbegin(), shape.rend(), input.shape().rbegin())) {
-    reject("the input's shape {} does not end in the normalized shape {}", to_string(input.shape()), to_string(shape));
+    reject("the input's shape {} does not end in the normalized shape {}", to_string(input.shape()),
+           to_string(shape));
   }
   return rank_of(shape);
 }

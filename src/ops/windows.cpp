@@ -7,14 +7,18 @@
 
 namespace opcheck {
 
-Tensor padded(const Tensor& tensor, const Shape& shape, const Shape& before, const Shape& spacing, double fill) {
+Tensor padded(const Tensor& tensor, const Shape& shape, const Shape& before, const Shape& spacing,
+              double fill) {
   if (shape == tensor.shape()) return tensor;
   const Index width = size_of(tensor.dtype());
-  Tensor result = fill == 0 ? Tensor::zeros(tensor.dtype(), shape) : Tensor::scalar(tensor.dtype(), fill).expanded(shape).contiguous();
+  Tensor result = fill == 0 ? Tensor::zeros(tensor.dtype(), shape)
+                            : Tensor::scalar(tensor.dtype(), fill).expanded(shape).contiguous();
   Shape strides = row_major_strides(shape);
-  std::byte* first = result.writable_data() + std::inner_product(before.begin(), before.end(), strides.begin(), Index{0}) * width;
+  std::byte* first = result.writable_data() +
+                     std::inner_product(before.begin(), before.end(), strides.begin(), Index{0}) * width;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) strides[axis] *= spacing[axis];
-  scatter_strided(first, tensor.contiguous().data(), width, tensor.rank(), tensor.shape().data(), strides.data());
+  scatter_strided(first, tensor.contiguous().data(), width, tensor.rank(), tensor.shape().data(),
+                  strides.data());
   return result;
 }
 
@@ -32,18 +36,22 @@ Convolution::Convolution(const Arguments& arguments, int dimensions)
            to_string(arguments.tensor("input").shape()), to_string(weight.shape()), dimensions, groups);
   }
   const std::string mode = arguments.text("padding");
-  before = mode == "same" || mode == "valid" ? Shape(dimensions) : arguments.integers("padding", dimensions, 0);
+  before =
+      mode == "same" || mode == "valid" ? Shape(dimensions) : arguments.integers("padding", dimensions, 0);
   after = before;
   for (int axis = 0; axis < dimensions; ++axis) {
     const Index taps = weight.extent(axis + 2);
-    if (taps < 1 || taps > Index{1} << 30) reject("a kernel of shape {} is impossible", to_string(weight.shape()));
+    if (taps < 1 || taps > Index{1} << 30)
+      reject("a kernel of shape {} is impossible", to_string(weight.shape()));
     const Index reach = dilation[axis] * (taps - 1);
     if (mode == "same") {
       before[axis] = reach / 2;
       after[axis] = reach - before[axis];
     }
     const Index room = input.extent(axis + 2) + before[axis] + after[axis] - reach - 1;
-    if (room < 0) reject("the kernel {} is larger than the padded input {}", to_string(weight.shape()), to_string(input.shape()));
+    if (room < 0)
+      reject("the kernel {} is larger than the padded input {}", to_string(weight.shape()),
+             to_string(input.shape()));
     output.push_back(room / stride[axis] + 1);
   }
   if (batched) result.push_back(input.extent(0));
@@ -67,8 +75,9 @@ Windows convolution_windows(const Convolution& c) {
     taps.emplace_back(c.weight.shape()[axis + 2], c.dilation[axis] * step[axis + 2]);
     places.emplace_back(c.output[axis], c.stride[axis] * step[axis + 2]);
   }
-  return {x, {merged_offsets({{shape[0], step[0]}}), merged_offsets({{c.groups, channels * step[1]}}),
-                      merged_offsets(taps), merged_offsets(places)}};
+  return {x,
+          {merged_offsets({{shape[0], step[0]}}), merged_offsets({{c.groups, channels * step[1]}}),
+           merged_offsets(taps), merged_offsets(places)}};
 }
 
 }  // namespace opcheck

@@ -7,7 +7,8 @@
 namespace opcheck {
 
 /// A copy in a larger tensor of `fill`, starting at `before` and with `spacing` between neighbours.
-Tensor padded(const Tensor& tensor, const Shape& shape, const Shape& before, const Shape& spacing, double fill = 0);
+Tensor padded(const Tensor& tensor, const Shape& shape, const Shape& before, const Shape& spacing,
+              double fill = 0);
 
 /// A convolution's geometry, checked. Each list has an entry for each spatial axis.
 struct Convolution {

@@ -69,7 +69,8 @@ Partition::Partition(const Box& whole, const PerAxis& largest_piece) : whole_(wh
   }
 }
 
-Partition::Partition(const Box& whole, Index elements) : Partition(whole, fill_from_last_axis(whole, elements)) {}
+Partition::Partition(const Box& whole, Index elements)
+    : Partition(whole, fill_from_last_axis(whole, elements)) {}
 
 Box Partition::operator[](Index number) const {
   Box box = whole_;

@@ -12,7 +12,8 @@ constexpr Index kLeastChunkBytes = 1024;
 constexpr Index kChunkElements = Index{1} << 16;
 
 /// The box of an operand: the result's batch, and these rows and columns.
-Box operand_box(const Box& result, const Shape& shape, std::pair<Index, Index> rows, std::pair<Index, Index> columns) {
+Box operand_box(const Box& result, const Shape& shape, std::pair<Index, Index> rows,
+                std::pair<Index, Index> columns) {
   Box box = result.projected(shape);
   std::tie(box.start[box.rank - 2], box.extent[box.rank - 2]) = rows;
   std::tie(box.start[box.rank - 1], box.extent[box.rank - 1]) = columns;
@@ -55,14 +56,16 @@ struct Evaluator::ProductChunk {
         const double* row = &left[a_at + i / shape.columns * shape.terms];
         const double* column = &right[b_at + i % shape.columns * column_stride];
         SerialSum sum = sums[at + i];
-        for (Index k = 0; k < shape.terms; ++k) sum.add(evaluator.model_, row[k] * column[k * term_stride], 0);
+        for (Index k = 0; k < shape.terms; ++k)
+          sum.add(evaluator.model_, row[k] * column[k * term_stride], 0);
         sums[at + i] = sum;
       }
     });
   }
 };
 
-Evaluator::ProductChunk Evaluator::product_chunk(const Step& step, const Box& box, Index first_term, Index terms) {
+Evaluator::ProductChunk Evaluator::product_chunk(const Step& step, const Box& box, Index first_term,
+                                                 Index terms) {
   const Node& node = *step.node;
   const std::pair rows(box.start[box.rank - 2], box.extent[box.rank - 2]);
   const std::pair columns(box.start[box.rank - 1], box.extent[box.rank - 1]);
@@ -70,12 +73,16 @@ Evaluator::ProductChunk Evaluator::product_chunk(const Step& step, const Box& bo
   const Box a = operand_box(box, node.inputs[0]->shape, rows, depth);
   const Box b = node.b_transposed ? operand_box(box, node.inputs[1]->shape, columns, depth)
                                   : operand_box(box, node.inputs[1]->shape, depth, columns);
-  return {box, a, b, evaluate(step.inputs[0], a), evaluate(step.inputs[1], b),
+  return {box,
+          a,
+          b,
+          evaluate(step.inputs[0], a),
+          evaluate(step.inputs[1], b),
           Product{nullptr, nullptr, nullptr, nullptr, node.b_transposed, rows.second, columns.second, terms}};
 }
 
-void Evaluator::multiply_add(const ProductChunk& chunk, const Buffer& a, const Buffer& b, const Buffer& result,
-                             const Buffer& magnitude) const {
+void Evaluator::multiply_add(const ProductChunk& chunk, const Buffer& a, const Buffer& b,
+                             const Buffer& result, const Buffer& magnitude) const {
   chunk.for_each_matrix([&](Index at, Index a_at, Index b_at) {
     Product product = chunk.shape;
     product.result = result.get() + at * width_;
@@ -95,15 +102,19 @@ void Evaluator::carry_errors(const ProductChunk& chunk, Buffer& carried) const {
     arithmetic_.unary(Unary::abs, out.get(), values.get(), box.size());
     return out;
   };
-  if (chunk.a.error) multiply_add(chunk, chunk.a.error, magnitudes(chunk.b.value, chunk.b_box), carried, nullptr);
-  if (chunk.b.error) multiply_add(chunk, magnitudes(chunk.a.value, chunk.a_box), chunk.b.error, carried, nullptr);
+  if (chunk.a.error)
+    multiply_add(chunk, chunk.a.error, magnitudes(chunk.b.value, chunk.b_box), carried, nullptr);
+  if (chunk.b.error)
+    multiply_add(chunk, magnitudes(chunk.a.value, chunk.a_box), chunk.b.error, carried, nullptr);
 }
 
 Tile Evaluator::contract(const Step& step, const Box& box) {
   const Node& node = *step.node;
   const Index count = box.size();
   const Index sides = count / box.extent[box.rank - 1] + count / box.extent[box.rank - 2];
-  const Index chunk_terms = is_source(*node.inputs[0]) ? std::max(divide_up(kLeastChunkBytes, width_), kChunkElements / sides) : node.terms;
+  const Index chunk_terms = is_source(*node.inputs[0])
+                                ? std::max(divide_up(kLeastChunkBytes, width_), kChunkElements / sides)
+                                : node.terms;
 
   const Buffer result = zeros(count);
   std::vector<SerialSum> serial(rounds() && computation_.setting().thorough ? count : 0);

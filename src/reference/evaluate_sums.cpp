@@ -55,9 +55,11 @@ Tile Evaluator::terms_last(const Step& step, const Box& box) {
   return in_order ? tile : rearranged(tile, 0, moved, moved_strides);
 }
 
-void Evaluator::merge(const Node& node, PartialReduction& total, const PartialReduction& part, Index results) const {
+void Evaluator::merge(const Node& node, PartialReduction& total, const PartialReduction& part,
+                      Index results) const {
   const Binary combine = node.reduction == Reduction::max ? Binary::maximum : Binary::add;
-  for (const auto member : {&PartialReduction::value, &PartialReduction::magnitude, &PartialReduction::carried}) {
+  for (const auto member :
+       {&PartialReduction::value, &PartialReduction::magnitude, &PartialReduction::carried}) {
     Buffer& sum = total.*member;
     if (sum && part.*member) arithmetic_.binary(combine, sum.get(), sum.get(), (part.*member).get(), results);
     if (!sum) sum = part.*member;
@@ -98,15 +100,19 @@ Evaluator::PartialReduction Evaluator::reduce_chunks(const Step& step, const Par
   return total;
 }
 
-Buffer Evaluator::quick_sum_error(const Node& node, const Buffer& sum, const Buffer& magnitude, Buffer carried, Index count) {
+Buffer Evaluator::quick_sum_error(const Node& node, const Buffer& sum, const Buffer& magnitude,
+                                  Buffer carried, Index count) {
   if (!magnitude) return carried;
   if (carried) {
-    errors_->widen(magnitude.get(), {magnitude.get(), carried.get()}, model_.roundoff * model_.sum_magnitude, 0, count);
+    errors_->widen(magnitude.get(), {magnitude.get(), carried.get()}, model_.roundoff * model_.sum_magnitude,
+                   0, count);
   } else {
-    errors_->widen(magnitude.get(), operand({magnitude, nullptr}, count), model_.roundoff * model_.sum_magnitude, 0, count);
+    errors_->widen(magnitude.get(), operand({magnitude, nullptr}, count),
+                   model_.roundoff * model_.sum_magnitude, 0, count);
   }
   errors_->widen(magnitude.get(), {sum.get(), magnitude.get()},
-                 model_.roundoff * sum_growth(model_, node.terms, node.tensor_core), sum_underflow(model_, node.terms), count);
+                 model_.roundoff * sum_growth(model_, node.terms, node.tensor_core),
+                 sum_underflow(model_, node.terms), count);
   return magnitude;
 }
 
@@ -130,14 +136,16 @@ Tile Evaluator::reduce(const Step& step, const Box& box) {
     computation_.pool_.for_each(static_cast<Index>(parts.size()), [&](Index i) {
       Evaluator helper(computation_);
       const Index first = i * kChunksForOneThread;
-      parts[i] = helper.reduce_chunks(step, chunks, first, std::min(first + kChunksForOneThread, chunks.count()), results);
+      parts[i] = helper.reduce_chunks(step, chunks, first,
+                                      std::min(first + kChunksForOneThread, chunks.count()), results);
       lost_infinity[i] = static_cast<char>(helper.divided_by_infinity());
     });
     for (const PartialReduction& part : parts) merge(node, total, part, results);
     for (const char lost : lost_infinity) divided_by_infinity_ = divided_by_infinity_ || lost != 0;
   }
 
-  if (total.serial.empty()) return {total.value, quick_sum_error(node, total.value, total.magnitude, total.carried, results)};
+  if (total.serial.empty())
+    return {total.value, quick_sum_error(node, total.value, total.magnitude, total.carried, results)};
   std::vector<double> errors(results);
   for (Index i = 0; i < results; ++i) errors[i] = total.serial[i].error(model_, false);
   return {total.value, from_doubles(errors)};

@@ -35,9 +35,11 @@ void load_by_offsets(const Arithmetic& arithmetic, std::byte* out, const Node& n
     const std::byte* from = tensor.data();
     for (int axis = 0; axis < last; ++axis) from += node.offsets[axis][element.start[axis]] * size;
     if (!row.empty()) {
-      for (const auto& [column, run] : runs) std::memcpy(&row[column * size], from + columns[column] * size, run * size);
+      for (const auto& [column, run] : runs)
+        std::memcpy(&row[column * size], from + columns[column] * size, run * size);
     }
-    arithmetic.load(out + first * arithmetic.width(), tensor.dtype(), row.empty() ? from + columns[0] * size : row.data(), 1, length);
+    arithmetic.load(out + first * arithmetic.width(), tensor.dtype(),
+                    row.empty() ? from + columns[0] * size : row.data(), 1, length);
   }
 }
 
@@ -104,9 +106,11 @@ Buffer Evaluator::load(const Tensor& tensor, const Box& box) const {
   Buffer buffer = allocate(box.size());
   const Index size = size_of(tensor.dtype());
   const std::byte* first = tensor.data() + box.offset(tensor.strides().data()) * size;
-  for_each_run(box.rank, box.extent.data(), tensor.strides().data(), [&](Index from, Index to, Index count, Index stride) {
-    arithmetic_.load(buffer.get() + to * width_, tensor.dtype(), first + from * size, stride, count);
-  });
+  for_each_run(box.rank, box.extent.data(), tensor.strides().data(),
+               [&](Index from, Index to, Index count, Index stride) {
+                 arithmetic_.load(buffer.get() + to * width_, tensor.dtype(), first + from * size, stride,
+                                  count);
+               });
   return buffer;
 }
 
@@ -161,7 +165,8 @@ void Evaluator::copy_into(Buffer& target, const Box& whole, const Buffer& source
 }
 
 void Evaluator::begin_block(int step, const Box& block) {
-  for (const int product : program_.aligned(step, Kind::contract)) kept_[product] = {block, evaluate(product, block)};
+  for (const int product : program_.aligned(step, Kind::contract))
+    kept_[product] = {block, evaluate(product, block)};
 }
 
 Tile Evaluator::evaluate(int number, const Box& box) {
@@ -233,7 +238,8 @@ Tile Evaluator::broadcast(const Step& step, const Box& box) {
   if (from.size() == box.size()) return tile;
   const PerAxis own = from.strides();
   PerAxis strides{};
-  for (int axis = 0; axis < from.rank; ++axis) strides[box.rank - from.rank + axis] = from.extent[axis] == 1 ? 0 : own[axis];
+  for (int axis = 0; axis < from.rank; ++axis)
+    strides[box.rank - from.rank + axis] = from.extent[axis] == 1 ? 0 : own[axis];
   return rearranged(tile, 0, box, strides);
 }
 
@@ -259,9 +265,11 @@ Tile Evaluator::elementwise(const Step& step, const Box& box) {
   if (compares || (!a.error && !b.error && (never_rounds || !rounds()))) return result;
   result.error = allocate(count);
   if (unary) {
-    errors_->unary_error(node.unary, model_, result.error.get(), result.value.get(), operand(a, count), count);
+    errors_->unary_error(node.unary, model_, result.error.get(), result.value.get(), operand(a, count),
+                         count);
   } else {
-    errors_->binary_error(node.binary, model_, result.error.get(), result.value.get(), operand(a, count), operand(b, count), count);
+    errors_->binary_error(node.binary, model_, result.error.get(), result.value.get(), operand(a, count),
+                          operand(b, count), count);
   }
   return result;
 }
@@ -275,7 +283,8 @@ Tile Evaluator::select(const Step& step, const Box& box) {
   arithmetic_.select(result.value.get(), condition.value.get(), a.value.get(), b.value.get(), count);
   if (a.error || b.error) {
     result.error = allocate(count);
-    arithmetic_.select(result.error.get(), condition.value.get(), operand(a, count).error, operand(b, count).error, count);
+    arithmetic_.select(result.error.get(), condition.value.get(), operand(a, count).error,
+                       operand(b, count).error, count);
   }
   return result;
 }
@@ -296,7 +305,8 @@ Tile Evaluator::allowance(const Step& step, const Box& box) {
     errors_->widen(result.error.get(), operand(x, count), model_.storage * ulp(node.dtype, 1),
                    model_.storage * ulp(node.dtype, 0), count);
   } else {
-    errors_->widen_by_ulps(result.error.get(), operand(x, count), format_of(node.dtype), model_.storage, count);
+    errors_->widen_by_ulps(result.error.get(), operand(x, count), format_of(node.dtype), model_.storage,
+                           count);
   }
   return result;
 }

@@ -25,7 +25,7 @@ struct Setting {
   ErrorModel model;
   bool thorough = false;               ///< The full budget of each sum, not a cheap lower bound of it
   std::optional<DType> operand_dtype;  ///< Operands are rounded to this first, as autocast does
-  bool whole_array = true;             ///< Most of the array will be asked for, so reductions are worth sharing
+  bool whole_array = true;  ///< Most of the array will be asked for, so reductions are worth sharing
 };
 
 /// A formula in one setting, with what the threads that compute it share.
@@ -106,11 +106,13 @@ class Evaluator {
 
   // evaluate_sums.cpp
   Tile reduce(const Step& step, const Box& box);
-  PartialReduction reduce_chunks(const Step& step, const Partition& chunks, Index first, Index last, Index results);
+  PartialReduction reduce_chunks(const Step& step, const Partition& chunks, Index first, Index last,
+                                 Index results);
   void merge(const Node& node, PartialReduction& total, const PartialReduction& part, Index results) const;
   Tile scan(const Step& step, const Box& box);
   Tile terms_last(const Step& step, const Box& box);
-  Buffer quick_sum_error(const Node& node, const Buffer& sum, const Buffer& magnitude, Buffer carried, Index count);
+  Buffer quick_sum_error(const Node& node, const Buffer& sum, const Buffer& magnitude, Buffer carried,
+                         Index count);
 
   // evaluate_products.cpp
   Tile contract(const Step& step, const Box& box);

@@ -99,7 +99,8 @@ Expr pi() { return literal(4 * apply(Unary::atan, 1)); }
 
 Expr broadcast(const Expr& x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  if (!broadcasts_to(x.shape(), shape)) reject("the shape {} does not broadcast to {}", to_string(x.shape()), to_string(shape));
+  if (!broadcasts_to(x.shape(), shape))
+    reject("the shape {} does not broadcast to {}", to_string(x.shape()), to_string(shape));
   Node node;
   node.kind = Kind::broadcast;
   node.shape = shape;
@@ -147,7 +148,8 @@ Expr contract(const Expr& a, const Expr& b, Layout layout, DType factors) {
            node.b_transposed ? " transposed" : "");
   }
   node.terms = a.shape().back();
-  node.shape = broadcast_shapes({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
+  node.shape =
+      broadcast_shapes({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
   node.shape.push_back(a.shape().end()[-2]);
   node.shape.push_back(b.shape().end()[node.b_transposed ? -2 : -1]);
   node.inputs = {a.node(), b.node()};
@@ -164,7 +166,9 @@ Expr stored(const Expr& x, DType dtype) { return store(x, dtype, false); }
 
 Expr stored_at_any_scale(const Expr& x, DType dtype) { return store(x, dtype, true); }
 
-Expr with_library_error(const Expr& x, const Expr& size) { return Expr(elementwise(Kind::library_allowance, {x, size})); }
+Expr with_library_error(const Expr& x, const Expr& size) {
+  return Expr(elementwise(Kind::library_allowance, {x, size}));
+}
 
 Expr accumulate(const Expr& product, const Expr& addend, DType dtype, double scale) {
   const Node& sum = *product.node();

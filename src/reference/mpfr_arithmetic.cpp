@@ -84,7 +84,8 @@ void apply(Binary function, mpfr_ptr y, mpfr_srcptr a, mpfr_srcptr b) {
 
 class MpfrArithmetic final : public Arithmetic {
  public:
-  explicit MpfrArithmetic(int bits) : bits_(bits), digit_bytes_(static_cast<Count>(mpfr_custom_get_size(bits))) {}
+  explicit MpfrArithmetic(int bits)
+      : bits_(bits), digit_bytes_(static_cast<Count>(mpfr_custom_get_size(bits))) {}
 
   [[nodiscard]] Count width() const override { return Count{sizeof(Header)} + digit_bytes_; }
 
@@ -118,7 +119,8 @@ class MpfrArithmetic final : public Arithmetic {
       mpfr_mul_2si(y, y, -step, kNearest);
       mpfr_rint(y, y, kNearest);
       mpfr_mul_2si(y, y, step, kNearest);
-      if (std::abs(mpfr_get_d(y, kNearest)) > format.max) format.has_infinity ? mpfr_set_inf(y, mpfr_sgn(y)) : mpfr_set_nan(y);
+      if (std::abs(mpfr_get_d(y, kNearest)) > format.max)
+        format.has_infinity ? mpfr_set_inf(y, mpfr_sgn(y)) : mpfr_set_nan(y);
     });
   }
 
@@ -151,7 +153,10 @@ class MpfrArithmetic final : public Arithmetic {
       for (Count i = row * columns; i < (row + 1) * columns; ++i) {
         const __mpfr_struct x = view(in, i);
         const bool negate = reduction == Reduction::sum_of_magnitudes && mpfr_signbit(&x);
-        apply(reduction == Reduction::max ? Binary::maximum : negate ? Binary::subtract : Binary::add, y, y, &x);
+        apply(reduction == Reduction::max ? Binary::maximum
+              : negate                    ? Binary::subtract
+                                          : Binary::add,
+              y, y, &x);
       }
     });
   }
@@ -177,7 +182,8 @@ class MpfrArithmetic final : public Arithmetic {
       const Count column = at % product.columns;
       for (Count k = 0; k < product.terms; ++k) {
         const __mpfr_struct a = view(product.a, row * product.terms + k);
-        const __mpfr_struct b = view(product.b, product.b_transposed ? column * product.terms + k : k * product.columns + column);
+        const __mpfr_struct b =
+            view(product.b, product.b_transposed ? column * product.terms + k : k * product.columns + column);
         mpfr_mul(*term, &a, &b, kNearest);
         mpfr_add(total, total, *term, kNearest);
       }

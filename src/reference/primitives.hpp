@@ -103,8 +103,8 @@ struct ErrorModel {
   double sum_magnitude = 0;   ///< In u, of the sum of the terms' magnitudes
   double sum_growth = 0;      ///< In u, of √K times the largest partial sum
   double tensor_core = 0;     ///< In u, of K times the largest partial sum, for products of 16-bit matrices
-  double serial_cap = 0;      ///< The most that a serial sum's own drift excuses, as a share of the magnitudes
-  double storage = 0;         ///< In ULP, where sound kernels store a 16-bit value
+  double serial_cap = 0;  ///< The most that a serial sum's own drift excuses, as a share of the magnitudes
+  double storage = 0;     ///< In ULP, where sound kernels store a 16-bit value
 };
 
 /// Values, and how far a sound kernel's may be from them.
@@ -157,7 +157,8 @@ class NativeArithmetic : public Arithmetic {
   [[nodiscard]] virtual bool all_finite(const void* x, Count n) const = 0;
 
   /// Writes the share of its limit that each output uses, or -1 where it is not plainly within it.
-  virtual Screening screen(const Limits& limits, void* share, const void* got, Operand exact, Count n) const = 0;
+  virtual Screening screen(const Limits& limits, void* share, const void* got, Operand exact,
+                           Count n) const = 0;
 
  protected:
   NativeArithmetic() = default;

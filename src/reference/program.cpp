@@ -34,8 +34,9 @@ PerAxis product_block(const Node& product) {
   block[whole.rank - 2] = std::min(rows, whole.extent[whole.rank - 2]);
   block[whole.rank - 1] = std::min(kProductSide, whole.extent[whole.rank - 1]);
   const Index operands = (block[whole.rank - 2] + block[whole.rank - 1]) * std::max<Index>(product.terms, 1);
-  const Index matrices = std::min(kProductBlockWork / 64 / std::max<Index>(operands, 1),
-                                  kBlockElements / std::max<Index>(block[whole.rank - 2] * block[whole.rank - 1], 1));
+  const Index matrices =
+      std::min(kProductBlockWork / 64 / std::max<Index>(operands, 1),
+               kBlockElements / std::max<Index>(block[whole.rank - 2] * block[whole.rank - 1], 1));
   return fill_from_last_axis(whole, matrices * block[whole.rank - 2] * block[whole.rank - 1], block);
 }
 
@@ -50,7 +51,8 @@ Program::Program(Expr root) : root_(std::move(root)) {
     }
     const bool repeats_input = node.kind == Kind::broadcast || node.kind == Kind::contract;
     Step step{&node, {-1, -1, -1}, reused || node.kind == Kind::broadcast, false};
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) step.inputs.at(i) = add(*node.inputs[i], repeats_input);
+    for (std::size_t i = 0; i < node.inputs.size(); ++i)
+      step.inputs.at(i) = add(*node.inputs[i], repeats_input);
     steps_.push_back(step);
     return numbers[&node] = static_cast<int>(steps_.size()) - 1;
   };
@@ -68,7 +70,12 @@ Program::Program(Expr root) : root_(std::move(root)) {
 }
 
 bool Program::has(Kind kind) const {
-  return std::any_of(steps_.begin(), steps_.end(), [kind](const Step& step) { return step.node->kind == kind; });
+  return std::any_of(steps_.begin(), steps_.end(),
+                     [kind](const Step& step) { return step.node->kind == kind; });
+}
+
+bool Program::shares_reductions() const {
+  return std::any_of(steps_.begin(), steps_.end(), [](const Step& step) { return step.shared; });
 }
 
 bool Program::data_fits(DType dtype) const {
@@ -86,7 +93,8 @@ std::vector<int> Program::aligned(int step, Kind kind) const {
     if (!reached[number]) continue;
     const Kind here = steps_[number].node->kind;
     if (here == kind) found.push_back(number);
-    if (here == Kind::broadcast || here == Kind::reduce || here == Kind::scan || here == Kind::contract) continue;
+    if (here == Kind::broadcast || here == Kind::reduce || here == Kind::scan || here == Kind::contract)
+      continue;
     for (const int input : steps_[number].inputs) {
       if (input >= 0) reached[input] = true;
     }
@@ -120,7 +128,8 @@ Tiling Program::tiling(int step) const {
     // Where neighbouring results have neighbouring terms, they are read together.
     const Node& reduction = *steps_[reductions[0]].node;
     const Index fewest = reduces_last_axes(reduction) || reduction.axes.back() == whole.rank - 1 ? 1 : 256;
-    const Index tile = std::clamp<Index>(4 * kTileElements / std::max<Index>(reduction.terms, 1), fewest, kTileElements);
+    const Index tile =
+        std::clamp<Index>(4 * kTileElements / std::max<Index>(reduction.terms, 1), fewest, kTileElements);
     return {Partition(whole, fewest > 1 || reduction.terms > kBlockElements ? tile : 16 * tile), tile};
   }
   const Index tile = std::max(kTileElements, longest_fused_reduction(step));

@@ -31,6 +31,8 @@ class Program {
   [[nodiscard]] const Shape& shape() const { return root_.shape(); }
   [[nodiscard]] bool has(Node::Kind kind) const;
 
+  [[nodiscard]] bool shares_reductions() const;
+
   /// Whether `dtype` holds all the data that the formula reads, apart from single numbers.
   [[nodiscard]] bool data_fits(DType dtype) const;
 

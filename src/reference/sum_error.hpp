@@ -41,7 +41,8 @@ class SerialSum {
     const double statistical =
         model.roundoff * (model.sum_magnitude * magnitude_ + sum_growth(model, terms_, tensor_core) * peak);
     const double serial = std::min(kDriftMargin * peak_drift_, model.serial_cap * magnitude_);
-    return std::isfinite(magnitude_) ? carried_ + std::max(statistical, serial) + sum_underflow(model, terms_) : 0;
+    return std::isfinite(magnitude_) ? carried_ + std::max(statistical, serial) + sum_underflow(model, terms_)
+                                     : 0;
   }
 
  private:

@@ -19,8 +19,12 @@ std::string text_cell(std::string_view raw) {
 }
 
 std::vector<std::string> cells(const Result& r) {
-  const auto metric = [&](auto Metrics::*member) { return r.metrics ? fmt::format("{}", *r.metrics.*member) : ""; };
-  const auto worst = [&](double WorstElement::*member) { return r.worst ? fmt::format("{}", *r.worst.*member) : ""; };
+  const auto metric = [&](auto Metrics::*member) {
+    return r.metrics ? fmt::format("{}", *r.metrics.*member) : "";
+  };
+  const auto worst = [&](double WorstElement::*member) {
+    return r.worst ? fmt::format("{}", *r.worst.*member) : "";
+  };
   const std::optional<SourceLine>& source = r.origin.source;
   return {text_cell(r.id),
           text_cell(r.op),

@@ -13,19 +13,26 @@ OrderedJson or_null(const std::optional<T>& value, Convert convert) {
 }
 
 OrderedJson metrics_json(const Metrics& m) {
-  return {{"elements", m.elements},          {"beyond", m.beyond},
-          {"unprovable", m.unprovable},      {"max_ulp", json_number(m.max_ulp)},
-          {"max_abs", json_number(m.max_abs)}, {"max_rel", json_number(m.max_rel)},
-          {"rms", json_number(m.rms)},       {"cosine", json_number(m.cosine)},
+  return {{"elements", m.elements},
+          {"beyond", m.beyond},
+          {"unprovable", m.unprovable},
+          {"max_ulp", json_number(m.max_ulp)},
+          {"max_abs", json_number(m.max_abs)},
+          {"max_rel", json_number(m.max_rel)},
+          {"rms", json_number(m.rms)},
+          {"cosine", json_number(m.cosine)},
           {"budget_used", json_number(m.budget_used)}};
 }
 
 OrderedJson worst_json(const WorstElement& w) {
   OrderedJson inputs = OrderedJson::object();
   for (const auto& [name, value] : w.inputs) inputs[name] = json_number(value);
-  return {{"output", w.output},          {"index", w.index},
-          {"inputs", inputs},            {"got", json_number(w.got)},
-          {"exact", json_number(w.exact)}, {"allowed", json_number(w.allowed)},
+  return {{"output", w.output},
+          {"index", w.index},
+          {"inputs", inputs},
+          {"got", json_number(w.got)},
+          {"exact", json_number(w.exact)},
+          {"allowed", json_number(w.allowed)},
           {"ulp", json_number(w.ulp)}};
 }
 
@@ -58,12 +65,14 @@ OrderedJson result_json(const Result& r) {
 }  // namespace
 
 std::string json_report(const Report& report, int exit_status) {
-  OrderedJson summary = {{"calls", report.calls}, {"not_selected", report.not_selected}, {"results", report.results.size()}};
+  OrderedJson summary = {
+      {"calls", report.calls}, {"not_selected", report.not_selected}, {"results", report.results.size()}};
   for (const Verdict verdict : kVerdicts) summary[std::string(to_string(verdict))] = report.count(verdict);
   summary["exit_status"] = exit_status;
   summary["seconds"] = report.seconds;
   OrderedJson backends = OrderedJson::array();
-  for (const BackendInfo& backend : report.backends) backends.push_back({{"name", backend.name}, {"version", or_null(backend.version)}});
+  for (const BackendInfo& backend : report.backends)
+    backends.push_back({{"name", backend.name}, {"version", or_null(backend.version)}});
   const OrderedJson head = {{"schema", kJsonSchema},
                             {"opcheck", version()},
                             {"input", report.input},

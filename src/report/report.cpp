@@ -11,7 +11,8 @@ std::string_view to_string(Verdict verdict) {
 }
 
 std::int64_t Report::count(Verdict verdict) const {
-  return std::count_if(results.begin(), results.end(), [verdict](const Result& result) { return result.verdict == verdict; });
+  return std::count_if(results.begin(), results.end(),
+                       [verdict](const Result& result) { return result.verdict == verdict; });
 }
 
 int Report::exit_status(bool fail_on_warn) const {

@@ -28,7 +28,8 @@ std::string aligned(const Table& rows, std::string_view indent) {
   std::string text;
   for (const auto& row : rows) {
     std::string line(indent);
-    for (std::size_t i = 0; i < row.size(); ++i) line += row[i] + std::string(widths[i] - width_of(row[i]) + 2, ' ');
+    for (std::size_t i = 0; i < row.size(); ++i)
+      line += row[i] + std::string(widths[i] - width_of(row[i]) + 2, ' ');
     text += line.erase(line.find_last_not_of(' ') + 1) + "\n";
   }
   return text;

@@ -32,18 +32,24 @@ std::vector<Group> grouped(const Group& results, Key key) {
   return groups;
 }
 
-std::string counted(std::size_t count, std::string_view noun) { return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s"); }
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
 
 std::string metrics_line(const Metrics& m) {
-  return fmt::format("{:.3g} ULP, abs {:.3g}, rel {:.3g}, cosine {:.7g}, {:.3g}x the limit", m.max_ulp, m.max_abs, m.max_rel, m.cosine, m.budget_used);
+  return fmt::format("{:.3g} ULP, abs {:.3g}, rel {:.3g}, cosine {:.7g}, {:.3g}x the limit", m.max_ulp,
+                     m.max_abs, m.max_rel, m.cosine, m.budget_used);
 }
 
 std::string worst_line(const Result& result) {
   const WorstElement& worst = result.worst.value();
-  const auto number = [&](double value) { return result.dtype.ends_with("64") ? fmt::format("{}", value) : fmt::format("{:.9g}", value); };
+  const auto number = [&](double value) {
+    return result.dtype.ends_with("64") ? fmt::format("{}", value) : fmt::format("{:.9g}", value);
+  };
   std::string text = to_string(worst.index) + ": ";
   for (const auto& [name, value] : worst.inputs) text += name + " " + number(value) + ", ";
-  return text + fmt::format("got {}, exact {}, allowed error {:.3g}", number(worst.got), number(worst.exact), worst.allowed);
+  return text + fmt::format("got {}, exact {}, allowed error {:.3g}", number(worst.got), number(worst.exact),
+                            worst.allowed);
 }
 
 class Screen {
@@ -90,19 +96,24 @@ class Screen {
     return style_.everything ? count : std::min(count, most);
   }
 
-  [[nodiscard]] std::string on_backend(const Result& result) const { return report_.backends.size() > 1 ? " on " + result.backend : ""; }
+  [[nodiscard]] std::string on_backend(const Result& result) const {
+    return report_.backends.size() > 1 ? " on " + result.backend : "";
+  }
 
   void heading() {
-    text_ += fmt::format("{}: {}{}, standard {}, reference {}, {:.2f} s\n\n", painted("1", printable(report_.input)), counted(report_.calls, "call"),
-                         report_.not_selected > 0 ? fmt::format(" selected of {}", report_.calls + report_.not_selected) : "",
-                         report_.standard, report_.reference, report_.seconds);
+    text_ += fmt::format(
+        "{}: {}{}, standard {}, reference {}, {:.2f} s\n\n", painted("1", printable(report_.input)),
+        counted(report_.calls, "call"),
+        report_.not_selected > 0 ? fmt::format(" selected of {}", report_.calls + report_.not_selected) : "",
+        report_.standard, report_.reference, report_.seconds);
     Table table{{"backend"}};
     for (const Verdict verdict : kVerdicts) table[0].emplace_back(to_string(verdict));
     for (const BackendInfo& backend : report_.backends) {
       auto& row = table.emplace_back(1, backend.name + " " + backend.version);
       for (const Verdict verdict : kVerdicts) {
-        const auto count = std::count_if(report_.results.begin(), report_.results.end(),
-                                         [&](const Result& r) { return r.verdict == verdict && r.backend == backend.name; });
+        const auto count =
+            std::count_if(report_.results.begin(), report_.results.end(),
+                          [&](const Result& r) { return r.verdict == verdict && r.backend == backend.name; });
         row.push_back(count > 0 ? painted(verdict, std::to_string(count)) : "0");
       }
     }
@@ -110,7 +121,8 @@ class Screen {
   }
 
   void details(const Result& r) {
-    text_ += fmt::format("  {}  {} {}{}\n", painted("1", printable(r.id)), r.dtype, to_string(r.shape), r.implementation.empty() ? "" : "  " + r.implementation);
+    text_ += fmt::format("  {}  {} {}{}\n", painted("1", printable(r.id)), r.dtype, to_string(r.shape),
+                         r.implementation.empty() ? "" : "  " + r.implementation);
     Table rows;
     if (!r.message.empty()) rows.push_back({r.cause.empty() ? "what" : r.cause, printable(r.message)});
     if (const auto& source = r.origin.source; source || !r.origin.module.empty()) {
@@ -135,31 +147,38 @@ class Screen {
     return join(cells, " | ");
   }
 
-  /// Each group shows its first call in full while there is room, and what room is left goes to the first group.
+  /// Each group shows its first call in full while there is room, and what room is left goes to the first
+  /// group.
   void findings(Verdict verdict, std::size_t& room) {
-    const std::vector<Group> groups = grouped(with(verdict), [](const Result& r) { return r.op + " " + r.backend + " " + r.cause; });
+    const std::vector<Group> groups =
+        grouped(with(verdict), [](const Result& r) { return r.op + " " + r.backend + " " + r.cause; });
     const std::size_t listed = shown(groups.size(), kGroups);
     for (std::size_t g = 0; g < listed; ++g) {
       const Group& group = groups[g];
       const Result& first = *group[0];
       const std::size_t reserved = listed - g - 1;
-      const std::size_t in_full = shown(group.size(), room > reserved ? room - reserved : std::min<std::size_t>(room, 1));
+      const std::size_t in_full =
+          shown(group.size(), room > reserved ? room - reserved : std::min<std::size_t>(room, 1));
       room -= std::min(room, in_full);
       text_ += fmt::format("{}{} {}{}: {}", in_full > 0 || g == 0 || !text_.ends_with(")\n") ? "\n" : "",
-                           painted(verdict, verdict == Verdict::fail ? "FAIL" : "WARN"), first.op, on_backend(first), counted(group.size(), "call"));
+                           painted(verdict, verdict == Verdict::fail ? "FAIL" : "WARN"), first.op,
+                           on_backend(first), counted(group.size(), "call"));
       text_ += in_full == 0 ? fmt::format(" (first: {})\n", printable(first.id)) : "\n";
       for (std::size_t i = 0; i < in_full; ++i) details(*group[i]);
-      if (in_full > 0 && in_full < group.size()) text_ += fmt::format("  and {} more\n", group.size() - in_full);
+      if (in_full > 0 && in_full < group.size())
+        text_ += fmt::format("  and {} more\n", group.size() - in_full);
     }
     if (listed < groups.size()) text_ += fmt::format("and {} more groups\n", groups.size() - listed);
   }
 
   void errors() {
-    const std::vector<Group> groups = grouped(with(Verdict::error), [](const Result& r) { return r.id + r.message; });
+    const std::vector<Group> groups =
+        grouped(with(Verdict::error), [](const Result& r) { return r.id + r.message; });
     if (groups.empty()) return;
     text_ += fmt::format("\n{} {}\n", painted(Verdict::error, "ERROR"), counted(groups.size(), "call"));
     const std::size_t listed = shown(groups.size(), kCallsInFull);
-    for (std::size_t i = 0; i < listed; ++i) text_ += fmt::format("  {}\n    {}\n", printable(groups[i][0]->id), printable(groups[i][0]->message));
+    for (std::size_t i = 0; i < listed; ++i)
+      text_ += fmt::format("  {}\n    {}\n", printable(groups[i][0]->id), printable(groups[i][0]->message));
     if (listed < groups.size()) text_ += fmt::format("  and {} more\n", groups.size() - listed);
   }
 
@@ -168,17 +187,21 @@ class Screen {
     if (!passed.empty() && (style_.everything || report_.calls == 1)) {
       text_ += "\n" + painted(Verdict::pass, "PASS") + "\n";
       Table table;
-      for (const Result* r : passed) table.push_back({printable(r->id) + on_backend(*r), r->dtype, metrics_line(r->metrics.value()), r->implementation});
+      for (const Result* r : passed)
+        table.push_back({printable(r->id) + on_backend(*r), r->dtype, metrics_line(r->metrics.value()),
+                         r->implementation});
       text_ += aligned(table, "  ");
     }
     std::erase_if(passed, [](const Result* r) { return r->variant.empty(); });
-    const std::vector<Group> groups = grouped(passed, [](const Result& r) { return r.op + r.backend + r.variant; });
+    const std::vector<Group> groups =
+        grouped(passed, [](const Result& r) { return r.op + r.backend + r.variant; });
     if (groups.empty()) return;
     text_ += "\nPassed under an assumption that the dump does not record\n";
     Table table;
     for (std::size_t i = 0, listed = shown(groups.size(), kGroups); i < listed; ++i) {
       const Result& first = *groups[i][0];
-      table.push_back({std::to_string(groups[i].size()), first.op + on_backend(first) + ": " + first.variant});
+      table.push_back(
+          {std::to_string(groups[i].size()), first.op + on_backend(first) + ": " + first.variant});
     }
     text_ += aligned(table, "  ");
   }
@@ -194,10 +217,13 @@ class Screen {
       const std::vector<Group> by_backend = grouped(groups[g], [](const Result& r) { return r.backend; });
       const std::vector<Group> by_op = grouped(groups[g], [](const Result& r) { return r.op; });
       std::vector<std::string> names;
-      for (std::size_t i = 0; i < by_op.size() && (i < kNames || style_.everything); ++i) names.push_back(by_op[i][0]->op);
+      for (std::size_t i = 0; i < by_op.size() && (i < kNames || style_.everything); ++i)
+        names.push_back(by_op[i][0]->op);
       if (names.size() < by_op.size()) names.emplace_back("...");
-      const std::string backend = by_backend.size() == 1 && report_.backends.size() > 1 ? groups[g][0]->backend + ": " : "";
-      table.push_back({std::to_string(groups[g].size()), printable(backend + groups[g][0]->message + " (" + join(names, ", ") + ")")});
+      const std::string backend =
+          by_backend.size() == 1 && report_.backends.size() > 1 ? groups[g][0]->backend + ": " : "";
+      table.push_back({std::to_string(groups[g].size()),
+                       printable(backend + groups[g][0]->message + " (" + join(names, ", ") + ")")});
     }
     text_ += aligned(table, "  ");
     if (listed < groups.size()) text_ += fmt::format("  and {} more reasons\n", groups.size() - listed);
@@ -205,11 +231,14 @@ class Screen {
 
   void closing() {
     std::vector<std::string> counts;
-    for (const Verdict verdict : {Verdict::fail, Verdict::error, Verdict::warn, Verdict::pass, Verdict::skip}) {
-      if (const auto count = report_.count(verdict)) counts.push_back(painted(verdict, fmt::format("{} {}", count, to_string(verdict))));
+    for (const Verdict verdict :
+         {Verdict::fail, Verdict::error, Verdict::warn, Verdict::pass, Verdict::skip}) {
+      if (const auto count = report_.count(verdict))
+        counts.push_back(painted(verdict, fmt::format("{} {}", count, to_string(verdict))));
     }
     text_ += "\n" + join(counts, ", ") + ".";
-    if (report_.count(Verdict::skip) == static_cast<std::int64_t>(report_.results.size())) text_ += " Nothing was checked.";
+    if (report_.count(Verdict::skip) == static_cast<std::int64_t>(report_.results.size()))
+      text_ += " Nothing was checked.";
     text_ += shortened_ ? " Add --verbose or --json FILE to see every result.\n" : "\n";
   }
 
@@ -222,6 +251,8 @@ class Screen {
 
 }  // namespace
 
-std::string terminal_report(const Report& report, const TerminalStyle& style) { return Screen(report, style).text(); }
+std::string terminal_report(const Report& report, const TerminalStyle& style) {
+  return Screen(report, style).text();
+}
 
 }  // namespace opcheck

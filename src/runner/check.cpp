@@ -26,16 +26,20 @@ std::vector<const Backend*> named_backends(const Options& options) {
   return backends;
 }
 
-const Backend* default_backend(const Call& call) { return call.outputs.empty() && !call.obstacle ? &onednn_backend() : nullptr; }
+const Backend* default_backend(const Call& call) {
+  return call.outputs.empty() && !call.obstacle ? &onednn_backend() : nullptr;
+}
 
 void require_tensors(const Dump& dump, const Options& options) {
   const bool checkable = std::any_of(dump.calls.begin(), dump.calls.end(), [](const Call& call) {
     return !call.obstacle && !call.inputs.empty() && is_tensor_file(call.inputs.begin()->second.file);
   });
   if (!dump.statistics_only || checkable) return;
-  reject("{}: this dump holds statistics only, so there is nothing to recompute. Capture it again with "
-         "\"task\": \"tensor\". This version can neither replay it with --backend nor `compare` it with another run",
-         options.input.string());
+  reject(
+      "{}: this dump holds statistics only, so there is nothing to recompute. Capture it again with "
+      "\"task\": \"tensor\". This version can neither replay it with --backend nor `compare` it with another "
+      "run",
+      options.input.string());
 }
 
 void list_backends(Report& report) {
@@ -52,7 +56,8 @@ void list_backends(Report& report) {
 Report check(const Options& options) {
   constexpr int kMostThreads = 1024;
   const auto start = std::chrono::steady_clock::now();
-  if (options.threads < 0 || options.threads > kMostThreads) reject("--threads must be from 1 to {}, or 0 for all cores", kMostThreads);
+  if (options.threads < 0 || options.threads > kMostThreads)
+    reject("--threads must be from 1 to {}, or 0 for all cores", kMostThreads);
   const std::size_t standard = choose(options.standard, standard_names(), "standard");
   const std::size_t reference = choose(options.reference, reference_names(), "reference");
   const std::vector<const Backend*> backends = named_backends(options);
@@ -65,13 +70,15 @@ Report check(const Options& options) {
   const std::vector<const Call*> calls = select_calls(dump, hints, options);
 
   ThreadPool pool(options.threads);
-  const Bench bench{static_cast<Standard>(standard), static_cast<ReferenceMode>(reference), instruction_set, *mpfr, pool};
+  const Bench bench{static_cast<Standard>(standard), static_cast<ReferenceMode>(reference), instruction_set,
+                    *mpfr, pool};
   const auto total = static_cast<Index>(calls.size());
   std::vector<std::vector<Result>> results(calls.size());
   std::mutex progress;
   Index done = 0;
   pool.for_each(total, [&](Index i) {
-    results[i] = check_call(*calls[i], backends.empty() ? std::vector{default_backend(*calls[i])} : backends, thresholds, bench);
+    results[i] = check_call(*calls[i], backends.empty() ? std::vector{default_backend(*calls[i])} : backends,
+                            thresholds, bench);
     const std::lock_guard lock(progress);
     if (options.progress) options.progress(++done, total);
   });
@@ -86,7 +93,8 @@ Report check(const Options& options) {
   report.not_selected = static_cast<Index>(dump.calls.size()) - total;
   for (std::vector<Result>& of_one_call : results) {
     for (Result& result : of_one_call) {
-      if (result.verdict != Verdict::pass && result.verdict != Verdict::skip) result.rerun = rerun_command(options, result);
+      if (result.verdict != Verdict::pass && result.verdict != Verdict::skip)
+        result.rerun = rerun_command(options, result);
       report.results.push_back(std::move(result));
     }
   }

@@ -14,7 +14,8 @@ class LoadedCall {
     for (const auto& [name, source] : call.inputs) arguments_.tensors.emplace(name, source.load());
     for (const TensorSource& source : call.outputs) recorded_.push_back({source.load(), source.file});
     explained([&] {
-      arguments_.dtype = recorded_.empty() ? default_result_dtype(op_, arguments_) : recorded_[0].tensor.dtype();
+      arguments_.dtype =
+          recorded_.empty() ? default_result_dtype(op_, arguments_) : recorded_[0].tensor.dtype();
       readings_ = readings_of(op_, arguments_, call.from_module);
       shape_ = op_.formula(arguments_.with(readings_[0].guessed))[0].shape;
     });
@@ -27,7 +28,8 @@ class LoadedCall {
   }
 
   /// The backend runs the likeliest reading, and may treat wide operands either way.
-  void replay(const Backend& backend, const ThresholdTable& thresholds, const Bench& bench, Result& result) const {
+  void replay(const Backend& backend, const ThresholdTable& thresholds, const Bench& bench,
+              Result& result) const {
     result.dtype = name(arguments_.dtype);
     result.shape = shape_;
     if (!backend.offers(op_)) decline("no kernel for this operator");
@@ -44,7 +46,8 @@ class LoadedCall {
   }
 
  private:
-  static constexpr std::string_view kUnlikeNamesake = "a module whose shapes do not fit its namesake in PyTorch";
+  static constexpr std::string_view kUnlikeNamesake =
+      "a module whose shapes do not fit its namesake in PyTorch";
 
   /// Formulas know neither files nor remedies.
   template <class Work>
@@ -54,7 +57,8 @@ class LoadedCall {
     } catch (const Error& error) {
       if (call_.from_module) decline("{}", kUnlikeNamesake);
       const std::string& where = call_.inputs.empty() ? call_.id : call_.inputs.begin()->second.file;
-      reject("{}: {}. Check the call's tensors and attributes against {}({})", where, error.what(), op_.name, op_.signature.text());
+      reject("{}: {}. Check the call's tensors and attributes against {}({})", where, error.what(), op_.name,
+             op_.signature.text());
     }
   }
 
@@ -71,7 +75,8 @@ class LoadedCall {
 std::vector<Result> check_call(const Call& call, const std::vector<const Backend*>& backends,
                                const ThresholdTable& thresholds, const Bench& bench) {
   std::optional<LoadedCall> loaded;
-  const std::optional<Obstacle> unreadable = call.obstacle ? call.obstacle : attempt([&] { loaded.emplace(call); });
+  const std::optional<Obstacle> unreadable =
+      call.obstacle ? call.obstacle : attempt([&] { loaded.emplace(call); });
   std::vector<Result> results;
   for (const Backend* backend : backends) {
     Result& result = results.emplace_back();
@@ -80,7 +85,8 @@ std::vector<Result> check_call(const Call& call, const std::vector<const Backend
     result.backend = backend != nullptr ? backend->name() : kCaptured;
     result.origin = call.origin;
     const std::optional<Obstacle> obstacle = unreadable ? unreadable : attempt([&] {
-      backend != nullptr ? loaded->replay(*backend, thresholds, bench, result) : loaded->judge_recorded(thresholds, bench, result);
+      backend != nullptr ? loaded->replay(*backend, thresholds, bench, result)
+                         : loaded->judge_recorded(thresholds, bench, result);
     });
     if (obstacle) {
       result.verdict = obstacle->verdict;

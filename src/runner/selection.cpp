@@ -15,12 +15,14 @@ namespace {
 bool matches(const std::string& pattern, const std::string& id) {
   const std::string name = id.substr(id.rfind('/') + 1);
   return pattern == id || pattern == name ||
-         (pattern.find('*') != std::string::npos && (fnmatch(pattern.c_str(), id.c_str(), 0) == 0 || fnmatch(pattern.c_str(), name.c_str(), 0) == 0));
+         (pattern.find('*') != std::string::npos &&
+          (fnmatch(pattern.c_str(), id.c_str(), 0) == 0 || fnmatch(pattern.c_str(), name.c_str(), 0) == 0));
 }
 
 [[noreturn]] void nothing_selected(const Dump& dump, const Options& options) {
   const std::string input = options.input.string();
-  if (dump.calls.empty()) reject("{}: the dump lists no calls. Check that the model ran while the capture was on", input);
+  if (dump.calls.empty())
+    reject("{}: the dump lists no calls. Check that the model ran while the capture was on", input);
   std::set<std::string> present;
   for (const Call& call : dump.calls) {
     if (call.op != nullptr) present.insert(call.op->name);
@@ -37,7 +39,8 @@ DumpHints hints_from(const Options& options) {
     for (const std::string& typed : split(list, ',')) {
       if (typed.empty()) continue;
       for (const Spelling* spelling : find_typed_name(typed)) {
-        if (std::find(hints.operators.begin(), hints.operators.end(), spelling) == hints.operators.end()) hints.operators.push_back(spelling);
+        if (std::find(hints.operators.begin(), hints.operators.end(), spelling) == hints.operators.end())
+          hints.operators.push_back(spelling);
       }
     }
   }
@@ -50,17 +53,24 @@ DumpHints hints_from(const Options& options) {
 
 std::vector<const Call*> select_calls(const Dump& dump, const DumpHints& hints, const Options& options) {
   for (const std::string& pattern : options.ids) {
-    if (std::any_of(dump.calls.begin(), dump.calls.end(), [&](const Call& call) { return matches(pattern, call.id); })) continue;
+    if (std::any_of(dump.calls.begin(), dump.calls.end(),
+                    [&](const Call& call) { return matches(pattern, call.id); }))
+      continue;
     std::vector<std::string> ids;
-    for (const Call& call : dump.calls) ids.push_back(pattern.find('/') == std::string::npos ? call.id.substr(call.id.rfind('/') + 1) : call.id);
+    for (const Call& call : dump.calls)
+      ids.push_back(pattern.find('/') == std::string::npos ? call.id.substr(call.id.rfind('/') + 1)
+                                                           : call.id);
     reject("{}: no call has the id '{}'.{}", options.input.string(), pattern, suggestion(pattern, ids));
   }
   std::vector<const Call*> selected;
   for (const Call& call : dump.calls) {
     const auto is_its_operator = [&](const Spelling* spelling) { return spelling->op == call.op; };
     const auto is_its_id = [&](const std::string& pattern) { return matches(pattern, call.id); };
-    if (!hints.operators.empty() && std::none_of(hints.operators.begin(), hints.operators.end(), is_its_operator)) continue;
-    if (options.ids.empty() || std::any_of(options.ids.begin(), options.ids.end(), is_its_id)) selected.push_back(&call);
+    if (!hints.operators.empty() &&
+        std::none_of(hints.operators.begin(), hints.operators.end(), is_its_operator))
+      continue;
+    if (options.ids.empty() || std::any_of(options.ids.begin(), options.ids.end(), is_its_id))
+      selected.push_back(&call);
   }
   if (selected.empty()) nothing_selected(dump, options);
   return selected;

@@ -10,7 +10,8 @@ namespace opcheck {
 /// What the options say of the dump: --op and --attr.
 DumpHints hints_from(const Options& options);
 
-/// The calls that the options select, in order. An Error that says what the dump does hold, if there are none.
+/// The calls that the options select, in order. An Error that says what the dump does hold, if there are
+/// none.
 std::vector<const Call*> select_calls(const Dump& dump, const DumpHints& hints, const Options& options);
 
 /// A shell command that repeats one result.

@@ -79,10 +79,12 @@ std::vector<float> decode_all(DType dtype) {
 unsigned encode(const DTypeInfo& format, double value) {
   const unsigned sign = 1U << (8 * format.bytes - 1);
   if (std::isnan(value)) return sign - 1;
-  const double scaled = (std::isinf(value) ? 2 * std::exp2(std::ilogb(format.max)) : std::abs(value)) / format.min_normal;
+  const double scaled =
+      (std::isinf(value) ? 2 * std::exp2(std::ilogb(format.max)) : std::abs(value)) / format.min_normal;
   const int exponent = scaled < 1 ? 0 : std::ilogb(scaled);
   const auto significand = static_cast<unsigned>(std::ldexp(scaled, format.fraction_bits - exponent));
-  return (std::signbit(value) ? sign : 0) | ((static_cast<unsigned>(exponent) << format.fraction_bits) + significand);
+  return (std::signbit(value) ? sign : 0) |
+         ((static_cast<unsigned>(exponent) << format.fraction_bits) + significand);
 }
 
 /// The low 64 bits of the integer part, so that narrower integers wrap round as they do in C.

@@ -53,7 +53,8 @@ Tensor byte_swapped(const Tensor& tensor) {
   const Index width = size_of(tensor.dtype());
   std::byte* bytes = copy.writable_data();
   copy_strided(bytes, tensor.data(), width, tensor.rank(), tensor.shape().data(), tensor.strides().data());
-  for (Index i = 0, count = copy.size(); i < count; ++i) std::reverse(bytes + i * width, bytes + (i + 1) * width);
+  for (Index i = 0, count = copy.size(); i < count; ++i)
+    std::reverse(bytes + i * width, bytes + (i + 1) * width);
   return copy;
 }
 

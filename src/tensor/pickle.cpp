@@ -63,7 +63,9 @@ class Machine {
       case '\x94': remember(memo_.size()); break;
       case 'h': recall(unsigned_of(1)); break;
       case 'j': recall(unsigned_of(4)); break;
-      default: reject("its pickle has the opcode 0x{:02x}, which no saved tensor needs", static_cast<unsigned char>(opcode));
+      default:
+        reject("its pickle has the opcode 0x{:02x}, which no saved tensor needs",
+               static_cast<unsigned char>(opcode));
     }
   }
 
@@ -134,7 +136,8 @@ class Machine {
   void push_global_from_stack() {
     constexpr std::size_t kLongestName = 200;
     const auto names = pop(2);
-    push(Kind::global).text = names[0]->text.substr(0, kLongestName) + "." + names[1]->text.substr(0, kLongestName);
+    push(Kind::global).text =
+        names[0]->text.substr(0, kLongestName) + "." + names[1]->text.substr(0, kLongestName);
   }
 
   void remember(std::uint64_t key) { memo_[key] = &top(); }

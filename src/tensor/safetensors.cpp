@@ -10,7 +10,8 @@ namespace opcheck {
 namespace {
 
 Shape integers(const Json& list, const std::string& tensor) {
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), [](const Json& n) { return n.is_number_integer(); })) {
+  if (!list.is_array() ||
+      !std::all_of(list.begin(), list.end(), [](const Json& n) { return n.is_number_integer(); })) {
     reject("its header describes '{}' wrongly", tensor);
   }
   return list.get<Shape>();
@@ -36,12 +37,13 @@ NamedTensors parse_safetensors(const MappedFile& file) {
     if (!dtype_name.is_string() || range.size() != 2) reject("its header describes '{}' wrongly", key);
     const auto dtype = parse_dtype(dtype_name.get<std::string>());
     if (!dtype) decline("the dtype {} is not supported", dtype_name.get<std::string>());
-    if (range[0] < 0 || range[1] < range[0] || range[1] - range[0] != element_count(shape) * size_of(*dtype)) {
+    if (range[0] < 0 || range[1] < range[0] ||
+        range[1] - range[0] != element_count(shape) * size_of(*dtype)) {
       reject("the bytes of '{}' do not match its shape {}", key, to_string(shape));
     }
     if (range[1] > static_cast<Index>(data.size())) reject("it is truncated");
-    tensors.push_back({key, Tensor::over(data.substr(range[0], range[1] - range[0]), file.owner, *dtype, shape,
-                                         row_major_strides(shape))});
+    tensors.push_back({key, Tensor::over(data.substr(range[0], range[1] - range[0]), file.owner, *dtype,
+                                         shape, row_major_strides(shape))});
   }
   return tensors;
 }

@@ -57,7 +57,8 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
 Tensor Tensor::of(DType dtype, Shape shape, const std::vector<double>& values) {
   Tensor tensor = zeros(dtype, std::move(shape));
   const Index count = tensor.size();
-  for (Index i = 0; i < count; ++i) write_element(dtype, tensor.writable_data() + i * size_of(dtype), values.at(i));
+  for (Index i = 0; i < count; ++i)
+    write_element(dtype, tensor.writable_data() + i * size_of(dtype), values.at(i));
   return tensor;
 }
 
@@ -118,7 +119,8 @@ Tensor Tensor::unsqueezed(Index axis) const {
 
 Tensor Tensor::expanded(const Shape& shape) const {
   require_supported_rank(shape);
-  if (!broadcasts_to(shape_, shape)) reject("the shape {} does not broadcast to {}", to_string(shape_), to_string(shape));
+  if (!broadcasts_to(shape_, shape))
+    reject("the shape {} does not broadcast to {}", to_string(shape_), to_string(shape));
   element_count(shape);
   Tensor view = *this;
   view.shape_ = shape;
@@ -147,7 +149,8 @@ Tensor Tensor::reshaped(Shape shape) const {
   if (shape == shape_) return *this;
   require_supported_rank(shape);
   if (element_count(shape) != size()) {
-    reject("a tensor of shape {} cannot stand where one of shape {} is needed", to_string(shape_), to_string(shape));
+    reject("a tensor of shape {} cannot stand where one of shape {} is needed", to_string(shape_),
+           to_string(shape));
   }
   Tensor view = is_row_major() ? *this : contiguous();
   view.strides_ = row_major_strides(shape);

@@ -11,7 +11,8 @@ NamedTensors parse(const MappedFile& file) {
   const std::string_view bytes = file.bytes;
   if (bytes.starts_with("\x93NUMPY")) return {{"", parse_npy(file)}};
   if (bytes.starts_with("PK\x03\x04")) return parse_torch_archive(file);
-  if (bytes.size() > kSafetensorsHeaderAt && bytes[kSafetensorsHeaderAt] == '{') return parse_safetensors(file);
+  if (bytes.size() > kSafetensorsHeaderAt && bytes[kSafetensorsHeaderAt] == '{')
+    return parse_safetensors(file);
   if (bytes.starts_with("\x80")) reject("it is a bare pickle, not the ZIP that torch.save writes by default");
   reject("it is corrupt, or not a .npy, .pt or .safetensors file");
 }

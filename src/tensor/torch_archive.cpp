@@ -14,13 +14,15 @@ using Kind = Pickle::Kind;
 using Value = Pickle::Value;
 
 const Value& expect(const Value* value, Kind kind, std::size_t least_items = 0) {
-  if (value->kind != kind || value->items.size() < least_items) reject("its pickle does not describe a tensor");
+  if (value->kind != kind || value->items.size() < least_items)
+    reject("its pickle does not describe a tensor");
   return *value;
 }
 
 Shape integers(const Value* tuple) {
   Shape numbers;
-  for (const Value* item : expect(tuple, Kind::sequence).items) numbers.push_back(expect(item, Kind::integer).integer);
+  for (const Value* item : expect(tuple, Kind::sequence).items)
+    numbers.push_back(expect(item, Kind::integer).integer);
   return numbers;
 }
 
@@ -40,7 +42,8 @@ class TorchArchive {
                                     [&](const auto& member) { return member.first.ends_with(kPickle); });
     if (found == zip_.members().end()) reject("it is a ZIP, but not one that torch.save wrote");
     folder_ = found->first.substr(0, found->first.size() - kPickle.size() + 1);
-    if (zip_.members().contains(folder_ + "byteorder") && zip_.read(folder_ + "byteorder").bytes != "little") {
+    if (zip_.members().contains(folder_ + "byteorder") &&
+        zip_.read(folder_ + "byteorder").bytes != "little") {
       decline(".pt files from big-endian machines are not supported");
     }
   }

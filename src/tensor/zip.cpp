@@ -48,8 +48,8 @@ MappedFile inflated(const ZipArchive::Member& member) {
   const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> inflater(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
   if (!inflater) throw std::bad_alloc();
-  if (libdeflate_deflate_decompress(inflater.get(), member.stored.data(), member.stored.size(), content->data(),
-                                    content->size(), nullptr) != LIBDEFLATE_SUCCESS) {
+  if (libdeflate_deflate_decompress(inflater.get(), member.stored.data(), member.stored.size(),
+                                    content->data(), content->size(), nullptr) != LIBDEFLATE_SUCCESS) {
     reject("its compressed data is corrupt");
   }
   return {*content, content};
@@ -67,13 +67,15 @@ ZipArchive::ZipArchive(MappedFile file) : file_(std::move(file)) {
     unz_file_info64 entry{};
     std::array<char, 1024> name{};
     if (status != UNZ_OK ||
-        unzGetCurrentFileInfo64(zip.get(), &entry, name.data(), name.size() - 1, nullptr, 0, nullptr, 0) != UNZ_OK ||
+        unzGetCurrentFileInfo64(zip.get(), &entry, name.data(), name.size() - 1, nullptr, 0, nullptr, 0) !=
+            UNZ_OK ||
         unzOpenCurrentFile2(zip.get(), nullptr, nullptr, 1) != UNZ_OK) {
       reject("its ZIP directory is corrupt");
     }
     const ZPOS64_T start = unzGetCurrentFileZStreamPos64(zip.get());
     unzCloseCurrentFile(zip.get());
-    if (start > file_.bytes.size() || entry.compressed_size > file_.bytes.size() - start) reject("it is truncated");
+    if (start > file_.bytes.size() || entry.compressed_size > file_.bytes.size() - start)
+      reject("it is truncated");
     members_[name.data()] = {file_.bytes.substr(start, entry.compressed_size), entry.uncompressed_size,
                              static_cast<std::uint32_t>(entry.crc), entry.compression_method};
   }

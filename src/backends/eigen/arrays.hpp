@@ -46,7 +46,9 @@ T number(double value) {
   return static_cast<T>(static_cast<float>(value));
 }
 
-inline Tensor blank_result(const Replay& replay) { return Tensor::zeros(replay.arguments.dtype, replay.shape); }
+inline Tensor blank_result(const Replay& replay) {
+  return Tensor::zeros(replay.arguments.dtype, replay.shape);
+}
 
 /// An operand in the call's dtype, broadcast to `shape`.
 inline Tensor spread(const Replay& replay, const std::string& name, const Shape& shape) {

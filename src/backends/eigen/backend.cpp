@@ -14,9 +14,12 @@ struct Scalar {
 
 const std::map<DType, Scalar>& scalars() {
   static const std::map<DType, Scalar> all = [] {
-    std::map<DType, Scalar> table = {{DType::fp32, {"float", {}}}, {DType::fp16, {"Eigen::half", {}}}, {DType::bf16, {"Eigen::bfloat16", {}}}};
+    std::map<DType, Scalar> table = {{DType::fp32, {"float", {}}},
+                                     {DType::fp16, {"Eigen::half", {}}},
+                                     {DType::bf16, {"Eigen::bfloat16", {}}}};
     for (auto& [dtype, scalar] : table) {
-      for (const auto family : {elementwise_kernels, product_kernels, row_kernels}) scalar.kernels.merge(family(dtype));
+      for (const auto family : {elementwise_kernels, product_kernels, row_kernels})
+        scalar.kernels.merge(family(dtype));
     }
     return table;
   }();
@@ -31,13 +34,16 @@ class EigenBackend final : public Backend {
     return fmt::format("{}.{}.{}", EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
   }
 
-  [[nodiscard]] bool offers(const Operator& op) const override { return scalars().at(DType::fp32).kernels.contains(op.name); }
+  [[nodiscard]] bool offers(const Operator& op) const override {
+    return scalars().at(DType::fp32).kernels.contains(op.name);
+  }
 
   [[nodiscard]] Computed run(const Replay& replay) const override {
     const auto scalar = scalars().find(replay.arguments.dtype);
     if (scalar == scalars().end()) decline("no {} kernels", opcheck::name(replay.arguments.dtype));
-    return {{scalar->second.kernels.at(replay.op.name)(replay)},
-            fmt::format("{} expression, built for {}", scalar->second.name, Eigen::SimdInstructionSetsInUse())};
+    return {
+        {scalar->second.kernels.at(replay.op.name)(replay)},
+        fmt::format("{} expression, built for {}", scalar->second.name, Eigen::SimdInstructionSetsInUse())};
   }
 };
 

@@ -27,7 +27,8 @@ struct Elementwise {
     if (r.arguments.has("rounding_mode")) decline("no expression with a rounding mode");
     const Tensor a = spread(r, "input", r.shape);
     Tensor b = spread(r, r.op.name == "pow" ? "exponent" : "other", r.shape);
-    if (r.arguments.has("alpha") && r.arguments.real("alpha") != 1) b = evaluated(r, flat<T>(b) * number<T>(r.arguments.real("alpha")));
+    if (r.arguments.has("alpha") && r.arguments.real("alpha") != 1)
+      b = evaluated(r, flat<T>(b) * number<T>(r.arguments.real("alpha")));
     return evaluated(r, kFunction(flat<T>(a), flat<T>(b)));
   }
 
@@ -39,14 +40,17 @@ struct Elementwise {
     const T one = number<T>(1);
     if (form == "quick" || form == "sigmoid") return evaluated(r, x * (number<T>(1.702) * x).logistic());
     if (form != "tanh") return evaluated(r, half * x * (one + (x * number<T>(M_SQRT1_2)).erf()));
-    return evaluated(r, half * x * (one + (number<T>(std::sqrt(M_2_PI)) * (x + number<T>(0.044715) * x.cube())).tanh()));
+    return evaluated(
+        r, half * x * (one + (number<T>(std::sqrt(M_2_PI)) * (x + number<T>(0.044715) * x.cube())).tanh()));
   }
 
   static Tensor cast(const Replay& r) {
     const Tensor x = r.arguments.tensor("input").contiguous();
     if (x.dtype() == DType::fp32) return evaluated(r, flat<float>(x).template cast<T>());
-    if (x.dtype() == DType::fp16) return evaluated(r, flat<Eigen::half>(x).template cast<float>().template cast<T>());
-    if (x.dtype() == DType::bf16) return evaluated(r, flat<Eigen::bfloat16>(x).template cast<float>().template cast<T>());
+    if (x.dtype() == DType::fp16)
+      return evaluated(r, flat<Eigen::half>(x).template cast<float>().template cast<T>());
+    if (x.dtype() == DType::bf16)
+      return evaluated(r, flat<Eigen::bfloat16>(x).template cast<float>().template cast<T>());
     decline("no {} kernels", name(x.dtype()));
   }
 
@@ -67,9 +71,21 @@ struct Elementwise {
   static auto div(In a, In b) { return a / b; }
 
   static Kernels kernels() {
-    return {{"gelu", gelu},          {"cast", cast},        {"silu", unary<silu>}, {"relu", unary<relu>}, {"sigmoid", unary<sigmoid>},
-            {"tanh", unary<tanh>},   {"exp", unary<exp>},   {"log", unary<log>},   {"sqrt", unary<sqrt>}, {"rsqrt", unary<rsqrt>},
-            {"reciprocal", unary<reciprocal>}, {"pow", binary<pow>}, {"add", binary<add>}, {"sub", binary<sub>}, {"mul", binary<mul>},
+    return {{"gelu", gelu},
+            {"cast", cast},
+            {"silu", unary<silu>},
+            {"relu", unary<relu>},
+            {"sigmoid", unary<sigmoid>},
+            {"tanh", unary<tanh>},
+            {"exp", unary<exp>},
+            {"log", unary<log>},
+            {"sqrt", unary<sqrt>},
+            {"rsqrt", unary<rsqrt>},
+            {"reciprocal", unary<reciprocal>},
+            {"pow", binary<pow>},
+            {"add", binary<add>},
+            {"sub", binary<sub>},
+            {"mul", binary<mul>},
             {"div", binary<div>}};
   }
 };

@@ -36,7 +36,8 @@ struct Products {
     const Index columns = b.extent(-1);
     Tensor y = blank_result(r);
     for (Index i = 0; i < element_count(batch); ++i) {
-      multiply(writable_matrix<T>(y, rows, columns, i), matrix<T>(a, rows, terms, i), matrix<T>(b, terms, columns, i));
+      multiply(writable_matrix<T>(y, rows, columns, i), matrix<T>(a, rows, terms, i),
+               matrix<T>(b, terms, columns, i));
     }
     return y;
   }
@@ -48,16 +49,19 @@ struct Products {
     return y;
   }
 
-  static Tensor matmul(const Replay& r) { return product(r, operand_in_call_dtype(r, "input"), operand_in_call_dtype(r, "other")); }
+  static Tensor matmul(const Replay& r) {
+    return product(r, operand_in_call_dtype(r, "input"), operand_in_call_dtype(r, "other"));
+  }
 
   static Tensor linear(const Replay& r) {
-    const Tensor y = product(r, operand_in_call_dtype(r, "input"), as_matrix(operand_in_call_dtype(r, "weight")).transposed());
+    const Tensor y = product(r, operand_in_call_dtype(r, "input"),
+                             as_matrix(operand_in_call_dtype(r, "weight")).transposed());
     return r.arguments.has("bias") ? plus(y, operand_in_call_dtype(r, "bias")) : y;
   }
 
   static Tensor addmm(const Replay& r) {
-    return plus(product(r, operand_in_call_dtype(r, "mat1"), operand_in_call_dtype(r, "mat2")), operand_in_call_dtype(r, "input"),
-                r.arguments.real("alpha"), r.arguments.real("beta"));
+    return plus(product(r, operand_in_call_dtype(r, "mat1"), operand_in_call_dtype(r, "mat2")),
+                operand_in_call_dtype(r, "input"), r.arguments.real("alpha"), r.arguments.real("beta"));
   }
 
   template <int kDimensions>
@@ -72,9 +76,13 @@ struct Products {
     Rows<T> patches(taps.size(), places.size());
     Tensor y = blank_result(r);
     for (Index i = 0; i < c.input.extent(0) * c.groups; ++i) {
-      const T* first = elements<T>(windows.base) + windows.offsets[0][i / c.groups] + windows.offsets[1][i % c.groups];
-      patches = Rows<T>::NullaryExpr(patches.rows(), patches.cols(), [&](Index tap, Index place) { return first[taps[tap] + places[place]]; });
-      multiply(writable_matrix<T>(y, filters, patches.cols(), i), matrix<T>(weight, filters, patches.rows(), i % c.groups),
+      const T* first =
+          elements<T>(windows.base) + windows.offsets[0][i / c.groups] + windows.offsets[1][i % c.groups];
+      patches = Rows<T>::NullaryExpr(patches.rows(), patches.cols(), [&](Index tap, Index place) {
+        return first[taps[tap] + places[place]];
+      });
+      multiply(writable_matrix<T>(y, filters, patches.cols(), i),
+               matrix<T>(weight, filters, patches.rows(), i % c.groups),
                In(patches.data(), patches.rows(), patches.cols()));
     }
     if (!r.arguments.has("bias")) return y;
@@ -88,12 +96,16 @@ struct Products {
     const Tensor key = operand_in_call_dtype(r, "key");
     const Index queries = q.extent(-2);
     const Index keys = key.extent(-2);
-    const Index sharing = !batch.empty() && key.rank() > 2 && key.extent(-3) > 1 ? batch.back() / key.extent(-3) : 1;
+    const Index sharing =
+        !batch.empty() && key.rank() > 2 && key.extent(-3) > 1 ? batch.back() / key.extent(-3) : 1;
     std::optional<Tensor> mask;
     if (a.has("attn_mask")) {
       Shape shape = batch;
       shape.insert(shape.end(), {queries, keys});
-      mask = (is_float(a.tensor("attn_mask").dtype()) ? operand_in_call_dtype(r, "attn_mask") : a.tensor("attn_mask")).expanded(shape).contiguous();
+      mask = (is_float(a.tensor("attn_mask").dtype()) ? operand_in_call_dtype(r, "attn_mask")
+                                                      : a.tensor("attn_mask"))
+                 .expanded(shape)
+                 .contiguous();
     }
     if (!batch.empty()) batch.back() /= sharing;
     const Tensor k = stacked(key.transposed(), batch);
@@ -104,13 +116,15 @@ struct Products {
     Tensor y = blank_result(r);
     Rows<T> scores(queries, keys);
     for (Index head = 0; head < element_count(batch) * sharing; ++head) {
-      multiply({scores.data(), queries, keys}, matrix<T>(q, queries, q.extent(-1), head), matrix<T>(k, q.extent(-1), keys, head / sharing));
+      multiply({scores.data(), queries, keys}, matrix<T>(q, queries, q.extent(-1), head),
+               matrix<T>(k, q.extent(-1), keys, head / sharing));
       scores *= scale;
       if (mask && is_float(mask->dtype())) scores += matrix<T>(*mask, queries, keys, head);
       for (Index i = 0; i < queries && keys > 0; ++i) {
         Eigen::Map<Column<T>> row(scores.data() + i * keys, keys);
         for (Index j = 0; j < keys; ++j) {
-          if (mask && !is_float(mask->dtype()) && mask->at((head * queries + i) * keys + j) == 0) row[j] = hidden;
+          if (mask && !is_float(mask->dtype()) && mask->at((head * queries + i) * keys + j) == 0)
+            row[j] = hidden;
         }
         if (a.flag("is_causal") && i + 1 < keys) row.tail(keys - i - 1) = hidden;
         const T peak = row.maxCoeff();
@@ -118,14 +132,21 @@ struct Products {
         row /= row.sum();
         if (peak == hidden) row.setZero();
       }
-      multiply(writable_matrix<T>(y, queries, v.extent(-1), head), In(scores.data(), queries, keys), matrix<T>(v, keys, v.extent(-1), head / sharing));
+      multiply(writable_matrix<T>(y, queries, v.extent(-1), head), In(scores.data(), queries, keys),
+               matrix<T>(v, keys, v.extent(-1), head / sharing));
     }
     return y;
   }
 
   static Kernels kernels() {
-    return {{"linear", linear}, {"matmul", matmul}, {"mm", matmul}, {"bmm", matmul}, {"addmm", addmm},
-            {"conv1d", convolution<1>}, {"conv2d", convolution<2>}, {"scaled_dot_product_attention", attention}};
+    return {{"linear", linear},
+            {"matmul", matmul},
+            {"mm", matmul},
+            {"bmm", matmul},
+            {"addmm", addmm},
+            {"conv1d", convolution<1>},
+            {"conv2d", convolution<2>},
+            {"scaled_dot_product_attention", attention}};
   }
 };
 

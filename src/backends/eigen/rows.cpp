@@ -15,8 +15,11 @@ class Lines {
  public:
   Lines(const Tensor& tensor, const Shape& axes) : moved_(tensor) {
     for (int axis = 0; axis < tensor.rank(); ++axis) order_.push_back(axis);
-    const auto first = std::stable_partition(order_.begin(), order_.end(), [&](int axis) { return std::find(axes.begin(), axes.end(), axis) == axes.end(); });
-    for (auto axis = order_.begin(); axis != order_.end(); ++axis) (axis < first ? count : length) *= tensor.shape()[*axis];
+    const auto first = std::stable_partition(order_.begin(), order_.end(), [&](int axis) {
+      return std::find(axes.begin(), axes.end(), axis) == axes.end();
+    });
+    for (auto axis = order_.begin(); axis != order_.end(); ++axis)
+      (axis < first ? count : length) *= tensor.shape()[*axis];
     moved_ = tensor.permuted(order_).contiguous();
   }
 
@@ -78,10 +81,12 @@ struct AlongRows {
 
   static Tensor normalized(const Replay& r, const Tensor& input, const Shape& axes, bool centre) {
     const T eps = number<T>(r.arguments.real("eps"));
-    return Lines(input, axes).changed<T>([&](Line& x) {
-      if (centre) x -= mean_of(x);
-      x /= Eigen::numext::sqrt(mean_of(x.square()) + eps);
-    }).reshaped(r.shape);
+    return Lines(input, axes)
+        .changed<T>([&](Line& x) {
+          if (centre) x -= mean_of(x);
+          x /= Eigen::numext::sqrt(mean_of(x.square()) + eps);
+        })
+        .reshaped(r.shape);
   }
 
   static Tensor parameter(const Replay& r, const char* name, const Shape& shape) {
@@ -100,7 +105,9 @@ struct AlongRows {
   template <bool kCentre>
   static Tensor layer_norm(const Replay& r) {
     const int first = rank_of(r.shape) - normalized_rank(r.arguments);
-    return affine(r, normalized(r, operand_in_call_dtype(r, "input"), axes_from(first, rank_of(r.shape)), kCentre), {r.shape.begin() + first, r.shape.end()});
+    return affine(
+        r, normalized(r, operand_in_call_dtype(r, "input"), axes_from(first, rank_of(r.shape)), kCentre),
+        {r.shape.begin() + first, r.shape.end()});
   }
 
   static Shape channel_shape(const Replay& r) {
@@ -122,8 +129,9 @@ struct AlongRows {
     axes[0] = 0;
     if (uses_batch_statistics(r.arguments)) return affine(r, normalized(r, x, axes, true), channels);
     Tensor y = blank_result(r);
-    Line(writable<T>(y), y.size()) = (flat<T>(x) - flat<T>(parameter(r, "running_mean", channels))) /
-                                     (flat<T>(parameter(r, "running_var", channels)) + number<T>(r.arguments.real("eps"))).sqrt();
+    Line(writable<T>(y), y.size()) =
+        (flat<T>(x) - flat<T>(parameter(r, "running_mean", channels))) /
+        (flat<T>(parameter(r, "running_var", channels)) + number<T>(r.arguments.real("eps"))).sqrt();
     return affine(r, y, channels);
   }
 
@@ -132,7 +140,8 @@ struct AlongRows {
     const Tensor x = operand_in_call_dtype(r, "input");
     const Lines lines(x, reduced_axes(r.arguments, x.rank()));
     Tensor y = blank_result(r);
-    for (Index i = 0; i < lines.count; ++i) writable<T>(y)[i] = kMean ? mean_of(lines.line<T>(i)) : lines.line<T>(i).sum();
+    for (Index i = 0; i < lines.count; ++i)
+      writable<T>(y)[i] = kMean ? mean_of(lines.line<T>(i)) : lines.line<T>(i).sum();
     return y;
   }
 
@@ -142,13 +151,20 @@ struct AlongRows {
     const std::vector<double> indices = r.arguments.tensor("input").values();
     const std::vector<Index> rows(indices.begin(), indices.end());
     Tensor y = blank_result(r);
-    writable_matrix<T>(y, static_cast<Index>(rows.size()), table.extent(1)) = matrix<T>(table, table.extent(0), table.extent(1))(rows, Eigen::all);
+    writable_matrix<T>(y, static_cast<Index>(rows.size()), table.extent(1)) =
+        matrix<T>(table, table.extent(0), table.extent(1))(rows, Eigen::all);
     return y;
   }
 
   static Kernels kernels() {
-    return {{"softmax", softmax<false>}, {"log_softmax", softmax<true>}, {"layer_norm", layer_norm<true>}, {"rms_norm", layer_norm<false>},
-            {"group_norm", group_norm},  {"batch_norm", batch_norm},     {"sum", sum<false>},              {"mean", sum<true>},
+    return {{"softmax", softmax<false>},
+            {"log_softmax", softmax<true>},
+            {"layer_norm", layer_norm<true>},
+            {"rms_norm", layer_norm<false>},
+            {"group_norm", group_norm},
+            {"batch_norm", batch_norm},
+            {"sum", sum<false>},
+            {"mean", sum<true>},
             {"embedding", embedding}};
   }
 };

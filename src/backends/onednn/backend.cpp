@@ -17,7 +17,8 @@ using Kernel = std::function<Computed(const Replay&)>;
 Computed run_eltwise(const Replay& r, Algorithm kind, double alpha = 0, double beta = 0) {
   const Tensor x = operand_in_call_dtype(r, "input");
   const Desc flat = plain(x.dtype(), {x.size()});
-  return execute(eltwise(kind, flat, static_cast<float>(alpha), static_cast<float>(beta)), r, flat, {{DNNL_ARG_SRC, {x, flat}}});
+  return execute(eltwise(kind, flat, static_cast<float>(alpha), static_cast<float>(beta)), r, flat,
+                 {{DNNL_ARG_SRC, {x, flat}}});
 }
 
 Kernel unary(Algorithm kind, double alpha = 0, double beta = 0) {
@@ -39,13 +40,15 @@ Computed power(const Replay& r) {
 Kernel binary(Algorithm kind) {
   return [kind](const Replay& r) {
     const Arguments& a = r.arguments;
-    if ((a.has("alpha") && a.real("alpha") != 1) || a.has("rounding_mode")) decline("no kernel with an alpha or a rounding mode");
+    if ((a.has("alpha") && a.real("alpha") != 1) || a.has("rounding_mode"))
+      decline("no kernel with an alpha or a rounding mode");
     // Only the second operand may broadcast.
     const Tensor left = operand_in_call_dtype(r, "input").expanded(r.shape);
     const Tensor right = operand_in_call_dtype(r, "other");
     const Desc result = plain(left);
     const Desc other = plain(right, std::max(left.rank(), 1));
-    return execute(describe<dnnl::binary>({}, kind, result, other, result), r, result, {{DNNL_ARG_SRC_0, left}, {DNNL_ARG_SRC_1, {right, other}}});
+    return execute(describe<dnnl::binary>({}, kind, result, other, result), r, result,
+                   {{DNNL_ARG_SRC_0, left}, {DNNL_ARG_SRC_1, {right, other}}});
   };
 }
 
@@ -76,7 +79,8 @@ Computed matmul(const Replay& r, const char* left_name, const char* right_name) 
     attributes.set_post_ops(steps);
     addend = operand_in_call_dtype(r, "input").expanded(r.shape);
   }
-  return execute(describe<dnnl::matmul>(attributes, a, b, result), r, result, {{DNNL_ARG_SRC, {left, a}}, {DNNL_ARG_WEIGHTS, {right, b}}}, addend);
+  return execute(describe<dnnl::matmul>(attributes, a, b, result), r, result,
+                 {{DNNL_ARG_SRC, {left, a}}, {DNNL_ARG_WEIGHTS, {right, b}}}, addend);
 }
 
 /// Adds the bias to `inputs`, and describes it; an empty description if there is none.
@@ -93,7 +97,9 @@ Computed linear(const Replay& r) {
   std::map<int, Input> inputs{{DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, weight}};
   const Desc bias = add_bias(r, weight.extent(0), inputs);
   const Desc result = plain(x.dtype(), {x.extent(0), weight.extent(0)});
-  return execute(describe<dnnl::inner_product_forward>({}, kInference, plain(x), any_layout(x.dtype(), weight.shape()), bias, result), r, result, inputs);
+  return execute(describe<dnnl::inner_product_forward>({}, kInference, plain(x),
+                                                       any_layout(x.dtype(), weight.shape()), bias, result),
+                 r, result, inputs);
 }
 
 Computed convolution(const Replay& r, int dimensions) {
@@ -108,12 +114,15 @@ Computed convolution(const Replay& r, int dimensions) {
   shape.insert(shape.end(), c.output.begin(), c.output.end());
   Dims gaps = c.dilation;
   for (Index& gap : gaps) --gap;
-  std::map<int, Input> inputs{{DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, operand_in_call_dtype(r, "weight").reshaped(filters)}};
+  std::map<int, Input> inputs{{DNNL_ARG_SRC, x},
+                              {DNNL_ARG_WEIGHTS, operand_in_call_dtype(r, "weight").reshaped(filters)}};
   const Desc bias = add_bias(r, c.weight.extent(0), inputs);
   const DType dtype = x.dtype();
-  return execute(describe<dnnl::convolution_forward>({}, kInference, Algorithm::convolution_direct, any_layout(dtype, x.shape()),
-                                                     any_layout(dtype, filters), bias, any_layout(dtype, shape), c.stride, gaps, c.before, c.after),
-                 r, plain(dtype, shape), inputs);
+  return execute(
+      describe<dnnl::convolution_forward>({}, kInference, Algorithm::convolution_direct,
+                                          any_layout(dtype, x.shape()), any_layout(dtype, filters), bias,
+                                          any_layout(dtype, shape), c.stride, gaps, c.before, c.after),
+      r, plain(dtype, shape), inputs);
 }
 
 Kernel softmax_kernel(Algorithm kind) {
@@ -132,7 +141,8 @@ Flags add_vector(const Replay& r, const char* name, int argument, Flags flag, st
 }
 
 Flags add_affine(const Replay& r, std::map<int, Input>& inputs) {
-  return add_vector(r, "weight", DNNL_ARG_SCALE, Flags::use_scale, inputs) | add_vector(r, "bias", DNNL_ARG_SHIFT, Flags::use_shift, inputs);
+  return add_vector(r, "weight", DNNL_ARG_SCALE, Flags::use_scale, inputs) |
+         add_vector(r, "bias", DNNL_ARG_SHIFT, Flags::use_shift, inputs);
 }
 
 float epsilon(const Replay& r) { return static_cast<float>(r.arguments.real("eps")); }
@@ -143,14 +153,16 @@ Kernel layer_norm(Flags kind) {
     const Tensor x = operand_in_call_dtype(r, "input").reshaped({rows, element_count(r.shape) / rows});
     std::map<int, Input> inputs{{DNNL_ARG_SRC, x}};
     const Flags flags = kind | add_affine(r, inputs);
-    return execute(normalization<dnnl::layer_normalization_forward>(kInference, plain(x), epsilon(r), flags), r, plain(x), inputs);
+    return execute(normalization<dnnl::layer_normalization_forward>(kInference, plain(x), epsilon(r), flags),
+                   r, plain(x), inputs);
   };
 }
 
 /// As [batch, channels, positions, 1], the shape that most of its norm kernels are written for.
 Tensor as_image(const Replay& r) {
   const Index channels = r.shape[0] * r.shape[1];
-  return operand_in_call_dtype(r, "input").reshaped({r.shape[0], r.shape[1], element_count(r.shape) / channels, 1});
+  return operand_in_call_dtype(r, "input")
+      .reshaped({r.shape[0], r.shape[1], element_count(r.shape) / channels, 1});
 }
 
 Computed batch_norm(const Replay& r) {
@@ -161,7 +173,8 @@ Computed batch_norm(const Replay& r) {
     flags |= add_vector(r, "running_mean", DNNL_ARG_MEAN, Flags::use_global_stats, inputs);
     flags |= add_vector(r, "running_var", DNNL_ARG_VARIANCE, Flags::use_global_stats, inputs);
   }
-  return execute(normalization<dnnl::batch_normalization_forward>(kInference, plain(x), epsilon(r), flags), r, plain(x), inputs);
+  return execute(normalization<dnnl::batch_normalization_forward>(kInference, plain(x), epsilon(r), flags), r,
+                 plain(x), inputs);
 }
 
 #if OPCHECK_DNNL_AT_LEAST(3, 3)
@@ -170,7 +183,9 @@ Computed group_norm(const Replay& r) {
   std::map<int, Input> inputs{{DNNL_ARG_SRC, x}};
   const Flags flags = add_affine(r, inputs);
   const Index groups = r.arguments.integer("num_groups");
-  return execute(describe<dnnl::group_normalization_forward>({}, kInference, plain(x), plain(x), groups, epsilon(r), flags), r, plain(x), inputs);
+  return execute(describe<dnnl::group_normalization_forward>({}, kInference, plain(x), plain(x), groups,
+                                                             epsilon(r), flags),
+                 r, plain(x), inputs);
 }
 #endif
 
@@ -181,48 +196,49 @@ Kernel reduction(Algorithm kind) {
     for (const Index axis : reduced_axes(r.arguments, x.rank())) shape[axis] = 1;
     if (shape == x.shape()) decline("no kernel for a reduction of single elements");
     const Desc result = plain(x.dtype(), shape);
-    return execute(describe<dnnl::reduction>({}, kind, plain(x), result, 0.0F, 0.0F), r, result, {{DNNL_ARG_SRC, x}});
+    return execute(describe<dnnl::reduction>({}, kind, plain(x), result, 0.0F, 0.0F), r, result,
+                   {{DNNL_ARG_SRC, x}});
   };
 }
 
 const std::map<std::string, Kernel>& kernels() {
   const auto product = [](const Replay& r) { return matmul(r, "input", "other"); };
   static const std::map<std::string, Kernel> table = {
-      {"gelu", gelu},
-      {"silu", unary(Algorithm::eltwise_swish, 1)},
-      {"relu", unary(Algorithm::eltwise_relu)},
-      {"sigmoid", unary(Algorithm::eltwise_logistic)},
-      {"tanh", unary(Algorithm::eltwise_tanh)},
-      {"exp", unary(Algorithm::eltwise_exp)},
-      {"log", unary(Algorithm::eltwise_log)},
-      {"sqrt", unary(Algorithm::eltwise_sqrt)},
-      {"rsqrt", unary(Algorithm::eltwise_pow, 1, -0.5)},
-      {"reciprocal", unary(Algorithm::eltwise_pow, 1, -1)},
-      {"pow", power},
-      {"add", binary(Algorithm::binary_add)},
-      {"sub", binary(Algorithm::binary_sub)},
-      {"mul", binary(Algorithm::binary_mul)},
-      {"div", binary(Algorithm::binary_div)},
-      {"cast", cast},
-      {"linear", linear},
-      {"matmul", product},
-      {"mm", product},
-      {"bmm", product},
-      {"addmm", [](const Replay& r) { return matmul(r, "mat1", "mat2"); }},
-      {"conv1d", [](const Replay& r) { return convolution(r, 1); }},
-      {"conv2d", [](const Replay& r) { return convolution(r, 2); }},
-      {"softmax", softmax_kernel(Algorithm::softmax_accurate)},
-      {"log_softmax", softmax_kernel(Algorithm::softmax_log)},
-      {"layer_norm", layer_norm(Flags::none)},
-      {"batch_norm", batch_norm},
+    {"gelu", gelu},
+    {"silu", unary(Algorithm::eltwise_swish, 1)},
+    {"relu", unary(Algorithm::eltwise_relu)},
+    {"sigmoid", unary(Algorithm::eltwise_logistic)},
+    {"tanh", unary(Algorithm::eltwise_tanh)},
+    {"exp", unary(Algorithm::eltwise_exp)},
+    {"log", unary(Algorithm::eltwise_log)},
+    {"sqrt", unary(Algorithm::eltwise_sqrt)},
+    {"rsqrt", unary(Algorithm::eltwise_pow, 1, -0.5)},
+    {"reciprocal", unary(Algorithm::eltwise_pow, 1, -1)},
+    {"pow", power},
+    {"add", binary(Algorithm::binary_add)},
+    {"sub", binary(Algorithm::binary_sub)},
+    {"mul", binary(Algorithm::binary_mul)},
+    {"div", binary(Algorithm::binary_div)},
+    {"cast", cast},
+    {"linear", linear},
+    {"matmul", product},
+    {"mm", product},
+    {"bmm", product},
+    {"addmm", [](const Replay& r) { return matmul(r, "mat1", "mat2"); }},
+    {"conv1d", [](const Replay& r) { return convolution(r, 1); }},
+    {"conv2d", [](const Replay& r) { return convolution(r, 2); }},
+    {"softmax", softmax_kernel(Algorithm::softmax_accurate)},
+    {"log_softmax", softmax_kernel(Algorithm::softmax_log)},
+    {"layer_norm", layer_norm(Flags::none)},
+    {"batch_norm", batch_norm},
 #if OPCHECK_DNNL_AT_LEAST(3, 3)
-      {"group_norm", group_norm},
+    {"group_norm", group_norm},
 #endif
 #if OPCHECK_DNNL_AT_LEAST(3, 9)
-      {"rms_norm", layer_norm(Flags::rms_norm)},
+    {"rms_norm", layer_norm(Flags::rms_norm)},
 #endif
-      {"sum", reduction(Algorithm::reduction_sum)},
-      {"mean", reduction(Algorithm::reduction_mean)},
+    {"sum", reduction(Algorithm::reduction_sum)},
+    {"mean", reduction(Algorithm::reduction_mean)},
   };
   return table;
 }
@@ -247,7 +263,8 @@ class OneDnn final : public Backend {
     try {
       return kernels().at(replay.op.name)(replay);
     } catch (const dnnl::error& error) {
-      if (error.status != dnnl_unimplemented && error.status != dnnl_invalid_arguments) reject("oneDNN failed: {}", error.what());
+      if (error.status != dnnl_unimplemented && error.status != dnnl_invalid_arguments)
+        reject("oneDNN failed: {}", error.what());
       decline("no {} kernel for this call on this processor", opcheck::name(replay.arguments.dtype));
     }
   }

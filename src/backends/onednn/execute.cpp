@@ -30,7 +30,9 @@ Desc plain(DType dtype, Shape shape, int rank) {
   return {shape, data_type(dtype), row_major_strides(shape)};
 }
 
-Desc any_layout(DType dtype, const Shape& shape) { return {shape, data_type(dtype), dnnl::memory::format_tag::any}; }
+Desc any_layout(DType dtype, const Shape& shape) {
+  return {shape, data_type(dtype), dnnl::memory::format_tag::any};
+}
 
 Computed execute(const dnnl::primitive_desc_base& primitive, const Replay& replay, const Desc& result,
                  const std::map<int, Input>& inputs, const std::optional<Tensor>& start) {
@@ -50,7 +52,8 @@ Computed execute(const dnnl::primitive_desc_base& primitive, const Replay& repla
     copy(given, arguments[argument]);
   }
   Tensor output = Tensor::zeros(replay.arguments.dtype, replay.shape);
-  if (start) std::memcpy(output.writable_data(), start->contiguous().data(), output.size() * size_of(output.dtype()));
+  if (start)
+    std::memcpy(output.writable_data(), start->contiguous().data(), output.size() * size_of(output.dtype()));
   const dnnl::memory wanted(result, cpu(), output.writable_data());
   arguments[DNNL_ARG_DST] = in_chosen_layout(DNNL_ARG_DST, wanted);
 

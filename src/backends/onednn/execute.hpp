@@ -25,7 +25,8 @@ struct Input {
   Desc desc;
 };
 
-/// Runs a primitive whose result is laid out as `result`. `start` is what that holds beforehand, if it matters.
+/// Runs a primitive whose result is laid out as `result`. `start` is what that holds beforehand, if it
+/// matters.
 Computed execute(const dnnl::primitive_desc_base& primitive, const Replay& replay, const Desc& result,
                  const std::map<int, Input>& inputs, const std::optional<Tensor>& start = std::nullopt);
 

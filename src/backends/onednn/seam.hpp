@@ -5,7 +5,8 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
-#define OPCHECK_DNNL_AT_LEAST(major, minor) (DNNL_VERSION_MAJOR * 100 + DNNL_VERSION_MINOR >= (major) * 100 + (minor))
+#define OPCHECK_DNNL_AT_LEAST(major, minor) \
+  (DNNL_VERSION_MAJOR * 100 + DNNL_VERSION_MINOR >= (major)*100 + (minor))
 
 namespace opcheck::onednn {
 

@@ -18,10 +18,13 @@ std::optional<SourceLine> parse_frame(const Json& frame) {
   const auto line = text.rfind(", line ", newline);
   const auto function = text.find(", in ", line);
   if (!text.starts_with("File ") || function >= newline) return std::nullopt;
-  const auto between = [&](std::size_t from, std::size_t to) { return std::string(trimmed(text.substr(from, to - from))); };
+  const auto between = [&](std::size_t from, std::size_t to) {
+    return std::string(trimmed(text.substr(from, to - from)));
+  };
   std::string name = between(function + 4, newline);
   if (name.ends_with(',')) name.pop_back();
-  return SourceLine{between(4, line), number_after("line ", between(line + 1, function)).value_or(0), name, between(newline, text.size())};
+  return SourceLine{between(4, line), number_after("line ", between(line + 1, function)).value_or(0), name,
+                    between(newline, text.size())};
 }
 
 /// The innermost frame in the model's own code, rather than in the framework or in msProbe.
@@ -73,8 +76,8 @@ Context::Context(const fs::path& folder, std::vector<std::string>& notes) {
     try {
       if (fs::exists(file, ignored)) stacks ? read_stacks(file) : read_modules(file);
     } catch (const Error& error) {
-      notes.push_back(fmt::format("{}: {}. {} are not shown; copy the file again to see them", file.string(), error.what(),
-                                  stacks ? "Source lines" : "Module paths"));
+      notes.push_back(fmt::format("{}: {}. {} are not shown; copy the file again to see them", file.string(),
+                                  error.what(), stacks ? "Source lines" : "Module paths"));
     }
   }
 }
@@ -86,7 +89,8 @@ void Context::read_modules(const fs::path& file) {
     const Json& parent = item.value().is_array() && !item.value().empty() ? item.value()[0] : item.value();
     if (!parent.is_string()) continue;
     parents_[item.key()] = parent.get<std::string>();
-    if (EntryName(item.key()).direction == "forward") children_[parent.get<std::string>()].push_back(item.key());
+    if (EntryName(item.key()).direction == "forward")
+      children_[parent.get<std::string>()].push_back(item.key());
   }
 }
 
@@ -111,7 +115,8 @@ Origin Context::origin(const EntryName& name) const {
   if (const auto parent = parents_.find(name.forward); !name.is_module && parent != parents_.end()) {
     origin.module = EntryName(parent->second).path;
   }
-  if (const auto line = lines_.find(name.forward); line != lines_.end() && line->second) origin.source = *line->second;
+  if (const auto line = lines_.find(name.forward); line != lines_.end() && line->second)
+    origin.source = *line->second;
   return origin;
 }
 

@@ -23,14 +23,18 @@ bool is_inert(std::string_view keyword) { return keyword == "out" || keyword == 
 class Reader {
  public:
   Reader(const fs::path& index, const DumpHints& hints, Dump& dump)
-      : index_(index), hints_(hints), dump_(dump), context_(index.parent_path().empty() ? "." : index.parent_path(), dump.notes) {}
+      : index_(index),
+        hints_(hints),
+        dump_(dump),
+        context_(index.parent_path().empty() ? "." : index.parent_path(), dump.notes) {}
 
   void add(const std::string& prefix, const std::string& key, const Json& entry) {
     const EntryName name(key);
     Call call;
     call.id = prefix + key;
     call.origin = context_.origin(name);
-    const Spelling* spelling = name.is_module ? find_module_class(name.api) : find_function(name.prefix, name.api);
+    const Spelling* spelling =
+        name.is_module ? find_module_class(name.api) : find_function(name.prefix, name.api);
     if (name.prefix == "Distributed" || name.direction.empty()) spelling = nullptr;
     call.op = spelling != nullptr ? spelling->op : nullptr;
     call.op_name = spelling != nullptr ? spelling->op->name : name.api;
@@ -51,10 +55,12 @@ class Reader {
     bind_arguments(call, *spelling, entry);
     if (name.is_module) bind_parameters(call, entry);
     for (const Parameter& parameter : call.op->signature.parameters()) {
-      const bool given = call.inputs.contains(parameter.name) || call.inputs.contains(parameter.name + ".0") ||
+      const bool given = call.inputs.contains(parameter.name) ||
+                         call.inputs.contains(parameter.name + ".0") ||
                          call.attributes.contains(parameter.name);
       const bool guessed = call.from_module && parameter.kind == Parameter::Kind::attribute;
-      if (!given && !guessed && !parameter.default_value) decline("its argument '{}' was not saved", parameter.name);
+      if (!given && !guessed && !parameter.default_value)
+        decline("its argument '{}' was not saved", parameter.name);
     }
     bind_outputs(call, member(entry, "output"));
   }
@@ -65,7 +71,8 @@ class Reader {
     if (positional.is_null() || keywords.is_null()) decline("{}", kNoArguments);
     if (!positional.is_array() || !keywords.is_object()) malformed("its list of arguments");
     const bool module = spelling.kind == Spelling::Kind::module_class;
-    if (module && positional.size() + keywords.size() != 1) decline("a module that takes other arguments than its namesake in PyTorch");
+    if (module && positional.size() + keywords.size() != 1)
+      decline("a module that takes other arguments than its namesake in PyTorch");
     for (std::size_t i = 0; i < positional.size(); ++i) {
       if (i < spelling.arguments.size()) {
         bind(call, spelling.arguments[i].second, positional[i]);
@@ -74,9 +81,10 @@ class Reader {
       }
     }
     for (const auto& item : keywords.items()) {
-      const auto found = std::find_if(spelling.arguments.begin(), spelling.arguments.end(), [&](const auto& argument) {
-        return module || argument.first == item.key() || argument.first == canonical_keyword(item.key());
-      });
+      const auto found =
+          std::find_if(spelling.arguments.begin(), spelling.arguments.end(), [&](const auto& argument) {
+            return module || argument.first == item.key() || argument.first == canonical_keyword(item.key());
+          });
       if (found != spelling.arguments.end()) {
         bind(call, found->second, item.value());
       } else if (!spelling.ignores_other_arguments && !is_inert(item.key())) {
@@ -109,13 +117,16 @@ class Reader {
       call.attributes = inner->attributes;
       return;
     }
-    const bool has_recorded_parts = std::any_of(children.begin(), children.end(), [&](const std::string& child) {
-      return EntryName(child).is_module || positions_.contains(child);
-    });
+    const bool has_recorded_parts = std::any_of(
+        children.begin(), children.end(),
+        [&](const std::string& child) { return EntryName(child).is_module || positions_.contains(child); });
     if (has_recorded_parts) decline("a module whose calls are checked one by one");
-    if (call.op_name == "batch_norm") decline("a module's running statistics are not recorded. Capture at level L1 or mix");
+    if (call.op_name == "batch_norm")
+      decline("a module's running statistics are not recorded. Capture at level L1 or mix");
     if (call.op->signature.find("stride") != nullptr && !hints_.attributes.contains("stride")) {
-      decline("a module's stride and padding are not recorded. Give them with --attr, or capture at level L1 or mix");
+      decline(
+          "a module's stride and padding are not recorded. Give them with --attr, or capture at level L1 or "
+          "mix");
     }
     call.from_module = true;
     for (const auto& [attribute, value] : hints_.attributes) {
@@ -130,7 +141,8 @@ class Reader {
       return;
     }
     for (const auto& item : parameters.items()) {
-      if ((item.key() != "weight" && item.key() != "bias") || call.op->signature.find(item.key()) == nullptr) {
+      if ((item.key() != "weight" && item.key() != "bias") ||
+          call.op->signature.find(item.key()) == nullptr) {
         decline("a module with other parameters than its namesake in PyTorch");
       }
       call.attributes.erase(item.key());
@@ -162,7 +174,8 @@ class Reader {
 }  // namespace
 }  // namespace msprobe
 
-void read_msprobe_index(const std::filesystem::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
+void read_msprobe_index(const std::filesystem::path& index, const std::string& prefix, const DumpHints& hints,
+                        Dump& dump) {
   msprobe::Reader reader(index, hints, dump);
   std::string section;
   std::string key;
@@ -180,7 +193,8 @@ void read_msprobe_index(const std::filesystem::path& index, const std::string& p
     if (!member(header, "data").is_object()) reject("it has no \"data\" object");
     dump.statistics_only = dump.statistics_only || member(header, "task") == "statistics";
   } catch (const Error& error) {
-    reject("{}: {}. Expected the dump.json that msProbe writes: copy or capture it again", index.string(), error.what());
+    reject("{}: {}. Expected the dump.json that msProbe writes: copy or capture it again", index.string(),
+           error.what());
   }
 }
 

@@ -14,7 +14,8 @@ const Json& file_name(const Json& tensor) {
 }
 
 bool is_integer_list(const Json& list) {
-  return list.is_array() && std::all_of(list.begin(), list.end(), [](const Json& n) { return n.is_number_integer(); });
+  return list.is_array() &&
+         std::all_of(list.begin(), list.end(), [](const Json& n) { return n.is_number_integer(); });
 }
 
 /// A dump may come from anyone, so neither its names nor its links may lead to other files.
@@ -24,8 +25,10 @@ fs::path confined(const fs::path& folder, const std::string& name) {
   const fs::path real_folder = fs::weakly_canonical(fs::absolute(folder), error);
   const fs::path real_file = fs::weakly_canonical(fs::absolute(file), error);
   if (error) reject("{}: {}. Copy the dump again", file.string(), error.message());
-  if (name.find('\0') != std::string::npos || fs::path(name).is_absolute() || !is_within(real_file, real_folder)) {
-    reject("{}: the file name '{}' leads out of the dump, so it was not read. Put the file in this folder", folder.string(), name);
+  if (name.find('\0') != std::string::npos || fs::path(name).is_absolute() ||
+      !is_within(real_file, real_folder)) {
+    reject("{}: the file name '{}' leads out of the dump, so it was not read. Put the file in this folder",
+           folder.string(), name);
   }
   return file;
 }
@@ -45,7 +48,9 @@ std::optional<Attribute> list_of(const Json& items) {
 
 }  // namespace
 
-bool is_tensor(const Json& value) { return value.is_object() && value.contains("dtype") && value.contains("shape"); }
+bool is_tensor(const Json& value) {
+  return value.is_object() && value.contains("dtype") && value.contains("shape");
+}
 
 TensorSource tensor_source(const Json& tensor, const fs::path& index) {
   if (!member(tensor, "dtype").is_string() || !is_integer_list(member(tensor, "shape"))) {
@@ -56,7 +61,8 @@ TensorSource tensor_source(const Json& tensor, const fs::path& index) {
   if (tensor.contains("placements")) decline("a DTensor is recorded by its local shard alone");
   const auto shape = member(tensor, "shape").get<Shape>();
   // An empty tensor has no file.
-  if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return {index.string(), [=] { return Tensor::zeros(*dtype, shape); }};
+  if (std::find(shape.begin(), shape.end(), 0) != shape.end())
+    return {index.string(), [=] { return Tensor::zeros(*dtype, shape); }};
   if (!file_name(tensor).is_string()) decline("only statistics of its tensors were saved");
   const fs::path folder = index.parent_path() / "dump_tensor_data";
   const auto name = file_name(tensor).get<std::string>();
@@ -64,8 +70,9 @@ TensorSource tensor_source(const Json& tensor, const fs::path& index) {
             const fs::path file = confined(folder, name);
             Tensor loaded = read_tensor(file);
             if (loaded.dtype() != *dtype || loaded.shape() != shape) {
-              reject("{}: it holds {} {}, but dump.json says {} {}. Copy both from the same capture", file.string(),
-                     opcheck::name(loaded.dtype()), to_string(loaded.shape()), opcheck::name(*dtype), to_string(shape));
+              reject("{}: it holds {} {}, but dump.json says {} {}. Copy both from the same capture",
+                     file.string(), opcheck::name(loaded.dtype()), to_string(loaded.shape()),
+                     opcheck::name(*dtype), to_string(shape));
             }
             return loaded;
           }};

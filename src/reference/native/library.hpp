@@ -19,7 +19,7 @@
 #define OPCHECK_SLEEF_DOUBLE(name, ulp) Sleef_##name##d2_##ulp
 #endif
 
-#define OPCHECK_SLEEF(name, ulp)                                                          \
+#define OPCHECK_SLEEF(name, ulp)                                                           \
   inline Vector<float> name(Vector<float> x) { return OPCHECK_SLEEF_FLOAT(name, ulp)(x); } \
   inline Vector<double> name(Vector<double> x) { return OPCHECK_SLEEF_DOUBLE(name, ulp)(x); }
 

@@ -15,7 +15,7 @@ constexpr int kVectors = 2;
 #endif
 
 template <class T>
-constexpr Count kPanelWidth = kVectors * kLanes<T>;
+constexpr Count kPanelWidth = kVectors* kLanes<T>;
 
 // A strip of a stays in the first-level cache, and the packed columns of b in the second.
 template <class T>
@@ -50,7 +50,8 @@ void multiply_strip(const Block<T>& block) {
 #pragma GCC unroll 4
   for (Count k = 0; k < block.depth; ++k) {
     Vector<T> b[kVectors];
-    for (int v = 0; v < kVectors; ++v) b[v] = read<Vector<T>>(block.panel + k * kPanelWidth<T> + v * kLanes<T>);
+    for (int v = 0; v < kVectors; ++v)
+      b[v] = read<Vector<T>>(block.panel + k * kPanelWidth<T> + v * kLanes<T>);
     for (int row = 0; row < kHeight; ++row) {
       const T a = block.a[row * block.a_stride + k];
       for (int v = 0; v < kVectors; ++v) sums[row][v] += a * b[v];
@@ -93,7 +94,8 @@ void transpose_4_by_4(T* to, Count to_stride, const T* from, Count from_stride) 
 
 /// Lays out `width` columns of b as [depth × kPanelWidth], padded with zeros.
 template <class T>
-void pack_panel(T* panel, const Product& product, Count first_term, Count depth, Count first_column, Count width) {
+void pack_panel(T* panel, const Product& product, Count first_term, Count depth, Count first_column,
+                Count width) {
   const Count term_stride = product.b_transposed ? 1 : product.columns;
   const Count column_stride = product.b_transposed ? product.terms : 1;
   const T* b = static_cast<const T*>(product.b) + first_term * term_stride + first_column * column_stride;
@@ -101,11 +103,13 @@ void pack_panel(T* panel, const Product& product, Count first_term, Count depth,
   if (width == kPanelWidth<T> && product.b_transposed) {
     for (; k + 4 <= depth; k += 4) {
       for (Count j = 0; j < kPanelWidth<T>; j += 4) {
-        transpose_4_by_4(panel + k * kPanelWidth<T> + j, kPanelWidth<T>, b + j * column_stride + k, column_stride);
+        transpose_4_by_4(panel + k * kPanelWidth<T> + j, kPanelWidth<T>, b + j * column_stride + k,
+                         column_stride);
       }
     }
   } else if (width == kPanelWidth<T>) {
-    for (; k < depth; ++k) __builtin_memcpy(panel + k * kPanelWidth<T>, b + k * term_stride, kPanelWidth<T> * sizeof(T));
+    for (; k < depth; ++k)
+      __builtin_memcpy(panel + k * kPanelWidth<T>, b + k * term_stride, kPanelWidth<T> * sizeof(T));
   }
   for (; k < depth; ++k) {
     for (Count j = 0; j < kPanelWidth<T>; ++j) {
@@ -162,7 +166,8 @@ void multiply_by_dots(const Product& product) {
       if (k < terms) add(read_some(a + k, terms - k) * read_some(b + k, terms - k));
       const Count at = row * product.columns + column;
       static_cast<T*>(product.result)[at] += static_cast<T>(sum_of_lanes<T>(sum));
-      if (product.magnitude != nullptr) static_cast<T*>(product.magnitude)[at] += static_cast<T>(sum_of_lanes<T>(magnitudes));
+      if (product.magnitude != nullptr)
+        static_cast<T*>(product.magnitude)[at] += static_cast<T>(sum_of_lanes<T>(magnitudes));
     }
   }
 }
@@ -171,7 +176,8 @@ void multiply_by_dots(const Product& product) {
 
 template <class T>
 void Kernels<T>::multiply_add(const Product& product) const {
-  const bool thin = product.columns == 1 || (product.b_transposed && smaller(product.rows, product.columns) <= 2);
+  const bool thin =
+      product.columns == 1 || (product.b_transposed && smaller(product.rows, product.columns) <= 2);
   thin ? multiply_by_dots<T>(product) : multiply_blocked<T>(product);
 }
 

@@ -24,7 +24,7 @@ class Screen {
     const V ulp = grid_.ulp(exact);
     const V allowed = kExact ? V{} : ulps_ * ulp + absolute_ + relative_ * size + credit_ * error;
     const V miss = magnitude(got - (kExact ? grid_.round(exact) : exact));
-    const auto cleared = (miss <= allowed) & (allowed < kInfinity<T>) & (size <= max_);
+    const auto cleared = (miss <= allowed) & (allowed < kInfinity<T>)&(size <= max_);
     doubtful_ -= ~cleared;
     poison_ += exact * 0;
 
@@ -43,7 +43,8 @@ class Screen {
 
   [[nodiscard]] Screening result() const {
     Screening screening{{largest_lane<T>(max_ulp_), largest_lane<T>(max_abs_), largest_lane<T>(max_rel_),
-                         largest_lane<T>(max_share_), sum_of_lanes<T>(xx_), sum_of_lanes<T>(xd_), sum_of_lanes<T>(dd_)}};
+                         largest_lane<T>(max_share_), sum_of_lanes<T>(xx_), sum_of_lanes<T>(xd_),
+                         sum_of_lanes<T>(dd_)}};
     for (Count lane = 0; lane < kLanes<T>; ++lane) screening.doubtful += doubtful_[lane];
     screening.finite = is_finite(sum_of_lanes<T>(poison_ + xx_));
     return screening;
@@ -57,17 +58,21 @@ class Screen {
 };
 
 template <class T, bool kExact>
-[[gnu::flatten]] Screening screen_all(const Limits& limits, void* share, const void* got, Operand exact, Count n) {
+[[gnu::flatten]] Screening screen_all(const Limits& limits, void* share, const void* got, Operand exact,
+                                      Count n) {
   using V = Vector<T>;
   Screen<T> screen(limits);
-  map_vectors<T>(share, n, [&](V g, V x, V e) { return screen.template share<kExact>(g, x, e); }, got, exact.value, exact.error);
+  map_vectors<T>(
+      share, n, [&](V g, V x, V e) { return screen.template share<kExact>(g, x, e); }, got, exact.value,
+      exact.error);
   return screen.result();
 }
 
 }  // namespace
 
 template <class T>
-Screening Kernels<T>::screen(const Limits& limits, void* share, const void* got, Operand exact, Count n) const {
+Screening Kernels<T>::screen(const Limits& limits, void* share, const void* got, Operand exact,
+                             Count n) const {
   return (limits.exact ? screen_all<T, true> : screen_all<T, false>)(limits, share, got, exact, n);
 }
 

@@ -81,11 +81,13 @@ inline float round_inward(float x) { return __builtin_truncf(x); }
 inline double round_inward(double x) { return __builtin_trunc(x); }
 
 inline Vector<float> magnitude(Vector<float> x) {
-  return __builtin_bit_cast(Vector<float>, __builtin_bit_cast(Traits<float>::Mask, x) & Traits<float>::kMagnitudeBits);
+  return __builtin_bit_cast(Vector<float>,
+                            __builtin_bit_cast(Traits<float>::Mask, x) & Traits<float>::kMagnitudeBits);
 }
 
 inline Vector<double> magnitude(Vector<double> x) {
-  return __builtin_bit_cast(Vector<double>, __builtin_bit_cast(Traits<double>::Mask, x) & Traits<double>::kMagnitudeBits);
+  return __builtin_bit_cast(Vector<double>,
+                            __builtin_bit_cast(Traits<double>::Mask, x) & Traits<double>::kMagnitudeBits);
 }
 
 /// b where either is NaN.
@@ -126,7 +128,9 @@ class Grid {
       : least_(static_cast<T>(format.min_normal)),
         most_(format.fraction_bits == 0 ? T{1} : kInfinity<T>),
         epsilon_(T{1} / static_cast<T>(1LL << format.fraction_bits)),
-        shift_(format.fraction_bits >= Traits<T>::kFractionBits ? T{0} : static_cast<T>(1LL << Traits<T>::kFractionBits)) {}
+        shift_(format.fraction_bits >= Traits<T>::kFractionBits
+                   ? T{0}
+                   : static_cast<T>(1LL << Traits<T>::kFractionBits)) {}
 
   [[nodiscard]] Vector<T> ulp(Vector<T> x) const {
     using Mask = typename Traits<T>::Mask;

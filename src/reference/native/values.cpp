@@ -101,11 +101,12 @@ void Kernels<T>::load(void* out, DType dtype, const void* in, Count stride, Coun
     case DType::fp32: return convert<float>(to, in, stride, n);
     case DType::fp16: return convert_half(to, in, stride, n);
     case DType::bf16:
-      return convert<std::uint16_t>(to, in, stride, n,
-                                    [](std::uint32_t bits) { return __builtin_bit_cast(float, bits << 16U); });
+      return convert<std::uint16_t>(
+          to, in, stride, n, [](std::uint32_t bits) { return __builtin_bit_cast(float, bits << 16U); });
     case DType::fp8_e4m3:
     case DType::fp8_e5m2:
-      return convert<std::uint8_t>(to, in, stride, n, [table = decoding_table(dtype)](int bits) { return table[bits]; });
+      return convert<std::uint8_t>(to, in, stride, n,
+                                   [table = decoding_table(dtype)](int bits) { return table[bits]; });
     case DType::int64: return convert<std::int64_t>(to, in, stride, n);
     case DType::int32: return convert<std::int32_t>(to, in, stride, n);
     case DType::int16: return convert<std::int16_t>(to, in, stride, n);
@@ -114,7 +115,8 @@ void Kernels<T>::load(void* out, DType dtype, const void* in, Count stride, Coun
     case DType::uint32: return convert<std::uint32_t>(to, in, stride, n);
     case DType::uint16: return convert<std::uint16_t>(to, in, stride, n);
     case DType::uint8: return convert<std::uint8_t>(to, in, stride, n);
-    case DType::boolean: return convert<std::uint8_t>(to, in, stride, n, [](int bits) { return bits != 0 ? 1 : 0; });
+    case DType::boolean:
+      return convert<std::uint8_t>(to, in, stride, n, [](int bits) { return bits != 0 ? 1 : 0; });
   }
 }
 
@@ -171,7 +173,9 @@ void Kernels<T>::binary(Binary function, void* out, const void* a, const void* b
     case Binary::multiply: return each([](T x, T y) { return x * y; });
     case Binary::gate: return each([](T x, T y) { return y == 0 ? T{0} : x * y; });
     case Binary::divide: return each([](T x, T y) { return x / y; });
-    case Binary::power: return map_vectors<T>(out, n, [](Vector<T> x, Vector<T> y) { return library::pow(x, y); }, a, b);
+    case Binary::power:
+      return map_vectors<T>(
+          out, n, [](Vector<T> x, Vector<T> y) { return library::pow(x, y); }, a, b);
     case Binary::maximum: return each([](T x, T y) { return maximum(x, y); });
     case Binary::less: return each([](T x, T y) { return x < y ? T{1} : T{0}; });
     case Binary::equal: return each([](T x, T y) { return x == y ? T{1} : T{0}; });
@@ -180,7 +184,8 @@ void Kernels<T>::binary(Binary function, void* out, const void* a, const void* b
 
 template <class T>
 void Kernels<T>::select(void* out, const void* condition, const void* a, const void* b, Count n) const {
-  map_vectors<T>(out, n, [](Vector<T> c, Vector<T> x, Vector<T> y) { return c != 0 ? x : y; }, condition, a, b);
+  map_vectors<T>(
+      out, n, [](Vector<T> c, Vector<T> x, Vector<T> y) { return c != 0 ? x : y; }, condition, a, b);
 }
 
 template <class T>
@@ -190,7 +195,9 @@ void Kernels<T>::reduce(Reduction reduction, void* out, const void* x, Count row
     T& result = static_cast<T*>(out)[row];
     switch (reduction) {
       case Reduction::sum: result = sum(terms, columns, [](auto v) { return v; }); break;
-      case Reduction::sum_of_magnitudes: result = sum(terms, columns, [](auto v) { return magnitude(v); }); break;
+      case Reduction::sum_of_magnitudes:
+        result = sum(terms, columns, [](auto v) { return magnitude(v); });
+        break;
       case Reduction::max: result = largest(terms, columns); break;
     }
   }

@@ -1,0 +1,94 @@
+#include <sys/wait.h>
+
+#include <cstdlib>
+
+#include "base/json.hpp"
+#include "base/text.hpp"
+#include "support.hpp"
+
+namespace opcheck::test {
+namespace {
+
+/// The real program, run in a folder that holds the demo dump.
+class Program : public ::testing::Test {
+ protected:
+  int shell(const std::string& command) {
+    const std::string line =
+        "cd " + shell_word(scratch.path().string()) + " && " + command + " >out.txt 2>err.txt";
+    const int status = std::system(line.c_str());  // NOLINT(concurrency-mt-unsafe)
+    out = read_file(scratch.path() / "out.txt");
+    err = read_file(scratch.path() / "err.txt");
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  int run(const std::string& arguments) { return shell(shell_word(OPCHECK_PROGRAM) + " " + arguments); }
+
+  Scratch scratch;
+  fs::path folder = scratch.copy_demo();
+  std::string out;
+  std::string err;
+};
+
+TEST_F(Program, FindsTheDemosFaultAndItsRerunCommandRepeatsIt) {
+  EXPECT_EQ(run("--op GELU --input . --json r.json --csv r.csv"), 1);
+  for (const char* part :
+       {"FAIL gelu: 1 call", "block.mlp", "make_demo.py:", "input ", "got ", "exact ", "allowed "})
+    EXPECT_TRUE(contains(out, part));
+  EXPECT_EQ(out.find('\x1b'), std::string::npos);
+  EXPECT_EQ(err, "");
+  EXPECT_TRUE(contains(read_file(scratch.path() / "r.csv"),
+                       "step0/rank0/Functional.gelu.0.forward,gelu,captured,fail,"));
+  const Json first = Json::parse(read_file(scratch.path() / "r.json"))["results"];
+  EXPECT_EQ(shell(first[0]["rerun"].get<std::string>() + " --json -"), 1);
+  EXPECT_EQ(Json::parse(out)["results"][0]["worst"], first[0]["worst"]);
+}
+
+TEST_F(Program, ExitStatusesFollowTheContract) {
+  EXPECT_EQ(run("--input . --op linear,LayerNorm"), 0);
+  EXPECT_EQ(run("check -i . --op gelu --standard tolerance --set atol=0.1"), 0);
+  for (const char* usage :
+       {"", "--input nowhere", "--input . --op gleu", "--input . --op conv2d", "--input . --backend cuda",
+        "--input . --threads x", "--input . --mpfr-bits 8", "--input . --id gelu",
+        "--input . --json step0/rank0/dump.json", "--input . --json step0"}) {
+    EXPECT_EQ(run(usage), 2) << usage;
+    EXPECT_TRUE(contains(err, "opcheck: ")) << usage;
+  }
+  fs::remove(folder / "dump_tensor_data" / "0.pt");
+  EXPECT_EQ(run("--input ."), 1);
+  EXPECT_EQ(run("--input . --op linear,LayerNorm"), 3);
+}
+
+TEST_F(Program, WarningsFailOnlyOnRequestAndSkipsAloneAreNoSuccess) {
+  const Scratch plain;
+  plain.save("input_0.npy", Tensor::scalar(DType::fp16, 12));
+  plain.save("output_0.npy", Tensor::scalar(DType::fp16, kInf));
+  const std::string arguments = "--op exp --input " + shell_word(plain.path().string());
+  EXPECT_EQ(run(arguments), 0);
+  EXPECT_EQ(run(arguments + " --fail-on warn"), 1);
+  for (const char* file : {"input_0.npy", "output_0.npy"})
+    plain.save(file, Tensor::scalar(DType::fp16, kNaN));
+  EXPECT_EQ(run(arguments), 2);
+}
+
+TEST_F(Program, BackendsStandSideBySide) {
+  EXPECT_EQ(run("--input . --backend captured,onednn --backend eigen --json -"), 1);
+  EXPECT_EQ(Json::parse(out)["results"].size(), 18U);
+  EXPECT_TRUE(contains(err, "| onednn pass"));
+}
+
+TEST_F(Program, PrintedThresholdsCanBeReadBack) {
+  EXPECT_EQ(run("thresholds --json a.json --thresholds " +
+                shell_word(source_path("tests/fixtures/thresholds-schema-1.json").string())),
+            0);
+  EXPECT_TRUE(contains(out, "gelu: final_ulp"));
+  EXPECT_EQ(run("thresholds --thresholds a.json --json -"), 0);
+  EXPECT_EQ(out, read_file(scratch.path() / "a.json"));
+}
+
+TEST_F(Program, ListsOperators) {
+  EXPECT_EQ(run("ops --json -"), 0);
+  EXPECT_EQ(Json::parse(out)["operators"][0]["backends"], Json({"captured", "onednn", "eigen"}));
+}
+
+}  // namespace
+}  // namespace opcheck::test

@@ -1,0 +1,132 @@
+#include "base/json.hpp"
+#include "support.hpp"
+
+namespace opcheck::test {
+namespace {
+
+constexpr const char* kGelu = "Functional.gelu.0.forward";
+constexpr const char* kSoftmax = "Torch.softmax.0.forward";
+
+/// The demo dump, to be damaged.
+class Msprobe : public ::testing::Test {
+ protected:
+  OrderedJson& entry(const std::string& name) { return index["data"][name]; }
+
+  fs::path output_file(const std::string& name) {
+    return folder / "dump_tensor_data" / entry(name)["output"][0]["data_name"].get<std::string>();
+  }
+
+  Report run() {
+    scratch.write("step0/rank0/dump.json", index.dump());
+    return check(with_input(scratch.path()));
+  }
+
+  /// The last call is an error that mentions `part`, and the others are judged as ever.
+  void expect_only_softmax_broken(const std::string& part) {
+    const Report report = run();
+    EXPECT_TRUE(has_verdict(report.results.back(), Verdict::error));
+    EXPECT_TRUE(contains(report.results.back().message, part));
+    EXPECT_EQ(report.count(Verdict::pass), 4);
+    EXPECT_EQ(report.count(Verdict::fail), 1);
+  }
+
+  Scratch scratch;
+  fs::path folder = scratch.copy_demo();
+  OrderedJson index = OrderedJson::parse(read_file(folder / "dump.json"));
+};
+
+TEST_F(Msprobe, IdsArePlacesBelowTheInput) {
+  const auto third_id = [](const fs::path& input) { return check(with_input(input)).results.at(2).id; };
+  EXPECT_EQ(third_id(scratch.path()), std::string("step0/rank0/") + kGelu);
+  EXPECT_EQ(third_id(scratch.path() / "step0/"), std::string("rank0/") + kGelu);
+  EXPECT_EQ(third_id(folder), kGelu);
+  EXPECT_EQ(third_id(folder / "dump.json"), kGelu);
+}
+
+TEST_F(Msprobe, AResultKnowsItsOrigin) {
+  const Origin origin = run().results.at(2).origin;
+  EXPECT_EQ(origin.module, "block.mlp");
+  EXPECT_EQ(origin.source->file, "scripts/make_demo.py");
+  EXPECT_TRUE(contains(origin.source->code, "Functional.gelu"));
+  EXPECT_EQ(origin.step, 0);
+  EXPECT_EQ(origin.rank, 0);
+}
+
+TEST_F(Msprobe, StepsComeInNumericalOrder) {
+  for (const char* step : {"step10", "step2"})
+    fs::copy(scratch.path() / "step0", scratch.path() / step, fs::copy_options::recursive);
+  const Report report = run();
+  EXPECT_EQ(report.results.at(6).origin.step, 2);
+  EXPECT_EQ(report.results.at(12).origin.step, 10);
+}
+
+TEST_F(Msprobe, AMissingFileIsOneError) {
+  fs::remove(output_file(kSoftmax));
+  expect_only_softmax_broken(output_file(kSoftmax).string() + ": the file is missing");
+}
+
+TEST_F(Msprobe, ATruncatedFileIsOneError) {
+  fs::resize_file(output_file(kSoftmax), 700);
+  expect_only_softmax_broken(output_file(kSoftmax).string() + ": it is truncated");
+}
+
+TEST_F(Msprobe, AShapeThatContradictsTheIndexIsOneError) {
+  entry(kSoftmax)["output"][0]["shape"] = {16, 8};
+  expect_only_softmax_broken("it holds fp32 [8, 16], but dump.json says fp32 [16, 8]");
+}
+
+TEST_F(Msprobe, NoNameOrLinkLeadsOutOfTheDump) {
+  const Scratch elsewhere;
+  const fs::path outside = elsewhere.path() / "0.pt";
+  fs::copy(output_file(kSoftmax), outside);
+  fs::create_symlink(outside, folder / "dump_tensor_data" / "link.pt");
+  for (const fs::path& name :
+       {outside, fs::relative(outside, folder / "dump_tensor_data"), fs::path("link.pt")}) {
+    entry(kSoftmax)["output"][0]["data_name"] = name.string();
+    expect_only_softmax_broken("leads out of the dump");
+  }
+}
+
+TEST_F(Msprobe, AMalformedEntryIsOneError) {
+  entry(kSoftmax)["input_args"] = 3;
+  expect_only_softmax_broken("dump.json");
+  entry(kSoftmax) = "nonsense";
+  expect_only_softmax_broken("dump.json");
+}
+
+TEST_F(Msprobe, UnknownOperatorsAndArgumentsAreSkipped) {
+  index["data"]["Torch.frobnicate.0.forward"] = OrderedJson(entry(kSoftmax));
+  entry(kGelu)["input_kwargs"]["flavour"] = {{"type", "str"}, {"value", "mild"}};
+  const Report report = run();
+  EXPECT_TRUE(contains(report.results.at(2).message, "'flavour' is not supported"));
+  EXPECT_EQ(report.results.back().message, "unknown operator");
+  EXPECT_EQ(report.count(Verdict::skip), 2);
+}
+
+TEST_F(Msprobe, AModuleTakesTheAttributesOfItsOneCall) {
+  const std::string module = "Module.block.norm.LayerNorm.forward.0";
+  OrderedJson copy = entry("Functional.layer_norm.0.forward");
+  copy["parameters"] = {{"weight", copy["input_args"][2]}};
+  copy["input_args"] = OrderedJson::array({copy["input_args"][0]});
+  entry(module) = copy;
+  EXPECT_EQ(run().results.back().variant, "eps=1e-05");
+  scratch.write("step0/rank0/construct.json",
+                OrderedJson({{"Functional.layer_norm.0.forward", module}}).dump());
+  const Result result = run().results.back();
+  EXPECT_TRUE(has_verdict(result, Verdict::pass));
+  EXPECT_EQ(result.variant, "");
+}
+
+TEST_F(Msprobe, ABrokenIndexIsRefusedAndABrokenStackIsNoted) {
+  scratch.write("step0/rank0/stack.json", "{");
+  EXPECT_TRUE(contains(run().notes.at(0), "stack.json"));
+  for (const std::string& text :
+       {index.dump().substr(0, 900), std::string("[]"), std::string(R"({"data": [1]})"), std::string()}) {
+    scratch.write("step0/rank0/dump.json", text);
+    EXPECT_TRUE(contains(error_of([&] { check(with_input(scratch.path())); }),
+                         "Expected the dump.json that msProbe writes"));
+  }
+}
+
+}  // namespace
+}  // namespace opcheck::test

@@ -1,0 +1,196 @@
+#include <cmath>
+
+#include "support.hpp"
+
+namespace opcheck::test {
+namespace {
+
+double exponential(double x) { return std::exp(x); }
+
+/// a·b as a kernel would give it whose running sum `keep` rounds after every term.
+Tensor serial_product(const Tensor& a, const Tensor& b, DType keep) {
+  const std::vector<double> left = a.values();
+  const std::vector<double> right = b.values();
+  const Index terms = a.extent(1);
+  const Index columns = b.extent(1);
+  std::vector<double> result(a.extent(0) * columns);
+  for (Index i = 0; i < static_cast<Index>(result.size()); ++i) {
+    for (Index k = 0; k < terms; ++k)
+      result[i] =
+          round_to(keep, result[i] + left[i / columns * terms + k] * right[k * columns + i % columns]);
+  }
+  return Tensor::of(a.dtype(), {a.extent(0), columns}, result);
+}
+
+TEST(Verdicts, OneWrongElementAmongManyIsFoundAndConfirmed) {
+  for (const DType dtype : {DType::fp64, DType::fp32, DType::fp16, DType::bf16, DType::fp8_e4m3}) {
+    const Tensor x = random_tensor(dtype, {300, 501}, 1);
+    const Tensor y = mapped(x, dtype, exponential);
+    EXPECT_TRUE(has_verdict(check_case("exp", {x}, y), Verdict::pass));
+    const Result result = check_case("exp", {x}, with_element(y, 299 * 501 + 500, -3));
+    ASSERT_TRUE(has_verdict(result, Verdict::fail));
+    EXPECT_EQ(result.reference, "mpfr");
+    EXPECT_EQ(result.metrics->beyond, 1);
+    EXPECT_EQ(result.worst->index, (Shape{299, 500}));
+    EXPECT_EQ(result.worst->inputs.at(0).second, x.values().back());
+    EXPECT_DOUBLE_EQ(result.worst->exact, std::exp(x.values().back()));
+  }
+}
+
+TEST(Verdicts, MetricsAreThoseOfTheDefinitions) {
+  const Tensor x = Tensor::of(DType::fp32, {2}, {3, 4});
+  const Metrics metrics =
+      check_case("mul", {x}, Tensor::of(DType::fp32, {2}, {4, 3}), with_attributes({"other=1"}))
+          .metrics.value();
+  EXPECT_EQ(metrics.max_abs, 1);
+  EXPECT_EQ(metrics.max_ulp, 0x1p22);
+  EXPECT_DOUBLE_EQ(metrics.max_rel, 1.0 / 3);
+  EXPECT_DOUBLE_EQ(metrics.cosine, 24.0 / 25);
+}
+
+TEST(Verdicts, AnFp32AccumulatorPassesAndA16BitOneDoesNot) {
+  for (const DType dtype : {DType::fp16, DType::bf16}) {
+    const Tensor a = random_tensor(dtype, {70, 300}, 2);
+    const Tensor b = random_tensor(dtype, {300, 64}, 3);
+    EXPECT_TRUE(has_verdict(check_case("matmul", {a, b}, serial_product(a, b, DType::fp32)), Verdict::pass));
+    EXPECT_TRUE(has_verdict(check_case("matmul", {a, b}, serial_product(a, b, dtype)), Verdict::fail));
+  }
+}
+
+TEST(Verdicts, ASerialSumPassesWhereTermsAreEqualOrPartialSumsPeak) {
+  constexpr Index kTerms = 20000;
+  const Tensor ones = Tensor::of(DType::fp32, {kTerms, 1}, std::vector<double>(kTerms, 1));
+  const Tensor equal = Tensor::of(DType::fp32, {1, kTerms}, std::vector<double>(kTerms, 0.1));
+  std::vector<double> sorted = random_tensor(DType::fp32, {kTerms}, 4).values();
+  std::sort(sorted.begin(), sorted.end());
+  for (const Tensor& row : {equal, Tensor::of(DType::fp32, {1, kTerms}, sorted)}) {
+    const Tensor total = serial_product(row, ones, DType::fp32);
+    EXPECT_TRUE(has_verdict(check_case("matmul", {row, ones}, total), Verdict::pass));
+    EXPECT_TRUE(has_verdict(check_case("sum", {row}, total.reshaped({})), Verdict::pass));
+  }
+}
+
+TEST(Verdicts, ASumThatStagnatesIsNotExcused) {
+  std::vector<double> terms(100000, 1);
+  terms[0] = 0x1p24;
+  EXPECT_TRUE(has_verdict(
+      check_case("sum", {Tensor::of(DType::fp32, {100000}, terms)}, Tensor::scalar(DType::fp32, 0x1p24)),
+      Verdict::fail));
+}
+
+TEST(Verdicts, ASmallLossWarns) {
+  const Tensor x = random_tensor(DType::fp16, {500}, 5, 0.1);
+  const Tensor y = mapped(x, DType::fp16, exponential);
+  const auto seventh = static_cast<double>(y.at(7));
+  EXPECT_TRUE(has_verdict(check_case("exp", {x}, with_element(y, 7, seventh + 3 * ulp(DType::fp16, seventh))),
+                          Verdict::warn));
+}
+
+TEST(Verdicts, AMaskDoesNotExcuseGarbageBesideIt) {
+  const Tensor scores =
+      mapped(random_tensor(DType::fp16, {1000}, 6), DType::fp16, [](double v) { return v < 1 ? -65504 : v; });
+  const Tensor x = with_element(scores, 0, 1);
+  EXPECT_TRUE(has_verdict(check_case("mul", {x}, with_element(x, 0, 1.5), with_attributes({"other=1"})),
+                          Verdict::fail));
+}
+
+TEST(Verdicts, TruncationIsFoundThoughItStaysWithinOneUlp) {
+  const Tensor x = random_tensor(DType::bf16, {9000}, 7);
+  const auto truncated = [](double v) {
+    return std::floor(std::exp(v) / ulp(DType::bf16, std::exp(v))) * ulp(DType::bf16, std::exp(v));
+  };
+  const Result result = check_case("exp", {x}, mapped(x, DType::bf16, truncated));
+  EXPECT_TRUE(has_verdict(result, Verdict::warn));
+  EXPECT_EQ(result.cause, "truncation");
+  const Tensor same = mapped(x, DType::bf16, [](double) { return 0.5; });
+  EXPECT_TRUE(has_verdict(check_case("exp", {same}, mapped(same, DType::bf16, exponential)), Verdict::pass));
+}
+
+TEST(Verdicts, ACastMustRoundTiesToEven) {
+  const Tensor x = Tensor::of(DType::fp32, {1}, {1 + 0x1p-8});
+  EXPECT_TRUE(has_verdict(check_case("cast", {x}, Tensor::of(DType::bf16, {1}, {1})), Verdict::pass));
+  EXPECT_TRUE(
+      has_verdict(check_case("cast", {x}, Tensor::of(DType::bf16, {1}, {1 + 0x1p-7})), Verdict::fail));
+}
+
+TEST(Verdicts, NaNAndInfinityMustBeWhereTheExactResultHasThem) {
+  const auto log_is = [](double x, double y) {
+    return check_case("log", {Tensor::of(DType::fp16, {2}, {1, x})}, Tensor::of(DType::fp16, {2}, {0, y}))
+        .verdict;
+  };
+  EXPECT_EQ(log_is(0, -kInf), Verdict::pass);
+  EXPECT_EQ(log_is(-1, kNaN), Verdict::pass);
+  for (const auto& [x, y] : std::vector<std::pair<double, double>>{
+           {0, kInf}, {0, -65504}, {0, kNaN}, {-1, 0}, {2, kNaN}, {2, kInf}}) {
+    EXPECT_EQ(log_is(x, y), Verdict::fail) << x << ' ' << y;
+  }
+}
+
+TEST(Verdicts, AResultThatDoesNotFitWarns) {
+  for (const double x : {12, 1000}) {
+    const Result result =
+        check_case("exp", {Tensor::scalar(DType::fp16, x)}, Tensor::scalar(DType::fp16, kInf));
+    EXPECT_TRUE(has_verdict(result, Verdict::warn));
+    EXPECT_EQ(result.cause, "range");
+  }
+}
+
+TEST(Verdicts, WhatProvesNothingIsASkip) {
+  const Tensor nans = Tensor::of(DType::fp32, {2}, {kNaN, kNaN});
+  const Tensor empty = Tensor::zeros(DType::fp32, {0, 3});
+  EXPECT_TRUE(has_verdict(check_case("gelu", {nans}, nans), Verdict::skip));
+  EXPECT_TRUE(has_verdict(check_case("softmax", {empty}, empty), Verdict::skip));
+}
+
+TEST(Verdicts, AnOverflowThatTheScreenSharesWithTheKernelIsStillFound) {
+  const Tensor x = Tensor::of(DType::bf16, {100, 64}, std::vector<double>(6400, 1e30));
+  const Options options = with_attributes({"eps=1e-6"});
+  EXPECT_TRUE(has_verdict(check_case("rms_norm", {x}, Tensor::zeros(DType::bf16, {100, 64}), options),
+                          Verdict::fail));
+  EXPECT_TRUE(has_verdict(
+      check_case("rms_norm", {x}, mapped(x, DType::bf16, [](double) { return 1; }), options), Verdict::pass));
+}
+
+TEST(Verdicts, MpfrOverrulesFp64) {
+  const Tensor x = Tensor::of(DType::fp64, {2}, {1e200, -1e200});
+  EXPECT_TRUE(has_verdict(check_case("rms_norm", {x}, Tensor::of(DType::fp64, {2}, {1, -1})), Verdict::pass));
+  EXPECT_TRUE(has_verdict(check_case("rms_norm", {x}, Tensor::zeros(DType::fp64, {2})), Verdict::fail));
+}
+
+TEST(Verdicts, IntegersBeyondDoubleAreExact) {
+  const Tensor x = Tensor::scalar(DType::int64, 0x1p62L);
+  const Options plus_one = with_attributes({"other=1"});
+  EXPECT_TRUE(has_verdict(check_case("add", {x}, Tensor::scalar(DType::int64, 0x1p62L + 1), plus_one),
+                          Verdict::pass));
+  EXPECT_TRUE(has_verdict(check_case("add", {x}, x, plus_one), Verdict::fail));
+}
+
+TEST(Verdicts, TheFixedStandardsUseTheirOwnLimits) {
+  const auto verdict = [](const std::string& standard, const std::vector<std::string>& limits, double got) {
+    Options options;
+    options.standard = standard;
+    options.threshold_overrides = limits;
+    return check_case("sqrt", {Tensor::scalar(DType::fp32, 4)}, Tensor::scalar(DType::fp32, got), options)
+        .verdict;
+  };
+  EXPECT_EQ(verdict("ulp", {"max_ulp=100"}, 2 + 100 * 0x1p-22), Verdict::pass);
+  EXPECT_EQ(verdict("ulp", {"max_ulp=100"}, 2 + 101 * 0x1p-22), Verdict::fail);
+  EXPECT_EQ(verdict("tolerance", {"rtol=0.1", "atol=0.05"}, 2.24), Verdict::pass);
+  EXPECT_EQ(verdict("tolerance", {"rtol=0.1", "atol=0.05"}, 2.26), Verdict::fail);
+}
+
+TEST(Verdicts, NoResultDependsOnTheThreadCountAndNoVerdictOnTheInstructionSet) {
+  const Tensor x = random_tensor(DType::bf16, {8, 5, 9000}, 8, 2, 1);
+  const auto run = [&](int threads, const std::string& isa) {
+    Options options;
+    options.threads = threads;
+    options.instruction_set = isa;
+    const Result r = check_case("batch_norm", {x}, x, options);
+    return std::tuple(r.verdict, r.metrics->beyond, r.worst->index, r.metrics->rms, r.metrics->cosine);
+  };
+  EXPECT_EQ(run(1, "auto"), run(5, "auto"));
+  EXPECT_EQ(std::get<0>(run(2, "portable")), Verdict::fail);
+}
+
+}  // namespace
+}  // namespace opcheck::test

@@ -1,0 +1,29 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+PROGRAM = os.environ.get("OPCHECK", Path(__file__).parents[2] / "build" / "opcheck")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=2, help="how many sets of random calls to try")
+
+
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(metafunc.config.getoption("seeds")))
+
+
+@pytest.fixture(scope="session")
+def opcheck():
+    """Runs the program, and returns its JSON document."""
+
+    def run(*arguments):
+        done = subprocess.run([PROGRAM, *map(str, arguments), "--json", "-"], capture_output=True, text=True)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    return run

@@ -1,0 +1,129 @@
+#include "reference/evaluator.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "reference/instruction_set.hpp"
+#include "reference/mpfr_arithmetic.hpp"
+#include "support.hpp"
+
+namespace opcheck::test {
+namespace {
+
+const Arithmetic& mpfr() {
+  static const auto arithmetic = make_mpfr_arithmetic(128);
+  return *arithmetic;
+}
+
+const NativeArithmetic& fp64() { return find_instruction_set("auto").arithmetic(DType::fp64); }
+
+std::vector<double> values_of(const Expr& formula, const Arithmetic& arithmetic,
+                              std::optional<Box> box = std::nullopt) {
+  ThreadPool pool(2);
+  const Program program(formula);
+  Setting setting;
+  setting.arithmetic = &arithmetic;
+  Computation computation(program, setting, pool);
+  Evaluator evaluator(computation);
+  if (!box) box = Box::whole(formula.shape());
+  return evaluator.doubles(evaluator.evaluate(*box).value, box->size());
+}
+
+/// In every native arithmetic, within `ulps` of MPFR at max(|value|, floor).
+void expect_as_mpfr(const Expr& formula, double ulps, double floor = 0) {
+  const std::vector<double> exact = values_of(formula, mpfr());
+  for (const InstructionSet& set : usable_instruction_sets()) {
+    for (const DType dtype : {DType::fp32, DType::fp64}) {
+      const std::vector<double> got = values_of(formula, set.arithmetic(dtype));
+      for (std::size_t i = 0; i < got.size(); ++i) {
+        const bool same = round_to(dtype, exact[i]) == got[i] || (std::isnan(exact[i]) && std::isnan(got[i]));
+        ASSERT_TRUE(same ||
+                    std::abs(got[i] - exact[i]) <= ulps * ulp(dtype, std::max(std::abs(exact[i]), floor)))
+            << set.name << ' ' << name(dtype) << " element " << i << ": " << got[i] << " for " << exact[i];
+      }
+    }
+  }
+}
+
+Tensor awkward_values(unsigned seed) {
+  std::vector<double> values = random_tensor(DType::fp32, {203}, seed, 3).values();
+  values.insert(values.end(), {0.0, -0.0, 1, -1, 1e-30, 1e-40, 80, -80, 200, -200, kInf, -kInf, kNaN});
+  std::shuffle(values.begin(), values.end(), std::mt19937(seed));
+  return Tensor::of(DType::fp32, {static_cast<Index>(values.size())}, values);
+}
+
+TEST(Primitives, UnaryFunctionsAgreeWithMpfr) {
+  for (int function = 0; function <= static_cast<int>(Unary::atan); ++function) {
+    SCOPED_TRACE(function);
+    expect_as_mpfr(apply(static_cast<Unary>(function), awkward_values(1)), 3);
+  }
+}
+
+TEST(Primitives, BinaryFunctionsAgreeWithMpfr) {
+  for (int function = 0; function <= static_cast<int>(Binary::equal); ++function) {
+    SCOPED_TRACE(function);
+    expect_as_mpfr(apply(static_cast<Binary>(function), awkward_values(2).sliced(0, 0, 60).unsqueezed(1),
+                         awkward_values(3)),
+                   1);
+  }
+}
+
+TEST(Primitives, EveryDtypeLoadsAtAnyStride) {
+  for (const DType dtype : all_dtypes()) {
+    const Tensor x =
+        mapped(random_tensor(DType::fp32, {5, 37}, 4, 20), dtype, [](double v) { return std::abs(v); });
+    for (const InstructionSet& set : usable_instruction_sets()) {
+      EXPECT_EQ(values_of(x, set.arithmetic(DType::fp64)), x.values()) << name(dtype);
+      EXPECT_EQ(values_of(x.transposed(), set.arithmetic(DType::fp64)), x.transposed().values())
+          << name(dtype);
+    }
+  }
+}
+
+TEST(Primitives, ProductsOfAllEdgeSizesAgreeWithMpfr) {
+  unsigned seed = 0;
+  for (const Shape& sizes : std::vector<Shape>{
+           {1, 1, 1}, {1, 300, 7}, {7, 5, 1}, {5, 0, 3}, {6, 16, 64}, {13, 259, 131}, {3, 9, 70}}) {
+    const Tensor a = random_tensor(DType::fp16, {2, sizes[0], sizes[1]}, ++seed);
+    const Tensor b = random_tensor(DType::bf16, {sizes[1], sizes[2]}, ++seed);
+    const auto scale = static_cast<double>(sizes[1]);
+    expect_as_mpfr(contract(a, b, Layout::plain, DType::fp32), 4, scale);
+    expect_as_mpfr(contract(a, b.transposed(), Layout::transposed, DType::fp32), 4, scale);
+  }
+}
+
+TEST(Primitives, MpfrKeepsWhatDoubleLoses) {
+  const Tensor terms = Tensor::of(DType::fp64, {3}, {1e30, 1, -1e30});
+  EXPECT_EQ(values_of(sum(terms, {0}), mpfr())[0], 1);
+  EXPECT_EQ(values_of(pi(), mpfr())[0], M_PI);
+}
+
+TEST(Evaluator, AnyBoxIsThatPartOfTheWhole) {
+  const Expr x = random_tensor(DType::fp32, {3, 9, 11}, 5);
+  const Expr w = random_tensor(DType::fp32, {11, 11}, 6);
+  const Expr formula =
+      cumsum(contract(exp(x - max(x, {-1})), w, Layout::plain, DType::fp32) / sum(x * x, {0, 2}), 1);
+  const std::vector<double> whole = values_of(formula, fp64());
+  const Partition boxes(Box::whole(formula.shape()), PerAxis{2, 4, 5});
+  Index seen = 0;
+  for (Index number = 0; number < boxes.count(); ++number) {
+    const std::vector<double> part = values_of(formula, fp64(), boxes[number]);
+    for (Index i = 0; i < boxes[number].size(); ++i, ++seen) {
+      ASSERT_NEAR(part[i], whole[boxes[number].element(i).offset(row_major_strides(formula.shape()).data())],
+                  1e-14);
+    }
+  }
+  EXPECT_EQ(seen, 3 * 9 * 11);
+}
+
+TEST(Evaluator, LongSumsComeInChunks) {
+  constexpr Index kLength = 1500001;
+  const Expr x = positions({kLength});
+  EXPECT_EQ(values_of(sum(x, {0}), fp64())[0], 1500000.0 * 1500001 / 2);
+  EXPECT_EQ(values_of(max(x, {0}), fp64())[0], 1500000);
+  EXPECT_EQ(values_of(cumsum(x, 0), fp64(), Box::whole({kLength}).element(1000000))[0],
+            1000000.0 * 1000001 / 2);
+}
+
+}  // namespace
+}  // namespace opcheck::test

@@ -1,0 +1,48 @@
+#include "report/formats.hpp"
+
+#include "base/json.hpp"
+#include "support.hpp"
+
+namespace opcheck::test {
+namespace {
+
+Report hostile_report() {
+  Result result;
+  result.id = "=cmd|\"x\",\x1b[2J\n\xff";
+  result.op = "gelu";
+  result.backend = "captured";
+  result.verdict = Verdict::fail;
+  result.origin.module = "\x1b]0;title\a";
+  result.worst = WorstElement{0, {1}, {{"input", kNaN}}, kInf, -kInf, 0, 0};
+  Report report;
+  report.backends = {{"captured", ""}};
+  report.results = {result};
+  return report;
+}
+
+TEST(Reports, JsonIsStrict) {
+  const Json document = Json::parse(json_report(hostile_report(), 1));
+  EXPECT_EQ(document["schema"], 1);
+  EXPECT_EQ(document["summary"]["fail"], 1);
+  EXPECT_EQ(document["results"][0]["worst"]["exact"], "-Infinity");
+  EXPECT_TRUE(document["results"][0].at("cause").is_null());
+}
+
+TEST(Reports, NamesStayText) {
+  EXPECT_TRUE(contains(csv_report(hostile_report()), "\r\n\"'=cmd|\"\"x\"\",\\x1b[2J\\x0a\\xff\",gelu,"));
+  EXPECT_EQ(terminal_report(hostile_report(), {}).find_first_of("\x1b\a\xff"), std::string::npos);
+}
+
+TEST(Reports, ManyFailuresStillFitAScreen) {
+  Report report = hostile_report();
+  report.results.resize(3000, report.results[0]);
+  for (std::size_t i = 0; i < report.results.size(); ++i) report.results[i].op += std::to_string(i % 40);
+  const auto lines = [&](bool everything) {
+    return std::ranges::count(terminal_report(report, {false, everything}), '\n');
+  };
+  EXPECT_LT(lines(false), 60);
+  EXPECT_GT(lines(true), 3000);
+}
+
+}  // namespace
+}  // namespace opcheck::test

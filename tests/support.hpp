@@ -1,0 +1,67 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <functional>
+#include <limits>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "opcheck/opcheck.hpp"
+#include "tensor/tensor.hpp"
+
+namespace opcheck::test {
+
+namespace fs = std::filesystem;
+
+constexpr double kInf = std::numeric_limits<double>::infinity();
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+fs::path source_path(const std::string& relative);
+
+/// A folder that is removed at the end of the test.
+class Scratch {
+ public:
+  Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch();
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  fs::path write(const std::string& name, const std::string& bytes) const;  // NOLINT(modernize-use-nodiscard)
+  void save(const std::string& name, const Tensor& tensor) const;
+
+  /// Copies the demo dump here, and returns the folder of its dump.json.
+  [[nodiscard]] fs::path copy_demo() const;
+
+ private:
+  fs::path path_;
+};
+
+std::string read_file(const fs::path& path);
+
+/// Normally distributed values.
+Tensor random_tensor(DType dtype, const Shape& shape, unsigned seed, double scale = 1, double mean = 0);
+
+/// function(x) for each element, rounded to `dtype`.
+Tensor mapped(const Tensor& x, DType dtype, const std::function<double(double)>& function);
+
+/// The same tensor with one element changed.
+Tensor with_element(const Tensor& tensor, Index position, double value);
+
+/// Checks one call through a plain folder. Without an output, it is replayed.
+Result check_case(const std::string& op, const std::vector<Tensor>& inputs,
+                  const std::optional<Tensor>& output, Options options = {});
+
+Options with_attributes(std::vector<std::string> attributes);
+Options with_input(const fs::path& input);
+
+/// The message of the Error that `work` throws, or "no error".
+std::string error_of(const std::function<void()>& work);
+
+::testing::AssertionResult contains(const std::string& text, const std::string& part);
+::testing::AssertionResult has_verdict(const Result& result, Verdict verdict);
+
+}  // namespace opcheck::test
