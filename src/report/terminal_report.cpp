@@ -14,7 +14,7 @@ namespace opcheck {
 namespace {
 
 // How much fits on a screen.
-constexpr std::size_t kCallsInFull = 5;
+constexpr std::size_t kCallsInFull = 4;
 constexpr std::size_t kGroups = 8;
 constexpr std::size_t kNames = 6;
 
@@ -214,16 +214,13 @@ class Screen {
     Table table;
     const std::size_t listed = shown(groups.size(), kGroups);
     for (std::size_t g = 0; g < listed; ++g) {
-      const std::vector<Group> by_backend = grouped(groups[g], [](const Result& r) { return r.backend; });
       const std::vector<Group> by_op = grouped(groups[g], [](const Result& r) { return r.op; });
       std::vector<std::string> names;
       for (std::size_t i = 0; i < by_op.size() && (i < kNames || style_.everything); ++i)
         names.push_back(by_op[i][0]->op);
       if (names.size() < by_op.size()) names.emplace_back("...");
-      const std::string backend =
-          by_backend.size() == 1 && report_.backends.size() > 1 ? groups[g][0]->backend + ": " : "";
       table.push_back({std::to_string(groups[g].size()),
-                       printable(backend + groups[g][0]->message + " (" + join(names, ", ") + ")")});
+                       printable(groups[g][0]->message + " (" + join(names, ", ") + ")")});
     }
     text_ += aligned(table, "  ");
     if (listed < groups.size()) text_ += fmt::format("  and {} more reasons\n", groups.size() - listed);

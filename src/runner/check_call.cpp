@@ -32,10 +32,15 @@ class LoadedCall {
               Result& result) const {
     result.dtype = name(arguments_.dtype);
     result.shape = shape_;
-    if (!backend.offers(op_)) decline("no kernel for this operator");
+    if (!backend.offers(op_)) decline("{}: no kernel for this operator", backend.name());
     if (element_count(shape_) == 0) decline("the result is empty, so there is nothing to run");
     const Arguments settled = arguments_.with(readings_[0].guessed);
-    const Computed computed = backend.run({op_, settled, shape_});
+    Computed computed;
+    try {
+      computed = backend.run({op_, settled, shape_});
+    } catch (const Unsupported& reason) {
+      decline("{}: {}", backend.name(), reason.what());
+    }
     result.implementation = computed.implementation;
     std::vector<Candidate> outputs;
     outputs.reserve(computed.outputs.size());

@@ -37,7 +37,7 @@ TEST(Backends, WhatALibraryLacksIsDeclined) {
   for (const char* backend : {"onednn", "eigen"}) {
     const Result result = replayed(backend, "gelu", {Tensor::scalar(DType::fp64, 1)});
     EXPECT_TRUE(has_verdict(result, Verdict::skip));
-    EXPECT_EQ(result.message, "no fp64 kernels");
+    EXPECT_EQ(result.message, backend + std::string(": no fp64 kernels"));
   }
 }
 
