@@ -32,6 +32,7 @@ struct Call {
   Attributes attributes;
   std::vector<TensorSource> outputs;  ///< As recorded
   bool from_module = false;  ///< The operator is inferred from a class name, and no attribute is recorded
+  bool backward = false;     ///< `op` is the gradient of the operator that `op_name` names
   Origin origin;
   std::optional<Obstacle> obstacle;
 };

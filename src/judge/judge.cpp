@@ -37,7 +37,8 @@ std::string some_of(Index count, Index total) {
 void describe_violations(const Tally& tally, const Rule& rule, Standard standard, Finding& finding) {
   const double small = rule.thresholds().small_ulp * ulp(rule.dtype(), typical_magnitude(tally.sample));
   const bool large = tally.grossest && std::abs(tally.grossest->miss) > small;
-  finding.verdict = large || rule.exact() || !rule.uses_budget() ? Verdict::fail : Verdict::warn;
+  finding.verdict =
+      large || rule.exact() || !rule.uses_budget() || !is_float(rule.dtype()) ? Verdict::fail : Verdict::warn;
   finding.shown = large ? tally.grossest : tally.worst;
   const std::string count = some_of(tally.beyond, tally.elements);
   if (rule.exact() || !is_float(rule.dtype())) {
@@ -66,7 +67,7 @@ Finding conclude(const Tally& tally, const Rule& rule, Standard standard) {
     finding.cause = std::move(cause);
     finding.message = std::move(message);
   };
-  const auto bias = rule.uses_budget()
+  const auto bias = rule.uses_budget() && is_float(rule.dtype())
                         ? bias_toward_zero(tally.sample, rule.dtype(), rule.thresholds().bias_ulp)
                         : std::nullopt;
   if (tally.beyond > 0) {
@@ -122,7 +123,10 @@ class Hearing {
       : op_(op), arguments_(arguments), outputs_(outputs), thresholds_(thresholds), bench_(bench) {}
 
   [[nodiscard]] Finding hear(const Reading& reading, bool whole) const {
-    const Outputs expected = op_.formula(arguments_.with(reading.guessed));
+    Arguments settled = arguments_.with(reading.guessed);
+    settled.outputs.clear();
+    for (const Candidate& output : outputs_) settled.outputs.push_back(output.tensor);
+    const Outputs expected = op_.formula(settled);
     if (outputs_.size() > expected.size()) {
       reject("{}: {} has {} output(s), so this one cannot be checked. Remove it",
              outputs_[expected.size()].source, op_.name, expected.size());
@@ -136,10 +140,14 @@ class Hearing {
             "attributes",
             outputs_[i].source, to_string(got.shape()), op_.name, to_string(expected[i].shape));
       }
-      const Rule rule(bench_.standard, thresholds_.get(op_.name, got.dtype()), got.dtype(),
-                      expected[i].exact);
+      const Rule rule(bench_.standard, thresholds_.get(op_.name, got.dtype()), got.dtype(), expected[i]);
       Sweep sweep(held_in(got.dtype(), expected[i]), got, rule, reading.operand_dtype, bench_);
       Finding finding = conclude(whole ? sweep.run() : sweep.probe(), rule, bench_.standard);
+      if (!expected[i].objection.empty() && finding.verdict != Verdict::fail) {
+        finding.verdict = Verdict::fail;
+        finding.cause.clear();
+        finding.message = expected[i].objection;
+      }
       finding.output = static_cast<int>(i);
       finding.reference = sweep.reference();
       if (!worst || finding.severity() > worst->severity()) worst = std::move(finding);
@@ -204,7 +212,7 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
                                 inputs_at(op, arguments, got.shape(), shown->position),
                                 shown->got,
                                 shown->exact,
-                                is_float(got.dtype()) ? shown->allowed : 0,
+                                is_float(got.dtype()) ? shown->allowed : std::floor(shown->allowed),
                                 std::abs(shown->miss) / shown->ulp};
   }
 }

@@ -29,11 +29,11 @@ double Element::share() const {
   return status == Status::special ? kInfinity : std::abs(miss) / allowed;
 }
 
-Rule::Rule(Standard standard, const Thresholds& thresholds, DType dtype, bool exact)
+Rule::Rule(Standard standard, const Thresholds& thresholds, DType dtype, const Output& expected)
     : thresholds_(thresholds),
       dtype_(dtype),
-      uses_budget_(standard == Standard::budget && is_float(dtype)),
-      limits_{format_of(dtype), exact && uses_budget_, 0, 0, 0, 0} {
+      uses_budget_(is_float(dtype) ? standard == Standard::budget : expected.quantized),
+      limits_{format_of(dtype), expected.exact && uses_budget_, 0, 0, 0, 0} {
   if (!is_float(dtype)) {
     limits_.absolute = kIntegerSlack;
   } else if (standard == Standard::tolerance) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "judge/thresholds.hpp"
-#include "reference/primitives.hpp"
+#include "ops/operator.hpp"
 #include "tensor/shape.hpp"
 
 namespace opcheck {
@@ -54,8 +54,7 @@ struct Element {
 /// What a standard asks of the elements of one output.
 class Rule {
  public:
-  /// `exact`: the output is a copy, selection or cast.
-  Rule(Standard standard, const Thresholds& thresholds, DType dtype, bool exact);
+  Rule(Standard standard, const Thresholds& thresholds, DType dtype, const Output& expected);
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Thresholds& thresholds() const { return thresholds_; }

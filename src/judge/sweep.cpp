@@ -179,7 +179,7 @@ Sweep::Sweep(const Output& expected, const Tensor& got, const Rule& rule, std::o
     : rule_(rule),
       pool_(bench.pool),
       ladder_(expected.value, rule, operand_dtype, bench),
-      got_(got.reshaped(expected.value.shape())),
+      got_(expected.arranged(got)),
       strides_(row_major_strides(got_.shape())),
       tiling_(ladder_.program.tiling(ladder_.program.root())),
       has_products_(ladder_.program.has(Node::Kind::contract)),

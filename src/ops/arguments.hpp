@@ -14,6 +14,11 @@ struct Arguments {
   const Signature* signature = nullptr;
   std::map<std::string, Tensor> tensors;
   Attributes attributes;
+
+  /// The results under test, where they are known. They settle what an operator is free to choose, such as
+  /// the order of ties, and give the dtypes of results after the first.
+  std::vector<Tensor> outputs;
+
   DType dtype = DType::fp32;  ///< Of the first result
 
   /// Whether it is given, or has a default, other than None.

@@ -36,6 +36,10 @@ DType promoted_dtype(const Operator& op, const Arguments& arguments) {
 
 }  // namespace
 
+Tensor Output::arranged(const Tensor& result) const {
+  return (order.empty() ? result : result.permuted(order)).reshaped(value.shape());
+}
+
 Output exactly(Output output) {
   output.exact = true;
   return output;
@@ -44,9 +48,9 @@ Output exactly(Output output) {
 const std::vector<Operator>& all_operators() {
   static const std::vector<Operator> all = [] {
     std::vector<Operator> operators;
-    for (const auto family :
-         {activation_operators, arithmetic_operators, product_operators, convolution_operators,
-          normalization_operators, reduction_operators, attention_operators, indexing_operators}) {
+    for (const auto family : {activation_operators, arithmetic_operators, product_operators,
+                              convolution_operators, normalization_operators, reduction_operators,
+                              attention_operators, indexing_operators, atb_operators}) {
       for (Operator& op : family()) operators.push_back(std::move(op));
     }
     return operators;
@@ -80,7 +84,7 @@ DType default_result_dtype(const Operator& op, const Arguments& arguments) {
 }
 
 Output held_in(DType dtype, Output output) {
-  if (is_float(dtype)) return output;
+  if (is_float(dtype) || output.quantized) return output;
   const auto hold = [dtype](const Expr& x) {
     if (dtype == DType::boolean) return exact(equal(equal(x, 0), 0));
     const double period = std::exp2(8 * size_of(dtype));

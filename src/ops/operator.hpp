@@ -17,9 +17,16 @@ struct Output {
   /// For a formula that lists the result's elements in the right order, but under other axes.
   Output(Expr expr, Shape result_shape) : value(std::move(expr)), shape(std::move(result_shape)) {}
 
+  /// A result, with its elements placed as in `value`.
+  [[nodiscard]] Tensor arranged(const Tensor& result) const;
+
   Expr value;
   Shape shape;
-  bool exact = false;        ///< A copy, selection or cast: it must be the value, correctly rounded
+  bool exact = false;      ///< A copy, selection or cast: it must be the value, correctly rounded
+  bool quantized = false;  ///< Integers rounded from floats: the budget says where they may differ by 1
+  std::vector<int>
+      order;  ///< If set, the formula lists the elements of the result with its axes in this order
+  std::string objection;     ///< A fault that no single element shows, such as a wrong rate of dropout
   std::optional<Expr> also;  ///< An element may match this instead, where sound kernels differ by design
 };
 
@@ -81,6 +88,7 @@ Output held_in(DType dtype, Output output);
 // The families, one file each.
 std::vector<Operator> activation_operators();
 std::vector<Operator> arithmetic_operators();
+std::vector<Operator> atb_operators();
 std::vector<Operator> attention_operators();
 std::vector<Operator> convolution_operators();
 std::vector<Operator> indexing_operators();

@@ -13,6 +13,7 @@ class LoadedCall {
     arguments_.attributes = call.attributes;
     for (const auto& [name, source] : call.inputs) arguments_.tensors.emplace(name, source.load());
     for (const TensorSource& source : call.outputs) recorded_.push_back({source.load(), source.file});
+    for (const Candidate& output : recorded_) arguments_.outputs.push_back(output.tensor);
     explained([&] {
       arguments_.dtype =
           recorded_.empty() ? default_result_dtype(op_, arguments_) : recorded_[0].tensor.dtype();

@@ -25,7 +25,7 @@ bool matches(const std::string& pattern, const std::string& id) {
     reject("{}: the dump lists no calls. Check that the model ran while the capture was on", input);
   std::set<std::string> present;
   for (const Call& call : dump.calls) {
-    if (call.op != nullptr) present.insert(call.op->name);
+    if (call.op != nullptr) present.insert(call.op_name);
   }
   reject("{}: none of its {} calls is selected. The known operators in it are: {}", input, dump.calls.size(),
          present.empty() ? "none" : join({present.begin(), present.end()}, ", "));
@@ -64,7 +64,9 @@ std::vector<const Call*> select_calls(const Dump& dump, const DumpHints& hints, 
   }
   std::vector<const Call*> selected;
   for (const Call& call : dump.calls) {
-    const auto is_its_operator = [&](const Spelling* spelling) { return spelling->op == call.op; };
+    const auto is_its_operator = [&](const Spelling* spelling) {
+      return call.op != nullptr && spelling->op->name == call.op_name;
+    };
     const auto is_its_id = [&](const std::string& pattern) { return matches(pattern, call.id); };
     if (!hints.operators.empty() &&
         std::none_of(hints.operators.begin(), hints.operators.end(), is_its_operator))
