@@ -17,8 +17,22 @@ struct Options {
   std::filesystem::path input;
   std::vector<std::string> ops;
   std::vector<std::string> ids;
+  std::vector<std::string> includes;
+  std::vector<std::string> excludes;
+  std::filesystem::path config;
+  std::vector<std::string> modules;
+  std::vector<std::string> steps;  ///< Each a list of numbers and ranges, such as "0,2-4"
+  std::vector<std::string> ranks;
+  std::string direction = "both";
+  std::vector<std::string> operation_ids;
+  std::vector<std::string> operation_names;
+  bool unique = false;
   std::vector<std::string> attributes;  ///< Each "name=value"
   std::vector<std::string> backends;
+  std::string dtype;  ///< Empty for the recorded one
+  std::int64_t seed = 0;
+  bool details = false;
+  std::filesystem::path resume;
   std::string reference = "auto";
   int mpfr_bits = 128;
   std::string standard = "budget";

@@ -27,6 +27,29 @@ struct Metrics {
   double budget_used = 0;  ///< Largest error over allowed error: above 1 is beyond the standard
 };
 
+/// One output, in the measures of msProbe and msit. docs/migrating.md defines them.
+struct OutputDetails {
+  std::string dtype;
+  std::vector<std::int64_t> shape;
+  Verdict verdict = Verdict::pass;
+  double largest = 0;  ///< In magnitude
+  double largest_exact = 0;
+  double cosine = 1;
+  double max_abs = 0;
+  double within_1e2 = 0;  ///< This and the next six are shares of the elements
+  double within_1e3 = 0;
+  double within_1e4 = 0;
+  double within_msit = 0;
+  double mismatch = 0;
+  double beyond_ulp = 0;
+  double special = 0;  ///< Unlike the exact result in being NaN or infinite
+  double balance = 0;
+  double small_wrong = 0;
+  double rmse = 0;
+  double max_rel = 0;
+  double mean_rel = 0;
+};
+
 /// The element that best shows a result.
 struct WorstElement {
   int output = 0;
@@ -57,7 +80,9 @@ struct Origin {
 struct Result {
   std::string id;
   std::string op;
+  bool backward = false;  ///< The call is the gradient of `op`
   std::string backend;
+  bool generated_inputs = false;  ///< Made from recorded statistics, so they are not the model's own values
   Verdict verdict = Verdict::skip;
   std::string cause;    ///< Empty where there is no evidence for one
   std::string message;  ///< Why the verdict is not a plain pass
@@ -68,8 +93,10 @@ struct Result {
   std::string reference;       ///< The arithmetic that had the last word: fp32, fp64 or mpfr
   std::optional<Metrics> metrics;
   std::optional<WorstElement> worst;
+  std::vector<OutputDetails> details;  ///< Only on request, or under another tool's standard
   Origin origin;
-  std::string rerun;  ///< A shell command that checks this call alone
+  std::string repeats;  ///< The id of the call that was checked in place of this one
+  std::string rerun;    ///< A shell command that checks this call alone
 };
 
 struct BackendInfo {
@@ -83,14 +110,20 @@ struct Report {
   std::string standard;
   std::string reference;
   std::string instruction_set;
+  std::string dtype;  ///< That of the replay, where it is not the recorded one
+  std::int64_t seed = 0;
   std::vector<BackendInfo> backends;
   std::vector<std::string> notes;  ///< Problems with the dump that belong to no single call
   std::int64_t calls = 0;
   std::int64_t not_selected = 0;
+  std::int64_t resumed = 0;  ///< Calls whose results come from the journal
   double seconds = 0;
   std::vector<Result> results;
 
   [[nodiscard]] std::int64_t count(Verdict verdict) const;
+
+  /// The results that were made from generated inputs.
+  [[nodiscard]] std::int64_t generated() const;
 
   /// 0: no failure. 1: a failure. 2: nothing was checked. 3: no failure, but some calls ended in error.
   [[nodiscard]] int exit_status(bool fail_on_warn = false) const;

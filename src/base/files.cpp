@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <iconv.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -138,6 +139,24 @@ void write_atomically(const fs::path& path, std::string_view content) {
     unlink(partial.c_str());
     cannot_write(path, cause);
   }
+}
+
+AppendedFile::AppendedFile(fs::path path) : path_(std::move(path)) {
+  if (path_ == "-" || is_stream(path_)) cannot_write(path_, "it is not a regular file");
+  require_writable(path_);
+  descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) cannot_write(path_, last_error());
+  // Some network file systems have no locks, which is no reason to refuse them.
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(descriptor_);
+    cannot_write(path_, "another run is using it");
+  }
+}
+
+AppendedFile::~AppendedFile() { close(descriptor_); }
+
+void AppendedFile::append(std::string_view content) const {
+  if (!write_all(descriptor_, content)) cannot_write(path_, last_error());
 }
 
 bool is_within(const fs::path& path, const fs::path& folder) {

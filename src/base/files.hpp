@@ -26,6 +26,21 @@ void require_writable(const std::filesystem::path& path);
 /// Readers see the old file or the whole new one. "-" is standard output.
 void write_atomically(const std::filesystem::path& path, std::string_view content);
 
+/// A regular file, made if need be, that this process alone adds to. What was added outlives a kill.
+class AppendedFile {
+ public:
+  explicit AppendedFile(std::filesystem::path path);
+  AppendedFile(const AppendedFile&) = delete;
+  AppendedFile& operator=(const AppendedFile&) = delete;
+  ~AppendedFile();
+
+  void append(std::string_view content) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
 /// Whether `path` is `folder` or lies below it. Both must be canonical.
 bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder);
 

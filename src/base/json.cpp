@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "base/text.hpp"
 
 namespace opcheck {
 namespace {
@@ -49,15 +50,29 @@ std::string made_strict(std::string_view text) {
   return strict;
 }
 
+/// Whether the parser stopped in the last token. A crash may leave zeros where the rest should be.
+bool stopped_at_end(std::string_view text, const Json::exception& error) {
+  const auto* syntax = dynamic_cast<const Json::parse_error*>(&error);
+  if (syntax == nullptr) return false;
+  text = text.substr(0, text.find_last_not_of(std::string_view("\0 \r\n", 4)) + 1);
+  if (syntax->byte > text.size()) return true;
+  const std::string_view rest = text.substr(std::max<std::size_t>(syntax->byte, 1) - 1);
+  return std::string_view("Infinity").starts_with(rest) || std::string_view("NaN").starts_with(rest);
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, const Json::parser_callback_t& visit) {
+  const std::string strict = made_strict(text);
   try {
-    return Json::parse(made_strict(text), visit, true, true);
+    return Json::parse(strict, visit, true, true);
   } catch (const Json::exception& error) {
     constexpr std::size_t kLongestCause = 200;
     const std::string_view what = error.what();
-    reject("it is not valid JSON ({})", what.substr(what.find("] ") + 2, kLongestCause));
+    const std::string message =
+        fmt::format("it is not valid JSON ({})", what.substr(what.find("] ") + 2, kLongestCause));
+    if (stopped_at_end(strict, error)) throw JsonCutShort(message);
+    throw Error(message);
   }
 }
 
@@ -71,6 +86,15 @@ OrderedJson json_number(double value) {
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
   return value;
+}
+
+std::optional<double> number_of(const Json& value) {
+  if (value.is_number()) return value.get<double>();
+  return value.is_string() ? parse_real(value.get_ref<const std::string&>()) : std::nullopt;
+}
+
+std::string json_line(const OrderedJson& value) {
+  return value.dump(-1, ' ', false, OrderedJson::error_handler_t::replace);
 }
 
 std::string json_text(const OrderedJson& document) {

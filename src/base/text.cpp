@@ -92,6 +92,12 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
   return result;
 }
 
+std::vector<std::string> list_items(const std::vector<std::string>& lists) {
+  std::vector<std::string> items = split(join(lists, ","), ',');
+  std::erase(items, "");
+  return items;
+}
+
 std::pair<std::string, std::string> split_assignment(std::string_view text, std::string_view what) {
   const auto equals = text.find('=');
   if (equals == std::string_view::npos || equals == 0) reject("{} '{}' must read name=value", what, text);
@@ -154,6 +160,11 @@ std::string printable(std::string_view text) {
     text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return result;
+}
+
+std::uint64_t stable_hash(std::string_view text, std::uint64_t hash) {
+  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  return hash;
 }
 
 std::string shell_word(std::string_view text) {

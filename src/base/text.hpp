@@ -15,6 +15,9 @@ std::string_view trimmed(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);
 
+/// The items of an option that may be repeated, each time with a list between commas.
+std::vector<std::string> list_items(const std::vector<std::string>& lists);
+
 /// Splits "name=value"; `what` names the option in the error.
 std::pair<std::string, std::string> split_assignment(std::string_view text, std::string_view what);
 
@@ -36,6 +39,9 @@ std::size_t choose(std::string_view typed, const std::vector<std::string>& known
 
 /// Text with control characters and invalid UTF-8 escaped, so that it cannot steer a terminal.
 std::string printable(std::string_view text);
+
+/// FNV-1a: the same on every machine, unlike std::hash. Pass an earlier result to go on from it.
+std::uint64_t stable_hash(std::string_view text, std::uint64_t hash = 0xcbf29ce484222325);
 
 /// Text as one word of a POSIX shell command.
 std::string shell_word(std::string_view text);

@@ -1,10 +1,20 @@
 #include "dumps/call.hpp"
 
+#include <algorithm>
 #include <new>
 
 #include "base/errors.hpp"
 
 namespace opcheck {
+
+bool Call::has_unsaved_input() const {
+  return std::any_of(inputs.begin(), inputs.end(), [](const auto& input) { return !input.second.saved; });
+}
+
+bool Call::has_saved_outputs() const {
+  return !outputs.empty() &&
+         std::all_of(outputs.begin(), outputs.end(), [](const TensorSource& output) { return output.saved; });
+}
 
 std::optional<Obstacle> attempt(const std::function<void()>& work) {
   try {

@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "dumps/statistics.hpp"
 #include "opcheck/report.hpp"
 #include "ops/operator.hpp"
 
@@ -14,7 +16,9 @@ namespace opcheck {
 /// A tensor of a dump, not yet read.
 struct TensorSource {
   std::string file;
-  std::function<Tensor()> load;  ///< Its errors name the file
+  std::function<Tensor()> load;                            ///< Its errors name the file
+  std::shared_ptr<const Statistics> statistics = nullptr;  ///< What the index says of it, if anything
+  bool saved = true;  ///< If not, there are only the statistics, and `load` declines
 };
 
 /// Why a call cannot be checked.
@@ -33,8 +37,12 @@ struct Call {
   std::vector<TensorSource> outputs;  ///< As recorded
   bool from_module = false;  ///< The operator is inferred from a class name, and no attribute is recorded
   bool backward = false;     ///< `op` is the gradient of the operator that `op_name` names
+  bool is_gap = false;  ///< It stands for calls that the dump has lost, so no choice of operators hides it
   Origin origin;
   std::optional<Obstacle> obstacle;
+
+  [[nodiscard]] bool has_unsaved_input() const;
+  [[nodiscard]] bool has_saved_outputs() const;
 };
 
 /// Runs work on one call, and turns whatever that throws into an obstacle, so that the batch goes on.

@@ -1,22 +1,13 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "report/csv.hpp"
 #include "report/formats.hpp"
+#include "runner/result_json.hpp"
 #include "tensor/shape.hpp"
 
 namespace opcheck {
 namespace {
-
-/// A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
-std::string text_cell(std::string_view raw) {
-  std::string text = printable(raw);
-  const std::string_view start = trimmed(text).substr(0, 1);
-  if (start.find_first_of("=+-@") != std::string::npos) text.insert(text.begin(), '\'');
-  if (text.find_first_of(",;\"") == std::string::npos) return text;
-  std::string quoted = "\"";
-  for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
-  return quoted + "\"";
-}
 
 std::vector<std::string> cells(const Result& r) {
   const auto metric = [&](auto Metrics::*member) {
@@ -48,15 +39,30 @@ std::vector<std::string> cells(const Result& r) {
           text_cell(r.implementation),
           text_cell(r.origin.module),
           text_cell(source ? fmt::format("{}:{}", source->file, source->line) : ""),
-          text_cell(r.message)};
+          text_cell(r.message),
+          std::string(direction_of(r)),
+          r.generated_inputs ? "true" : "false",
+          text_cell(r.repeats)};
 }
 
 }  // namespace
 
+/// A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
+std::string text_cell(std::string_view raw) {
+  std::string text = printable(raw);
+  const std::string_view start = trimmed(text).substr(0, 1);
+  if (start.find_first_of("=+-@") != std::string::npos) text.insert(text.begin(), '\'');
+  if (text.find_first_of(",;\"") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
+  return quoted + "\"";
+}
+
 std::string csv_report(const Report& report) {
   std::string text =
       "id,op,backend,verdict,cause,dtype,shape,elements,beyond,max_ulp,max_abs,max_rel,cosine,budget_used,"
-      "worst_index,got,exact,allowed,variant,implementation,module,source,message\r\n";
+      "worst_index,got,exact,allowed,variant,implementation,module,source,message,direction,"
+      "generated_inputs,repeats\r\n";
   for (const Result& result : report.results) text += join(cells(result), ",") + "\r\n";
   return text;
 }

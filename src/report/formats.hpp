@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string>
+#include <vector>
 
 #include "opcheck/report.hpp"
 
@@ -21,5 +22,15 @@ struct TerminalStyle {
 std::string terminal_report(const Report& report, const TerminalStyle& style);
 std::string json_report(const Report& report, int exit_status);
 std::string csv_report(const Report& report);
+
+/// The two files that msProbe's acc_check writes for one dump.json.
+struct MsprobeTables {
+  std::string folder;  ///< Empty unless the report has several steps, ranks or backends
+  std::string result;
+  std::string details;
+};
+
+/// The report's results must have their details.
+std::vector<MsprobeTables> msprobe_tables(const Report& report);
 
 }  // namespace opcheck

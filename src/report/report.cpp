@@ -15,6 +15,11 @@ std::int64_t Report::count(Verdict verdict) const {
                        [verdict](const Result& result) { return result.verdict == verdict; });
 }
 
+std::int64_t Report::generated() const {
+  return std::count_if(results.begin(), results.end(),
+                       [](const Result& result) { return result.generated_inputs; });
+}
+
 int Report::exit_status(bool fail_on_warn) const {
   if (count(Verdict::fail) > 0 || (fail_on_warn && count(Verdict::warn) > 0)) return 1;
   if (count(Verdict::error) > 0) return 3;

@@ -36,6 +36,10 @@ std::string counted(std::size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+std::string operator_of(const Result& result) {
+  return result.backward ? result.op + " backward" : result.op;
+}
+
 std::string metrics_line(const Metrics& m) {
   return fmt::format("{:.3g} ULP, abs {:.3g}, rel {:.3g}, cosine {:.7g}, {:.3g}x the limit", m.max_ulp,
                      m.max_abs, m.max_rel, m.cosine, m.budget_used);
@@ -97,19 +101,21 @@ class Screen {
   }
 
   [[nodiscard]] std::string on_backend(const Result& result) const {
-    return report_.backends.size() > 1 ? " on " + result.backend : "";
+    return report_.backends.size() > 1 ? " on " + printable(result.backend) : "";
   }
 
   void heading() {
     text_ += fmt::format(
-        "{}: {}{}, standard {}, reference {}, {:.2f} s\n\n", painted("1", printable(report_.input)),
+        "{}: {}{}{}{}, standard {}, reference {}, {:.2f} s\n\n", painted("1", printable(report_.input)),
         counted(report_.calls, "call"),
         report_.not_selected > 0 ? fmt::format(" selected of {}", report_.calls + report_.not_selected) : "",
-        report_.standard, report_.reference, report_.seconds);
+        report_.resumed > 0 ? fmt::format(" ({} from the journal)", report_.resumed) : "",
+        report_.dtype.empty() ? "" : ", replayed in " + report_.dtype, report_.standard,
+        printable(report_.reference), report_.seconds);
     Table table{{"backend"}};
     for (const Verdict verdict : kVerdicts) table[0].emplace_back(to_string(verdict));
     for (const BackendInfo& backend : report_.backends) {
-      auto& row = table.emplace_back(1, backend.name + " " + backend.version);
+      auto& row = table.emplace_back(1, printable(backend.name) + " " + backend.version);
       for (const Verdict verdict : kVerdicts) {
         const auto count =
             std::count_if(report_.results.begin(), report_.results.end(),
@@ -118,11 +124,17 @@ class Screen {
       }
     }
     text_ += aligned(table, "  ");
+    if (report_.generated() == 0) return;
+    text_ += fmt::format(
+        "\n{} for {} (seed {}). They test the backend, and say nothing of the device that made the dump.\n",
+        painted(Verdict::warn, "Inputs were generated from statistics"),
+        counted(report_.generated(), "result"), report_.seed);
   }
 
   void details(const Result& r) {
-    text_ += fmt::format("  {}  {} {}{}\n", painted("1", printable(r.id)), r.dtype, to_string(r.shape),
-                         r.implementation.empty() ? "" : "  " + r.implementation);
+    text_ += fmt::format("  {}  {} {}{}{}\n", painted("1", printable(r.id)), printable(r.dtype),
+                         to_string(r.shape), r.implementation.empty() ? "" : "  " + r.implementation,
+                         r.generated_inputs ? "  generated inputs" : "");
     Table rows;
     if (!r.message.empty()) rows.push_back({r.cause.empty() ? "what" : r.cause, printable(r.message)});
     if (const auto& source = r.origin.source; source || !r.origin.module.empty()) {
@@ -141,7 +153,8 @@ class Screen {
   [[nodiscard]] std::string side_by_side(const Result& result) const {
     std::vector<std::string> cells;
     for (const Result* other : by_id_.at(result.id)) {
-      cells.push_back(other->backend + " " + painted(other->verdict, std::string(to_string(other->verdict))) +
+      cells.push_back(printable(other->backend) + " " +
+                      painted(other->verdict, std::string(to_string(other->verdict))) +
                       (other->metrics ? fmt::format(" ({:.3g}x)", other->metrics->budget_used) : ""));
     }
     return join(cells, " | ");
@@ -150,8 +163,8 @@ class Screen {
   /// Each group shows its first call in full while there is room, and what room is left goes to the first
   /// group.
   void findings(Verdict verdict, std::size_t& room) {
-    const std::vector<Group> groups =
-        grouped(with(verdict), [](const Result& r) { return r.op + " " + r.backend + " " + r.cause; });
+    const std::vector<Group> groups = grouped(
+        with(verdict), [](const Result& r) { return operator_of(r) + " " + r.backend + " " + r.cause; });
     const std::size_t listed = shown(groups.size(), kGroups);
     for (std::size_t g = 0; g < listed; ++g) {
       const Group& group = groups[g];
@@ -161,8 +174,8 @@ class Screen {
           shown(group.size(), room > reserved ? room - reserved : std::min<std::size_t>(room, 1));
       room -= std::min(room, in_full);
       text_ += fmt::format("{}{} {}{}: {}", in_full > 0 || g == 0 || !text_.ends_with(")\n") ? "\n" : "",
-                           painted(verdict, verdict == Verdict::fail ? "FAIL" : "WARN"), first.op,
-                           on_backend(first), counted(group.size(), "call"));
+                           painted(verdict, verdict == Verdict::fail ? "FAIL" : "WARN"),
+                           printable(operator_of(first)), on_backend(first), counted(group.size(), "call"));
       text_ += in_full == 0 ? fmt::format(" (first: {})\n", printable(first.id)) : "\n";
       for (std::size_t i = 0; i < in_full; ++i) details(*group[i]);
       if (in_full > 0 && in_full < group.size())
@@ -188,20 +201,27 @@ class Screen {
       text_ += "\n" + painted(Verdict::pass, "PASS") + "\n";
       Table table;
       for (const Result* r : passed)
-        table.push_back({printable(r->id) + on_backend(*r), r->dtype, metrics_line(r->metrics.value()),
-                         r->implementation});
+        table.push_back({printable(r->id) + on_backend(*r), printable(r->dtype),
+                         r->metrics ? metrics_line(*r->metrics) : "", r->implementation,
+                         r->generated_inputs ? "generated inputs" : ""});
       text_ += aligned(table, "  ");
     }
-    std::erase_if(passed, [](const Result* r) { return r->variant.empty(); });
+    qualified(passed, &Result::variant, "Passed under an assumption that the dump does not record");
+    qualified(passed, &Result::message, painted(Verdict::warn, "Passed by this standard only"));
+  }
+
+  /// The passes that come with a remark.
+  void qualified(Group passed, std::string Result::*remark, const std::string& title) {
+    std::erase_if(passed, [&](const Result* r) { return (r->*remark).empty(); });
     const std::vector<Group> groups =
-        grouped(passed, [](const Result& r) { return r.op + r.backend + r.variant; });
+        grouped(passed, [&](const Result& r) { return operator_of(r) + r.backend + r.*remark; });
     if (groups.empty()) return;
-    text_ += "\nPassed under an assumption that the dump does not record\n";
+    text_ += "\n" + title + "\n";
     Table table;
     for (std::size_t i = 0, listed = shown(groups.size(), kGroups); i < listed; ++i) {
       const Result& first = *groups[i][0];
-      table.push_back(
-          {std::to_string(groups[i].size()), first.op + on_backend(first) + ": " + first.variant});
+      table.push_back({std::to_string(groups[i].size()),
+                       printable(operator_of(first) + on_backend(first) + ": " + first.*remark)});
     }
     text_ += aligned(table, "  ");
   }

@@ -9,6 +9,8 @@
 #include "opcheck/opcheck.hpp"
 #include "reference/mpfr_arithmetic.hpp"
 #include "runner/check_call.hpp"
+#include "runner/journal.hpp"
+#include "runner/repeats.hpp"
 #include "runner/selection.hpp"
 #include "tensor/tensor_file.hpp"
 
@@ -17,29 +19,69 @@ namespace {
 
 std::vector<const Backend*> named_backends(const Options& options) {
   std::vector<const Backend*> backends;
-  for (const std::string& list : options.backends) {
-    for (const std::string& name : split(list, ',')) {
-      const Backend* backend = find_backend(name);
-      if (std::find(backends.begin(), backends.end(), backend) == backends.end()) backends.push_back(backend);
-    }
+  for (const std::string& name : list_items(options.backends)) {
+    const Backend* backend = find_backend(name);
+    if (std::find(backends.begin(), backends.end(), backend) == backends.end()) backends.push_back(backend);
   }
   return backends;
 }
 
-const Backend* default_backend(const Call& call) {
-  return call.outputs.empty() && !call.obstacle ? &onednn_backend() : nullptr;
+std::optional<DType> replay_dtype(const Options& options) {
+  if (options.dtype.empty()) return std::nullopt;
+  const std::optional<DType> dtype = parse_dtype(options.dtype);
+  if (!dtype || !is_float(*dtype))
+    reject("--dtype '{}' is not a floating-point dtype. Name one such as fp32, fp16 or bf16", options.dtype);
+  return dtype;
 }
 
-void require_tensors(const Dump& dump, const Options& options) {
-  const bool checkable = std::any_of(dump.calls.begin(), dump.calls.end(), [](const Call& call) {
-    return !call.obstacle && !call.inputs.empty() && is_tensor_file(call.inputs.begin()->second.file);
-  });
-  if (!dump.statistics_only || checkable) return;
+void require_tensors_or_backend(const Dump& dump, const std::vector<const Backend*>& backends,
+                                const Options& options) {
+  const auto has_files = [](const Call& call) {
+    return std::ranges::any_of(call.inputs,
+                               [](const auto& input) { return is_tensor_file(input.second.file); });
+  };
+  if (!dump.statistics_only || std::ranges::any_of(dump.calls, has_files) ||
+      std::ranges::any_of(backends, [](const Backend* backend) { return backend != nullptr; }))
+    return;
   reject(
-      "{}: this dump holds statistics only, so there is nothing to recompute. Capture it again with "
-      "\"task\": \"tensor\". This version can neither replay it with --backend nor `compare` it with another "
-      "run",
+      "{}: this dump holds statistics only, so its device's outputs cannot be checked. Capture it again with "
+      "\"task\": \"tensor\", or compare its statistics with those of a good run (`opcheck compare` is "
+      "planned; "
+      "`msprobe compare` does it today). To test this machine's kernels on inputs generated from the "
+      "statistics, add --backend onednn or --backend eigen",
       options.input.string());
+}
+
+std::vector<Result> dropped(const Call& call, const Call& original, const Procedure& procedure) {
+  std::vector<Result> results = blank_results(call, procedure);
+  for (Result& result : results) {
+    result.message = "dropped by --unique: an earlier call has the same attributes, dtypes and shapes";
+    result.repeats = original.id;
+  }
+  return results;
+}
+
+/// The results of each call, whether from the journal or made now.
+std::vector<std::vector<Result>> check_all(const std::vector<const Call*>& calls, const Procedure& procedure,
+                                           const Options& options, std::int64_t& resumed) {
+  std::optional<Journal> journal;
+  if (!options.resume.empty()) journal.emplace(options, calls);
+  const std::vector<const Call*> originals =
+      options.unique ? find_repeats(calls) : std::vector<const Call*>(calls.size());
+  std::vector<std::vector<Result>> results(calls.size());
+  std::mutex finishing;
+  Index done = 0;
+  procedure.bench.pool.for_each(std::ssize(calls), [&](Index i) {
+    const std::vector<Result>* earlier = journal ? journal->earlier(i) : nullptr;
+    results[i] = originals[i] != nullptr ? dropped(*calls[i], *originals[i], procedure)
+                 : earlier != nullptr    ? *earlier
+                                         : check_call(*calls[i], procedure);
+    const std::lock_guard lock(finishing);
+    if (earlier != nullptr) ++resumed;
+    if (journal && earlier == nullptr && originals[i] == nullptr) journal->record(i, results[i]);
+    if (options.progress) options.progress(++done, std::ssize(calls));
+  });
+  return results;
 }
 
 void list_backends(Report& report) {
@@ -58,36 +100,37 @@ Report check(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
   if (options.threads < 0 || options.threads > kMostThreads)
     reject("--threads must be from 1 to {}, or 0 for all cores", kMostThreads);
-  const std::size_t standard = choose(options.standard, standard_names(), "standard");
+  std::vector<std::string> standards = standard_names();
+  standards.insert(standards.end(), legacy_standard_names().begin(), legacy_standard_names().end());
+  const std::size_t standard = choose(options.standard, standards, "standard");
+  std::optional<LegacyStandard> legacy;
+  if (standard >= standard_names().size())
+    legacy = static_cast<LegacyStandard>(standard - standard_names().size());
+  const std::optional<DType> dtype = replay_dtype(options);
   const std::size_t reference = choose(options.reference, reference_names(), "reference");
   const std::vector<const Backend*> backends = named_backends(options);
   const ThresholdTable thresholds(options.thresholds, options.threshold_overrides);
   const auto mpfr = make_mpfr_arithmetic(options.mpfr_bits);
   const InstructionSet& instruction_set = find_instruction_set(options.instruction_set);
   const DumpHints hints = hints_from(options);
-  const Dump dump = read_dump(options.input, hints);
-  require_tensors(dump, options);
+  Dump dump = read_dump(options.input, hints);
+  require_tensors_or_backend(dump, backends, options);
   const std::vector<const Call*> calls = select_calls(dump, hints, options);
 
   ThreadPool pool(options.threads);
-  const Bench bench{static_cast<Standard>(standard), static_cast<ReferenceMode>(reference), instruction_set,
-                    *mpfr, pool};
+  const Bench bench{legacy ? Standard::budget : static_cast<Standard>(standard),
+                    static_cast<ReferenceMode>(reference), instruction_set, *mpfr, pool};
+  const Procedure procedure{thresholds, bench, backends, legacy, options.details, dtype, options.seed};
   const auto total = static_cast<Index>(calls.size());
-  std::vector<std::vector<Result>> results(calls.size());
-  std::mutex progress;
-  Index done = 0;
-  pool.for_each(total, [&](Index i) {
-    results[i] = check_call(*calls[i], backends.empty() ? std::vector{default_backend(*calls[i])} : backends,
-                            thresholds, bench);
-    const std::lock_guard lock(progress);
-    if (options.progress) options.progress(++done, total);
-  });
 
   Report report;
+  std::vector<std::vector<Result>> results = check_all(calls, procedure, options, report.resumed);
   report.input = options.input.string();
-  report.standard = standard_names()[standard];
+  report.standard = standards[standard];
   report.reference = reference_names()[reference];
   report.instruction_set = instruction_set.name;
+  report.dtype = dtype ? name(*dtype) : "";
+  report.seed = options.seed;
   report.notes = dump.notes;
   report.calls = total;
   report.not_selected = static_cast<Index>(dump.calls.size()) - total;

@@ -1,39 +1,57 @@
 #include "runner/check_call.hpp"
 
 #include "base/errors.hpp"
+#include "base/text.hpp"
+#include "runner/filters.hpp"
 
 namespace opcheck {
 namespace {
 
+/// The seed depends on the entry's name alone, so neither the selection nor --input changes the values.
+Tensor generated(const Call& call, const std::string& name, std::int64_t seed) {
+  const Statistics& statistics = *call.inputs.at(name).statistics;
+  const std::uint64_t own_seed = stable_hash(fmt::format("{} {} {}", seed, entry_name(call.id), name));
+  return name == "target" ? generate_labels(statistics, own_seed) : generate(statistics, own_seed);
+}
+
+void require_kernel(const Backend& backend, const Operator& op) {
+  if (!backend.offers(op)) decline("{}: no kernel for this operator", backend.name());
+}
+
 /// A call with its tensors read.
 class LoadedCall {
  public:
-  explicit LoadedCall(const Call& call) : call_(call), op_(*call.op) {
+  LoadedCall(const Call& call, const Procedure& procedure)
+      : call_(call), op_(*call.op), procedure_(procedure) {
     arguments_.signature = &op_.signature;
     arguments_.attributes = call.attributes;
-    for (const auto& [name, source] : call.inputs) arguments_.tensors.emplace(name, source.load());
-    for (const TensorSource& source : call.outputs) recorded_.push_back({source.load(), source.file});
+    for (const auto& [name, source] : call.inputs)
+      arguments_.tensors.emplace(name, source.saved ? source.load() : generated(call, name, procedure.seed));
+    if (call.has_saved_outputs()) {
+      for (const TensorSource& source : call.outputs) recorded_.push_back({source.load(), source.file});
+    }
     for (const Candidate& output : recorded_) arguments_.outputs.push_back(output.tensor);
     explained([&] {
-      arguments_.dtype =
-          recorded_.empty() ? default_result_dtype(op_, arguments_) : recorded_[0].tensor.dtype();
+      arguments_.dtype = result_dtype();
+      if (procedure.dtype) convert_to(*procedure.dtype);
+      // The recorded outputs say nothing of other inputs.
+      if (procedure.dtype || call.has_unsaved_input()) arguments_.outputs.clear();
       readings_ = readings_of(op_, arguments_, call.from_module);
       shape_ = op_.formula(arguments_.with(readings_[0].guessed))[0].shape;
     });
   }
 
-  void judge_recorded(const ThresholdTable& thresholds, const Bench& bench, Result& result) const {
+  void judge_recorded(Result& result) const {
     if (recorded_.empty()) decline("no output was saved. Replay it with --backend onednn or --backend eigen");
     if (call_.from_module && recorded_[0].tensor.shape() != shape_) decline("{}", kUnlikeNamesake);
-    judge(op_, arguments_, readings_, recorded_, thresholds, bench, result);
+    give_verdict(readings_, recorded_, result);
   }
 
   /// The backend runs the likeliest reading, and may treat wide operands either way.
-  void replay(const Backend& backend, const ThresholdTable& thresholds, const Bench& bench,
-              Result& result) const {
+  void replay(const Backend& backend, Result& result) const {
     result.dtype = name(arguments_.dtype);
     result.shape = shape_;
-    if (!backend.offers(op_)) decline("{}: no kernel for this operator", backend.name());
+    require_kernel(backend, op_);
     if (element_count(shape_) == 0) decline("the result is empty, so there is nothing to run");
     const Arguments settled = arguments_.with(readings_[0].guessed);
     Computed computed;
@@ -43,17 +61,44 @@ class LoadedCall {
       decline("{}: {}", backend.name(), reason.what());
     }
     result.implementation = computed.implementation;
+    result.generated_inputs = call_.has_unsaved_input();
     std::vector<Candidate> outputs;
     outputs.reserve(computed.outputs.size());
     for (const Tensor& output : computed.outputs) outputs.push_back({output, backend.name()});
     std::vector<Reading> readings = readings_;
     std::erase_if(readings, [&](const Reading& reading) { return reading.guessed != readings_[0].guessed; });
-    judge(op_, arguments_, readings, outputs, thresholds, bench, result);
+    give_verdict(readings, outputs, result);
   }
 
  private:
   static constexpr std::string_view kUnlikeNamesake =
       "a module whose shapes do not fit its namesake in PyTorch";
+
+  [[nodiscard]] DType result_dtype() const {
+    if (!recorded_.empty()) return recorded_[0].tensor.dtype();
+    if (!call_.outputs.empty() && call_.outputs[0].statistics) return call_.outputs[0].statistics->dtype;
+    return default_result_dtype(op_, arguments_);
+  }
+
+  /// A call that asks for a dtype still gives that one.
+  void convert_to(DType dtype) {
+    bool converted = false;
+    for (auto& [name, tensor] : arguments_.tensors) {
+      if (!is_float(tensor.dtype())) continue;
+      tensor = tensor.converted(dtype);
+      converted = true;
+    }
+    if (!converted) decline("it has no floating-point input for --dtype to convert");
+    if (is_float(arguments_.dtype) && !arguments_.has("dtype") && op_.name != "cast")
+      arguments_.dtype = dtype;
+  }
+
+  void give_verdict(const std::vector<Reading>& readings, const std::vector<Candidate>& outputs,
+                    Result& result) const {
+    judge(op_, arguments_, readings, outputs, procedure_.thresholds, procedure_.bench, result);
+    if (procedure_.details || procedure_.legacy_standard)
+      add_details(op_, arguments_, readings, outputs, procedure_.legacy_standard, procedure_.bench, result);
+  }
 
   /// Formulas know neither files nor remedies.
   template <class Work>
@@ -62,6 +107,7 @@ class LoadedCall {
       work();
     } catch (const Error& error) {
       if (call_.from_module) decline("{}", kUnlikeNamesake);
+      if (call_.has_unsaved_input()) decline("generated inputs do not suit it: {}", error.what());
       const std::string& where = call_.inputs.empty() ? call_.id : call_.inputs.begin()->second.file;
       reject("{}: {}. Check the call's tensors and attributes against {}({})", where, error.what(), op_.name,
              op_.signature.text());
@@ -70,33 +116,58 @@ class LoadedCall {
 
   const Call& call_;
   const Operator& op_;
+  const Procedure& procedure_;
   Arguments arguments_;
   std::vector<Candidate> recorded_;
   std::vector<Reading> readings_;
   Shape shape_;
 };
 
+/// Generated inputs are replayed only on request: a pass here says nothing of the device that made the dump.
+std::vector<const Backend*> backends_for(const Call& call, const Procedure& procedure) {
+  if (!procedure.backends.empty()) return procedure.backends;
+  const bool replayable = !call.obstacle && !call.has_unsaved_input() && !call.has_saved_outputs();
+  return {procedure.dtype || replayable ? &onednn_backend() : nullptr};
+}
+
+/// What rules a backend out before any tensor is read or generated.
+void require_suitable(const Call& call, const Backend* backend, const Procedure& procedure) {
+  if (backend == nullptr && procedure.dtype) decline("--dtype needs a replay, and this output is recorded");
+  if (!call.has_unsaved_input()) return;
+  if (backend == nullptr || procedure.backends.empty())
+    decline(
+        "only statistics of its inputs were saved. --backend onednn or eigen replays it on generated ones");
+  require_kernel(*backend, *call.op);
+}
+
 }  // namespace
 
-std::vector<Result> check_call(const Call& call, const std::vector<const Backend*>& backends,
-                               const ThresholdTable& thresholds, const Bench& bench) {
-  std::optional<LoadedCall> loaded;
-  const std::optional<Obstacle> unreadable =
-      call.obstacle ? call.obstacle : attempt([&] { loaded.emplace(call); });
+std::vector<Result> blank_results(const Call& call, const Procedure& procedure) {
   std::vector<Result> results;
-  for (const Backend* backend : backends) {
+  for (const Backend* backend : backends_for(call, procedure)) {
     Result& result = results.emplace_back();
     result.id = call.id;
     result.op = call.op_name;
+    result.backward = call.backward;
     result.backend = backend != nullptr ? backend->name() : kCaptured;
     result.origin = call.origin;
-    const std::optional<Obstacle> obstacle = unreadable ? unreadable : attempt([&] {
-      backend != nullptr ? loaded->replay(*backend, thresholds, bench, result)
-                         : loaded->judge_recorded(thresholds, bench, result);
+  }
+  return results;
+}
+
+std::vector<Result> check_call(const Call& call, const Procedure& procedure) {
+  const std::vector<const Backend*> backends = backends_for(call, procedure);
+  std::vector<Result> results = blank_results(call, procedure);
+  std::optional<LoadedCall> loaded;
+  for (std::size_t i = 0; i < backends.size(); ++i) {
+    const std::optional<Obstacle> obstacle = call.obstacle ? call.obstacle : attempt([&] {
+      require_suitable(call, backends[i], procedure);
+      if (!loaded) loaded.emplace(call, procedure);
+      backends[i] != nullptr ? loaded->replay(*backends[i], results[i]) : loaded->judge_recorded(results[i]);
     });
     if (obstacle) {
-      result.verdict = obstacle->verdict;
-      result.message = obstacle->message;
+      results[i].verdict = obstacle->verdict;
+      results[i].message = obstacle->message;
     }
   }
   return results;

@@ -4,13 +4,25 @@
 
 #include "backends/backend.hpp"
 #include "dumps/call.hpp"
-#include "judge/judge.hpp"
+#include "judge/legacy/legacy.hpp"
 
 namespace opcheck {
 
-/// One result for each backend, where null stands for the recorded outputs. Whatever goes wrong ends up in
-/// a result, never in an exception.
-std::vector<Result> check_call(const Call& call, const std::vector<const Backend*>& backends,
-                               const ThresholdTable& thresholds, const Bench& bench);
+/// How every call of a run is checked.
+struct Procedure {
+  const ThresholdTable& thresholds;
+  const Bench& bench;
+  std::vector<const Backend*> backends;  ///< Null stands for the recorded outputs. If empty, the default
+  std::optional<LegacyStandard> legacy_standard;
+  bool details;
+  std::optional<DType> dtype;  ///< Floating-point inputs are converted to this
+  std::int64_t seed;           ///< Of generated inputs
+};
+
+/// One result for each backend, with what the call itself says and no verdict yet.
+std::vector<Result> blank_results(const Call& call, const Procedure& procedure);
+
+/// One result for each backend. Whatever goes wrong ends up in a result, never in an exception.
+std::vector<Result> check_call(const Call& call, const Procedure& procedure);
 
 }  // namespace opcheck

@@ -1,28 +1,28 @@
 #include "runner/selection.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <set>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "runner/filters.hpp"
 
 namespace opcheck {
 namespace {
 
-/// A pattern without a folder matches the entry of that name in every step and rank.
-bool matches(const std::string& pattern, const std::string& id) {
-  const std::string name = id.substr(id.rfind('/') + 1);
-  return pattern == id || pattern == name ||
-         (pattern.find('*') != std::string::npos &&
-          (fnmatch(pattern.c_str(), id.c_str(), 0) == 0 || fnmatch(pattern.c_str(), name.c_str(), 0) == 0));
-}
-
-[[noreturn]] void nothing_selected(const Dump& dump, const Options& options) {
+[[noreturn]] void nothing_selected(const Dump& dump, const std::vector<Filter>& filters,
+                                   const Options& options) {
   const std::string input = options.input.string();
   if (dump.calls.empty())
     reject("{}: the dump lists no calls. Check that the model ran while the capture was on", input);
+  for (const Filter& filter : filters) {
+    if (filter.option != "--op" && std::none_of(dump.calls.begin(), dump.calls.end(), filter.admits)) {
+      reject(
+          "{}: {} leaves none of its {} calls. --json FILE without it lists each one's id, module, step and "
+          "rank",
+          input, filter.option, dump.calls.size());
+    }
+  }
   std::set<std::string> present;
   for (const Call& call : dump.calls) {
     if (call.op != nullptr) present.insert(call.op_name);
@@ -35,13 +35,10 @@ bool matches(const std::string& pattern, const std::string& id) {
 
 DumpHints hints_from(const Options& options) {
   DumpHints hints;
-  for (const std::string& list : options.ops) {
-    for (const std::string& typed : split(list, ',')) {
-      if (typed.empty()) continue;
-      for (const Spelling* spelling : find_typed_name(typed)) {
-        if (std::find(hints.operators.begin(), hints.operators.end(), spelling) == hints.operators.end())
-          hints.operators.push_back(spelling);
-      }
+  for (const std::string& typed : list_items(options.ops)) {
+    for (const Spelling* spelling : find_typed_name(typed)) {
+      if (std::find(hints.operators.begin(), hints.operators.end(), spelling) == hints.operators.end())
+        hints.operators.push_back(spelling);
     }
   }
   for (const std::string& assignment : options.attributes) {
@@ -51,30 +48,25 @@ DumpHints hints_from(const Options& options) {
   return hints;
 }
 
-std::vector<const Call*> select_calls(const Dump& dump, const DumpHints& hints, const Options& options) {
+std::vector<const Call*> select_calls(Dump& dump, const DumpHints& hints, const Options& options) {
   for (const std::string& pattern : options.ids) {
     if (std::any_of(dump.calls.begin(), dump.calls.end(),
-                    [&](const Call& call) { return matches(pattern, call.id); }))
+                    [&](const Call& call) { return matches_id(pattern, call.id); }))
       continue;
     std::vector<std::string> ids;
     for (const Call& call : dump.calls)
-      ids.push_back(pattern.find('/') == std::string::npos ? call.id.substr(call.id.rfind('/') + 1)
-                                                           : call.id);
+      ids.push_back(pattern.find('/') == std::string::npos ? entry_name(call.id) : call.id);
     reject("{}: no call has the id '{}'.{}", options.input.string(), pattern, suggestion(pattern, ids));
   }
+  const std::vector<Filter> filters = filters_from(options, hints, dump);
   std::vector<const Call*> selected;
   for (const Call& call : dump.calls) {
-    const auto is_its_operator = [&](const Spelling* spelling) {
-      return call.op != nullptr && spelling->op->name == call.op_name;
+    const auto admits = [&](const Filter& filter) {
+      return (call.is_gap && !filter.by_place) || filter.admits(call);
     };
-    const auto is_its_id = [&](const std::string& pattern) { return matches(pattern, call.id); };
-    if (!hints.operators.empty() &&
-        std::none_of(hints.operators.begin(), hints.operators.end(), is_its_operator))
-      continue;
-    if (options.ids.empty() || std::any_of(options.ids.begin(), options.ids.end(), is_its_id))
-      selected.push_back(&call);
+    if (std::all_of(filters.begin(), filters.end(), admits)) selected.push_back(&call);
   }
-  if (selected.empty()) nothing_selected(dump, options);
+  if (selected.empty()) nothing_selected(dump, filters, options);
   return selected;
 }
 
@@ -89,6 +81,8 @@ std::string rerun_command(const Options& options, const Result& result) {
   for (const std::string& op : options.ops) add("op", op);
   for (const std::string& attribute : options.attributes) add("attr", attribute);
   if (!options.backends.empty()) add("backend", result.backend);
+  if (!options.dtype.empty()) add("dtype", options.dtype);
+  if (options.seed != defaults.seed) add("seed", std::to_string(options.seed));
   if (options.reference != defaults.reference) add("reference", options.reference);
   if (options.mpfr_bits != defaults.mpfr_bits) add("mpfr-bits", std::to_string(options.mpfr_bits));
   if (options.standard != defaults.standard) add("standard", options.standard);

@@ -11,8 +11,8 @@ namespace opcheck {
 DumpHints hints_from(const Options& options);
 
 /// The calls that the options select, in order. An Error that says what the dump does hold, if there are
-/// none.
-std::vector<const Call*> select_calls(const Dump& dump, const DumpHints& hints, const Options& options);
+/// none. Names that match nothing are added to its notes.
+std::vector<const Call*> select_calls(Dump& dump, const DumpHints& hints, const Options& options);
 
 /// A shell command that repeats one result.
 std::string rerun_command(const Options& options, const Result& result);

@@ -72,7 +72,9 @@ class TorchArchive {
   Tensor tensor(const Value* value, bool wrapped = false) {
     const Value& call = expect(value, Kind::call, 2);
     const std::string& callable = expect(call.items[0], Kind::global).text;
-    if (!wrapped && callable.starts_with("torch._utils._rebuild_parameter")) {
+    // The second is how PyTorch saves from a device whose memory it cannot address.
+    if (!wrapped && (callable.starts_with("torch._utils._rebuild_parameter") ||
+                     callable == "torch._utils._rebuild_device_tensor_from_cpu_tensor")) {
       return tensor(expect(call.items[1], Kind::sequence, 1).items[0], true);
     }
     const bool names_dtype = callable == "torch._utils._rebuild_tensor_v3";

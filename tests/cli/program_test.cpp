@@ -85,6 +85,36 @@ TEST_F(Program, PrintedThresholdsCanBeReadBack) {
   EXPECT_EQ(out, read_file(scratch.path() / "a.json"));
 }
 
+TEST_F(Program, TakesMsprobesFlagsAndWritesItsTables) {
+  scratch.write("lists.json", R"({"white_list": ["gelu", "linear"], "black_list": ["linear"]})");
+  EXPECT_EQ(run("-api_info step0/rank0/dump.json -o out -f -config lists.json --standard msprobe"), 1);
+  std::string table;
+  for (const auto& file : fs::directory_iterator(scratch.path() / "out")) {
+    if (file.path().filename().string().starts_with("accuracy_checking_result_")) table = read_file(file);
+  }
+  EXPECT_TRUE(contains(table, "Message\r\nFunctional.gelu.0,error, ,"));
+  EXPECT_EQ(std::ranges::count(table, '\n'), 2);
+  EXPECT_EQ(run("-i . -csv_path old.csv"), 2);
+  EXPECT_TRUE(contains(err, "--resume"));
+}
+
+TEST_F(Program, JudgesOneDeviceAgainstAnother) {
+  run("-i . --details --json device.json");
+  run("-i . --json plain.json");
+  fs::rename(folder, scratch.path() / "step0/proc77");
+  run("-i . --details --backend eigen --json golden.json");
+  EXPECT_EQ(run("versus -npu device.json -gpu golden.json --json -"), 1);
+  const Json report = Json::parse(out);
+  EXPECT_EQ(report["schema"], 1);
+  EXPECT_EQ(report["summary"]["pass"], 5);
+  EXPECT_EQ(report["results"][2]["verdict"], "fail");
+  EXPECT_EQ(run("versus --input golden.json --golden device.json"), 0);
+  EXPECT_EQ(run("versus --input device.json --golden device.json"), 0);
+  EXPECT_TRUE(contains(out, "it fails in its own report"));
+  for (const char* rest : {"plain.json", "step0/proc77/dump.json", "golden.json --json golden.json"})
+    EXPECT_EQ(run(std::string("versus --input device.json --golden ") + rest), 2) << rest;
+}
+
 TEST_F(Program, ListsOperators) {
   EXPECT_EQ(run("ops --json -"), 0);
   EXPECT_EQ(Json::parse(out)["operators"][0]["backends"], Json({"captured", "onednn", "eigen"}));

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/json.hpp"
 #include "support.hpp"
 
@@ -117,11 +119,83 @@ TEST_F(Msprobe, AModuleTakesTheAttributesOfItsOneCall) {
   EXPECT_EQ(result.variant, "");
 }
 
+TEST_F(Msprobe, AnIndexCutAnywhereKeepsItsWholeEntriesAndIsNeverClean) {
+  entry(kSoftmax)["output"][0]["Max"] = "bare";
+  std::string text = index.dump();
+  text.replace(text.find("\"bare\""), 6, "-Infinity");
+  Options options = with_input(scratch.path());
+  options.ops = {"layer_norm"};
+  for (std::size_t size = text.find(kSoftmax); size < text.size(); ++size) {
+    scratch.write("step0/rank0/dump.json", text.substr(0, size) + std::string(size % 2 * 9, '\0'));
+    const Report report = check(options);
+    ASSERT_EQ(report.count(Verdict::pass), 1) << size;
+    ASSERT_EQ(report.exit_status(), 3) << size;
+    ASSERT_EQ(report.results.back().id, "step0/rank0/dump.json");
+    ASSERT_TRUE(contains(report.results.back().message, "cut short"));
+  }
+}
+
+TEST_F(Msprobe, FilesThatTheIndexDoesNotListAreNoted) {
+  EXPECT_TRUE(run().notes.empty());
+  scratch.write("step0/rank0/dump_tensor_data/late.pt", "");
+  EXPECT_TRUE(contains(run().notes.at(0), "does not list 1 of its files, such as late.pt"));
+}
+
+TEST_F(Msprobe, MindSporesBf16IsStoredWidened) {
+  const Tensor x = random_tensor(DType::bf16, {64}, 1);
+  const Tensor y = mapped(x, DType::bf16, [](double v) { return std::tanh(v); });
+  const auto saved = [&](const std::string& file, const Tensor& tensor) {
+    scratch.save("step0/rank0/dump_tensor_data/" + file, tensor.converted(DType::fp32));
+    return OrderedJson::array(
+        {{{"type", "mindspore.Tensor"}, {"dtype", "BFloat16"}, {"shape", {64}}, {"data_name", file}}});
+  };
+  entry("Tensor.tanh.0.forward") = {{"input_args", saved("x.npy", x)},
+                                    {"input_kwargs", OrderedJson::object()},
+                                    {"output", saved("y.npy", y)}};
+  EXPECT_TRUE(has_verdict(run().results.back(), Verdict::pass));
+  EXPECT_EQ(run().results.back().dtype, "bf16");
+  saved("y.npy", mapped(x, DType::fp32, [](double v) { return std::tanh(v); }));
+  EXPECT_TRUE(contains(run().results.back().message, "it holds fp32 [64], but dump.json says bf16"));
+}
+
+TEST_F(Msprobe, CallsWithoutFilesAreReplayedOnlyOnRequest) {
+  const auto unsave = [&](const std::string& name) {
+    for (const char* side : {"input_args", "output"}) {
+      for (OrderedJson& value : entry(name)[side]) {
+        if (value.is_object()) value.erase("data_name");
+      }
+    }
+  };
+  index["task"] = "statistics";
+  unsave(kGelu);
+  EXPECT_TRUE(contains(run().results.at(2).message, "--backend"));
+  EXPECT_EQ(run().count(Verdict::pass), 5);
+
+  Options options = with_input(scratch.path());
+  options.backends = {"captured,eigen"};
+  const Report report = check(options);
+  EXPECT_EQ(report.generated(), 1);
+  EXPECT_TRUE(has_verdict(report.results.at(4), Verdict::skip));
+  EXPECT_TRUE(has_verdict(report.results.at(5), Verdict::pass));
+  EXPECT_TRUE(report.results[5].generated_inputs);
+
+  options.input = folder;
+  options.ids = {kGelu};
+  options.threads = 1;
+  EXPECT_EQ(check(options).results.at(1).metrics->rms, report.results[5].metrics->rms);
+  options.seed = 1;
+  EXPECT_NE(check(options).results.at(1).metrics->rms, report.results[5].metrics->rms);
+
+  for (const auto& item : index["data"].items()) unsave(item.key());
+  for (const char* word : {"--backend", "compare"}) EXPECT_TRUE(contains(error_of([&] { run(); }), word));
+}
+
 TEST_F(Msprobe, ABrokenIndexIsRefusedAndABrokenStackIsNoted) {
   scratch.write("step0/rank0/stack.json", "{");
   EXPECT_TRUE(contains(run().notes.at(0), "stack.json"));
   for (const std::string& text :
-       {index.dump().substr(0, 900), std::string("[]"), std::string(R"({"data": [1]})"), std::string()}) {
+       {index.dump().substr(0, 200), index.dump().insert(index.dump().find(kSoftmax) - 1, "?"),
+        std::string("[]"), std::string(R"({"data": [1]})"), std::string()}) {
     scratch.write("step0/rank0/dump.json", text);
     EXPECT_TRUE(contains(error_of([&] { check(with_input(scratch.path())); }),
                          "Expected the dump.json that msProbe writes"));

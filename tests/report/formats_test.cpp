@@ -33,6 +33,33 @@ TEST(Reports, NamesStayText) {
   EXPECT_EQ(terminal_report(hostile_report(), {}).find_first_of("\x1b\a\xff"), std::string::npos);
 }
 
+TEST(Reports, GeneratedInputsAreMarkedEverywhere) {
+  Report report = hostile_report();
+  report.results[0].generated_inputs = true;
+  EXPECT_EQ(Json::parse(json_report(report, 1))["results"][0]["generated_inputs"], true);
+  EXPECT_TRUE(contains(csv_report(report), ",forward,true,"));
+  EXPECT_TRUE(contains(terminal_report(report, {}), "Inputs were generated"));
+  EXPECT_TRUE(contains(msprobe_tables(report).at(0).result, "generated inputs"));
+}
+
+TEST(Reports, MsprobeTablesJoinTheDirectionsAndKeepRanksApart) {
+  Report report;
+  for (const char* id : {"rank0/Torch.mm.0.forward", "rank0/Torch.mm.0.backward", "../Torch.mm.0.forward"}) {
+    Result& result = report.results.emplace_back();
+    result.id = id;
+    result.backward = result.id.ends_with("backward");
+    result.verdict = result.backward ? Verdict::warn : Verdict::pass;
+    result.details = {{.dtype = "int64", .shape = {12}, .verdict = result.verdict}};
+  }
+  const std::vector<MsprobeTables> tables = msprobe_tables(report);
+  ASSERT_EQ(tables.size(), 2U);
+  EXPECT_EQ(tables[0].folder, "___");
+  EXPECT_TRUE(tables[1].result.ends_with("Message\r\nTorch.mm.0,pass,warning\r\n"));
+  EXPECT_TRUE(
+      tables[1].details.ends_with("Torch.mm.0.backward.output.0,torch.int64,torch.int64,\"(12,)\", , , , , "
+                                  ",0.00000000000000, , , , , , , , , , , ,warning,\r\n"));
+}
+
 TEST(Reports, ManyFailuresStillFitAScreen) {
   Report report = hostile_report();
   report.results.resize(3000, report.results[0]);

@@ -1,6 +1,7 @@
 // Real msProbe dumps and labelled kernels, where a checkout has them beside it.
 
 #include "base/json.hpp"
+#include "report/formats.hpp"
 #include "support.hpp"
 
 namespace opcheck::test {
@@ -36,6 +37,27 @@ TEST_F(Samples, HealthyDumpsHaveNoFailure) {
 TEST_F(Samples, StatisticsAloneAreRefused) {
   EXPECT_TRUE(contains(error_of([&] { check(with_input(root / "samples/msprobe/arg-kinds-8x")); }),
                        "statistics only"));
+}
+
+TEST_F(Samples, StatisticsReplayWithoutAnError) {
+  for (const char* sample : {"arg-kinds-8x", "arg-kinds-md5", "bert-overflow", "whisper-gelu-stats/device"}) {
+    Options options = with_input(root / "samples/msprobe" / sample);
+    options.backends = {"eigen"};
+    const Report report = check(options);
+    EXPECT_EQ(report.count(Verdict::error), 0) << sample;
+    EXPECT_GT(report.generated(), 20) << sample;
+  }
+}
+
+TEST_F(Samples, TablesStartAsMsprobesOwnDo) {
+  Options options = with_input(root / "samples/msprobe/llama-fp16");
+  options.standard = "msprobe";
+  const MsprobeTables tables = msprobe_tables(check(options)).at(0);
+  for (const auto& [ours, file] : {std::pair(tables.result, "result.csv"), {tables.details, "details.csv"}}) {
+    const std::string theirs = read_file(root / "samples/msprobe/expected/llama-fp16.acc_check_" += file);
+    EXPECT_EQ(ours.substr(0, ours.find(',', ours.find('\n'))),
+              theirs.substr(0, theirs.find(',', theirs.find('\n'))));
+  }
 }
 
 TEST_F(Samples, LabelledFaultsAreCaughtWithNoFalseAlarm) {

@@ -33,6 +33,15 @@ TEST(TensorFile, ReadsEveryLayout) {
   }
 }
 
+TEST(TensorFile, ReadsWhatADeviceSaved) {
+  EXPECT_TRUE(contains(read_file(fixture("cuda.pt")), "cuda:0"));
+  for (const char* file :
+       {"cuda.pt", "npu-flag.pt", "npu-number.pt", "npu-format.pt", "npu-through-cpu.pt"}) {
+    SCOPED_TRACE(file);
+    expect_the_matrix(read_tensor(fixture(file)));
+  }
+}
+
 TEST(TensorFile, NeverRunsAPickle) {
   EXPECT_TRUE(contains(error_of([] { read_tensor(fixture("refused-code.pt")); }), "never runs code"));
   EXPECT_FALSE(fs::exists("pickle-was-executed"));

@@ -53,6 +53,8 @@ Json read_object(const fs::path& file) {
 
 EntryName::EntryName(const std::string& name) : api(name), forward(name) {
   std::vector<std::string> parts = split(name, '.');
+  // Older versions put no counter after it.
+  if (name.ends_with(".parameters_grad")) parts.emplace_back("0");
   const std::size_t count = parts.size();
   if (count < 4) return;
   prefix = parts[0];
@@ -60,17 +62,24 @@ EntryName::EntryName(const std::string& name) : api(name), forward(name) {
   std::string& side = parts[count - (is_module ? 2 : 1)];
   if (side != "forward" && side != "backward" && side != "parameters_grad") return;
   direction = side;
-  api = is_module ? parts[count - 3] : parts[1];
+  // MindSpore's "Primitive.<attribute>.<Class>.0.forward" is known by its class, as a module is.
+  api = is_module || prefix == "Primitive" ? parts[count - 3] : parts[1];
   if (is_module) path = join({parts.begin() + 1, parts.end() - 3}, ".");
   side = "forward";
   forward = join(parts, ".");
 }
 
-Context::Context(const fs::path& folder, std::vector<std::string>& notes) {
+Origin place_of(const fs::path& folder) {
   std::error_code ignored;
   const fs::path whole = fs::weakly_canonical(fs::absolute(folder), ignored);
-  place_.rank = number_after("rank", whole.filename().string());
-  place_.step = number_after("step", whole.parent_path().filename().string());
+  Origin place;
+  place.rank = number_after("rank", whole.filename().string());
+  place.step = number_after("step", whole.parent_path().filename().string());
+  return place;
+}
+
+Context::Context(const fs::path& folder, std::vector<std::string>& notes) : place_(place_of(folder)) {
+  std::error_code ignored;
   for (const bool stacks : {false, true}) {
     const fs::path file = folder / (stacks ? "stack.json" : "construct.json");
     try {

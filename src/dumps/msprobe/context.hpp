@@ -22,6 +22,9 @@ struct EntryName {
   std::string forward;    ///< The name of the forward entry that it belongs to
 };
 
+/// The step and rank that the folder of a dump.json is named for.
+Origin place_of(const std::filesystem::path& folder);
+
 /// What construct.json, stack.json and the folders' names say of the entries of one dump.json.
 class Context {
  public:

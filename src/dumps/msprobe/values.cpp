@@ -1,5 +1,7 @@
 #include "dumps/msprobe/values.hpp"
 
+#include <cstring>
+
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "tensor/tensor_file.hpp"
@@ -33,6 +35,38 @@ fs::path confined(const fs::path& folder, const std::string& name) {
   return file;
 }
 
+std::shared_ptr<const Statistics> statistics_of(const Json& tensor, DType dtype, const Shape& shape) {
+  const auto number = [&](const char* key) {
+    const Json& value = member(tensor, key);
+    return value.is_boolean() ? std::optional<double>(value.get<bool>()) : number_of(value);
+  };
+  return std::make_shared<Statistics>(
+      Statistics{dtype, shape, number("Min"), number("Max"), number("Mean"), number("Norm")});
+}
+
+/// NumPy has no bf16, so MindSpore saves it as fp32. Any other fp32 tensor is returned as it is.
+Tensor narrowed_to_bf16(const Tensor& wide) {
+  const Tensor dense = wide.contiguous();
+  Tensor narrow = Tensor::zeros(DType::bf16, wide.shape());
+  for (Index i = 0, count = dense.size(); i < count; ++i) {
+    const std::byte* element = dense.data() + 4 * i;
+    if ((element[0] | element[1]) != std::byte{0}) return wide;
+    std::memcpy(narrow.writable_data() + 2 * i, element + 2, 2);
+  }
+  return narrow;
+}
+
+Tensor load_as_described(const fs::path& file, const Statistics& described) {
+  Tensor loaded = read_tensor(file);
+  if (described.dtype == DType::bf16 && loaded.dtype() == DType::fp32) loaded = narrowed_to_bf16(loaded);
+  if (loaded.dtype() != described.dtype || loaded.shape() != described.shape) {
+    reject("{}: it holds {} {}, but dump.json says {} {}. Copy both from the same capture", file.string(),
+           name(loaded.dtype()), to_string(loaded.shape()), name(described.dtype),
+           to_string(described.shape));
+  }
+  return loaded;
+}
+
 std::optional<Attribute> list_of(const Json& items) {
   Shape integers;
   std::vector<double> reals;
@@ -60,22 +94,19 @@ TensorSource tensor_source(const Json& tensor, const fs::path& index) {
   if (!dtype) decline("tensors of {} are not supported", member(tensor, "dtype").get<std::string>());
   if (tensor.contains("placements")) decline("a DTensor is recorded by its local shard alone");
   const auto shape = member(tensor, "shape").get<Shape>();
+  const auto statistics = statistics_of(tensor, *dtype, shape);
   // An empty tensor has no file.
   if (std::find(shape.begin(), shape.end(), 0) != shape.end())
-    return {index.string(), [=] { return Tensor::zeros(*dtype, shape); }};
-  if (!file_name(tensor).is_string()) decline("only statistics of its tensors were saved");
+    return {index.string(), [=] { return Tensor::zeros(*dtype, shape); }, statistics};
+  // Some versions write "-1" where they saved nothing.
+  if (!file_name(tensor).is_string() || file_name(tensor) == "-1") {
+    return {index.string(), []() -> Tensor { decline("only statistics of its tensors were saved"); },
+            statistics, false};
+  }
   const fs::path folder = index.parent_path() / "dump_tensor_data";
   const auto name = file_name(tensor).get<std::string>();
-  return {(folder / name).string(), [=] {
-            const fs::path file = confined(folder, name);
-            Tensor loaded = read_tensor(file);
-            if (loaded.dtype() != *dtype || loaded.shape() != shape) {
-              reject("{}: it holds {} {}, but dump.json says {} {}. Copy both from the same capture",
-                     file.string(), opcheck::name(loaded.dtype()), to_string(loaded.shape()),
-                     opcheck::name(*dtype), to_string(shape));
-            }
-            return loaded;
-          }};
+  return {(folder / name).string(), [=] { return load_as_described(confined(folder, name), *statistics); },
+          statistics};
 }
 
 std::optional<Attribute> attribute_of(const Json& value) {

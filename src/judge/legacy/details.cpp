@@ -1,0 +1,62 @@
+#include <algorithm>
+
+#include "judge/legacy/legacy.hpp"
+
+namespace opcheck {
+namespace {
+
+/// The reading that the judge settled on, which a result's variant names.
+const Reading& chosen_reading(const std::vector<Reading>& readings, const std::string& variant) {
+  const auto found = std::find_if(readings.begin(), readings.end(), [&](const Reading& reading) {
+    const std::string guessed = to_string(reading.guessed);
+    if (!reading.operand_dtype) return variant == guessed;
+    return variant.starts_with(guessed.empty() ? "operands" : guessed + ", operands");
+  });
+  return found != readings.end() ? *found : readings[0];
+}
+
+int severity(Verdict verdict) { return verdict == Verdict::skip ? -1 : static_cast<int>(verdict); }
+
+/// The other tools miss faults and flag sound kernels, so the budget's view stays in sight.
+void overrule(const Ruling& ruling, Result& result) {
+  std::string message = ruling.reason;
+  if (ruling.verdict == Verdict::pass && result.verdict == Verdict::fail) {
+    message = "it fails the default standard";
+  } else if (ruling.verdict != Verdict::pass && result.verdict == Verdict::pass) {
+    message += ". It passes the default standard";
+  }
+  if (ruling.verdict == Verdict::pass) result.cause.clear();
+  result.verdict = ruling.verdict;
+  result.message = message;
+}
+
+}  // namespace
+
+void add_details(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
+                 const std::vector<Candidate>& outputs, std::optional<LegacyStandard> standard,
+                 const Bench& bench, Result& result) {
+  if (result.verdict == Verdict::skip) return;
+  const Reading& reading = chosen_reading(readings, result.variant);
+  Arguments settled = arguments.with(reading.guessed);
+  settled.outputs.clear();
+  for (const Candidate& output : outputs) settled.outputs.push_back(output.tensor);
+  const Outputs expected = op.formula(settled);
+
+  Ruling worst{Verdict::skip, ""};
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    OutputDetails details = measure(expected[i], outputs[i].tensor, reading.operand_dtype, bench);
+    Ruling ruling = standard == LegacyStandard::msit ? msit_ruling(details)
+                                                     : msprobe_ruling(details, expected[i].quantized);
+    if (!expected[i].objection.empty()) ruling = {Verdict::fail, expected[i].objection};
+    details.verdict = ruling.verdict;
+    // The judge gives a verdict for the worst output alone, and no other is worse than that.
+    const bool is_worst = !result.worst || result.worst->output == static_cast<int>(i);
+    if (!standard && (is_worst || severity(ruling.verdict) > severity(result.verdict)))
+      details.verdict = result.verdict;
+    if (severity(ruling.verdict) > severity(worst.verdict)) worst = ruling;
+    result.details.push_back(std::move(details));
+  }
+  if (standard) overrule(worst, result);
+}
+
+}  // namespace opcheck

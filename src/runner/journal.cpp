@@ -1,0 +1,130 @@
+#include "runner/journal.hpp"
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "runner/result_json.hpp"
+
+namespace opcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string hexadecimal(std::uint64_t hash) { return fmt::format("{:016x}", hash); }
+
+template <class Describe>
+std::string of_each_tensor(const Call& call, Describe describe) {
+  std::string text;
+  for (const auto& [name, source] : call.inputs) text += describe(source);
+  for (const TensorSource& source : call.outputs) text += describe(source);
+  return text;
+}
+
+/// Sizes and times tell a changed file without reading it.
+std::string stamp_of(const Call& call) {
+  return hexadecimal(stable_hash(of_each_tensor(call, [](const TensorSource& source) {
+    std::error_code ignored;
+    return fmt::format("{} {};", fs::file_size(source.file, ignored),
+                       fs::last_write_time(source.file, ignored).time_since_epoch().count());
+  })));
+}
+
+std::string fingerprint(const std::vector<const Call*>& calls) {
+  const auto recorded = [](const TensorSource& source) {
+    if (!source.statistics) return std::string();
+    const Statistics& s = *source.statistics;
+    return fmt::format("{} {} {} {} {} {};", name(s.dtype), to_string(s.shape), s.min.value_or(0),
+                       s.max.value_or(0), s.mean.value_or(0), s.norm.value_or(0));
+  };
+  std::uint64_t hash = stable_hash("");
+  for (const Call* call : calls) {
+    hash = stable_hash(
+        join({call->id, call->op_name, to_string(call->attributes), of_each_tensor(*call, recorded)}, "\n"),
+        hash);
+  }
+  return hexadecimal(hash);
+}
+
+/// All that results depend on. Each key ends the sentence "it was written with another ...".
+OrderedJson description(const Options& options, const std::vector<const Call*>& calls) {
+  std::error_code ignored;
+  const std::string thresholds = options.thresholds.empty() ? "" : read_text(options.thresholds);
+  return {{"version of opcheck", version()},
+          {"--input", fs::canonical(options.input, ignored).string()},
+          {"--attr", options.attributes},
+          {"--backend", list_items(options.backends)},
+          {"--dtype", options.dtype},
+          {"--seed", options.seed},
+          {"--details or --output", options.details},
+          {"--unique", options.unique},
+          {"--reference", options.reference},
+          {"--mpfr-bits", options.mpfr_bits},
+          {"--standard", options.standard},
+          {"--thresholds", hexadecimal(stable_hash(thresholds))},
+          {"--set", options.threshold_overrides},
+          {"--isa", options.instruction_set},
+          {"dump or selection of calls", fingerprint(calls)}};
+}
+
+void require_same_run(const std::string& line, const std::string& header) {
+  const Json found = Json::parse(line, nullptr, false);
+  const Json& version = member(found, "opcheck_journal");
+  if (!version.is_number_integer()) reject("it is not a journal that --resume wrote");
+  if (version != Journal::kVersion) reject("it has version {} of the journal's format", version.dump());
+  const OrderedJson wanted = OrderedJson::parse(header);
+  for (const auto& item : wanted["run"].items()) {
+    if (member(member(found, "run"), item.key()) != Json(item.value()))
+      reject("it was written with another {}", item.key());
+  }
+}
+
+}  // namespace
+
+Journal::Journal(const Options& options, const std::vector<const Call*>& calls)
+    : calls_(calls), earlier_(calls.size()), file_(std::make_unique<AppendedFile>(options.resume)) {
+  for (const Call* call : calls) stamps_.push_back(stamp_of(*call));
+  const std::string header = json_line({{"opcheck_journal", kVersion}, {"run", description(options, calls)}});
+  std::string kept = header + "\n";
+  try {
+    std::vector<std::string> lines =
+        split(fs::is_empty(options.resume) ? "" : read_text(options.resume), '\n');
+    std::erase(lines, "");
+    if (!lines.empty() && !header.starts_with(lines[0])) require_same_run(lines[0], header);
+    for (std::size_t i = 1; i < lines.size(); ++i) {
+      if (adopt(lines[i])) kept += lines[i] + "\n";
+    }
+  } catch (const Error& error) {
+    reject("{}: {}. Repeat the command that wrote it, or name a new file to start afresh",
+           options.resume.string(), error.what());
+  }
+  write_atomically(options.resume, kept);
+  file_ = std::make_unique<AppendedFile>(options.resume);
+}
+
+bool Journal::adopt(const std::string& line) {
+  std::vector<Result> results;
+  std::size_t call = 0;
+  const auto damage = attempt([&] {
+    const OrderedJson entry = OrderedJson::parse(line);
+    entry.at("call").get_to(call);
+    if (entry.at("files") != stamps_.at(call)) return;
+    for (const OrderedJson& result : entry.at("results")) results.push_back(result_from_json(result));
+  });
+  if (damage || results.empty() || !earlier_[call].empty()) return false;
+  for (Result& result : results) {
+    result.id = calls_[call]->id;
+    result.origin = calls_[call]->origin;
+  }
+  earlier_[call] = std::move(results);
+  return true;
+}
+
+void Journal::record(std::size_t call, const std::vector<Result>& results) {
+  OrderedJson list;
+  for (const Result& result : results) {
+    if (result.verdict == Verdict::error) return;
+    list.push_back(result_json(result));
+  }
+  file_->append(json_line({{"call", call}, {"files", stamps_[call]}, {"results", list}}) + "\n");
+}
+
+}  // namespace opcheck

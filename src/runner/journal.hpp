@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/files.hpp"
+#include "dumps/call.hpp"
+#include "opcheck/opcheck.hpp"
+
+namespace opcheck {
+
+/// The results of a run so far, for --resume. The file is JSON lines: one that describes the run, then one
+/// for each finished call, in any order. A line that a kill has torn is dropped, and its call is done again.
+class Journal {
+ public:
+  static constexpr int kVersion = 1;
+
+  /// Starts the file or goes on with it. An Error, with the file untouched, if it is of another run.
+  Journal(const Options& options, const std::vector<const Call*>& calls);
+
+  /// The results of a call from an earlier run, or null if there are none or its files have changed.
+  [[nodiscard]] const std::vector<Result>* earlier(std::size_t call) const {
+    return earlier_[call].empty() ? nullptr : &earlier_[call];
+  }
+
+  /// For one thread at a time. Errors are not kept, since their cause may be gone by the next run.
+  void record(std::size_t call, const std::vector<Result>& results);
+
+ private:
+  bool adopt(const std::string& line);
+
+  const std::vector<const Call*>& calls_;
+  std::vector<std::string> stamps_;
+  std::vector<std::vector<Result>> earlier_;
+  std::unique_ptr<AppendedFile> file_;
+};
+
+}  // namespace opcheck

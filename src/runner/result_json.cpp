@@ -1,0 +1,175 @@
+#include "runner/result_json.hpp"
+
+#include <array>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+
+namespace opcheck {
+namespace {
+
+template <class Owner>
+using Real = std::pair<const char*, double Owner::*>;
+
+constexpr auto kMetrics = std::to_array<Real<Metrics>>({{"max_ulp", &Metrics::max_ulp},
+                                                        {"max_abs", &Metrics::max_abs},
+                                                        {"max_rel", &Metrics::max_rel},
+                                                        {"rms", &Metrics::rms},
+                                                        {"cosine", &Metrics::cosine},
+                                                        {"budget_used", &Metrics::budget_used}});
+
+constexpr auto kWorst = std::to_array<Real<WorstElement>>({{"got", &WorstElement::got},
+                                                           {"exact", &WorstElement::exact},
+                                                           {"allowed", &WorstElement::allowed},
+                                                           {"ulp", &WorstElement::ulp}});
+
+constexpr auto kDetails =
+    std::to_array<Real<OutputDetails>>({{"largest", &OutputDetails::largest},
+                                        {"largest_exact", &OutputDetails::largest_exact},
+                                        {"cosine", &OutputDetails::cosine},
+                                        {"max_abs", &OutputDetails::max_abs},
+                                        {"within_1e2", &OutputDetails::within_1e2},
+                                        {"within_1e3", &OutputDetails::within_1e3},
+                                        {"within_1e4", &OutputDetails::within_1e4},
+                                        {"within_msit", &OutputDetails::within_msit},
+                                        {"mismatch", &OutputDetails::mismatch},
+                                        {"beyond_ulp", &OutputDetails::beyond_ulp},
+                                        {"special", &OutputDetails::special},
+                                        {"balance", &OutputDetails::balance},
+                                        {"small_wrong", &OutputDetails::small_wrong},
+                                        {"rmse", &OutputDetails::rmse},
+                                        {"max_rel", &OutputDetails::max_rel},
+                                        {"mean_rel", &OutputDetails::mean_rel}});
+
+template <class Owner, class Fields>
+OrderedJson with_reals(OrderedJson json, const Owner& owner, const Fields& fields) {
+  for (const auto& [name, field] : fields) json[name] = json_number(owner.*field);
+  return json;
+}
+
+template <class T, class Convert>
+OrderedJson or_null(const std::optional<T>& value, Convert convert) {
+  return value ? OrderedJson(convert(*value)) : OrderedJson();
+}
+
+OrderedJson metrics_json(const Metrics& m) {
+  return with_reals({{"elements", m.elements}, {"beyond", m.beyond}, {"unprovable", m.unprovable}}, m,
+                    kMetrics);
+}
+
+OrderedJson worst_json(const WorstElement& w) {
+  OrderedJson inputs = OrderedJson::object();
+  for (const auto& [name, value] : w.inputs) inputs[name] = json_number(value);
+  return with_reals({{"output", w.output}, {"index", w.index}, {"inputs", inputs}}, w, kWorst);
+}
+
+OrderedJson details_json(const std::vector<OutputDetails>& details) {
+  OrderedJson list;
+  for (const OutputDetails& d : details)
+    list.push_back(
+        with_reals({{"dtype", d.dtype}, {"shape", d.shape}, {"verdict", to_string(d.verdict)}}, d, kDetails));
+  return list;
+}
+
+OrderedJson source_json(const SourceLine& s) {
+  return {{"file", s.file}, {"line", s.line}, {"function", s.function}, {"code", s.code}};
+}
+
+double real_of(const OrderedJson& json) {
+  const auto word = json.is_string() ? parse_real(json.get<std::string>()) : std::nullopt;
+  return word ? *word : json.get<double>();
+}
+
+template <class Owner, class Fields>
+void read_reals(const OrderedJson& json, Owner& owner, const Fields& fields) {
+  for (const auto& [name, field] : fields) owner.*field = real_of(json.at(name));
+}
+
+Verdict verdict_of(const OrderedJson& json) {
+  const auto word = json.at("verdict").get<std::string>();
+  for (int i = 0; i <= static_cast<int>(Verdict::error); ++i) {
+    if (word == to_string(static_cast<Verdict>(i))) return static_cast<Verdict>(i);
+  }
+  reject("'{}' is not a verdict", word);
+}
+
+Result read_result(const OrderedJson& json) {
+  const auto has = [&](const char* key) { return json.contains(key) && !json[key].is_null(); };
+  const auto text = [&](const char* key) { return has(key) ? json[key].get<std::string>() : ""; };
+  Result r;
+  json.at("id").get_to(r.id);
+  json.at("op").get_to(r.op);
+  json.at("backend").get_to(r.backend);
+  r.backward = text("direction") == "backward";
+  r.generated_inputs = json.value("generated_inputs", false);
+  r.verdict = verdict_of(json);
+  r.cause = text("cause");
+  r.message = text("message");
+  r.variant = text("variant");
+  r.dtype = text("dtype");
+  r.implementation = text("implementation");
+  r.reference = text("reference");
+  r.repeats = text("repeats");
+  if (has("shape")) json["shape"].get_to(r.shape);
+  if (has("metrics")) {
+    const OrderedJson& m = json["metrics"];
+    read_reals(m, r.metrics.emplace(Metrics{m.at("elements"), m.at("beyond"), m.at("unprovable")}), kMetrics);
+  }
+  if (has("worst")) {
+    const OrderedJson& w = json["worst"];
+    WorstElement& worst = r.worst.emplace();
+    w.at("output").get_to(worst.output);
+    w.at("index").get_to(worst.index);
+    for (const auto& item : w.at("inputs").items())
+      worst.inputs.emplace_back(item.key(), real_of(item.value()));
+    read_reals(w, worst, kWorst);
+  }
+  if (!has("details")) return r;
+  for (const OrderedJson& d : json["details"]) {
+    OutputDetails& details = r.details.emplace_back();
+    d.at("dtype").get_to(details.dtype);
+    d.at("shape").get_to(details.shape);
+    details.verdict = verdict_of(d);
+    read_reals(d, details, kDetails);
+  }
+  return r;
+}
+
+}  // namespace
+
+OrderedJson result_json(const Result& r) {
+  const auto same = [](int number) { return number; };
+  return {{"id", r.id},
+          {"op", r.op},
+          {"direction", direction_of(r)},
+          {"backend", r.backend},
+          {"generated_inputs", r.generated_inputs},
+          {"verdict", to_string(r.verdict)},
+          {"cause", or_null(r.cause)},
+          {"message", or_null(r.message)},
+          {"variant", or_null(r.variant)},
+          {"dtype", or_null(r.dtype)},
+          {"shape", r.dtype.empty() ? OrderedJson() : OrderedJson(r.shape)},
+          {"implementation", or_null(r.implementation)},
+          {"reference", or_null(r.reference)},
+          {"metrics", or_null(r.metrics, metrics_json)},
+          {"worst", or_null(r.worst, worst_json)},
+          {"details", details_json(r.details)},
+          {"module", or_null(r.origin.module)},
+          {"source", or_null(r.origin.source, source_json)},
+          {"step", or_null(r.origin.step, same)},
+          {"rank", or_null(r.origin.rank, same)},
+          {"repeats", or_null(r.repeats)},
+          {"rerun", or_null(r.rerun)}};
+}
+
+Result result_from_json(const OrderedJson& json) {
+  try {
+    return read_result(json);
+  } catch (const OrderedJson::exception& error) {
+    const std::string_view what = error.what();
+    reject("a result is not as opcheck writes it ({})", what.substr(what.find("] ") + 2));
+  }
+}
+
+}  // namespace opcheck
