@@ -50,7 +50,7 @@ TEST(Generate, ASeedAlwaysGivesTheSameBits) {
     const Tensor made = generate({DType::fp32, {1000}, -3, 4, 0.25, 33}, seed);
     return stable_hash({reinterpret_cast<const char*>(made.data()), 4000});
   };
-  EXPECT_EQ(bits(0), 0U);
+  EXPECT_EQ(bits(0), 14290779519783118563U);
   EXPECT_NE(bits(1), bits(0));
 }
 

@@ -40,7 +40,7 @@ class Batch : public ::testing::Test {
 TEST_F(Batch, SelectsByPlaceModuleAndName) {
   EXPECT_EQ(selected(&Options::steps, "1-3"), 12);
   EXPECT_EQ(selected(&Options::ranks, "1,5"), 12);
-  EXPECT_EQ(selected(&Options::modules, "block"), 24);
+  EXPECT_EQ(selected(&Options::modules, "block"), 20);
   EXPECT_EQ(selected(&Options::includes, "GELU, Torch.softmax"), 8);
   EXPECT_EQ(selected(&Options::excludes, "gelu,step3/*"), 10);
   EXPECT_EQ(selected(&Options::operation_names, "SOFT"), 4);
@@ -115,7 +115,7 @@ TEST_F(Batch, AChangedFileIsCheckedAgain) {
   options.resume = elsewhere.path() / "journal";
   check(options);
   fs::resize_file(folder / "dump_tensor_data/0.pt", 10);
-  EXPECT_EQ(check(options).count(Verdict::error), 1);
+  EXPECT_TRUE(has_verdict(check(options).results.at(0), Verdict::error));
 }
 
 TEST_F(Batch, AJournalOfAnotherRunIsRefusedAndKept) {

@@ -15,6 +15,8 @@ class Totals {
  public:
   explicit Totals(DType dtype)
       : dtype_(dtype),
+        real_(is_float(dtype)),
+        keeps_exact_(real_ && size_of(dtype) > 1),
         narrow_(size_of(dtype) <= 2),
         // That of msProbe's bench, which is one step wider than the output.
         epsilon_(dtype == DType::bf16 ? 0x1p-8
@@ -24,13 +26,15 @@ class Totals {
 
   void add(long double output, long double reference) {
     const auto got = static_cast<double>(output);
-    const double rounded = round_to(dtype_, reference);
-    // Rounding to fp8 alone would break every limit of both tools.
-    const double exact = is_float(dtype_) && size_of(dtype_) > 1 ? static_cast<double>(reference) : rounded;
+    const double step = ulp(dtype_, static_cast<double>(reference));
+    // Most outputs are plainly the nearest value, which saves rounding. Below a power of two, steps halve.
+    const bool nearest = std::abs(output - reference) < std::min(step, ulp(dtype_, got)) / 2;
+    const double rounded = nearest ? got : round_to(dtype_, reference);
+    const double exact = keeps_exact_ ? static_cast<double>(reference) : rounded;
     const bool finite = std::isfinite(got) && std::isfinite(rounded);
-    const bool same = is_float(dtype_) ? got == rounded || (std::isnan(got) && std::isnan(rounded))
-                                       : output == std::rint(reference);
-    double error = is_float(dtype_) ? std::abs(got - exact) : std::abs(output - std::rint(reference));
+    const bool same =
+        real_ ? got == rounded || (std::isnan(got) && std::isnan(rounded)) : output == std::rint(reference);
+    double error = real_ ? std::abs(got - exact) : std::abs(output - std::rint(reference));
     if (same && !finite) error = 0;
     const double relative = error == 0 ? 0 : error / (std::abs(exact) + epsilon_);
 
@@ -41,7 +45,7 @@ class Totals {
     sums_.within_msit +=
         same || !(std::abs(exact) > 0x1p-23) || std::abs(got / exact - 1) <= tolerance_ ? 1 : 0;
     sums_.mismatch += same ? 0 : 1;
-    sums_.beyond_ulp += same || error <= ulp(dtype_, exact) ? 0 : 1;
+    sums_.beyond_ulp += same || error <= step ? 0 : 1;
     sums_.special += finite || same ? 0 : 1;
     if (!finite) return;
     const double level = dtype_ == DType::bf16 ? round_to(DType::fp32, exact) : rounded;
@@ -97,6 +101,8 @@ class Totals {
                                          &OutputDetails::special,    &OutputDetails::balance};
 
   DType dtype_;
+  bool real_;
+  bool keeps_exact_;  ///< Rounding to fp8 alone would break every limit of both tools
   bool narrow_;
   double epsilon_;
   double tolerance_;
@@ -138,10 +144,12 @@ OutputDetails measure_in(const Arithmetic& arithmetic, const Output& expected, c
       const Box box = tiles[tile];
       const auto outputs = numbers(arithmetic, evaluator.load(arranged, box), box.size());
       const auto exact = numbers(arithmetic, evaluator.evaluate(box).value, box.size());
-      const auto also = expected.also ? numbers(arithmetic, other.evaluate(box).value, box.size()) : exact;
+      const auto also = expected.also ? numbers(arithmetic, other.evaluate(box).value, box.size())
+                                      : std::vector<long double>();
       for (std::size_t i = 0; i < outputs.size(); ++i) {
-        const bool nearer = std::abs(outputs[i] - also[i]) < std::abs(outputs[i] - exact[i]) ||
-                            (std::isnan(exact[i]) && !std::isnan(outputs[i]));
+        const bool nearer =
+            expected.also && (std::abs(outputs[i] - also[i]) < std::abs(outputs[i] - exact[i]) ||
+                              (std::isnan(exact[i]) && !std::isnan(outputs[i])));
         blocks[block].add(outputs[i], nearer ? also[i] : exact[i]);
       }
     }
