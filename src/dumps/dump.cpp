@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "dumps/atb/reader.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -13,10 +14,12 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kExpected =
-    "Expected an msProbe dump (a dump.json, or a folder with some below it), or a folder with input_0.npy, "
+    "Expected an msProbe dump (a dump.json, or a folder with some below it), a folder of an ATB dump, or a "
+    "folder with input_0.npy, "
     "input_1.npy and optionally output_0.npy, or a folder of such folders";
 
-/// Finds the msProbe indexes and the plain cases below a folder, in natural order.
+/// Finds the msProbe indexes, the outermost ATB operations and the plain cases below a folder, in natural
+/// order.
 class Survey {
  public:
   struct Found {
@@ -27,6 +30,7 @@ class Survey {
   explicit Survey(const fs::path& root) { visit(root, "", 0); }
 
   std::vector<Found> indexes;
+  std::vector<fs::path> atb_operations;
   std::vector<Found> cases;
   std::vector<std::string> notes;
 
@@ -34,7 +38,9 @@ class Survey {
   void visit(const fs::path& folder, const std::string& place, int depth) {
     constexpr int kDeepest = 16;
     std::error_code error;
-    if (!seen_.insert(fs::canonical(folder, error)).second) return;
+    const fs::path real = fs::canonical(folder, error);
+    if (!seen_.insert(real).second) return;
+    if (is_atb_operation(real)) return atb_operations.push_back(folder);
     std::vector<fs::path> entries;
     for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator();
          it.increment(error)) {
@@ -107,11 +113,21 @@ Dump read_dump(const fs::path& path, const DumpHints& hints) {
   }
 
   const Survey survey(path);
-  if (survey.indexes.empty() && survey.cases.empty())
+  if (survey.indexes.empty() && survey.atb_operations.empty() && survey.cases.empty())
     reject("{}: there is nothing to check in it. {}", path.string(), kExpected);
   dump.notes = survey.notes;
   for (const Survey::Found& index : survey.indexes)
     read_msprobe_index(index.files[0], index.place, hints, dump);
+  if (!survey.atb_operations.empty()) {
+    read_atb_operations(path, survey.atb_operations, hints, dump);
+    // msit saves the PyTorch side of a comparison beside the ATB side, in a folder for each module.
+    if (!survey.cases.empty()) {
+      dump.notes.push_back(fmt::format(
+          "the tensor files in {} folder(s), such as {}, belong to no ATB operation, and were not checked",
+          survey.cases.size(), survey.cases[0].files[0].parent_path().string()));
+    }
+    return dump;
+  }
   for (const Survey::Found& found : survey.cases) {
     if (!survey.indexes.empty()) {
       dump.notes.push_back(fmt::format("the tensor files in {} belong to no dump.json, and were not checked",

@@ -1,0 +1,165 @@
+// Linear in all its forms, and the other matrix products.
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/errors.hpp"
+#include "dumps/atb/binding.hpp"
+#include "ops/atb/host.hpp"
+
+namespace opcheck::atb {
+namespace {
+
+/// The weight as [N, K] or [batch, N, K]. Only the other tensors show how much of FRACTAL_NZ is padding.
+View weight_view(bool n_by_k, Index k, std::optional<Index> n) {
+  return [=](const Tensor& stored) {
+    Tensor w = stored.rank() == 4 ? from_nz(stored) : stored;
+    if (!n_by_k) w = w.transposed();
+    if (stored.rank() != 4) return w;
+    w = w.sliced(2, 0, k).sliced(1, 0, n.value_or(w.extent(1)));
+    return w.extent(0) == 1 ? w.reshaped({w.extent(1), k}) : w;
+  };
+}
+
+Index last_extent(const AtbRecord& record, bool transposed = false) {
+  return record.dims.size() < 2 ? element_count(record.dims) : record.dims.end()[transposed ? -2 : -1];
+}
+
+std::optional<Index> output_columns(const Binding& b) {
+  return b.output_count() > 0 ? std::optional(last_extent(b.output_record(0))) : std::nullopt;
+}
+
+/// [N] or [1, N] as a vector, and [batch, N] as [batch, 1, N].
+Tensor by_column(const Tensor& t) {
+  return t.size() == t.extent(-1) ? t.reshaped({t.size()}) : t.rank() == 2 ? t.unsqueezed(1) : t;
+}
+
+/// A 64-bit scale carries the bits of a float32 in its low half.
+Tensor dequantization_scale(const Tensor& t) {
+  if (is_float(t.dtype()) || size_of(t.dtype()) != 8) return by_column(t);
+  const Tensor words = t.contiguous();
+  Tensor scale = Tensor::zeros(DType::fp32, t.shape());
+  for (Index i = 0; i < t.size(); ++i) std::memcpy(scale.writable_data() + 4 * i, words.data() + 8 * i, 4);
+  return by_column(scale);
+}
+
+void quantized_inputs(Binding& b) {
+  const Parameters& p = b.parameters();
+  const bool per_token = p.choice("quantMode", 2) == 2;
+  const bool says_bias = p.has("hasBias") && p.flag("hasBias") && !per_token;
+  if (says_bias || b.inputs_left() > (per_token ? 2 : 1)) b.optional_input("bias", by_column);
+  b.input("scale", dequantization_scale);
+  if (per_token) b.input("row_scale");
+}
+
+void product(Binding& b, bool may_add) {
+  const Parameters& p = b.parameters();
+  const bool transposed = p.flag("transposeA");
+  const bool batch_second = p.choice("matmulType", 1) == 1;
+  if (batch_second && transposed) p.unsupported("transposeA");
+  const AtbRecord x = b.input_record(0);
+  const Shape w = b.input_record(1).dims;
+  const bool batched = w.size() == 3 || (w.size() == 4 && w[0] != 1);
+  const bool quantized = !is_float(x.dtype());
+  const bool accumulates = may_add && p.flag("enAccum");
+  const bool biased = may_add && !quantized && !accumulates && p.flag("hasBias", b.input_count() > 2);
+  const bool bias_by_batch =
+      biased && element_count(b.input_record(2).dims) != last_extent(b.input_record(2));
+
+  const View batch_first = [batch_second](const Tensor& t) { return batch_second ? t.transposed(0, 1) : t; };
+  const View weight = weight_view(p.flag("transposeB", true), last_extent(x, transposed), output_columns(b));
+  b.input("input", [=](const Tensor& t) { return transposed ? t.transposed() : batch_first(t); });
+  const TensorSource weights = viewed(b.next(Nz::kept), weight);
+  if (quantized || accumulates || bias_by_batch || (biased && batched)) {
+    b.use("atb_linear", "linear");
+    b.bind("weight", weights);
+  } else if (batched || !may_add) {
+    b.use("matmul", may_add ? "linear" : "matmul");
+    b.bind("other", viewed(weights, [](const Tensor& t) { return t.transposed(); }));
+  } else {
+    b.bind("weight", weights);
+  }
+  if (quantized) quantized_inputs(b);
+  if (biased) b.input("bias", by_column);
+  if (accumulates) b.input("bias", batch_first);
+  b.outputs(1, batch_first);
+}
+
+void linear(Binding& b) { product(b, true); }
+
+void matmul(Binding& b) { product(b, false); }
+
+void linear_sparse(Binding&) { decline("its weight is compressed in a format that is not known"); }
+
+void linear_parallel(Binding& b) {
+  enum Type : unsigned char { all_reduce, reduce_scatter, all_gather, local };
+  const Parameters& p = b.parameters();
+  const Index type = p.choice("type", local);
+  if (p.integer("quantType", -1) != -1) p.unsupported("quantType");
+  const View weight =
+      weight_view(p.flag("transWeight", true), last_extent(b.input_record(0)), output_columns(b));
+  std::vector<Binding> ranks = type == local ? std::vector{b} : b.ranks();
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    b.bind(fmt::format("inputs.{}", rank), ranks[rank].next());
+    if (type != all_gather)
+      b.bind(fmt::format("weights.{}", rank), viewed(ranks[rank].next(Nz::kept), weight));
+  }
+  b.pass_over();
+  type == all_gather ? b.bind("weights.0", viewed(b.next(Nz::kept), weight)) : b.pass_over();
+  if (type == reduce_scatter) b.set("row_block", p.integer("rank"));
+  if (p.flag("hasResidual")) {
+    while (!b.has_next() && b.inputs_left() > 1) b.pass_over();
+    b.input("residual");
+  }
+  b.outputs(type == all_gather && p.flag("keepIntermediate") ? 2 : 1);
+}
+
+/// One operand of StridedBatchMatmul as [batch, head, rows, columns], padded with zeros.
+View strided_matrices(const Parameters& p, const std::string& letter, std::array<std::string, 2> extents,
+                      bool transposed) {
+  const Index heads = p.integer("headNum");
+  const auto list = [&](const std::string& key) {
+    Shape values = p.integers(key);
+    if (std::ssize(values) != p.integer("batch")) p.invalid(key, "a list with an integer for each batch");
+    return values;
+  };
+  if (transposed) std::swap(extents[0], extents[1]);
+  const std::string lower(1, static_cast<char>(letter[0] - 'A' + 'a'));
+  return [=, rows = list(extents[0]), columns = list(extents[1]), row_strides = list("ld" + lower),
+          head_strides = list("stride" + letter)](const Tensor& flat) {
+    if (letter != "C" && std::ranges::any_of(flat.values(), [](double x) { return !std::isfinite(x); }))
+      decline("products of different sizes cannot be checked when an operand is NaN or infinite");
+    const Tensor all =
+        Tensor::zeros(flat.dtype(), {std::ssize(rows), heads, largest_of(rows), largest_of(columns)});
+    Index start = 0;
+    for (Index i = 0; i < std::ssize(rows); ++i) {
+      const Tensor own =
+          strided(flat, {heads, rows[i], columns[i]}, {head_strides[i], row_strides[i], 1}, start);
+      paste(all.sliced(0, i, 1).sliced(2, 0, rows[i]).sliced(3, 0, columns[i]), own);
+      start += own.size();
+    }
+    return transposed ? all.transposed() : all;
+  };
+}
+
+void strided_batch_matmul(Binding& b) {
+  const Parameters& p = b.parameters();
+  b.input("input", strided_matrices(p, "A", {"m", "k"}, p.flag("transposeA")));
+  b.input("other", strided_matrices(p, "B", {"k", "n"}, p.flag("transposeB")));
+  b.outputs(1, strided_matrices(p, "C", {"m", "n"}, false));
+}
+
+}  // namespace
+
+std::vector<Operation> product_operations() {
+  return {
+      {"Linear", linear, "linear"},
+      {"Matmul", matmul, "matmul"},
+      {"LinearSparse", linear_sparse, "linear", "", false},
+      {"LinearParallel", linear_parallel, "atb_linear_parallel", "linear"},
+      {"StridedBatchMatmul", strided_batch_matmul, "matmul"},
+  };
+}
+
+}  // namespace opcheck::atb

@@ -1,0 +1,124 @@
+#include "dumps/atb/reader.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "dumps/atb/binding.hpp"
+
+namespace opcheck {
+namespace atb {
+namespace {
+
+const Operation* find_operation(const std::string& folder_name) {
+  static const std::map<std::string, Operation> all = [] {
+    std::map<std::string, Operation> by_name;
+    for (const auto family : {attention_operations, elementwise_operations, movement_operations,
+                              product_operations, row_operations}) {
+      for (const Operation& operation : family()) by_name.emplace(operation.name + "Operation", operation);
+    }
+    return by_name;
+  }();
+  const auto found = all.find(folder_name);
+  return found == all.end() ? nullptr : &found->second;
+}
+
+bool holds(const fs::path& folder, const char* entry) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(folder / entry, error));
+}
+
+bool is_kernel(const fs::path& folder) {
+  return operation_name(folder).ends_with("Kernel") && !holds(folder, "op_param.json");
+}
+
+class Reader {
+ public:
+  Reader(const fs::path& input, const DumpHints& hints, Dump& dump)
+      : input_(fs::canonical(input)), hints_(hints), dump_(dump) {}
+
+  Index closed_graphs = 0;  ///< Those whose children were not saved
+
+  /// `id` is empty for the input itself.
+  void visit(const fs::path& folder, const std::string& id, bool in_built_in) {
+    const std::string name = operation_name(folder);
+    std::vector<fs::path> children = child_operations(folder);
+    std::erase_if(children, is_kernel);
+    // A graph's name is free, so it may end as a built-in's does.
+    const bool is_call =
+        holds(folder, "op_param.json") ||
+        (name.ends_with("Operation") && (children.empty() || find_operation(name) != nullptr));
+    if (is_call) add(Folder(folder, input_), id.empty() ? folder.filename().string() : id);
+    if (!is_call && children.empty() && !in_built_in) ++closed_graphs;
+    for (const fs::path& child : children) {
+      if (std::error_code error; fs::is_symlink(child, error)) {
+        dump_.notes.push_back(fmt::format("{} was not searched: it is a link to a folder", child.string()));
+      } else {
+        visit(child, (fs::path(id) / child.filename()).string(), is_call);
+      }
+    }
+  }
+
+ private:
+  void add(const Folder& folder, const std::string& id) {
+    Call& call = dump_.calls.emplace_back();
+    call.id = id;
+    call.op_name = operation_name(folder.path());
+    call.origin.step = folder.round_number();
+    call.origin.rank = folder.device();
+    for (const fs::path& graph : folder.path().parent_path().lexically_relative(folder.round())) {
+      if (graph != ".") call.origin.module += (call.origin.module.empty() ? "" : ".") + graph.string();
+    }
+    call.obstacle = attempt([&] { bind(folder, call); });
+  }
+
+  void bind(const Folder& folder, Call& call) const {
+    const Operation* operation = find_operation(call.op_name);
+    if (operation == nullptr) decline("opcheck has no reference for this operation");
+    if (!operation->op.empty()) name_call(call, operation->op, operation->known_as);
+    if (folder.inputs().empty() && folder.outputs().empty())
+      decline("none of its tensors was saved. Capture again with their data, not with statistics only");
+    Binding binding(folder, operation->has_parameters ? Parameters(folder) : Parameters(), call);
+    operation->bind(binding);
+    binding.finish();
+    // --attr settles only what the dump does not record.
+    for (const char* open : {"approximate", "scaling"}) {
+      if (hints_.attributes.contains(open) && call.op->signature.find(open) != nullptr)
+        call.attributes.emplace(open, hints_.attributes.at(open));
+    }
+  }
+
+  fs::path input_;
+  const DumpHints& hints_;
+  Dump& dump_;
+};
+
+}  // namespace
+}  // namespace atb
+
+bool is_atb_operation(const std::filesystem::path& folder) {
+  if (!atb::operation_index(folder)) return false;
+  if (atb::holds(folder, "before") || atb::holds(folder, "after") || atb::holds(folder, "op_param.json"))
+    return true;
+  return std::ranges::any_of(atb::child_operations(folder), [](const std::filesystem::path& child) {
+    std::error_code error;
+    return !is_symlink(child, error) && is_atb_operation(child);
+  });
+}
+
+void read_atb_operations(const std::filesystem::path& input,
+                         const std::vector<std::filesystem::path>& folders, const DumpHints& hints,
+                         Dump& dump) {
+  atb::Reader reader(input, hints, dump);
+  for (const std::filesystem::path& folder : folders)
+    reader.visit(canonical(folder), folder == input ? "" : folder.lexically_relative(input).string(), false);
+  if (reader.closed_graphs == 0) return;
+  const std::string advice = fmt::format(
+      "{} ATB graph(s), kernel(s) or custom operation(s) hold no built-in operation to check. msProbe saves "
+      "a "
+      "graph's children with \"save_child\": true",
+      reader.closed_graphs);
+  if (dump.calls.empty()) reject("{}: {}", input.string(), advice);
+  dump.notes.push_back(advice);
+}
+
+}  // namespace opcheck

@@ -1,0 +1,144 @@
+// Elementwise functions, gates and quantisation.
+
+#include "base/errors.hpp"
+#include "ops/atb/families.hpp"
+
+namespace opcheck::atb {
+namespace {
+
+Output elementwise(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  const std::string function = a.text("function");
+  if (function == "cos") return cos(x);
+  if (function == "sin") return sin(x);
+  if (function == "neg") return exactly(-x);
+  if (function == "logical_not") return exactly(equal(x, 0));
+  const Expr y = a.tensor("other");
+  if (function == "logical_and") return exactly(where(equal(x, 0), 0, equal(equal(y, 0), 0)));
+  if (function == "logical_or") return exactly(where(equal(x, 0), equal(equal(y, 0), 0), 1));
+  if (function == "lt") return exactly(less(x, y));
+  if (function == "gt") return exactly(less(y, x));
+  if (function == "eq") return exactly(equal(x, y));
+  reject("there is no elementwise function '{}'", function);
+}
+
+Expr swish(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  return gate(x, sigmoid(a.real("scale") * x));
+}
+
+/// The input as [outer, half, inner], where the halves are those along "dim".
+Tensor halves(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const int axis = normalize_axis(a.integer("dim"), x.rank());
+  if (x.extent(axis) % 2 != 0) reject("the shape {} cannot be halved on axis {}", to_string(x.shape()), axis);
+  const std::span<const Index> shape = x.shape();
+  return x.reshaped({element_count(shape.first(axis)), 2, element_count(shape.subspan(axis)) / 2});
+}
+
+Output swiglu(const Arguments& a) {
+  const Tensor x = halves(a);
+  const Expr first = x.sliced(1, 0, 1);
+  Shape shape = a.tensor("input").shape();
+  shape[normalize_axis(a.integer("dim"), rank_of(shape))] /= 2;
+  return {gate(first, sigmoid(first)) * x.sliced(1, 1, 1), shape};
+}
+
+Output swiglu_grad(const Arguments& a) {
+  const Tensor x = halves(a);
+  const Expr first = x.sliced(1, 0, 1);
+  const Expr s = sigmoid(first);
+  const Expr slope = s + gate(first, s * (1 - s));
+  const Expr grad = a.tensor("grad").reshaped(first.shape());
+  return {grad * where(positions({2, 1}), gate(first, s), slope * x.sliced(1, 1, 1)),
+          a.tensor("input").shape()};
+}
+
+Output int8(const Expr& x) {
+  Output output = clamped(floor(x + 0.5), -128, 127);
+  output.quantized = true;
+  return output;
+}
+
+Outputs quantize(const Arguments& a) { return quantized(a.tensor("input"), a); }
+
+Expr dequantize(const Arguments& a) {
+  const double largest = info(DType::fp16).max;
+  const Expr y = (Expr(a.tensor("input")) - a.tensor("offset")) * a.tensor("scale");
+  return clamped(y, -largest, largest);
+}
+
+Output fill(const Arguments& a) {
+  const Expr value = a.real("value");
+  if (!a.has("mask")) return exactly(broadcast(value, a.integers("size")));
+  return exactly(where(a.tensor("mask"), value, a.tensor("input")));
+}
+
+Output select(const Arguments& a) {
+  return exactly(where(a.tensor("condition"), a.tensor("input"), a.tensor("other")));
+}
+
+Output all_reduce(const Arguments& a) {
+  const std::vector<Tensor> ranks = a.tensor_list("tensors");
+  const std::string reduction = a.text("reduction");
+  Expr total = ranks[0];
+  for (const Tensor& x : std::span(ranks).subspan(1)) {
+    if (reduction == "sum") {
+      total = total + x;
+    } else if (reduction == "prod") {
+      total = total * x;
+    } else if (reduction == "max" || reduction == "min") {
+      total = reduction == "max" ? maximum(total, x) : -maximum(-total, -Expr(x));
+    } else {
+      reject("'reduction' must be sum, prod, max or min, not {}", reduction);
+    }
+  }
+  return reduction == "max" || reduction == "min" ? exactly(total) : total;
+}
+
+}  // namespace
+
+Outputs quantized(const Expr& x, const Arguments& a) {
+  const std::string scaling = a.text("scaling");
+  if (scaling == "symmetric") {
+    const Expr scale = max(abs(x), {-1}) / 127;
+    return {int8(x / scale), scale};
+  }
+  if (scaling == "asymmetric") {
+    const Expr high = max(x, {-1});
+    const Expr low = -max(-x, {-1});
+    const Expr scale = (high - low) / 255;
+    const Expr offset = -(high + low) / (2 * scale);
+    return {int8(x / scale + offset), scale, offset};
+  }
+  if (scaling != "multiply" && scaling != "divide")
+    reject("'scaling' must be multiply, divide, symmetric or asymmetric, not {}", scaling);
+  return int8((scaling == "divide" ? x / a.tensor("scale") : x * a.tensor("scale")) + a.tensor("offset"));
+}
+
+std::vector<Guess> scaling_guesses(const Arguments& a, bool) {
+  if (!a.tensors.contains("scale") && a.real("scale") == 1) return {};
+  return {{"scaling", {std::string("multiply"), std::string("divide")}}};
+}
+
+std::vector<Operator> elementwise_family() {
+  return {
+      {.name = "atb_elementwise",
+       .signature = "Tensor input, Tensor other=None, function",
+       .formula = elementwise,
+       .elementwise = true},
+      {.name = "atb_swish", .signature = "Tensor input, scale=1", .formula = swish, .elementwise = true},
+      {"atb_swiglu", "Tensor input, dim=-1", swiglu},
+      {"atb_swiglu_grad", "Tensor grad, Tensor input, dim=-1", swiglu_grad},
+      {.name = "atb_quantize",
+       .signature = "Tensor input, Operand scale=1, Operand offset=0, scaling=multiply",
+       .formula = quantize,
+       .guesses = scaling_guesses},
+      {"atb_dequantize", "Tensor input, Operand scale, Operand offset=0", dequantize},
+      {"atb_fill", "Tensor input=None, Tensor mask=None, value, size=None", fill},
+      {"atb_where", "Tensor condition, Tensor input, Tensor other", select},
+      {"atb_all_reduce", "Tensor[] tensors, reduction=sum", all_reduce},
+  };
+}
+
+}  // namespace opcheck::atb

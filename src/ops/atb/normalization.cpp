@@ -1,0 +1,118 @@
+// Norms that are fused with a residual or with quantisation, and other work along rows.
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "ops/atb/families.hpp"
+#include "ops/shapes.hpp"
+
+namespace opcheck::atb {
+namespace {
+
+/// The last axes: those of "normalized_shape", or else of the weight without its leading 1s.
+Axes norm_axes(const Arguments& a) {
+  Shape span = a.integers("normalized_shape");
+  if (span.empty()) {
+    span = a.tensor("weight").shape();
+    while (span.size() > 1 && span[0] == 1) span.erase(span.begin());
+  }
+  Axes axes;
+  for (Index axis = -normalized_rank(a.with({{"normalized_shape", span}})); axis < 0; ++axis)
+    axes.push_back(axis);
+  return axes;
+}
+
+/// The outputs that "results" lists, as in "int8+sum".
+Outputs listed(const Arguments& a, const std::map<std::string, Expr>& values) {
+  Outputs outputs;
+  for (const std::string& result : split(a.text("results"), '+')) {
+    if (result != "int8" && !values.contains(result)) reject("there is no result named '{}'", result);
+    for (const Output& output :
+         result == "int8" ? quantized(values.at("norm"), a) : Outputs(values.at(result)))
+      outputs.push_back(output);
+  }
+  if (outputs.empty()) reject("'results' names none");
+  return outputs;
+}
+
+/// The input plus what is added to it. A kernel may normalise the sum as it stores it.
+struct Sum {
+  explicit Sum(const Arguments& a) : dtype(a.tensor("input").dtype()), value(a.tensor("input")), read(value) {
+    if (!a.has("residual")) return;
+    if (a.has("input_bias")) value = value + a.tensor("input_bias");
+    const Expr residual = a.tensor("residual");
+    value =
+        value + (a.has("zoom") && a.real("zoom") != 1 ? stored(a.real("zoom") * residual, dtype) : residual);
+    read = stored(value, dtype);
+  }
+
+  DType dtype;
+  Expr value;
+  Expr read;
+};
+
+Expr plus_bias(const Expr& y, const Arguments& a, DType dtype) {
+  return a.has("bias") ? stored(y, dtype) + a.tensor("bias") : y;
+}
+
+Outputs layer_norm(const Arguments& a) {
+  const Sum sum(a);
+  const Axes axes = norm_axes(a);
+  const Expr centre = mean(sum.read, axes);
+  // An error of the mean moves all deviations alike, which leaves the variance as it is, to first order.
+  const Expr deviation = sum.read - literal(centre);
+  const Expr unit = (sum.read - centre) * rsqrt(mean(deviation * deviation, axes) + a.real("eps"));
+  const Expr y = plus_bias(stored(unit, sum.dtype) * a.tensor("weight"), a, sum.dtype);
+  return listed(a, {{"norm", y}, {"sum", sum.value}});
+}
+
+Outputs rms_norm(const Arguments& a) {
+  const Sum sum(a);
+  const Expr rstd = rsqrt(mean(sum.read * sum.read, norm_axes(a)) + a.real("eps"));
+  const Expr unit =
+      stored(sum.read * rstd, a.flag("via_fp16") && sum.dtype != DType::bf16 ? DType::fp16 : sum.dtype);
+  const Expr weight = a.tensor("weight");
+  const Expr y = plus_bias(unit * (a.flag("gemma") ? 1 + weight : weight), a, sum.dtype);
+  return listed(a, {{"norm", y}, {"sum", sum.value}, {"rstd", rstd}});
+}
+
+/// What the quantising post-norm gives beside its int8 result is not established.
+std::vector<Guess> rms_norm_guesses(const Arguments& a, bool) {
+  if (!a.tensors.contains("scale")) return {};
+  return {{"results", {std::string("int8+sum"), std::string("int8+norm")}}};
+}
+
+Expr softmax_grad(const Arguments& a) {
+  const Expr y = a.tensor("output");
+  const Expr grad = a.tensor("grad");
+  return y * (grad - sum(y * grad, {-1}));
+}
+
+Output extreme(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  const Axes axes = reduced_axes(a, x.rank());
+  return exactly({a.flag("largest") ? max(x, axes) : -max(-x, axes), reduced_shape(a, x.shape(), axes)});
+}
+
+}  // namespace
+
+std::vector<Operator> normalization_family() {
+  return {
+      {.name = "atb_layer_norm",
+       .signature =
+           "Tensor input, Tensor weight, Tensor bias, Tensor residual=None, Operand scale=1, "
+           "Operand offset=0, normalized_shape=None, eps=1e-5, zoom=1, scaling=multiply, results=norm",
+       .formula = layer_norm,
+       .guesses = scaling_guesses},
+      {.name = "atb_rms_norm",
+       .signature =
+           "Tensor input, Tensor weight, Tensor bias=None, Tensor residual=None, Tensor input_bias=None, "
+           "Operand scale=1, Operand offset=0, normalized_shape=None, eps=1e-5, gemma=False, "
+           "via_fp16=False, scaling=divide, results=norm",
+       .formula = rms_norm,
+       .guesses = rms_norm_guesses},
+      {"atb_softmax_grad", "Tensor output, Tensor grad", softmax_grad},
+      {"atb_extreme", "Tensor input, dim=None, largest=True", extreme, Yields::promoted},
+  };
+}
+
+}  // namespace opcheck::atb
