@@ -158,8 +158,8 @@ void show(const Invocation& invocation, const std::string& text) {
 int main(int argc, char** argv) {
 #ifdef __GLIBC__
   // Blocks of a few megabytes come and go all the time; handing each back to the kernel costs page faults.
-  mallopt(M_MMAP_THRESHOLD, 16 << 20);
-  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);  // NOLINT(concurrency-mt-unsafe): no thread has started
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);  // NOLINT(concurrency-mt-unsafe): no thread has started
 #endif
   try {
     return opcheck::cli::run(argc, argv);
