@@ -33,9 +33,11 @@ Tensor room_for(const Shape& lengths, DType dtype, Index width) {
 View unpacked(const TensorSource& lengths, Index heads) {
   return [=](const Tensor& packed) {
     const Shape counts = counts_in(lengths.load());
-    if (packed.rank() < 4 && packed.extent(0) > total_of(counts))
-      decline("it has tokens that belong to no sequence, whose results are not defined");
-    const Tensor tokens = as_rows(packed, total_of(counts));
+    const Index total = total_of(counts);
+    if (packed.extent(0) != total && (packed.rank() < 3 || packed.extent(0) * packed.extent(1) != total))
+      decline("the lengths add up to {} tokens, which is not all of a tensor of shape {}", total,
+              to_string(packed.shape()));
+    const Tensor tokens = as_rows(packed, total);
     const Tensor rows = room_for(counts, packed.dtype(), tokens.extent(1));
     for (Index i = 0, first = 0; i < std::ssize(counts); first += counts[i++])
       paste(rows.sliced(0, i, 1).sliced(1, 0, counts[i]), tokens.sliced(0, first, counts[i]));

@@ -58,6 +58,17 @@ class Reader {
     }
   }
 
+  /// Among calls that have outputs, one that has none has lost them, and a replay would hide that.
+  void report_lost_outputs() {
+    if (!saw_outputs_) return;
+    for (const auto& [position, folder] : without_outputs_) {
+      dump_.calls[position].obstacle = {Verdict::error,
+                                        fmt::format("{}: after/outtensor0.bin is missing. The job may have "
+                                                    "stopped here; if not, copy the whole dump again",
+                                                    folder.string())};
+    }
+  }
+
  private:
   void add(const Folder& folder, const std::string& id) {
     Call& call = dump_.calls.emplace_back();
@@ -69,6 +80,9 @@ class Reader {
       if (graph != ".") call.origin.module += (call.origin.module.empty() ? "" : ".") + graph.string();
     }
     call.obstacle = attempt([&] { bind(folder, call); });
+    saw_outputs_ = saw_outputs_ || !call.outputs.empty();
+    if (!call.obstacle && call.outputs.empty())
+      without_outputs_.emplace(dump_.calls.size() - 1, folder.path());
   }
 
   void bind(const Folder& folder, Call& call) const {
@@ -90,6 +104,8 @@ class Reader {
   fs::path input_;
   const DumpHints& hints_;
   Dump& dump_;
+  bool saw_outputs_ = false;
+  std::map<std::size_t, fs::path> without_outputs_;  ///< By position among the calls
 };
 
 }  // namespace
@@ -111,6 +127,7 @@ void read_atb_operations(const std::filesystem::path& input,
   atb::Reader reader(input, hints, dump);
   for (const std::filesystem::path& folder : folders)
     reader.visit(canonical(folder), folder == input ? "" : folder.lexically_relative(input).string(), false);
+  reader.report_lost_outputs();
   if (reader.closed_graphs == 0) return;
   const std::string advice = fmt::format(
       "{} ATB graph(s), kernel(s) or custom operation(s) hold no built-in operation to check. msProbe saves "
