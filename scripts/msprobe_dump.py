@@ -37,6 +37,10 @@ class Dump:
         self.entries[name] = self._forward(args, kwargs, output)
         return name
 
+    def add_backward(self, forward: str, incoming: Sequence[Any], gradients: Sequence[Any]) -> None:
+        entry = {"input": self.describe(list(incoming)), "output": self.describe(list(gradients))}
+        self.entries[forward.replace("forward", "backward")] = entry
+
     def add_module(self, path: str, module: torch.nn.Module, args: Sequence[Any], output: Any) -> str:
         name = f"Module.{path}.{type(module).__name__}.forward.0"
         parameters = {key: self.describe(value) for key, value in module.named_parameters(recurse=False)}

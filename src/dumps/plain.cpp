@@ -19,6 +19,23 @@ std::optional<int> position(const std::string& stem, const std::string& word) {
   return number ? number : number_after(stem, word);
 }
 
+/// An output_0.npz must not be passed over, and the call replayed as if it had no output.
+void refuse_other_formats(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder.empty() ? "." : folder)) {
+    const fs::path& file = entry.path();
+    const std::string stem = lowercase(file.stem().string());
+    const bool has_twin =
+        std::any_of(fs::directory_iterator(file.parent_path()), fs::directory_iterator(),
+                    [&](const fs::directory_entry& other) {
+                      return other.path().stem() == file.stem() && is_tensor_file(other.path());
+                    });
+    if ((position("input", stem) || position("output", stem)) && entry.is_regular_file() && !has_twin) {
+      reject("{}: this is not a format that opcheck reads. Save it as .npy, .pt or .safetensors",
+             file.string());
+    }
+  }
+}
+
 class Case {
  public:
   Case(Call& call, const Spelling& spelling) : call_(call) {
@@ -124,6 +141,7 @@ Call read_plain_case(const std::vector<fs::path>& files, std::string id, const D
   call.obstacle = attempt([&] {
     Case plain(call, spelling);
     for (const fs::path& file : files) plain.add_file(file, files.size() == 1);
+    if (files.size() > 1 || fs::path(call.id) != files[0].filename()) refuse_other_formats(folder);
     plain.finish(folder);
   });
   return call;

@@ -11,9 +11,12 @@ struct SpellingRow {
   std::string_view names;  ///< Between spaces. "Torch.x" applies to that namespace only
 
   /// Empty for the signature's order. "a:b" binds the keyword a to the parameter b, "_" ignores one
-  /// argument, and "..." all others.
+  /// argument, and "..." all others. "a:b|c" binds a tensor to c, and "*a" takes all remaining positions.
   std::string_view arguments = {};
   std::string_view presets = {};  ///< name=value, between spaces
+
+  /// The gradients in its backward entry, if not the operator's; "-" if its last autograd node is another's.
+  std::string_view gradients = {};
 };
 
 /// PyTorch's functions and methods. In-place forms that end in one underscore need no row.

@@ -14,7 +14,7 @@ namespace {
 using Kind = Spelling::Kind;
 
 void add_row(const SpellingRow& row, Kind kind, std::vector<Spelling>& spellings) {
-  Spelling spelling{"", kind, find_operator(row.op), {}, false, {}};
+  Spelling spelling{"", kind, find_operator(row.op), {}, false, {}, {}};
   if (spelling.op == nullptr)
     throw std::logic_error(fmt::format("a spelling names the unknown operator {}", row.op));
   for (const std::string& argument :
@@ -26,6 +26,8 @@ void add_row(const SpellingRow& row, Kind kind, std::vector<Spelling>& spellings
       spelling.arguments.emplace_back(names.front(), names.back() == "_" ? "" : names.back());
     }
   }
+  if (row.gradients != "-")
+    spelling.gradients = split(row.gradients.empty() ? spelling.op->differentiable : row.gradients, ' ');
   for (const std::string& preset : split(row.presets, ' ')) {
     const auto [name, value] = split_assignment(preset, "the preset");
     spelling.presets[name] = parse_attribute(value);
@@ -80,7 +82,10 @@ const std::vector<Spelling>& all_spellings() {
 const Spelling* find_function(std::string_view prefix, std::string_view name) {
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
   const Spelling* specific = find(Kind::function, fmt::format("{}.{}", prefix, name));
-  return specific != nullptr ? specific : find(Kind::function, std::string(name));
+  if (specific != nullptr) return specific;
+  // opcheck's gradient operators take other arguments than ATen's of the same name.
+  const Spelling* general = find(Kind::function, std::string(name));
+  return general != nullptr && general->op->forward.empty() ? general : nullptr;
 }
 
 const Spelling* find_module_class(std::string_view name) {
@@ -106,9 +111,9 @@ std::vector<const Spelling*> find_typed_name(std::string_view typed) {
 
 std::string canonical_keyword(std::string_view keyword) {
   static const std::unordered_map<std::string_view, std::string_view> aliases = {
-      {"self", "input"},       {"axis", "dim"},       {"axes", "dim"},           {"keepdims", "keepdim"},
-      {"epsilon", "eps"},      {"strides", "stride"}, {"dilations", "dilation"}, {"group", "groups"},
-      {"causal", "is_causal"}, {"gamma", "weight"},
+      {"self", "input"},       {"x", "input"},          {"axis", "dim"},       {"axes", "dim"},
+      {"keepdims", "keepdim"}, {"epsilon", "eps"},      {"strides", "stride"}, {"dilations", "dilation"},
+      {"group", "groups"},     {"causal", "is_causal"}, {"gamma", "weight"},
   };
   const auto found = aliases.find(keyword);
   return std::string(found == aliases.end() ? keyword : found->second);

@@ -20,6 +20,8 @@ struct Spelling {
   std::vector<std::pair<std::string, std::string>> arguments;
   bool ignores_other_arguments;
   Attributes presets;  ///< What the name itself says
+  std::vector<std::string>
+      gradients;  ///< Those that its backward entry holds, in order; none if that is unknown
 };
 
 const std::vector<Spelling>& all_spellings();

@@ -58,6 +58,32 @@ void describe_violations(const Tally& tally, const Rule& rule, Standard standard
   }
 }
 
+/// Whether the budget is everywhere so large that a result of the opposite sign would be within it.
+bool budget_swamps(const Tally& tally) {
+  constexpr double kVisible = 1e-3;  // Below this share of 1, a result may be an honest zero
+  double largest = 0;
+  for (const SampledElement& element : tally.sample) largest = std::max(largest, std::abs(element.exact));
+  return !tally.sample.empty() &&
+         std::all_of(tally.sample.begin(), tally.sample.end(), [&](const SampledElement& element) {
+           return element.error > std::max(2 * largest, kVisible);
+         });
+}
+
+/// An output of another dtype than the call must give. A narrower float may be a cast fused into the kernel.
+void check_dtype(const Operator& op, const Arguments& arguments, DType got, Finding& finding) {
+  const bool stated = arguments.has("dtype") && parse_dtype(arguments.text("dtype"));
+  const bool implied =
+      op.elementwise && op.name != "cast" && (op.yields == Yields::floating || op.yields == Yields::promoted);
+  if (!op.forward.empty() || finding.verdict == Verdict::fail || (!stated && !implied)) return;
+  const DType due = default_result_dtype(op, arguments);
+  const bool in_place = arguments.tensors.contains("input") && arguments.tensor("input").dtype() == got &&
+                        is_float(got) == is_float(due);
+  if (due == got || (!stated && (in_place || holds(got, due)))) return;
+  finding.verdict = !stated && is_float(got) && is_float(due) ? Verdict::warn : Verdict::fail;
+  finding.cause.clear();
+  finding.message = fmt::format("the output is {}, but this call must give {}", name(got), name(due));
+}
+
 Finding conclude(const Tally& tally, const Rule& rule, Standard standard) {
   Finding finding;
   finding.metrics = tally.metrics();
@@ -68,25 +94,28 @@ Finding conclude(const Tally& tally, const Rule& rule, Standard standard) {
     finding.message = std::move(message);
   };
   const auto bias = rule.uses_budget() && is_float(rule.dtype())
-                        ? bias_toward_zero(tally.sample, rule.dtype(), rule.thresholds().bias_ulp)
+                        ? rounding_bias(tally.sample, rule.dtype(), rule.thresholds().bias_ulp)
                         : std::nullopt;
   if (tally.beyond > 0) {
     describe_violations(tally, rule, standard, finding);
   } else if (tally.elements == 0) {
     settle(Verdict::skip, "", "the result is empty, as it should be, so there is no value to check");
-  } else if (tally.unprovable == tally.elements) {
+  } else if (tally.unprovable == tally.elements ||
+             (rule.uses_budget() && !rule.exact() && budget_swamps(tally))) {
     settle(Verdict::skip, "",
            "nothing can be proved: every exact value is NaN, or too ill-conditioned to bound");
   } else if (bias) {
     settle(Verdict::warn, "truncation",
-           fmt::format(
-               "results lie {:.2f} ULP toward zero on average: they are truncated, not rounded to nearest",
-               *bias));
+           fmt::format("results lie {:.2f} ULP {} on average: they are not rounded to nearest", bias->ulps,
+                       bias->direction));
   } else if (tally.out_of_range > 0) {
     settle(Verdict::warn, "range",
            fmt::format("the kernel is right, but the exact result of {} does not fit {}",
                        some_of(tally.out_of_range, tally.elements), name(rule.dtype())));
     finding.shown = tally.first_too_big;
+  } else if (tally.unprovable > 0) {
+    finding.message = some_of(tally.unprovable, tally.elements) +
+                      " prove nothing: NaN as they should be, or too ill-conditioned to bound";
   }
   return finding;
 }
@@ -143,10 +172,18 @@ class Hearing {
       const Rule rule(bench_.standard, thresholds_.get(op_.name, got.dtype()), got.dtype(), expected[i]);
       Sweep sweep(held_in(got.dtype(), expected[i]), got, rule, reading.operand_dtype, bench_);
       Finding finding = conclude(whole ? sweep.run() : sweep.probe(), rule, bench_.standard);
+      if (i == 0) check_dtype(op_, settled, got.dtype(), finding);
       if (!expected[i].objection.empty() && finding.verdict != Verdict::fail) {
         finding.verdict = Verdict::fail;
         finding.cause.clear();
         finding.message = expected[i].objection;
+      }
+      // Lost precision leaves the direction alone; another term does not.
+      constexpr double kSameDirection = 0.999;
+      if (!expected[i].caveat.empty() && finding.verdict == Verdict::fail &&
+          finding.metrics.cosine < kSameDirection) {
+        finding.verdict = Verdict::warn;
+        finding.message += ". This may be no fault: " + expected[i].caveat;
       }
       finding.output = static_cast<int>(i);
       finding.reference = sweep.reference();
@@ -203,8 +240,9 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
   if (!finding.matches() && !reading->guessed.empty() && readings.size() > 1) {
     std::vector<std::string> names;
     for (const auto& [attribute, value] : reading->guessed) names.push_back(attribute);
-    result.message += fmt::format(". No usual value of {} matches; the nearest is {}", join(names, " and "),
-                                  result.variant);
+    result.message += fmt::format(
+        ". No usual value of {} matches; the nearest is {}. If it has another, give that with --attr",
+        join(names, " and "), result.variant);
   }
   if (const std::optional<Element>& shown = finding.shown) {
     result.worst = WorstElement{finding.output,

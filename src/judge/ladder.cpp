@@ -67,9 +67,16 @@ Ladder::Ladder(const Expr& formula, const Rule& rule, std::optional<DType> opera
   if (has_mpfr) {
     fp64_may_overflow =
         rule.dtype() == DType::fp64 || (is_float(rule.dtype()) && !program.data_fits(DType::fp32));
-    precise.emplace(program,
-                    Setting{&bench.mpfr, nullptr, {}, false, operand_dtype, mode == ReferenceMode::mpfr},
-                    bench.pool, Trust{credit, 0});
+    precise.emplace(
+        program,
+        Setting{&bench.mpfr,
+                nullptr,
+                {},
+                false,
+                operand_dtype,
+                mode == ReferenceMode::mpfr,
+                mode == ReferenceMode::mpfr || fp64_may_overflow ? nullptr : &careful->computation},
+        bench.pool, Trust{credit, 0});
   }
 
   if (mode == ReferenceMode::automatic && rule.uses_budget() &&

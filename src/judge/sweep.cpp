@@ -99,7 +99,9 @@ class Sweep::Block {
                             is_float(rule_.dtype()) ? at(got, i) : output_at(box.element(i)));
       };
       tally.add(screening.cleared);
-      sample(count, [&](Index i) { return SampledElement{at(exact.value, i), at(got, i)}; });
+      sample(count, [&](Index i) {
+        return SampledElement{at(exact.value, i), at(got, i), at(exact.error, i)};
+      });
       const bool new_worst =
           screening.doubtful < count && (!screened_worst || screening.cleared.max_share > worst_share_);
       if (screening.doubtful == 0 && !new_worst) continue;
@@ -157,7 +159,8 @@ class Sweep::Block {
       const Box box = tiles[number];
       const std::vector<Estimate> estimates = climber_.precise(box);
       sample(box.size(), [&](Index i) {
-        return SampledElement{estimates[i].value, static_cast<double>(output_at(box.element(i)))};
+        return SampledElement{estimates[i].value, static_cast<double>(output_at(box.element(i))),
+                              estimates[i].error};
       });
       for (Index i = 0, count = box.size(); i < count; ++i) {
         const Element element = rule_.assess(estimates[i], ladder_.precise->trust, output_at(box.element(i)));
@@ -186,8 +189,7 @@ Sweep::Sweep(const Output& expected, const Tensor& got, const Rule& rule, std::o
       reference_(ladder_.mode != ReferenceMode::automatic ? reference_names()[static_cast<int>(ladder_.mode)]
                  : ladder_.narrow                         ? "fp32"
                                                           : "fp64") {
-  if (expected.also)
-    alternative_.emplace(broadcast(*expected.also, got_.shape()), rule, operand_dtype, bench);
+  if (expected.also) alternative_.emplace(reshape(*expected.also, got_.shape()), rule, operand_dtype, bench);
 }
 
 Tally Sweep::probe() {
@@ -222,7 +224,7 @@ Tally Sweep::all_blocks() {
   for (const Tally& tally : tallies) total.merge(tally, small_ulp);
   if (total.beyond > 0) return total;
 
-  const bool understated = has_products_ || (ladder_.narrow && !ladder_.program.shares_reductions());
+  const bool understated = (has_products_ || ladder_.narrow) && !ladder_.program.shares_reductions();
   std::erase(finalists, std::nullopt);
   std::stable_sort(finalists.begin(), finalists.end(),
                    [](const auto& a, const auto& b) { return a->share() > b->share(); });

@@ -1,6 +1,7 @@
 #include "judge/tally.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace opcheck {
@@ -17,6 +18,47 @@ bool is_gross(const Element& element, double small_ulp) {
 bool is_worse(const Element& a, const Element& b) {
   const auto order = [](const Element& e) { return std::tuple(e.violates(), e.share(), std::abs(e.miss)); };
   return order(a) > order(b);
+}
+
+struct Direction {
+  std::string_view name;
+  double of_positives;  ///< The sign of the error that it gives a positive value
+  double of_negatives;
+};
+
+constexpr std::array<Direction, 4> kDirections = {
+    {{"toward zero", -1, 1}, {"away from zero", 1, -1}, {"too low", -1, -1}, {"too high", 1, 1}}};
+
+/// The mean error in that direction in ULP, if it is significant and many values are misrounded.
+std::optional<double> steady_error(const std::vector<SampledElement>& sample, DType dtype,
+                                   const Direction& direction) {
+  constexpr double kLargestRounding = 1.25;
+  constexpr double kSigmas = 6;
+  constexpr double kFewest = 48;
+  double count = 0;
+  double sum = 0;
+  double squares = 0;
+  double misrounded = 0;
+  for (const SampledElement& element : sample) {
+    const double per_step =
+        (element.exact > 0 ? direction.of_positives : direction.of_negatives) / ulp(dtype, element.exact);
+    const double error = (element.got - element.exact) * per_step;
+    const double steps = element.exact * per_step;
+    const double directed = std::ceil(steps) - steps;
+    // Left out: values that both roundings treat alike, and those that fp32 takes for one that the dtype
+    // holds.
+    if (!(std::abs(error) <= kLargestRounding) || directed < 0.02 || directed > 0.9999 || std::abs(steps) < 1)
+      continue;
+    ++count;
+    sum += error;
+    squares += error * error;
+    misrounded += error > 0.51 ? 1 : 0;
+  }
+  const double mean = sum / count;
+  if (count < kFewest || misrounded < count / 8 ||
+      mean < kSigmas * std::sqrt(std::max(squares / count - mean * mean, 0.0) / count))
+    return std::nullopt;
+  return mean;
 }
 
 }  // namespace
@@ -107,46 +149,24 @@ double typical_magnitude(const std::vector<SampledElement>& sample) {
   return unit * std::sqrt(squares / count);
 }
 
-std::optional<double> bias_toward_zero(std::vector<SampledElement> sample, DType dtype, double limit) {
-  constexpr double kLargestRounding = 1.25;
-  constexpr double kSigmas = 6;
-  constexpr std::size_t kFewest = 48;
-  const auto toward_zero = [dtype](const SampledElement& e) {
-    return (std::abs(e.exact) - std::abs(e.got)) / ulp(dtype, e.exact);
-  };
-  // Left out: values that both roundings treat alike, and those that fp32 takes for one that the dtype holds.
-  std::erase_if(sample, [&](const SampledElement& e) {
-    const double steps = std::abs(e.exact) / ulp(dtype, e.exact);
-    const double fraction = steps - std::floor(steps);
-    return !(std::abs(toward_zero(e)) <= kLargestRounding) || fraction < 0.02 || fraction > 0.9999 ||
-           steps < 1;
-  });
-  const auto steady_bias = [&]() -> std::optional<double> {
-    double sum = 0;
-    double squares = 0;
-    double misrounded = 0;
-    for (const SampledElement& element : sample) {
-      const double error = toward_zero(element);
-      sum += error;
-      squares += error * error;
-      misrounded += error > 0.51 ? 1 : 0;
+std::optional<Bias> rounding_bias(std::vector<SampledElement> sample, DType dtype, double limit) {
+  if (limit == 0) return std::nullopt;
+  const auto steady = [&]() -> std::optional<Bias> {
+    for (const Direction& direction : kDirections) {
+      if (const auto mean = steady_error(sample, dtype, direction); mean && *mean > limit)
+        return Bias{*mean, direction.name};
     }
-    const auto count = static_cast<double>(sample.size());
-    const double mean = sum / count;
-    const double spread = std::sqrt(std::max(squares / count - mean * mean, 0.0) / count);
-    if (sample.size() < kFewest || mean <= limit || mean < kSigmas * spread || misrounded < count / 8)
-      return std::nullopt;
-    return mean;
+    return std::nullopt;
   };
-  if (limit == 0 || !steady_bias()) return std::nullopt;
+  if (!steady()) return std::nullopt;
   // Equal values round alike, so each counts once.
-  std::sort(sample.begin(), sample.end(),
-            [](const auto& a, const auto& b) { return std::abs(a.exact) < std::abs(b.exact); });
-  sample.erase(
-      std::unique(sample.begin(), sample.end(),
-                  [](const auto& a, const auto& b) { return std::abs(a.exact) == std::abs(b.exact); }),
-      sample.end());
-  return steady_bias();
+  std::sort(sample.begin(), sample.end(), [](const auto& a, const auto& b) {
+    return std::isnan(b.exact) ? !std::isnan(a.exact) : a.exact < b.exact;
+  });
+  sample.erase(std::unique(sample.begin(), sample.end(),
+                           [](const auto& a, const auto& b) { return a.exact == b.exact; }),
+               sample.end());
+  return steady();
 }
 
 }  // namespace opcheck

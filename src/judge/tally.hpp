@@ -12,6 +12,7 @@ namespace opcheck {
 struct SampledElement {
   double exact;
   double got;
+  double error;  ///< What the error model allows there
 };
 
 /// What is known of an output, or of a block of it.
@@ -47,7 +48,13 @@ struct Tally {
 /// The RMS of the exact values, without masks, non-finite values and far outliers.
 double typical_magnitude(const std::vector<SampledElement>& sample);
 
-/// The mean error toward zero in ULP, if it is above `limit` and too steady to be chance.
-std::optional<double> bias_toward_zero(std::vector<SampledElement> sample, DType dtype, double limit);
+/// A mean error in one direction, as rounding other than to nearest leaves it.
+struct Bias {
+  double ulps;
+  std::string_view direction;
+};
+
+/// A bias that is above `limit` ULP, and too steady to be chance.
+std::optional<Bias> rounding_bias(std::vector<SampledElement> sample, DType dtype, double limit);
 
 }  // namespace opcheck

@@ -1,26 +1,47 @@
+#include <cmath>
+
 #include "base/errors.hpp"
-#include "ops/operator.hpp"
+#include "ops/families.hpp"
 
 namespace opcheck {
 namespace {
 
-/// The weight that GELU gives x. Kernels form the first two as (1 + erf)/2 and (1 + tanh)/2, which cancel for
-/// negative x: the value comes from a form that does not, and the budget from theirs. That of erf is
-/// doubled for Abramowitz and Stegun's formula 7.1.26, which oneDNN, and so PyTorch, evaluates to about 10u.
-Expr gelu_weight(const Expr& x, const std::string& form) {
-  if (form == "none" || form == "erf")
-    return with_library_error(0.5 * erfc(x * literal(-sqrt(Expr(0.5)))), 1);
-  if (form == "tanh") {
-    const Expr cubic = x * (1 + literal(Expr(44715) / 1e6) * (x * x));
-    return with_library_error(sigmoid(literal(sqrt(8 / pi())) * cubic), 0.5);
+/// GELU is x·weight(x).
+struct GeluForm {
+  Expr weight;
+  Expr slope;  ///< Of the weight
+};
+
+/// Kernels form the first two weights as (1 + erf)/2 and (1 + tanh)/2, which cancel for negative x: the value
+/// comes from a form that does not, and the budget from theirs. That of erf is doubled for Abramowitz and
+/// Stegun's formula 7.1.26, which oneDNN, and so PyTorch, evaluates to about 10u.
+GeluForm gelu_form(const Expr& x, const std::string& form) {
+  if (form == "none" || form == "erf") {
+    return {with_library_error(0.5 * erfc(x * literal(-sqrt(Expr(0.5)))), 1),
+            literal(rsqrt(2 * pi())) * exp(-0.5 * (x * x))};
   }
-  if (form == "quick" || form == "sigmoid") return sigmoid(literal(Expr(1702) / 1000) * x);
-  reject("'approximate' must be erf (or none), tanh or quick, not {}", form);
+  if (form == "tanh") {
+    const Expr scale = literal(sqrt(8 / pi()));
+    const Expr bend = literal(Expr(44715) / 1e6) * (x * x);
+    const Expr weight = with_library_error(sigmoid(scale * (x * (1 + bend))), 0.5);
+    return {weight, gate(scale * (1 + 3 * bend), weight * (1 - weight))};
+  }
+  if (form != "quick" && form != "sigmoid")
+    reject("'approximate' must be erf (or none), tanh or quick, not {}", form);
+  const Expr scale = literal(Expr(1702) / 1000);
+  const Expr weight = sigmoid(scale * x);
+  return {weight, scale * (weight * (1 - weight))};
 }
 
 Expr gelu(const Arguments& a) {
   const Expr x = a.tensor("input");
-  return gate(x, gelu_weight(x, a.text("approximate")));
+  return gate(x, gelu_form(x, a.text("approximate")).weight);
+}
+
+Output gelu_gradient(const Arguments& a, const std::string&) {
+  const Expr x = a.tensor("input");
+  const GeluForm form = gelu_form(x, a.text("approximate"));
+  return a.tensor("grad_output") * (form.weight + gate(x, form.slope));
 }
 
 std::vector<Guess> gelu_guesses(const Arguments&, bool from_module) {
@@ -28,11 +49,153 @@ std::vector<Guess> gelu_guesses(const Arguments&, bool from_module) {
   return {{"approximate", {std::string("erf"), std::string("tanh")}}};
 }
 
-Expr silu(const Expr& x) { return gate(x, sigmoid(x)); }
+Output silu_gradient(const Arguments& a, const std::string&) {
+  const Expr x = a.tensor("input");
+  const Expr s = sigmoid(x);
+  return a.tensor("grad_output") * (s + gate(x, s * (1 - s)));
+}
 
 Output relu(const Arguments& a) { return exactly(maximum(a.tensor("input"), 0)); }
 
+Output relu_gradient(const Arguments& a, const std::string&) {
+  return exactly(where(at_most(a.tensor("input"), 0), 0, a.tensor("grad_output")));
+}
+
+Expr leaky(const Expr& x, const Expr& slope) { return where(less(0, x), x, x * slope); }
+
+Expr leaky_relu(const Arguments& a) { return leaky(a.tensor("input"), a.tensor("negative_slope")); }
+
+Expr prelu(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  Shape by_channel(std::max(x.rank() - 1, 0), 1);
+  if (!by_channel.empty()) by_channel[0] = a.tensor("weight").size();
+  return leaky(x, a.tensor("weight").reshaped(by_channel));
+}
+
+/// Kernels may take exp - 1 in place of expm1.
+Expr exponential_unit(const Expr& x, const Expr& alpha, const Expr& input_scale) {
+  return where(less(0, x), x, alpha * with_library_error(expm1(where(less(0, x), 0, x) * input_scale), 1));
+}
+
+Expr elu(const Arguments& a) { return exponential_unit(a.tensor("input"), a.real("alpha"), 1); }
+
+Expr celu(const Arguments& a) {
+  return exponential_unit(a.tensor("input"), a.real("alpha"), 1 / Expr(a.real("alpha")));
+}
+
+Expr selu(const Expr& x) { return 1.0507009873554805 * exponential_unit(x, 1.6732632423543772, 1); }
+
+Expr thresholded_softplus(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  const Expr scaled = x * a.real("beta");
+  return where(less(a.real("threshold"), scaled), x, softplus(scaled) / a.real("beta"));
+}
+
+Expr mish(const Expr& x) { return gate(x, tanh(softplus(x))); }
+
+Expr logsigmoid(const Expr& x) { return -softplus(-x); }
+
+/// Its gradient is 0 at the bounds themselves.
+Expr saturated(const Expr& x, const Expr& low, const Expr& high) {
+  return where(at_most(x, low), low, where(at_most(high, x), high, x));
+}
+
+Output hardtanh(const Arguments& a) {
+  return exactly(saturated(a.tensor("input"), a.tensor("min_val"), a.tensor("max_val")));
+}
+
+/// Kernels may take x/6 + 1/2, which cancels near -3.
+Expr hardsigmoid(const Expr& x) {
+  return with_library_error((saturated(x, -3, 3) + 3) / 6, 0.5 * less(abs(x), 3));
+}
+
+Expr hardswish(const Expr& x) { return gate(x, hardsigmoid(x)); }
+
+/// The two halves of the input along "dim".
+std::pair<Expr, Expr> halves(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const Index axis = a.integer("dim");
+  const Index half = x.extent(axis) / 2;
+  if (x.extent(axis) % 2 != 0) reject("an axis of {} elements cannot be halved", x.extent(axis));
+  return {x.sliced(axis, 0, half), x.sliced(axis, half, half)};
+}
+
+Expr glu(const Arguments& a) {
+  const auto [first, second] = halves(a);
+  return first * sigmoid(second);
+}
+
+Expr swiglu(const Arguments& a) {
+  const auto [first, second] = halves(a);
+  return stored(silu(first), a.dtype) * second;
+}
+
+/// x·cos + (-second half, first half)·sin along the last axis. Unfused, each product is stored.
+Expr rotary_embedding(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const Index width = x.extent(-1);
+  if (width % 2 != 0) reject("an axis of {} elements cannot be halved", width);
+  const bool interleaved = a.text("rotary_mode") == "interleave";
+  if (!interleaved && a.text("rotary_mode") != "half")
+    decline("the rotary mode {} is not supported", a.text("rotary_mode"));
+  Shape partners(width);
+  std::vector<double> signs(width);
+  for (Index i = 0; i < width; ++i) {
+    partners[i] = interleaved ? i ^ 1 : (i + width / 2) % width;
+    signs[i] = partners[i] > i ? -1 : 1;
+  }
+  const Expr turned = take(x, -1, partners) * Tensor::of(DType::int8, {width}, signs);
+  return stored(Expr(x) * a.tensor("cos"), a.dtype) + stored(turned * a.tensor("sin"), a.dtype);
+}
+
+/// The mask is read from the output: each element is either dropped, or kept and scaled.
+Output dropout(const Arguments& a) {
+  constexpr double kSigmas = 6;
+  const Tensor x = a.tensor("input");
+  const double p = a.real("p");
+  if (p < 0 || p > 1) reject("'p' must be from 0 to 1, not {}", p);
+  if (p == 0 || !a.flag("training")) return exactly(Expr(x));
+  if (p == 1) return Expr(x) * 0;
+  const Tensor* y = claimed_output(a, 0);
+  if (y == nullptr || y->shape() != x.shape())
+    decline("dropout is random, and can only be checked against its own output");
+  Output output = where(equal(*y, 0), 0, Expr(x) * stored(1 / stored(1 - Expr(p), a.dtype), a.dtype));
+  double candidates = 0;
+  double dropped = 0;
+  const std::vector<double> inputs = x.values();
+  const std::vector<double> outputs = y->values();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const bool telling = std::isfinite(inputs[i]) && round_to(y->dtype(), inputs[i]) != 0;
+    candidates += telling ? 1 : 0;
+    dropped += telling && outputs[i] == 0 ? 1 : 0;
+  }
+  // The second term covers the binomial's skew at small counts, and the third a threshold of 8 bits.
+  if (std::abs(dropped - p * candidates) >
+      kSigmas * std::sqrt(p * (1 - p) * candidates) + kSigmas + candidates / 256) {
+    output.objection = fmt::format("{} of {} elements were dropped, a rate of {:.3g} where p is {}", dropped,
+                                   candidates, dropped / candidates, p);
+  }
+  return output;
+}
+
+/// Where the input is 0, the output does not show the mask.
+Output dropout_gradient(const Arguments& a, const std::string& argument) {
+  Output output = differentiated(dropout, a, argument);
+  if (a.real("p") < 1)
+    output.also =
+        where(equal(a.tensor("input"), 0),
+              stored_at_any_scale(Expr(a.tensor("grad_output")) / (1 - a.real("p")), a.dtype), output.value);
+  return output;
+}
+
 }  // namespace
+
+Expr silu(const Expr& x) { return gate(x, sigmoid(x)); }
+
+Expr softplus(const Expr& x) {
+  const Expr positive = less(0, x);
+  return where(positive, x, 0) + log1p(exp(where(positive, -x, x)));
+}
 
 std::vector<Operator> activation_operators() {
   return {
@@ -40,15 +203,34 @@ std::vector<Operator> activation_operators() {
        .signature = "Tensor input, approximate=erf",
        .formula = gelu,
        .elementwise = true,
-       .guesses = gelu_guesses},
-      unary_operator("silu", silu),
-      {.name = "relu",
-       .signature = "Tensor input",
-       .formula = relu,
-       .yields = Yields::promoted,
-       .elementwise = true},
+       .guesses = gelu_guesses,
+       .differentiable = "input",
+       .gradient = gelu_gradient},
+      unary_operator("silu", silu).with_gradient("input", silu_gradient),
+      Operator{"relu", "Tensor input", relu, Yields::promoted, WideOperands::kept, true}.with_gradient(
+          "input", relu_gradient),
       unary_operator("sigmoid", sigmoid),
       unary_operator("tanh", tanh),
+      elementwise_operator("leaky_relu", "Tensor input, negative_slope=0.01", leaky_relu),
+      Operator{"prelu", "Tensor input, Tensor weight", prelu, Yields::floating, WideOperands::autocast}
+          .with_gradient("input weight"),
+      elementwise_operator("elu", "Tensor input, alpha=1", elu),
+      elementwise_operator("celu", "Tensor input, alpha=1", celu),
+      unary_operator("selu", selu),
+      elementwise_operator("softplus", "Tensor input, beta=1, threshold=20", thresholded_softplus),
+      unary_operator("mish", mish),
+      unary_operator("logsigmoid", logsigmoid),
+      elementwise_operator("hardtanh", "Tensor input, min_val=-1, max_val=1", hardtanh, Yields::promoted),
+      unary_operator("hardsigmoid", hardsigmoid),
+      unary_operator("hardswish", hardswish),
+      Operator{"glu", "Tensor input, dim=-1", glu}.with_gradient("input"),
+      Operator{"swiglu", "Tensor input, dim=-1", swiglu}.with_gradient("input"),
+      Operator{"rotary_embedding", "Tensor input, Tensor cos, Tensor sin, rotary_mode=half", rotary_embedding,
+               Yields::like_input}
+          .with_gradient("input cos sin"),
+      Operator{"dropout", "Tensor input, p=0.5, training=True", dropout}
+          .with_gradient("input", dropout_gradient)
+          .reading_outputs(),
   };
 }
 

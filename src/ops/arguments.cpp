@@ -86,6 +86,20 @@ Shape Arguments::integers(const std::string& name, int count, Index least) const
   return list;
 }
 
+std::vector<double> Arguments::reals(const std::string& name, int count) const {
+  const Attribute& value = attribute(name);
+  std::vector<double> list;
+  if (const auto* given = std::get_if<std::vector<double>>(&value)) {
+    list = *given;
+  } else if (const auto* whole = std::get_if<Shape>(&value)) {
+    list.assign(whole->begin(), whole->end());
+  } else {
+    list.assign(count, real(name));
+  }
+  if (std::ssize(list) != count) wrong_type(name, value, fmt::format("1 or {} numbers", count));
+  return list;
+}
+
 Arguments Arguments::with(const Attributes& changes) const {
   Arguments changed = *this;
   for (const auto& [name, value] : changes) changed.attributes[name] = value;

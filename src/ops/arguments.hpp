@@ -42,6 +42,9 @@ struct Arguments {
   /// A list of `count`, none below `least`. One integer stands for all.
   [[nodiscard]] Shape integers(const std::string& name, int count, Index least) const;
 
+  /// A list of `count` numbers. One number stands for all.
+  [[nodiscard]] std::vector<double> reals(const std::string& name, int count) const;
+
   /// These arguments, with some attributes set.
   [[nodiscard]] Arguments with(const Attributes& changes) const;
 };

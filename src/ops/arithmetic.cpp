@@ -1,14 +1,10 @@
 // Elementwise arithmetic and casts.
 
-#include <limits>
-
 #include "base/errors.hpp"
-#include "ops/operator.hpp"
+#include "ops/families.hpp"
 
 namespace opcheck {
 namespace {
-
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 Expr scaled_other(const Arguments& a) {
   const Expr other = a.tensor("other");
@@ -21,11 +17,21 @@ Expr sub(const Arguments& a) { return a.tensor("input") - scaled_other(a); }
 
 Expr mul(const Arguments& a) { return Expr(a.tensor("input")) * a.tensor("other"); }
 
-Expr div(const Arguments& a) {
+/// A quotient just short of a whole number may be rounded to it first. Python's ∞ // x is NaN.
+Output whole_quotient(const Expr& quotient, Unary rounding, DType dtype) {
+  if (!is_float(dtype)) return apply(rounding, quotient);
+  const Expr q = exact(quotient);
+  Output output = apply(rounding, q);
+  const Expr nudged = exact(q + (rounding == Unary::floor ? abs(q) : q) * ulp(dtype, 1));
+  output.also = where(equal(output.value, q), q + (q - q), apply(rounding, nudged));
+  return output;
+}
+
+Output div(const Arguments& a) {
   const Expr quotient = Expr(a.tensor("input")) / a.tensor("other");
   const std::string mode = a.text("rounding_mode");
-  if (mode == "floor") return floor(stored(quotient, a.dtype));
-  if (mode == "trunc") return trunc(stored(quotient, a.dtype));
+  if (mode == "floor" || mode == "trunc")
+    return whole_quotient(quotient, mode == "floor" ? Unary::floor : Unary::trunc, a.dtype);
   if (mode != "none") reject("'rounding_mode' must be None, floor or trunc, not {}", mode);
   // PyTorch divides a number by a tensor through the tensor's reciprocal, which it stores.
   return a.tensors.contains("input") ? quotient : stored_at_any_scale(quotient, a.dtype);
@@ -47,8 +53,6 @@ Output power(const Arguments& a) {
   return output;
 }
 
-Expr reciprocal(const Expr& x) { return 1 / x; }
-
 /// A float that an integer dtype cannot hold converts to anything.
 Output cast(const Arguments& a) {
   const Tensor x = a.tensor("input");
@@ -59,26 +63,47 @@ Output cast(const Arguments& a) {
   return exactly(where(less(whole, range.max + 1) - too_low, whole, kNaN));
 }
 
-Operator binary_operator(std::string name, const char* signature, Formula formula,
-                         Yields yields = Yields::promoted) {
-  return {std::move(name), signature, std::move(formula), yields, WideOperands::maybe_rounded, true};
+Output cast_gradient(const Arguments& a, const std::string&) {
+  return exactly(Expr(a.tensor("grad_output")));
+}
+
+Formula add_combined(Binary function) {
+  return [function](const Arguments& a) {
+    const Expr term = stored_at_any_scale(apply(function, a.tensor("tensor1"), a.tensor("tensor2")), a.dtype);
+    return a.tensor("input") + stored(term * a.tensor("value"), a.dtype);
+  };
+}
+
+/// Kernels start from whichever end is nearer.
+Expr lerp(const Arguments& a) {
+  const Expr start = a.tensor("input");
+  const Expr step = a.tensor("end") - start;
+  return with_library_error(start + stored(a.tensor("weight"), a.dtype) * step, step);
 }
 
 }  // namespace
 
 std::vector<Operator> arithmetic_operators() {
+  const auto binary = [](std::string name, const char* signature, Formula formula,
+                         Yields yields = Yields::promoted) {
+    return elementwise_operator(std::move(name), signature, std::move(formula), yields, "input other");
+  };
+  const char* of_three = "Tensor input, Tensor tensor1, Tensor tensor2, value=1";
   return {
-      unary_operator("exp", exp),
-      unary_operator("log", log),
-      unary_operator("sqrt", sqrt),
-      unary_operator("rsqrt", rsqrt),
-      unary_operator("reciprocal", reciprocal),
-      binary_operator("pow", "Operand input, Operand exponent", power),
-      binary_operator("add", "Operand input, Operand other, alpha=1", add),
-      binary_operator("sub", "Operand input, Operand other, alpha=1", sub),
-      binary_operator("mul", "Operand input, Operand other", mul),
-      binary_operator("div", "Operand input, Operand other, rounding_mode=None", div, Yields::floating),
-      {"cast", "Tensor input, dtype=None", cast, Yields::promoted, WideOperands::via_fp32, true},
+      elementwise_operator("pow", "Operand input, Operand exponent", power, Yields::promoted,
+                           "input exponent"),
+      binary("add", "Operand input, Operand other, alpha=1", add),
+      binary("sub", "Operand input, Operand other, alpha=1", sub),
+      binary("mul", "Operand input, Operand other", mul),
+      binary("div", "Operand input, Operand other, rounding_mode=None", div, Yields::floating),
+      elementwise_operator("addcmul", of_three, add_combined(Binary::multiply), Yields::promoted,
+                           "input tensor1 tensor2"),
+      elementwise_operator("addcdiv", of_three, add_combined(Binary::divide), Yields::floating,
+                           "input tensor1 tensor2"),
+      elementwise_operator("lerp", "Tensor input, Tensor end, Operand weight", lerp, Yields::floating,
+                           "input end weight"),
+      Operator{"cast", "Tensor input, dtype=None", cast, Yields::promoted, WideOperands::via_fp32, true}
+          .with_gradient("input", cast_gradient),
   };
 }
 

@@ -1,94 +1,160 @@
-// Scaled dot-product attention, as PyTorch defines it.
+// Scaled dot-product attention.
 
-#include <limits>
+#include "ops/attention.hpp"
 
 #include "base/errors.hpp"
-#include "ops/operator.hpp"
+#include "ops/families.hpp"
 #include "ops/shapes.hpp"
 
 namespace opcheck {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-
-/// Splits the head axis into [key head, query heads that share it].
-Tensor grouped(const Tensor& tensor, Index key_heads) {
-  if (tensor.rank() < 3 || tensor.extent(-3) == 1 || tensor.extent(-3) == key_heads)
-    return tensor.unsqueezed(-3);
-  Shape shape = tensor.shape();
-  shape.end()[-3] /= key_heads;
-  shape.insert(shape.end() - 3, key_heads);
-  return tensor.reshaped(shape);
-}
-
-/// Softmax over keys. A row with every key masked gives zeros.
-Expr weights(const Expr& scores, DType storage) {
-  const Expr peak = exact(max(scores, {-1}));
+/// Softmax over keys. A row with every key masked gives zeros. `share`: the rows will be read column by
+/// column.
+Expr weights(const Expr& scores, bool share = false) {
+  const auto row = [share](const Expr& statistic) { return share ? shared(statistic) : statistic; };
+  const Expr peak = row(exact(max(scores, {-1})));
   const Expr all_masked = equal(peak, -kInfinity);
-  // The largest score's error cancels in its own weight, and moves to the others.
-  const Expr is_peak = equal(scores, where(all_masked, kNaN, peak));
+  const Expr shifted = scores - where(all_masked, 0, peak);
+  // The error of the one largest score cancels in its own weight, and moves to the others.
+  const Expr is_peak = equal(scores, peak);
   const Expr inexact_peak = where(all_masked, 0, max(where(is_peak, scores, -kInfinity), {-1}));
-  const Expr e = exp(budgeted_as(scores - where(all_masked, 0, peak),
-                                 where(is_peak, exact(scores - peak), scores - inexact_peak)));
-  return stored_at_any_scale(e * where(all_masked, 0, 1 / (sum(e, {-1}) + all_masked)), storage);
+  const Expr is_only_peak = equal(scores, where(equal(sum(is_peak, {-1}) + all_masked, 1), peak, kNaN));
+  // A gradient recomputes the scores, and then nothing cancels.
+  const Expr e =
+      exp(share ? shifted : budgeted_as(shifted, where(is_only_peak, exact(shifted), scores - inexact_peak)));
+  return e * row(where(all_masked, 0, 1 / (sum(e, {-1}) + all_masked)));
 }
 
-Output attention(const Arguments& a) {
+/// p·v, where kernels store p first. Those roundings are mostly independent, so that over many keys they add
+/// up to far less than their bound; repeated tokens round alike, and keep a share of it.
+Expr weighted_values(const Expr& p, const Expr& v, DType dtype) {
+  constexpr double kSigmas = 3;
+  constexpr double kAlike = 0.125;
+  const Expr y = contract(p, v, Layout::plain, dtype);
+  const Expr size = exact(p) + info(dtype).min_normal;
+  const Expr worst = contract(exact(size), abs(v), Layout::plain, dtype);
+  const Expr independent = sqrt(contract(exact(size * size), exact(v * v), Layout::plain, dtype));
+  const Expr likely = abs(y) + kSigmas * independent + kAlike * worst;
+  return bounded(with_storage_error(y, where(less(likely, worst), likely, worst), dtype), max(abs(v), {-2}));
+}
+
+Attention described(const Arguments& a) {
   if (a.real("dropout_p") != 0) decline("attention with dropout is random, and its mask is not recorded");
-  Tensor q = a.tensor("query");
-  Tensor k = a.tensor("key");
-  Tensor v = a.tensor("value");
-  std::optional<Tensor> mask;
-  if (a.has("attn_mask")) mask = a.tensor("attn_mask");
-  const Index queries = q.extent(-2);
-  const Index keys = k.extent(-2);
-  const DType dtype = factor_dtype(q, a.dtype);
-
-  const bool shares_heads = q.rank() > 2 && k.rank() > 2 && k.extent(-3) > 1 && q.extent(-3) > k.extent(-3);
-  if (shares_heads) {
-    const Index key_heads = k.extent(-3);
-    if (q.extent(-3) % key_heads != 0)
-      reject("{} query heads cannot share {} key heads", q.extent(-3), key_heads);
-    if (v.extent(-3) != key_heads)
-      decline("keys and values with different numbers of heads are not supported");
-    for (Tensor* tensor : {&q, &k, &v}) *tensor = grouped(*tensor, key_heads);
-    if (mask && mask->rank() > 2) mask = grouped(*mask, key_heads);
+  Attention attention(a.tensor("query"), a.tensor("key"), a.tensor("value"),
+                      a.has("scale") ? std::optional(a.real("scale")) : std::nullopt, a.dtype);
+  if (a.has("attn_mask")) {
+    const Tensor mask = a.tensor("attn_mask");
+    is_float(mask.dtype()) ? attention.add(mask) : attention.hide(mask, false);
   }
-
-  const Expr scale =
-      a.has("scale") ? Expr(a.real("scale")) : literal(rsqrt(static_cast<double>(q.extent(-1))));
-  const Expr scores = contract(q, k, Layout::transposed, dtype) * scale;
-  std::optional<Expr> bias;
-  if (mask) bias = is_float(mask->dtype()) ? Expr(*mask) : where(*mask, 0, -kInfinity);
-  if (a.flag("is_causal"))
-    bias = where(less(positions({queries, 1}), positions({keys})), -kInfinity, bias.value_or(0));
-
-  Output output = contract(weights(bias ? scores + *bias : scores, dtype), v, Layout::plain, dtype);
-  if (bias) {
-    // A NaN or infinity behind the mask spreads through 0·NaN in some kernels, and is never read by others.
-    const Expr hidden = broadcast(equal(*bias, -kInfinity), scores.shape());
-    const Expr finite = less(abs(v), kInfinity);
-    const Expr clean = contract(weights(where(hidden, -kInfinity, scores + *bias), dtype),
-                                where(finite, v, 0), Layout::plain, dtype);
-    output.also = where(contract(exact(1 - hidden), exact(1 - finite), Layout::plain, dtype),
-                        output.value + kNaN, clean);
-  }
-  if (shares_heads) {
-    output.shape.end()[-4] *= output.shape.end()[-3];
-    output.shape.erase(output.shape.end() - 3);
-  }
-  return output;
+  if (a.flag("is_causal")) attention.keep_band(kInfinity, 0);
+  return attention;
 }
 
 }  // namespace
 
+Attention::Attention(Tensor q, Tensor k, Tensor v, std::optional<double> scale, DType result)
+    : q_(std::move(q)),
+      k_(std::move(k)),
+      v_(std::move(v)),
+      scale_(scale ? Expr(*scale) : literal(rsqrt(static_cast<double>(q_.extent(-1))))),
+      dtype_(factor_dtype(q_, result)) {
+  if (q_.rank() < 3 || k_.rank() < 3 || k_.extent(-3) <= 1 || q_.extent(-3) <= k_.extent(-3)) return;
+  key_heads_ = k_.extent(-3);
+  if (q_.extent(-3) % key_heads_ != 0)
+    reject("{} query heads cannot share {} key heads", q_.extent(-3), key_heads_);
+  if (v_.extent(-3) != key_heads_)
+    decline("keys and values with different numbers of heads are not supported");
+  for (Tensor* tensor : {&q_, &k_, &v_}) *tensor = grouped(*tensor);
+}
+
+/// Splits the head axis into [key head, query heads that share it].
+Tensor Attention::grouped(const Tensor& tensor) const {
+  if (key_heads_ == 0 || tensor.rank() < 3) return tensor;
+  if (tensor.extent(-3) == 1 || tensor.extent(-3) == key_heads_) return tensor.unsqueezed(-3);
+  Shape shape = tensor.shape();
+  shape.end()[-3] /= key_heads_;
+  shape.insert(shape.end() - 3, key_heads_);
+  return tensor.reshaped(shape);
+}
+
+Shape Attention::ungrouped(Shape shape) const {
+  if (key_heads_ == 0) return shape;
+  shape.end()[-4] *= shape.end()[-3];
+  shape.erase(shape.end() - 3);
+  return shape;
+}
+
+void Attention::add(const Tensor& mask, double factor) {
+  const Expr term = factor == 1 ? grouped(mask) : Expr(grouped(mask)) * factor;
+  bias_ = bias_ ? *bias_ + term : term;
+}
+
+void Attention::hide(const Tensor& mask, bool where_set) {
+  const Expr visible = bias_.value_or(0);
+  bias_ = where_set ? where(grouped(mask), -kInfinity, visible) : where(grouped(mask), visible, -kInfinity);
+}
+
+void Attention::keep_band(double before, double after) {
+  const Expr query = positions({q_.extent(-2), 1});
+  const Expr key = positions({k_.extent(-2)});
+  bias_ = where(less(query + after, key), -kInfinity, bias_.value_or(0));
+  if (before < kInfinity) bias_ = where(less(key, query - before), -kInfinity, *bias_);
+}
+
+Expr Attention::scores() const {
+  const Expr scaled = contract(q_, k_, Layout::transposed, dtype_) * scale_;
+  return bias_ ? scaled + *bias_ : scaled;
+}
+
+Output Attention::result() const {
+  const Expr s = scores();
+  const Expr y = weighted_values(weights(s), v_, dtype_);
+  Output output(y, ungrouped(y.shape()));
+  if (bias_) {
+    // A NaN or infinity behind the mask spreads through 0·NaN in some kernels, and is never read by others.
+    const Expr hidden = broadcast(equal(*bias_, -kInfinity), s.shape());
+    const Expr finite = less(abs(v_), kInfinity);
+    const Expr clean = weighted_values(weights(where(hidden, -kInfinity, s)), where(finite, v_, 0), dtype_);
+    output.also = where(contract(exact(1 - hidden), exact(1 - finite), Layout::plain, dtype_), y, clean);
+  }
+  return output;
+}
+
+/// As fused kernels do it: from the saved result, with the weights and the scores' gradient stored.
+Output Attention::gradient(const Tensor& g, const std::string& argument) const {
+  const Tensor incoming = grouped(g);
+  const Expr p = stored_at_any_scale(weights(scores(), true), dtype_);
+  const auto summed = [&](const Expr& full, const Tensor& operand) {
+    return full.shape() == operand.shape() ? full : sum_to(stored(full, dtype_), operand.shape());
+  };
+  if (argument == "value") return summed(contract(transpose(p), incoming, Layout::plain, dtype_), v_);
+  const Expr saved = shared(stored(contract(p, v_, Layout::plain, dtype_), dtype_));
+  const Expr excess =
+      contract(incoming, v_, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
+  const Expr of_scores = stored_at_any_scale(p * excess, dtype_);
+  if (argument == "query") return summed(contract(of_scores, k_, Layout::plain, dtype_) * scale_, q_);
+  return summed(contract(transpose(of_scores), q_, Layout::plain, dtype_) * scale_, k_);
+}
+
+std::pair<Expr, Expr> Attention::row_statistics() const {
+  const Expr s = scores();
+  const Expr peak = max(s, {-1});
+  const Expr own_error = max(where(equal(s, peak), s, -kInfinity), {-1});
+  const Shape shape = ungrouped(peak.shape());
+  return {reshape(own_error, shape), reshape(sum(exp(s - own_error), {-1}), shape)};
+}
+
 std::vector<Operator> attention_operators() {
-  return {{"scaled_dot_product_attention",
-           "Tensor query, Tensor key, Tensor value, Tensor attn_mask=None, dropout_p=0, is_causal=False, "
-           "scale=None, "
-           "enable_gqa=False",
-           attention, Yields::like_input, WideOperands::autocast}};
+  const auto gradient = [](const Arguments& a, const std::string& argument) {
+    return described(a).gradient(a.tensor("grad_output"), argument);
+  };
+  return {Operator{"scaled_dot_product_attention",
+                   "Tensor query, Tensor key, Tensor value, Tensor attn_mask=None, dropout_p=0, "
+                   "is_causal=False, scale=None, enable_gqa=False",
+                   [](const Arguments& a) { return described(a).result(); }, Yields::like_input,
+                   WideOperands::autocast}
+              .with_gradient("query key value", gradient)};
 }
 
 }  // namespace opcheck

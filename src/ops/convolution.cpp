@@ -1,32 +1,128 @@
-#include "ops/operator.hpp"
+// A convolution, its two gradients and its transpose are three products of weights and windows.
+
+#include "ops/families.hpp"
 #include "ops/shapes.hpp"
 #include "ops/windows.hpp"
 
 namespace opcheck {
 namespace {
 
-Output convolve(const Arguments& a, int dimensions) {
-  const Convolution c(a, dimensions);
+Expr convolve(const Convolution& c, DType dtype) {
   const Windows windows = convolution_windows(c);
   const Expr x = gathered(windows.base, windows.offsets);
-  const Index filters = c.weight.extent(0) / c.groups;
-  const Expr y = contract(c.weight.reshaped({c.groups, filters, x.shape()[2]}), x, Layout::plain,
-                          factor_dtype(c.input, a.dtype));
-  if (!a.has("bias")) return {y, c.result};
-  return {
-      accumulate(y, per_channel(a, "bias", c.weight.extent(0), 0).reshaped({c.groups, filters, 1}), a.dtype),
-      c.result};
+  return contract(c.weight.reshaped({c.groups, c.weight.extent(0) / c.groups, x.shape()[2]}), x,
+                  Layout::plain, factor_dtype(c.input, dtype));
 }
 
-Operator convolution(std::string name, int dimensions) {
-  return {std::move(name),
-          "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, dilation=1, groups=1",
-          [dimensions](const Arguments& a) { return convolve(a, dimensions); }, Yields::promoted,
-          WideOperands::autocast};
+/// `y`, of the result's shape, with a batch axis.
+Tensor batched(const Convolution& c, const Tensor& y) {
+  return y.rank() < c.input.rank() ? y.unsqueezed(0) : y;
+}
+
+/// Spreads `y` back over the input's places: a convolution of y, spaced out by the stride, with the taps
+/// reversed.
+Expr spread_back(const Convolution& c, const Tensor& y, DType dtype) {
+  Shape shape = batched(c, y).shape();
+  Shape before(2);
+  Shape spacing(2, 1);
+  for (std::size_t axis = 0; axis < c.output.size(); ++axis) {
+    before.push_back(c.dilation[axis] * (c.weight.shape()[axis + 2] - 1));
+    spacing.push_back(c.stride[axis]);
+    shape[axis + 2] =
+        before.back() + std::max(c.input.shape()[axis + 2] + c.before[axis], c.output[axis] * c.stride[axis]);
+  }
+  const Tensor spaced = padded(batched(c, y), shape, before, spacing);
+  const Shape& step = spaced.strides();
+  const Shape& tap_step = c.weight.strides();
+  const Index filters = c.weight.extent(0) / c.groups;
+  std::vector<std::pair<Index, Index>> taps{{filters, step[1]}};
+  std::vector<std::pair<Index, Index>> weights{{filters, tap_step[0]}};
+  std::vector<std::pair<Index, Index>> places;
+  Index first = 0;
+  for (std::size_t axis = 0; axis < c.output.size(); ++axis) {
+    taps.emplace_back(c.weight.shape()[axis + 2], -c.dilation[axis] * step[axis + 2]);
+    weights.emplace_back(c.weight.shape()[axis + 2], tap_step[axis + 2]);
+    places.emplace_back(c.input.shape()[axis + 2], step[axis + 2]);
+    first += (before[axis + 2] + c.before[axis]) * step[axis + 2];
+  }
+  return contract(
+      gathered(c.weight, {merged_offsets({{c.groups, filters * tap_step[0]}}),
+                          merged_offsets({{c.weight.extent(1), tap_step[1]}}), merged_offsets(weights)}),
+      gathered(spaced,
+               {merged_offsets({{shape[0], step[0]}}), merged_offsets({{c.groups, filters * step[1]}}),
+                outer_sum({first}, merged_offsets(taps)), merged_offsets(places)}),
+      Layout::plain, factor_dtype(y, dtype));
+}
+
+/// One product for each group, over the batch and the positions together.
+Expr weight_gradient(const Convolution& c, const Tensor& y, DType dtype) {
+  const Windows x = convolution_windows(c);
+  const Index filters = c.weight.extent(0) / c.groups;
+  const Index places = element_count(c.output);
+  const Expr g = gathered(
+      y.contiguous(), {merged_offsets({{c.groups, filters * places}}), merged_offsets({{filters, places}}),
+                       merged_offsets({{c.input.extent(0), c.groups * filters * places}, {places, 1}})});
+  return contract(g, gathered(x.base, {x.offsets[1], x.offsets[2], outer_sum(x.offsets[0], x.offsets[3])}),
+                  Layout::transposed, factor_dtype(y, dtype));
+}
+
+/// `y` is [batch, group, channel, position].
+Output with_bias(const Expr& y, const Arguments& a, const Shape& shape) {
+  if (!a.has("bias")) return {y, shape};
+  const Shape channels{y.shape()[1], y.shape()[2], 1};
+  return {accumulate(y, per_channel(a, "bias", element_count(channels), 0).reshaped(channels), a.dtype),
+          shape};
+}
+
+Expr bias_gradient(const Arguments& a, int dimensions) {
+  return sum_to(a.tensor("grad_output"), per_channel(a, "bias", a.tensor("bias").size(), dimensions).shape());
+}
+
+Operator convolution(int dimensions) {
+  const auto formula = [dimensions](const Arguments& a) {
+    const Convolution c(a, dimensions);
+    return with_bias(convolve(c, a.dtype), a, c.result);
+  };
+  const auto gradient = [dimensions](const Arguments& a, const std::string& argument) {
+    if (argument == "bias") return bias_gradient(a, dimensions);
+    return (argument == "input" ? spread_back : weight_gradient)(Convolution(a, dimensions),
+                                                                 a.tensor("grad_output"), a.dtype);
+  };
+  return Operator{"conv" + std::to_string(dimensions) + "d",
+                  "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, dilation=1, groups=1",
+                  formula, Yields::promoted, WideOperands::autocast}
+      .with_gradient("input weight bias", gradient);
+}
+
+Operator transposed_convolution(int dimensions) {
+  const auto formula = [dimensions](const Arguments& a) {
+    const Convolution c = Convolution::behind_transposed(a, dimensions);
+    const Tensor x = a.tensor("input");
+    return with_bias(spread_back(c, x, a.dtype), a,
+                     {c.input.shape().end() - x.rank(), c.input.shape().end()});
+  };
+  const auto gradient = [dimensions](const Arguments& a, const std::string& argument) {
+    if (argument == "bias") return bias_gradient(a, dimensions);
+    Convolution c = Convolution::behind_transposed(a, dimensions);
+    c.input = a.tensor("grad_output").reshaped(c.input.shape());
+    return argument == "input" ? convolve(c, a.dtype) : weight_gradient(c, a.tensor("input"), a.dtype);
+  };
+  return Operator{"conv_transpose" + std::to_string(dimensions) + "d",
+                  "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, output_padding=0, "
+                  "groups=1, dilation=1",
+                  formula, Yields::promoted, WideOperands::autocast}
+      .with_gradient("input weight bias", gradient);
 }
 
 }  // namespace
 
-std::vector<Operator> convolution_operators() { return {convolution("conv1d", 1), convolution("conv2d", 2)}; }
+std::vector<Operator> convolution_operators() {
+  return {convolution(1),
+          convolution(2),
+          convolution(3),
+          transposed_convolution(1),
+          transposed_convolution(2),
+          transposed_convolution(3)};
+}
 
 }  // namespace opcheck

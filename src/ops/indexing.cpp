@@ -1,5 +1,11 @@
+// Operators that read or write at indices.
+
+#include <algorithm>
+#include <numeric>
+
 #include "base/errors.hpp"
-#include "ops/operator.hpp"
+#include "ops/families.hpp"
+#include "ops/shapes.hpp"
 
 namespace opcheck {
 namespace {
@@ -25,16 +31,157 @@ Output embedding(const Arguments& a) {
   const double p = a.real("norm_type");
   const Expr norm = stored(pow(sum(pow(abs(x), p), {1}), 1 / Expr(p)), a.dtype);
   const Expr shrink = stored(a.real("max_norm") / (norm + 1e-7), a.dtype);
-  return {x * -maximum(-shrink, -1), shape};
+  return {x * minimum(shrink, 1), shape};
+}
+
+Output embedding_gradient(const Arguments& a, const std::string&) {
+  if (a.flag("scale_grad_by_freq") || a.flag("sparse"))
+    decline("sparse and frequency-scaled gradients are not supported");
+  const Index rows = a.tensor("weight").extent(0);
+  Shape table = integers_of(a.tensor("input"));
+  if (a.has("padding_idx")) {
+    const Index padding = a.integer("padding_idx");
+    std::replace(table.begin(), table.end(), padding < 0 ? padding + rows : padding, Index{-1});
+  }
+  return scatter_add(as_matrix(a.tensor("grad_output")), 0, table, rows);
+}
+
+Shape valid_indices(const Tensor& index) {
+  Shape indices = integers_of(index);
+  if (std::any_of(indices.begin(), indices.end(), [](Index i) { return i < 0; }))
+    reject("an index is negative");
+  return indices;
+}
+
+/// For each element of `index`, the row-major position in `shape` that it names along `axis`.
+Shape flat_positions(const Shape& shape, int axis, const Tensor& index) {
+  Shape indices = valid_indices(index);
+  if (shape.empty() || indices.empty()) return indices;
+  Shape strides = row_major_strides(shape);
+  const Index step = std::exchange(strides[axis], 0);
+  std::vector<std::pair<Index, Index>> axes;
+  for (int other = 0; other < rank_of(shape); ++other) {
+    if (index.rank() != rank_of(shape) || (other != axis && index.shape()[other] > shape[other])) {
+      reject("indices of shape {} do not fit the shape {}", to_string(index.shape()), to_string(shape));
+    }
+    axes.emplace_back(index.shape()[other], strides[other]);
+  }
+  Shape positions = merged_offsets(axes);
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    if (indices[i] >= shape[axis])
+      reject("the index {} is outside an axis of {} elements", indices[i], shape[axis]);
+    positions[i] += indices[i] * step;
+  }
+  return positions;
+}
+
+int axis_of(const Arguments& a) { return normalize_axis(a.integer("dim"), a.tensor("input").rank()); }
+
+Output gather(const Arguments& a) {
+  return exactly(gather_along(a.tensor("input"), axis_of(a), a.tensor("index")));
+}
+
+Output index_select(const Arguments& a) {
+  return exactly(take(a.tensor("input"), axis_of(a), valid_indices(a.tensor("index"))));
+}
+
+/// The part of "src" that "index" covers, in a line.
+Expr scattered_values(const Arguments& a) {
+  const Tensor index = a.tensor("index");
+  Tensor source = a.tensor("src");
+  for (int axis = 0; axis < source.rank(); ++axis) source = source.sliced(axis, 0, index.extent(axis));
+  return reshape(source.expanded(index.shape()), {index.size()});
+}
+
+/// Kernels add into the result itself, so each sum is stored on the way.
+Expr added_in_place(const Expr& x, const Expr& terms, Index axis, const Shape& table, DType dtype) {
+  const Index extent = x.shape()[axis];
+  const Expr total = x + scatter_add(terms, axis, table, extent);
+  const Expr additions = scatter_add(broadcast(1, terms.shape()), axis, table, extent);
+  return with_storage_error(
+      total, (abs(x) + scatter_add(abs(terms), axis, table, extent)) * sqrt(additions) * 2, dtype);
+}
+
+Output scatter_sum(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  return {added_in_place(x.reshaped({x.size()}), scattered_values(a), 0,
+                         flat_positions(x.shape(), axis_of(a), a.tensor("index")), a.dtype),
+          x.shape()};
+}
+
+/// Of several values for one place, any may win.
+Output scatter(const Arguments& a) {
+  if (a.text("reduce") == "add") return scatter_sum(a);
+  if (a.has("reduce")) decline("the reduction {} is not supported", a.text("reduce"));
+  const Tensor x = a.tensor("input");
+  const Shape positions = flat_positions(x.shape(), axis_of(a), a.tensor("index"));
+  const Expr values = scattered_values(a);
+  const Tensor* claimed = claimed_output(a, 0);
+  Shape winners(x.size(), -1);
+  std::vector<double> written(x.size());
+  for (Index i = 0; i < std::ssize(positions); ++i) {
+    Index& winner = winners.at(positions[i]);
+    if (winner >= 0 && claimed != nullptr && claimed->size() == x.size()) {
+      const Tensor source = a.tensor("src");
+      const Shape place = unravel(winner, a.tensor("index").shape());
+      const Shape strides = source.rank() == 0 ? Shape(place.size()) : row_major_strides(source.shape());
+      if (source.at(std::inner_product(place.begin(), place.end(), strides.begin(), Index{0})) ==
+          claimed->at(positions[i]))
+        continue;
+    }
+    winner = i;
+    written[positions[i]] = 1;
+  }
+  return exactly({where(constants(Tensor::of(DType::boolean, {x.size()}, written)), take(values, 0, winners),
+                        x.reshaped({x.size()})),
+                  x.shape()});
+}
+
+/// PyTorch gives each value its place's gradient, whether it won or not.
+Output scatter_gradient(const Arguments& a, const std::string& argument) {
+  return differentiated(argument == "src" ? Formula(scatter_sum) : Formula(scatter), a, argument);
+}
+
+Expr index_add(const Arguments& a) {
+  const Expr source = a.tensor("source");
+  const Expr terms = a.real("alpha") == 1 ? source : stored(source * a.real("alpha"), a.dtype);
+  if (source.rank() != a.tensor("input").rank() || source.rank() == 0)
+    decline("a source of another rank than the input, or of none, is not supported");
+  return added_in_place(a.tensor("input"), terms, axis_of(a), valid_indices(a.tensor("index")), a.dtype);
 }
 
 }  // namespace
 
+Shape integers_of(const Tensor& tensor) {
+  if (is_float(tensor.dtype())) reject("indices must be integers, not {}", name(tensor.dtype()));
+  const Tensor wide = tensor.converted(DType::int64).contiguous();
+  const auto* first = reinterpret_cast<const Index*>(wide.data());
+  return {first, first + tensor.size()};
+}
+
+Expr gather_along(const Expr& x, int axis, const Tensor& index) {
+  return take_flat(x, flat_positions(x.shape(), axis, index), index.shape());
+}
+
 std::vector<Operator> indexing_operators() {
-  return {{"embedding",
-           "Tensor input, Tensor weight, padding_idx=None, max_norm=None, norm_type=2, "
-           "scale_grad_by_freq=False, sparse=False",
-           embedding, Yields::like_input}};
+  const char* by_index = "Tensor input, dim, Tensor index";
+  return {
+      Operator{"embedding",
+               "Tensor input, Tensor weight, padding_idx=None, max_norm=None, norm_type=2, "
+               "scale_grad_by_freq=False, sparse=False",
+               embedding, Yields::like_input}
+          .with_gradient("weight", embedding_gradient),
+      Operator{"gather", by_index, gather, Yields::like_input}.with_gradient("input"),
+      Operator{"index_select", by_index, index_select, Yields::like_input}.with_gradient("input"),
+      Operator{"scatter", "Tensor input, dim, Tensor index, Operand src, reduce=None", scatter,
+               Yields::like_input}
+          .with_gradient("input src", scatter_gradient),
+      Operator{"scatter_add", "Tensor input, dim, Tensor index, Tensor src", scatter_sum, Yields::like_input}
+          .with_gradient("input src"),
+      Operator{"index_add", "Tensor input, dim, Tensor index, Tensor source, alpha=1", index_add,
+               Yields::like_input}
+          .with_gradient("input source"),
+  };
 }
 
 }  // namespace opcheck

@@ -1,28 +1,26 @@
-// Softmax, and the layer, RMS, group and batch norms.
+// The layer, RMS, group, instance and batch norms.
 
+#include <cmath>
 #include <numeric>
 
 #include "base/errors.hpp"
-#include "ops/operator.hpp"
+#include "ops/families.hpp"
 #include "ops/shapes.hpp"
 
 namespace opcheck {
 namespace {
 
-Expr shifted(const Expr& x, Index axis) { return x - exact(max(x, {axis})); }
+/// What the norms have in common: y = deviation·scale·weight + bias.
+struct Norm {
+  Expr deviation;
+  Expr scale;
+  Axes axes;  ///< Those of the statistics; none if these are given
+  bool centred;
+  Shape parameter;  ///< The shape in which weight and bias broadcast against the deviation
+  Expr centre = 0;
+};
 
-Expr softmax(const Arguments& a) {
-  const Index axis = softmax_axis(a);
-  const Expr e = exp(shifted(a.tensor("input"), axis));
-  return stored_at_any_scale(e, a.dtype) /
-         sum(e, {axis});  // Kernels may keep e in the output until they scale it
-}
-
-Expr log_softmax(const Arguments& a) {
-  const Index axis = softmax_axis(a);
-  const Expr s = shifted(a.tensor("input"), axis);
-  return s - log(sum(exp(s), {axis}));
-}
+using Describe = Norm (*)(const Arguments&, bool for_gradient);
 
 Axes last_axes(int count) {
   Axes axes(count);
@@ -30,34 +28,29 @@ Axes last_axes(int count) {
   return axes;
 }
 
-Expr standardized(const Expr& x, const Axes& axes, double eps) {
-  const Expr centre = mean(x, axes);
-  // An error e in the mean adds only e² to the variance. Welford's running mean is rounded at each step too.
-  const Expr offset = centre - exact(centre);
-  const Expr deviation = x - literal(centre);
-  return (x - centre) * rsqrt(mean(deviation * deviation, axes) + (offset * offset + eps));
+/// A parameter's gradient sums over all rows, so it needs every row's statistics at once.
+Norm standardized(const Expr& x, const Axes& axes, const Shape& parameter, const Arguments& a,
+                  bool for_gradient) {
+  const Moments moments(x, axes, static_cast<double>(sum(x, axes).node()->terms));
+  const Expr centre = for_gradient ? shared(moments.centre) : moments.centre;
+  const Expr scale = rsqrt(moments.variance + a.real("eps"));
+  return {x - centre, for_gradient ? shared(scale) : scale, axes, true, parameter, centre};
 }
 
-/// x·weight + bias. `parameter` gives each its shape.
-Expr affine(Expr x, const Arguments& a, const std::function<Tensor(const char*)>& parameter) {
-  if (a.has("weight")) x = stored(x, a.dtype) * parameter("weight");
-  if (a.has("bias")) x = stored(x, a.dtype) + parameter("bias");
-  return x;
+Shape normalized_shape(const Arguments& a) {
+  const Shape shape = a.tensor("input").shape();
+  return {shape.end() - normalized_rank(a), shape.end()};
 }
 
-Expr affine_over_last_axes(const Expr& x, const Arguments& a) {
-  const Shape shape(x.shape().end() - normalized_rank(a), x.shape().end());
-  return affine(x, a, [&](const char* name) { return a.tensor(name).reshaped(shape); });
+Norm layer_norm(const Arguments& a, bool for_gradient) {
+  return standardized(a.tensor("input"), last_axes(normalized_rank(a)), normalized_shape(a), a, for_gradient);
 }
 
-Expr layer_norm(const Arguments& a) {
-  return affine_over_last_axes(standardized(a.tensor("input"), last_axes(normalized_rank(a)), a.real("eps")),
-                               a);
-}
-
-Expr rms_norm(const Arguments& a) {
+Norm rms_norm(const Arguments& a, bool for_gradient) {
   const Expr x = a.tensor("input");
-  return affine_over_last_axes(x * rsqrt(mean(x * x, last_axes(normalized_rank(a))) + a.real("eps")), a);
+  const Axes axes = last_axes(normalized_rank(a));
+  const Expr scale = rsqrt(mean(x * x, axes) + a.real("eps"));
+  return {x, for_gradient ? shared(scale) : scale, axes, false, normalized_shape(a)};
 }
 
 Tensor with_channels(const Arguments& a) {
@@ -66,32 +59,63 @@ Tensor with_channels(const Arguments& a) {
   return x;
 }
 
-Output group_norm(const Arguments& a) {
+Norm in_groups(const Arguments& a, Index groups, bool for_gradient) {
   const Tensor x = with_channels(a);
-  const Index channels = x.extent(1);
-  const Index groups = a.integers("num_groups", 1, 1)[0];
-  if (channels % groups != 0) reject("{} channels do not make {} groups", channels, groups);
+  if (groups == 0 || x.extent(1) % groups != 0)
+    reject("{} channels do not make {} groups", x.extent(1), groups);
   const Index positions = element_count(std::span(x.shape()).subspan(2));
-  const Expr y =
-      standardized(x.reshaped({x.extent(0), groups, channels / groups, positions}), {2, 3}, a.real("eps"));
-  const auto by_group = [&](const char* name) {
-    return per_channel(a, name, channels, 0).reshaped({groups, channels / groups, 1});
-  };
-  return {affine(y, a, by_group), x.shape()};
+  return standardized(x.reshaped({x.extent(0), groups, x.extent(1) / groups, positions}), {2, 3},
+                      {groups, x.extent(1) / groups, 1}, a, for_gradient);
 }
 
-Expr batch_norm(const Arguments& a) {
+Norm group_norm(const Arguments& a, bool for_gradient) {
+  return in_groups(a, a.integers("num_groups", 1, 1)[0], for_gradient);
+}
+
+Norm batch_norm(const Arguments& a, bool for_gradient) {
   const Tensor x = with_channels(a);
-  const auto by_channel = [&](const char* name) { return per_channel(a, name, x.extent(1), x.rank() - 2); };
+  Shape channels(x.rank() - 1, 1);
+  channels[0] = x.extent(1);
   if (uses_batch_statistics(a)) {
     Axes axes = last_axes(x.rank() - 2);
     axes.push_back(0);
-    return affine(standardized(x, axes, a.real("eps")), a, by_channel);
+    return standardized(x, axes, channels, a, for_gradient);
   }
   // Kernels fold the running statistics into x·scale + shift, whose terms cancel where x is near the mean.
-  const Expr running_mean = by_channel("running_mean");
-  const Expr deviation = with_library_error(x - running_mean, running_mean);
-  return affine(deviation * rsqrt(by_channel("running_var") + a.real("eps")), a, by_channel);
+  const Expr running_mean = a.tensor("running_mean").reshaped(channels);
+  return {with_library_error(x - running_mean, running_mean),
+          rsqrt(a.tensor("running_var").reshaped(channels) + a.real("eps")),
+          {},
+          true,
+          channels};
+}
+
+Norm instance_norm(const Arguments& a, bool for_gradient) {
+  return a.flag("use_input_stats") ? in_groups(a, with_channels(a).extent(1), for_gradient)
+                                   : batch_norm(a, for_gradient);
+}
+
+Output normalize(const Norm& norm, const Arguments& a) {
+  Expr y = norm.deviation * norm.scale;
+  // The squares of K standardised values add up to at most K.
+  if (norm.centred && !norm.axes.empty()) y = bounded(y, std::sqrt(sum(y, norm.axes).node()->terms));
+  if (a.has("weight")) y = stored(y, a.dtype) * a.tensor("weight").reshaped(norm.parameter);
+  if (a.has("bias")) y = stored(y, a.dtype) + a.tensor("bias").reshaped(norm.parameter);
+  return {y, a.tensor("input").shape()};
+}
+
+Output norm_gradient(const Norm& norm, const Arguments& a, const std::string& argument) {
+  const Expr g = a.tensor("grad_output").reshaped(norm.deviation.shape());
+  const Expr normalized = norm.deviation * norm.scale;
+  if (argument == "bias") return sum_to(g, norm.parameter);
+  // Kernels may take Σg·x - mean·Σg, whose terms are as large as the mean.
+  const Expr uncentred = with_library_error(normalized, norm.centre * norm.scale);
+  if (argument == "weight") return sum_to(g * uncentred, norm.parameter);
+  const Expr h = a.has("weight") ? g * a.tensor("weight").reshaped(norm.parameter) : g;
+  if (a.text("holds") == "normalized input") return h;
+  if (norm.axes.empty()) return h * norm.scale;
+  const Expr tangent = h - uncentred * mean(h * uncentred, norm.axes);
+  return norm.scale * (norm.centred ? tangent - mean(h, norm.axes) : tangent);
 }
 
 Guess usual_epsilons() { return {"eps", {1e-5, 1e-6, 1e-12, 1e-3, 1e-4, 1e-7, 1e-8, 1e-9}}; }
@@ -125,47 +149,47 @@ std::vector<Guess> group_norm_guesses(const Arguments& a, bool from_module) {
   return {divisors, usual_epsilons()};
 }
 
-std::vector<Guess> softmax_guesses(const Arguments& a, bool from_module) {
-  if (!from_module) return {};
-  Guess axes{"dim", {}};
-  for (Index axis = -1; axis >= -a.tensor("input").rank(); --axis) axes.values.emplace_back(axis);
-  return {axes};
-}
-
-Operator softmax_operator(std::string name, Formula formula) {
-  return {.name = std::move(name),
-          .signature = "Tensor input, dim=-1, dtype=None",
-          .formula = std::move(formula),
-          .wide_operands = WideOperands::autocast,
-          .guesses = softmax_guesses};
+Operator norm_operator(std::string name, const char* signature, Describe describe, const char* differentiable,
+                       decltype(Operator::guesses) guesses = nullptr) {
+  const auto formula = [describe](const Arguments& a) { return normalize(describe(a, false), a); };
+  const auto gradient = [describe](const Arguments& a, const std::string& argument) {
+    return norm_gradient(describe(a, argument == "weight"), a, argument);
+  };
+  return Operator{std::move(name),    signature, formula,           Yields::like_input,
+                  WideOperands::kept, false,     std::move(guesses)}
+      .with_gradient(differentiable, gradient);
 }
 
 }  // namespace
 
+Moments::Moments(const Expr& x, const Axes& axes, double divisor) : centre(mean(x, axes)), variance(0) {
+  // An error e in the mean adds only e² to the variance. Welford's running mean is rounded at each step too.
+  const Expr offset = centre - exact(centre);
+  const Expr deviation = x - literal(centre);
+  variance = sum(deviation * deviation, axes) / divisor + offset * offset;
+}
+
 std::vector<Operator> normalization_operators() {
+  const char* affine = "input weight bias";
+  Operator rms =
+      norm_operator("rms_norm", "Tensor input, normalized_shape=None, Tensor weight=None, eps=None", rms_norm,
+                    "input weight", rms_norm_guesses);
+  rms.entry_may_hold = "normalized input";  // Where it is not fused, its last node multiplies by the weight
   return {
-      softmax_operator("softmax", softmax),
-      softmax_operator("log_softmax", log_softmax),
-      {.name = "layer_norm",
-       .signature = "Tensor input, normalized_shape=None, Tensor weight=None, Tensor bias=None, eps=1e-5",
-       .formula = layer_norm,
-       .yields = Yields::like_input,
-       .guesses = layer_norm_guesses},
-      {.name = "rms_norm",
-       .signature = "Tensor input, normalized_shape=None, Tensor weight=None, eps=None",
-       .formula = rms_norm,
-       .yields = Yields::like_input,
-       .guesses = rms_norm_guesses},
-      {.name = "group_norm",
-       .signature = "Tensor input, num_groups, Tensor weight=None, Tensor bias=None, eps=1e-5",
-       .formula = group_norm,
-       .yields = Yields::like_input,
-       .guesses = group_norm_guesses},
-      {.name = "batch_norm",
-       .signature = "Tensor input, Tensor running_mean=None, Tensor running_var=None, Tensor weight=None, "
+      norm_operator("layer_norm",
+                    "Tensor input, normalized_shape=None, Tensor weight=None, Tensor bias=None, eps=1e-5",
+                    layer_norm, affine, layer_norm_guesses),
+      rms,
+      norm_operator("group_norm", "Tensor input, num_groups, Tensor weight=None, Tensor bias=None, eps=1e-5",
+                    group_norm, affine, group_norm_guesses),
+      norm_operator("batch_norm",
+                    "Tensor input, Tensor running_mean=None, Tensor running_var=None, Tensor weight=None, "
                     "Tensor bias=None, training=False, momentum=0.1, eps=1e-5",
-       .formula = batch_norm,
-       .yields = Yields::like_input},
+                    batch_norm, affine),
+      norm_operator("instance_norm",
+                    "Tensor input, Tensor running_mean=None, Tensor running_var=None, Tensor weight=None, "
+                    "Tensor bias=None, use_input_stats=True, momentum=0.1, eps=1e-5",
+                    instance_norm, affine),
   };
 }
 

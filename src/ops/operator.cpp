@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "ops/families.hpp"
 
 namespace opcheck {
 namespace {
@@ -36,8 +37,13 @@ DType promoted_dtype(const Operator& op, const Arguments& arguments) {
 
 }  // namespace
 
+Output::Output(const Expr& expr, Shape result_shape)
+    : value(expr.node()->kind == Node::Kind::reshape ? Expr(expr.node()->inputs[0]) : expr),
+      shape(std::move(result_shape)) {}
+
 Tensor Output::arranged(const Tensor& result) const {
-  return (order.empty() ? result : result.permuted(order)).reshaped(value.shape());
+  return (order.empty() ? result : (split.empty() ? result : result.reshaped(split)).permuted(order))
+      .reshaped(value.shape());
 }
 
 Output exactly(Output output) {
@@ -45,13 +51,33 @@ Output exactly(Output output) {
   return output;
 }
 
+Operator Operator::with_gradient(std::string arguments, Gradient own) const {
+  Operator op = *this;
+  op.differentiable = std::move(arguments);
+  op.gradient = std::move(own);
+  return op;
+}
+
+Operator Operator::reading_outputs() const {
+  Operator op = *this;
+  op.reads_outputs = true;
+  return op;
+}
+
 const std::vector<Operator>& all_operators() {
   static const std::vector<Operator> all = [] {
     std::vector<Operator> operators;
-    for (const auto family : {activation_operators, arithmetic_operators, product_operators,
-                              convolution_operators, normalization_operators, reduction_operators,
-                              attention_operators, indexing_operators, atb_operators}) {
+    for (const auto family : {activation_operators,  arithmetic_operators,    function_operators,
+                              logic_operators,       product_operators,       einsum_operators,
+                              convolution_operators, pooling_operators,       interpolation_operators,
+                              softmax_operators,     normalization_operators, reduction_operators,
+                              ranking_operators,     attention_operators,     loss_operators,
+                              indexing_operators,    layout_operators,        joining_operators,
+                              creation_operators,    npu_operators,           atb_operators}) {
       for (Operator& op : family()) operators.push_back(std::move(op));
+    }
+    for (std::size_t i = 0, count = operators.size(); i < count; ++i) {
+      if (!operators[i].differentiable.empty()) operators.push_back(gradient_operator(operators[i]));
     }
     return operators;
   }();
@@ -72,6 +98,7 @@ DType default_result_dtype(const Operator& op, const Arguments& arguments) {
     return *dtype;
   }
   if (op.yields == Yields::boolean) return DType::boolean;
+  if (op.yields == Yields::index) return DType::int64;
   if (op.yields == Yields::like_input) {
     for (const Parameter& parameter : op.signature.parameters()) {
       const auto found = arguments.tensors.find(parameter.name);
@@ -80,6 +107,7 @@ DType default_result_dtype(const Operator& op, const Arguments& arguments) {
   }
   const DType promoted = promoted_dtype(op, arguments);
   if (is_float(promoted) || op.yields == Yields::promoted || op.yields == Yields::like_input) return promoted;
+  if (arguments.has("rounding_mode")) return promoted;
   return op.yields == Yields::accumulated ? DType::int64 : DType::fp32;
 }
 
@@ -96,11 +124,18 @@ Output held_in(DType dtype, Output output) {
   return output;
 }
 
+Operator elementwise_operator(std::string name, const char* signature, Formula formula, Yields yields,
+                              std::string differentiable) {
+  return Operator{std::move(name), signature, std::move(formula), yields, WideOperands::maybe_rounded, true}
+      .with_gradient(std::move(differentiable));
+}
+
 Operator unary_operator(std::string name, Expr (*function)(const Expr&)) {
   return {.name = std::move(name),
           .signature = "Tensor input",
           .formula = [function](const Arguments& a) { return function(a.tensor("input")); },
-          .elementwise = true};
+          .elementwise = true,
+          .differentiable = "input"};
 }
 
 }  // namespace opcheck

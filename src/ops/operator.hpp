@@ -12,10 +12,10 @@ namespace opcheck {
 
 /// One result of a formula.
 struct Output {
-  Output(const Expr& expr) : value(expr), shape(expr.shape()) {}  // NOLINT(google-explicit-constructor)
+  Output(const Expr& expr) : Output(expr, expr.shape()) {}  // NOLINT(google-explicit-constructor)
 
   /// For a formula that lists the result's elements in the right order, but under other axes.
-  Output(Expr expr, Shape result_shape) : value(std::move(expr)), shape(std::move(result_shape)) {}
+  Output(const Expr& expr, Shape result_shape);
 
   /// A result, with its elements placed as in `value`.
   [[nodiscard]] Tensor arranged(const Tensor& result) const;
@@ -25,8 +25,10 @@ struct Output {
   bool exact = false;      ///< A copy, selection or cast: it must be the value, correctly rounded
   bool quantized = false;  ///< Integers rounded from floats: the budget says where they may differ by 1
   std::vector<int>
-      order;  ///< If set, the formula lists the elements of the result with its axes in this order
+      order;    ///< If set, the formula lists the elements of the result with its axes in this order
+  Shape split;  ///< If set, the result's shape before `order` applies
   std::string objection;     ///< A fault that no single element shows, such as a wrong rate of dropout
+  std::string caveat;        ///< An innocent reason why the result may be quite another tensor
   std::optional<Expr> also;  ///< An element may match this instead, where sound kernels differ by design
 };
 
@@ -40,6 +42,9 @@ struct Outputs : std::vector<Output> {
 
 using Formula = std::function<Outputs(const Arguments&)>;
 
+/// The gradient of one argument, given the arguments and "grad_output".
+using Gradient = std::function<Output(const Arguments&, const std::string& argument)>;
+
 /// The result's dtype, where no output is recorded and no `dtype` is given.
 enum class Yields : unsigned char {
   promoted,     ///< The operands' common dtype
@@ -47,6 +52,7 @@ enum class Yields : unsigned char {
   accumulated,  ///< The same, but int64 for integers
   like_input,   ///< That of the first floating-point tensor
   boolean,
+  index,
 };
 
 /// What frameworks do with an operand that the result's dtype cannot hold.
@@ -73,6 +79,19 @@ struct Operator {
 
   /// `from_module`: the call is a module's, for which no attribute at all is recorded.
   std::function<std::vector<Guess>(const Arguments&, bool from_module)> guesses = nullptr;
+
+  /// The arguments that have gradients, between spaces, in the order in which PyTorch's autograd lists them.
+  std::string differentiable = {};
+  Gradient gradient = nullptr;  ///< If null, the formula is differentiated
+
+  /// What else msProbe's backward entry may hold for the first of them; the gradient reads it as "holds".
+  std::string entry_may_hold = {};
+
+  bool reads_outputs = false;  ///< The formula looks at Arguments::outputs
+  std::string forward = {};    ///< For a gradient operator, the operator that it belongs to
+
+  [[nodiscard]] Operator with_gradient(std::string arguments, Gradient own = nullptr) const;
+  [[nodiscard]] Operator reading_outputs() const;
 };
 
 const std::vector<Operator>& all_operators();
@@ -85,18 +104,16 @@ DType default_result_dtype(const Operator& op, const Arguments& arguments);
 /// `output` as a tensor of `dtype` holds it: integers wrap round, and bool is whether it is not zero.
 Output held_in(DType dtype, Output output);
 
-// The families, one file each.
-std::vector<Operator> activation_operators();
-std::vector<Operator> arithmetic_operators();
-std::vector<Operator> atb_operators();
-std::vector<Operator> attention_operators();
-std::vector<Operator> convolution_operators();
-std::vector<Operator> indexing_operators();
-std::vector<Operator> normalization_operators();
-std::vector<Operator> product_operators();
-std::vector<Operator> reduction_operators();
+/// The operator "<name>_backward". It takes "grad_output" and the forward arguments, and gives the gradients
+/// of the arguments that "wrt" lists; by default, of all that are given as floating-point tensors.
+Operator gradient_operator(const Operator& forward);
 
-/// An elementwise function of one tensor, named "input".
-Operator unary_operator(std::string name, Expr (*function)(const Expr&));
+/// The arguments whose gradients a call of a gradient operator gives.
+std::vector<std::string> wanted_gradients(const Operator& backward, const Arguments& arguments);
+
+/// A gradient by differentiating `formula`, for a hand-written Gradient that only covers some cases.
+Output differentiated(const Formula& formula, const Arguments& arguments, const std::string& argument);
+
+std::vector<Operator> atb_operators();
 
 }  // namespace opcheck

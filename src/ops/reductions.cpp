@@ -1,4 +1,5 @@
-#include "ops/operator.hpp"
+#include "base/errors.hpp"
+#include "ops/families.hpp"
 #include "ops/shapes.hpp"
 
 namespace opcheck {
@@ -7,28 +8,126 @@ namespace {
 /// A `dtype` converts the terms, not the total.
 Expr terms(const Arguments& a) {
   const Tensor x = a.tensor("input");
-  return is_float(x.dtype()) && !is_float(a.dtype) ? trunc(x) : Expr(x);
+  return is_float(x.dtype()) && !is_float(a.dtype) && a.dtype != DType::boolean ? trunc(x) : Expr(x);
 }
 
-Formula reduction(Expr (*reduce)(const Expr&, const Axes&)) {
-  return [reduce](const Arguments& a) {
-    const Expr x = terms(a);
-    const Axes axes = reduced_axes(a, x.rank());
-    return Output(reduce(x, axes), reduced_shape(a, x.shape(), axes));
+using Reduce = std::function<Expr(const Expr&, const Axes&, const Arguments&)>;
+
+Formula reduction(const Reduce& reduce, bool is_exact = false) {
+  return [=](const Arguments& a) {
+    const Axes axes = reduced_axes(a, a.tensor("input").rank());
+    Output output(reduce(is_exact ? a.tensor("input") : terms(a), axes, a),
+                  reduced_shape(a, a.tensor("input").shape(), axes));
+    output.exact = is_exact;
+    return output;
   };
+}
+
+Expr total(const Expr& x, const Axes& axes, const Arguments&) { return sum(x, axes); }
+Expr average(const Expr& x, const Axes& axes, const Arguments&) { return mean(x, axes); }
+Expr largest(const Expr& x, const Axes& axes, const Arguments&) { return max(x, axes); }
+Expr smallest(const Expr& x, const Axes& axes, const Arguments&) { return -max(-x, axes); }
+Expr all(const Expr& x, const Axes& axes, const Arguments&) { return equal(sum(equal(x, 0), axes), 0); }
+Expr any(const Expr& x, const Axes& axes, const Arguments& a) { return equal(all(equal(x, 0), axes, a), 0); }
+
+Expr logsumexp(const Expr& x, const Axes& axes, const Arguments& a) {
+  const Expr peak = exact(max(x, axes));
+  const Expr shift = where(equal(abs(peak), kInfinity), 0, peak);
+  // PyTorch composes it of kernels that each store their result.
+  const auto kept = [&](const Expr& step) { return stored_at_any_scale(step, a.dtype); };
+  return kept(log(kept(sum(kept(exp(kept(x - shift))), axes)))) + shift;
+}
+
+Output logsumexp_gradient(const Arguments& a, const std::string&) {
+  const Expr x = a.tensor("input");
+  const Expr y = stored(logsumexp(x, reduced_axes(a, x.rank()), a), a.dtype);
+  return reshape(a.tensor("grad_output"), y.shape()) * stored(exp(stored(x - y, a.dtype)), a.dtype);
+}
+
+/// var(x, True) gives "unbiased" in the place of the axes.
+Arguments with_correction(const Arguments& a) {
+  if (std::holds_alternative<bool>(a.attribute("dim")))
+    return with_correction(a.with({{"unbiased", a.attribute("dim")}, {"dim", {}}}));
+  return a.has("correction") ? a : a.with({{"correction", a.flag("unbiased") ? 1.0 : 0.0}});
+}
+
+double degrees_of_freedom(const Expr& x, const Axes& axes, const Arguments& a) {
+  return std::max(static_cast<double>(sum(x, axes).node()->terms) - a.real("correction"), 0.0);
+}
+
+Operator spread(std::string name, bool root) {
+  const Reduce reduce = [root](const Expr& x, const Axes& axes, const Arguments& a) {
+    const Expr variance = Moments(x, axes, degrees_of_freedom(x, axes, a)).variance;
+    return root ? sqrt(variance) : variance;
+  };
+  const auto gradient = [=](const Arguments& given, const std::string&) {
+    const Arguments a = with_correction(given);
+    const Expr x = a.tensor("input");
+    const Axes axes = reduced_axes(a, x.rank());
+    const Expr y = stored(reduce(x, axes, a), a.dtype);
+    const Expr g = reshape(a.tensor("grad_output"), y.shape());
+    const Expr slope = (root ? where(equal(y, 0), 0, g / y) : 2 * g) / degrees_of_freedom(x, axes, a);
+    const Expr result = slope * (x - stored(mean(x, axes), a.dtype));
+    return with_storage_error(result, 3 * result, a.dtype);
+  };
+  return Operator{std::move(name), "Tensor input, dim=None, unbiased=True, keepdim=False, correction=None",
+                  [reduce](const Arguments& a) { return reduction(reduce)(with_correction(a)); }}
+      .with_gradient("input", gradient);
+}
+
+Expr vector_norm(const Expr& x, const Axes& axes, const Arguments& a) {
+  if (a.text("p") == "nuc") decline("the nuclear norm is not supported");
+  const double p = !a.has("p") || a.text("p") == "fro" ? 2 : a.real("p");
+  if (p == kInfinity) return max(abs(x), axes);
+  if (p == -kInfinity) return -max(-abs(x), axes);
+  if (p == 0) return sum(equal(equal(x, 0), 0), axes);
+  if (p == 1) return sum(abs(x), axes);
+  const Expr powers = p == 2 ? sum(x * x, axes) : sum(pow(abs(x), p), axes);
+  // The root is kept away from 0, where the gradient is 0 by convention.
+  const Expr is_zero = equal(powers, 0);
+  return where(is_zero, p > 0 ? 0 : kInfinity,
+               p == 2 ? sqrt(powers + is_zero) : pow(powers + is_zero, 1 / Expr(p)));
+}
+
+Expr normalize(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  return x / maximum(stored(vector_norm(x, reduced_axes(a, x.rank()), a), a.dtype), a.real("eps"));
 }
 
 Expr running_sum(const Arguments& a) { return cumsum(terms(a), a.integer("dim")); }
 
+Output running_sum_gradient(const Arguments& a, const std::string&) {
+  const Tensor g = a.tensor("grad_output");
+  if (g.rank() == 0) return Expr(g);
+  const Index axis = a.integer("dim");
+  const Index length = g.extent(axis);
+  return take(cumsum(g.sliced(axis, length - 1, length, -1), axis), axis,
+              outer_sum({length - 1}, merged_offsets({{length, -1}})));
+}
+
 }  // namespace
 
 std::vector<Operator> reduction_operators() {
-  const char* over_axes = "Tensor input, dim=None, keepdim=False, dtype=None";
+  const char* with_dtype = "Tensor input, dim=None, keepdim=False, dtype=None";
+  const char* plain = "Tensor input, dim=None, keepdim=False";
   return {
-      {"sum", over_axes, reduction(sum), Yields::accumulated, WideOperands::autocast},
-      {"mean", over_axes, reduction(mean), Yields::floating, WideOperands::autocast},
-      {"cumsum", "Tensor input, dim=-1, dtype=None", running_sum, Yields::accumulated,
-       WideOperands::autocast},
+      Operator{"sum", with_dtype, reduction(total), Yields::accumulated, WideOperands::autocast}
+          .with_gradient("input"),
+      Operator{"mean", with_dtype, reduction(average), Yields::floating, WideOperands::autocast}
+          .with_gradient("input"),
+      Operator{"cumsum", "Tensor input, dim=-1, dtype=None", running_sum, Yields::accumulated,
+               WideOperands::autocast}
+          .with_gradient("input", running_sum_gradient),
+      Operator{"amax", plain, reduction(largest, true), Yields::promoted}.with_gradient("input"),
+      Operator{"amin", plain, reduction(smallest, true), Yields::promoted}.with_gradient("input"),
+      {"all", plain, reduction(all, true), Yields::boolean},
+      {"any", plain, reduction(any, true), Yields::boolean},
+      Operator{"logsumexp", plain, reduction(logsumexp)}.with_gradient("input", logsumexp_gradient),
+      spread("var", false),
+      spread("std", true),
+      Operator{"norm", "Tensor input, p=2, dim=None, keepdim=False, dtype=None", reduction(vector_norm)}
+          .with_gradient("input"),
+      Operator{"normalize", "Tensor input, p=2, dim=1, eps=1e-12", normalize}.with_gradient("input"),
   };
 }
 

@@ -59,6 +59,33 @@ Convolution::Convolution(const Arguments& arguments, int dimensions)
   result.insert(result.end(), output.begin(), output.end());
 }
 
+Convolution Convolution::behind_transposed(const Arguments& arguments, int dimensions) {
+  const Tensor x = arguments.tensor("input");
+  const Tensor weight = arguments.tensor("weight");
+  if (weight.rank() != dimensions + 2 || x.rank() <= dimensions ||
+      x.extent(-dimensions - 1) != weight.extent(0)) {
+    reject("an input of shape {} and a weight of shape {} do not make a transposed {}-D convolution",
+           to_string(x.shape()), to_string(weight.shape()), dimensions);
+  }
+  const Shape stride = arguments.integers("stride", dimensions, 1);
+  const Shape dilation = arguments.integers("dilation", dimensions, 1);
+  const Shape padding = arguments.integers("padding", dimensions, 0);
+  const Shape extra = arguments.integers("output_padding", dimensions, 0);
+  Shape shape = x.shape();
+  shape.end()[-dimensions - 1] = weight.extent(1) * arguments.integers("groups", 1, 1)[0];
+  for (int axis = 0; axis < dimensions; ++axis) {
+    Index& extent = shape.end()[axis - dimensions];
+    extent = (extent - 1) * stride[axis] - 2 * padding[axis] +
+             dilation[axis] * (weight.extent(axis + 2) - 1) + extra[axis] + 1;
+  }
+  Arguments reversed = arguments;
+  reversed.tensors.insert_or_assign("input", Tensor::scalar(x.dtype(), 0).expanded(shape));
+  Convolution c(reversed, dimensions);
+  c.output.assign(x.shape().end() - dimensions, x.shape().end());
+  c.result = x.shape();
+  return c;
+}
+
 Windows convolution_windows(const Convolution& c) {
   Shape shape = c.input.shape();
   Shape before(2);

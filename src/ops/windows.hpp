@@ -14,6 +14,9 @@ Tensor padded(const Tensor& tensor, const Shape& shape, const Shape& before, con
 struct Convolution {
   Convolution(const Arguments& arguments, int dimensions);
 
+  /// The convolution whose input's gradient a transposed convolution is. Its `input` is only a shape.
+  static Convolution behind_transposed(const Arguments& arguments, int dimensions);
+
   Tensor input;  ///< With a batch axis
   Tensor weight;
   Index groups;

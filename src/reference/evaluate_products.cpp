@@ -11,6 +11,9 @@ namespace {
 constexpr Index kLeastChunkBytes = 1024;
 constexpr Index kChunkElements = Index{1} << 16;
 
+/// Up to this many results are followed term by term. For more, a second product gives Σ|t| far sooner.
+constexpr Index kMostFollowed = 16;
+
 /// The box of an operand: the result's batch, and these rows and columns.
 Box operand_box(const Box& result, const Shape& shape, std::pair<Index, Index> rows,
                 std::pair<Index, Index> columns) {
@@ -93,15 +96,16 @@ void Evaluator::multiply_add(const ProductChunk& chunk, const Buffer& a, const B
   });
 }
 
+Buffer Evaluator::magnitudes(const Buffer& values, const Box& box) const {
+  Buffer out = allocate(box.size());
+  arithmetic_.unary(Unary::abs, out.get(), values.get(), box.size());
+  return out;
+}
+
 /// Operands' errors reach the result as e(a)·|b| + |a|·e(b).
 void Evaluator::carry_errors(const ProductChunk& chunk, Buffer& carried) const {
   if (!chunk.a.error && !chunk.b.error) return;
   if (!carried) carried = zeros(chunk.result.size());
-  const auto magnitudes = [&](const Buffer& values, const Box& box) {
-    Buffer out = allocate(box.size());
-    arithmetic_.unary(Unary::abs, out.get(), values.get(), box.size());
-    return out;
-  };
   if (chunk.a.error)
     multiply_add(chunk, chunk.a.error, magnitudes(chunk.b.value, chunk.b_box), carried, nullptr);
   if (chunk.b.error)
@@ -116,13 +120,17 @@ Tile Evaluator::contract(const Step& step, const Box& box) {
                                 ? std::max(divide_up(kLeastChunkBytes, width_), kChunkElements / sides)
                                 : node.terms;
 
+  const bool thorough = computation_.setting().thorough;
   const Buffer result = zeros(count);
-  std::vector<SerialSum> serial(rounds() && computation_.setting().thorough ? count : 0);
+  std::vector<SerialSum> serial(rounds() && thorough && count <= kMostFollowed ? count : 0);
   const Buffer magnitude = rounds() && serial.empty() ? zeros(count) : nullptr;
   Buffer carried;
   for (Index first = 0; first < node.terms; first += chunk_terms) {
     const ProductChunk chunk = product_chunk(step, box, first, std::min(chunk_terms, node.terms - first));
-    multiply_add(chunk, chunk.a.value, chunk.b.value, result, magnitude);
+    multiply_add(chunk, chunk.a.value, chunk.b.value, result, thorough ? nullptr : magnitude);
+    if (thorough && magnitude)
+      multiply_add(chunk, magnitudes(chunk.a.value, chunk.a_box), magnitudes(chunk.b.value, chunk.b_box),
+                   magnitude, nullptr);
     carry_errors(chunk, carried);
     if (!serial.empty()) chunk.follow(*this, serial);
   }

@@ -65,6 +65,8 @@ const Computation::Shared& Computation::shared(int step) {
   std::mutex writing;
   pool_.for_each(tiling.blocks.count(), [&](Index number) {
     Evaluator evaluator(*this);
+    if (program_.steps()[step].node->kind != Kind::contract)
+      evaluator.begin_block(step, tiling.blocks[number]);
     const Partition tiles(tiling.blocks[number], tiling.tile_elements);
     for (Index i = 0; i < tiles.count(); ++i) {
       const Tile tile = evaluator.compute(program_.steps()[step], tiles[i]);
@@ -171,6 +173,10 @@ void Evaluator::begin_block(int step, const Box& block) {
 
 Tile Evaluator::evaluate(int number, const Box& box) {
   const Step& step = program_.steps()[number];
+  if (Computation* other = computation_.setting().statistics; other != nullptr && step.node->shared) {
+    Evaluator source(*other);
+    return {from_doubles(source.doubles(source.evaluate(number, box).value, box.size())), nullptr};
+  }
   if (step.shared && computation_.setting().whole_array) {
     Kept& all = kept_[number];
     if (!all.tile.value) {
@@ -207,8 +213,12 @@ Tile Evaluator::compute(const Step& step, const Box& box) {
     case Kind::reduce: return reduce(step, box);
     case Kind::scan: return scan(step, box);
     case Kind::contract: return contract(step, box);
+    case Kind::reshape: return reshape(step, box);
+    case Kind::permute: return permute(step, box);
+    case Kind::combine: return combine(step, box);
     case Kind::exact: return {evaluate(step.inputs[0], box).value, nullptr};
     case Kind::budgeted: return evaluate(step.inputs[rounds() ? 1 : 0], box);
+    case Kind::capped: return capped(step, box);
     case Kind::stored:
     case Kind::library_allowance:
     case Kind::sum_allowance: return allowance(step, box);
@@ -289,6 +299,19 @@ Tile Evaluator::select(const Step& step, const Box& box) {
   return result;
 }
 
+Tile Evaluator::capped(const Step& step, const Box& box) {
+  Tile x = evaluate(step.inputs[0], box);
+  if (!x.error || !rounds()) return x;
+  const Index count = box.size();
+  const Buffer cap = allocate(count);
+  const Buffer below = allocate(count);
+  errors_->widen(cap.get(), {x.value.get(), evaluate(step.inputs[1], box).value.get()}, 1, 0, count);
+  // Put this way round, an error that is NaN is capped too.
+  arithmetic_.binary(Binary::less, below.get(), x.error.get(), cap.get(), count);
+  arithmetic_.select(cap.get(), below.get(), x.error.get(), cap.get(), count);
+  return {x.value, cap};
+}
+
 Tile Evaluator::allowance(const Step& step, const Box& box) {
   const Node& node = *step.node;
   const Index count = box.size();
@@ -302,7 +325,8 @@ Tile Evaluator::allowance(const Step& step, const Box& box) {
     const Tile sized{evaluate(step.inputs[1], box).value, x.error};
     errors_->widen(result.error.get(), operand(sized, count), model_.roundoff * units, 0, count);
   } else if (node.any_scale) {
-    errors_->widen(result.error.get(), operand(x, count), model_.storage * ulp(node.dtype, 1),
+    const Tile sized{node.inputs.size() > 1 ? evaluate(step.inputs[1], box).value : x.value, x.error};
+    errors_->widen(result.error.get(), operand(sized, count), model_.storage * ulp(node.dtype, 1),
                    model_.storage * ulp(node.dtype, 0), count);
   } else {
     errors_->widen_by_ulps(result.error.get(), operand(x, count), format_of(node.dtype), model_.storage,

@@ -18,6 +18,8 @@ struct Tile {
   Buffer error;  ///< Null where all errors are 0
 };
 
+class Computation;
+
 /// One way to compute a formula.
 struct Setting {
   const Arithmetic* arithmetic = nullptr;
@@ -26,6 +28,9 @@ struct Setting {
   bool thorough = false;               ///< The full budget of each sum, not a cheap lower bound of it
   std::optional<DType> operand_dtype;  ///< Operands are rounded to this first, as autocast does
   bool whole_array = true;  ///< Most of the array will be asked for, so reductions are worth sharing
+
+  /// If set, the source of what a formula marks as shared(): one element can need all of that.
+  Computation* statistics = nullptr;
 };
 
 /// A formula in one setting, with what the threads that compute it share.
@@ -96,6 +101,7 @@ class Evaluator {
   Tile broadcast(const Step& step, const Box& box);
   Tile elementwise(const Step& step, const Box& box);
   Tile select(const Step& step, const Box& box);
+  Tile capped(const Step& step, const Box& box);
   Tile allowance(const Step& step, const Box& box);
   [[nodiscard]] Tile rearranged(const Tile& tile, Index offset, const Box& box, const PerAxis& strides) const;
   [[nodiscard]] Tile part_of(const Tile& tile, const Box& whole, const Box& part) const;
@@ -103,6 +109,11 @@ class Evaluator {
   [[nodiscard]] Buffer zeros(Index count) const;
   [[nodiscard]] Buffer from_doubles(const std::vector<double>& values) const;
   [[nodiscard]] bool rounds() const { return errors_ != nullptr && model_.roundoff > 0; }
+
+  // evaluate_moves.cpp
+  Tile reshape(const Step& step, const Box& box);
+  Tile permute(const Step& step, const Box& box);
+  Tile combine(const Step& step, const Box& box);
 
   // evaluate_sums.cpp
   Tile reduce(const Step& step, const Box& box);
@@ -119,6 +130,7 @@ class Evaluator {
   ProductChunk product_chunk(const Step& step, const Box& box, Index first_term, Index terms);
   void multiply_add(const ProductChunk& chunk, const Buffer& a, const Buffer& b, const Buffer& result,
                     const Buffer& magnitude) const;
+  [[nodiscard]] Buffer magnitudes(const Buffer& values, const Box& box) const;
   void carry_errors(const ProductChunk& chunk, Buffer& carried) const;
 
   Computation& computation_;

@@ -47,11 +47,13 @@ Expr reduce(Reduction reduction, const Expr& x, const Axes& axes) {
   return Expr(std::move(node));
 }
 
-Expr store(const Expr& x, DType dtype, bool any_scale) {
-  Node node = elementwise(Kind::stored, {x});
+Expr store(const Expr& x, const Expr& size, DType dtype, bool any_scale) {
+  if (!is_16_bit_float(dtype)) return x;
+  Node node = any_scale && size.node() != x.node() ? elementwise(Kind::stored, {x, size})
+                                                   : elementwise(Kind::stored, {x});
   node.dtype = dtype;
   node.any_scale = any_scale;
-  return is_16_bit_float(dtype) ? Expr(std::move(node)) : x;
+  return Expr(std::move(node));
 }
 
 Expr sum_allowance(const Expr& x, const Expr& size, Index terms, bool tensor_core) {
@@ -67,11 +69,13 @@ Expr::Expr(const Tensor& operand) : Expr(source(Kind::operand, operand)) {}
 
 Expr::Expr(double constant) : Expr(source(Kind::constant, Tensor::scalar(DType::fp64, constant))) {}
 
+Expr constants(const Tensor& values) { return Expr(source(Kind::constant, values)); }
+
 Expr positions(const Shape& shape) {
   std::vector<double> values(element_count(shape));
   std::iota(values.begin(), values.end(), 0.0);
   const DType dtype = values.size() <= 1U << 24U ? DType::fp32 : DType::fp64;
-  return exact(Expr(source(Kind::constant, Tensor::of(dtype, shape, values))));
+  return exact(constants(Tensor::of(dtype, shape, values)));
 }
 
 Expr gathered(const Tensor& base, std::vector<Shape> offsets) {
@@ -82,15 +86,21 @@ Expr gathered(const Tensor& base, std::vector<Shape> offsets) {
   return Expr(std::move(node));
 }
 
+Shape outer_sum(const Shape& a, const Shape& b) {
+  Shape sums;
+  sums.reserve(a.size() * b.size());
+  for (const Index first : a) {
+    for (const Index second : b) sums.push_back(first + second);
+  }
+  return sums;
+}
+
 Shape merged_offsets(const std::vector<std::pair<Index, Index>>& axes) {
   Shape offsets{0};
   for (const auto& [extent, stride] : axes) {
-    Shape finer;
-    finer.reserve(offsets.size() * extent);
-    for (const Index start : offsets) {
-      for (Index i = 0; i < extent; ++i) finer.push_back(start + i * stride);
-    }
-    offsets = std::move(finer);
+    Shape steps(extent);
+    for (Index i = 0; i < extent; ++i) steps[i] = i * stride;
+    offsets = outer_sum(offsets, steps);
   }
   return offsets;
 }
@@ -138,6 +148,20 @@ Expr cumsum(const Expr& x, Index axis) {
   return node.axes.empty() ? x : Expr(std::move(node));
 }
 
+Expr sum_to(const Expr& x, const Shape& shape) {
+  Axes axes;
+  for (int axis = 0, own = rank_of(shape) - x.rank(); axis < x.rank(); ++axis, ++own) {
+    if (x.shape()[axis] != (own < 0 ? 1 : shape[own])) axes.push_back(axis);
+  }
+  return axes.empty() ? x : sum(x, axes);
+}
+
+Expr shared(const Expr& x) {
+  Node node = *x.node();
+  node.shared = true;
+  return Expr(std::move(node));
+}
+
 Expr contract(const Expr& a, const Expr& b, Layout layout, DType factors) {
   Node node;
   node.kind = Kind::contract;
@@ -162,9 +186,15 @@ Expr literal(const Expr& x) { return exact(x) + 0; }
 
 Expr budgeted_as(const Expr& x, const Expr& twin) { return Expr(elementwise(Kind::budgeted, {x, twin})); }
 
-Expr stored(const Expr& x, DType dtype) { return store(x, dtype, false); }
+Expr bounded(const Expr& x, const Expr& magnitude) {
+  return Expr(elementwise(Kind::capped, {x, exact(magnitude)}));
+}
 
-Expr stored_at_any_scale(const Expr& x, DType dtype) { return store(x, dtype, true); }
+Expr stored(const Expr& x, DType dtype) { return store(x, x, dtype, false); }
+
+Expr stored_at_any_scale(const Expr& x, DType dtype) { return store(x, x, dtype, true); }
+
+Expr with_storage_error(const Expr& x, const Expr& size, DType dtype) { return store(x, size, dtype, true); }
 
 Expr with_library_error(const Expr& x, const Expr& size) {
   return Expr(elementwise(Kind::library_allowance, {x, size}));

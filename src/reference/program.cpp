@@ -18,6 +18,10 @@ constexpr Index kLongestFusedScan = 1 << 20;
 constexpr Index kProductSide = 528;
 constexpr Index kProductBlockWork = Index{1} << 22;
 
+bool is_elementwise(Kind kind) {
+  return kind != Kind::broadcast && (kind < Kind::reduce || kind > Kind::combine);
+}
+
 bool reduces_last_axes(const Node& node) {
   return node.axes.empty() || std::all_of(node.shape.begin() + node.axes[0], node.shape.end(),
                                           [](Index extent) { return extent == 1; });
@@ -49,8 +53,9 @@ Program::Program(Expr root) : root_(std::move(root)) {
       steps_[known->second].kept = true;
       return known->second;
     }
-    const bool repeats_input = node.kind == Kind::broadcast || node.kind == Kind::contract;
-    Step step{&node, {-1, -1, -1}, reused || node.kind == Kind::broadcast, false};
+    const bool repeats_input =
+        node.kind == Kind::broadcast || node.kind == Kind::contract || node.kind == Kind::combine;
+    Step step{&node, {-1, -1, -1}, reused || node.kind == Kind::broadcast, node.shared};
     for (std::size_t i = 0; i < node.inputs.size(); ++i)
       step.inputs.at(i) = add(*node.inputs[i], repeats_input);
     steps_.push_back(step);
@@ -81,7 +86,10 @@ bool Program::shares_reductions() const {
 bool Program::data_fits(DType dtype) const {
   return std::all_of(steps_.begin(), steps_.end(), [dtype](const Step& step) {
     const Node& node = *step.node;
-    return !is_source(node) || node.shape.empty() || holds(dtype, node.tensor->dtype());
+    if (!is_source(node) || holds(dtype, node.tensor->dtype())) return true;
+    const Shape& strides = node.tensor->strides();
+    return node.offsets.empty() &&
+           std::all_of(strides.begin(), strides.end(), [](Index stride) { return stride == 0; });
   });
 }
 
@@ -92,9 +100,8 @@ std::vector<int> Program::aligned(int step, Kind kind) const {
   for (int number = step; number >= 0; --number) {
     if (!reached[number]) continue;
     const Kind here = steps_[number].node->kind;
-    if (here == kind) found.push_back(number);
-    if (here == Kind::broadcast || here == Kind::reduce || here == Kind::scan || here == Kind::contract)
-      continue;
+    if (here == kind && (number == step || !steps_[number].node->shared)) found.push_back(number);
+    if (!is_elementwise(here) || (number != step && steps_[number].node->shared)) continue;
     for (const int input : steps_[number].inputs) {
       if (input >= 0) reached[input] = true;
     }
@@ -125,6 +132,17 @@ Tiling Program::tiling(int step) const {
     return {Partition(whole, fill_from_last_axis(whole, kBlockElements / 4, block)), kLongestFusedScan};
   }
   if (const auto reductions = aligned(step, Kind::reduce); !reductions.empty()) {
+    if (const auto products = aligned(steps_[reductions[0]].inputs[0], Kind::contract); !products.empty()) {
+      // A sum of matrix products needs tiles that are tall as well as wide.
+      constexpr Index kSide = 128;
+      PerAxis block{};
+      for (int axis = whole.rank - 2; axis < whole.rank; ++axis)
+        block[axis] = std::min(whole.extent[axis], kSide);
+      if (steps_[reductions[0]].node->axes.empty() ||
+          steps_[reductions[0]].node->axes.back() < whole.rank - 2) {
+        return {Partition(whole, fill_from_last_axis(whole, 1, block)), kSide * kSide};
+      }
+    }
     // Where neighbouring results have neighbouring terms, they are read together.
     const Node& reduction = *steps_[reductions[0]].node;
     const Index fewest = reduces_last_axes(reduction) || reduction.axes.back() == whole.rank - 1 ? 1 : 256;

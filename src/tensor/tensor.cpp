@@ -62,6 +62,13 @@ Tensor Tensor::of(DType dtype, Shape shape, const std::vector<double>& values) {
   return tensor;
 }
 
+Tensor Tensor::of_indices(Shape shape, const Shape& values) {
+  Tensor tensor = zeros(DType::int64, std::move(shape));
+  std::copy_n(values.begin(), std::min<Index>(tensor.size(), std::ssize(values)),
+              reinterpret_cast<Index*>(tensor.writable_data()));
+  return tensor;
+}
+
 Tensor Tensor::scalar(DType dtype, long double value) {
   Tensor tensor = zeros(dtype, {});
   write_element(dtype, tensor.writable_data(), value);

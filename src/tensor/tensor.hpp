@@ -22,6 +22,7 @@ class Tensor {
 
   /// Row-major values, rounded to `dtype`.
   static Tensor of(DType dtype, Shape shape, const std::vector<double>& values);
+  static Tensor of_indices(Shape shape, const Shape& values);
   static Tensor scalar(DType dtype, long double value);
 
   [[nodiscard]] DType dtype() const { return dtype_; }
@@ -29,6 +30,7 @@ class Tensor {
   [[nodiscard]] const Shape& strides() const { return strides_; }
   [[nodiscard]] int rank() const { return rank_of(shape_); }
   [[nodiscard]] Index size() const { return element_count(shape_); }
+  [[nodiscard]] bool is_row_major() const;
   [[nodiscard]] const std::byte* data() const { return data_; }
 
   /// Only for a tensor from zeros(), before it is shared.
@@ -55,7 +57,6 @@ class Tensor {
 
  private:
   Tensor() = default;
-  [[nodiscard]] bool is_row_major() const;
 
   DType dtype_ = DType::fp32;
   Shape shape_;

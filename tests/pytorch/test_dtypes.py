@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from calls import call
+from draw import call
 from msprobe_dump import Dump
 from test_operators import expect, record
 from torch import nn

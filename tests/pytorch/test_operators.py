@@ -10,6 +10,10 @@ from msprobe_dump import Dump
 NARROW = [torch.float32, torch.float16, torch.bfloat16]
 
 
+def as_list(result):
+    return [result] if torch.is_tensor(result) else list(result)
+
+
 def record(folder, calls, compute):
     dump = Dump(folder)
     for call in calls:
@@ -18,8 +22,23 @@ def record(folder, calls, compute):
     return folder
 
 
-def rounded_once(dtype):
-    return lambda call: call.to(torch.float64).run().to(dtype)
+def rounded_once(call):
+    """The float64 result in the call's own dtype. Indices and truth values are that dtype's own."""
+    dtype = next((t.dtype for t in call.tensors() if t.is_floating_point()), None)
+    results = as_list(call.to(torch.float64).run())
+    if dtype is None:
+        return results
+    if not results[-1].is_floating_point():
+        return as_list(call.run())
+    return [y.to(dtype) for y in results]
+
+
+def spoil(results):
+    """Changes one element of the first result, by more than its largest."""
+    y = results[0].clone(memory_format=torch.contiguous_format)
+    at = random.randrange(y.numel())
+    y.view(-1)[at] = ~y.view(-1)[at] if not y.is_floating_point() else y.view(-1)[at] + 2 + y.abs().max()
+    return [y, *results[1:]]
 
 
 def expect(verdicts, document):
@@ -36,7 +55,7 @@ def test_float64_results_pass(opcheck, tmp_path, seed, reference):
 
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_references_agree_on_correctly_rounded_results(opcheck, tmp_path, seed, dtype):
-    dump = record(tmp_path, random_calls(seed, dtype), rounded_once(dtype))
+    dump = record(tmp_path, random_calls(seed, dtype), rounded_once)
     for reference in ["auto", "fp32", "fp64", "mpfr"]:
         expect({"pass"}, opcheck("--input", dump, "--reference", reference))
     for isa in ["auto", "portable"]:
@@ -47,9 +66,7 @@ def test_references_agree_on_correctly_rounded_results(opcheck, tmp_path, seed, 
 @pytest.mark.parametrize("dtype", [torch.float64, *NARROW], ids=str)
 def test_one_wrong_element_fails(opcheck, tmp_path, seed, dtype):
     def spoiled(call):
-        y = rounded_once(dtype)(call).contiguous()
-        y.view(-1)[random.randrange(y.numel())] += 2 + y.abs().max()
-        return y
+        return spoil(rounded_once(call))
 
     dump = record(tmp_path, random_calls(seed, dtype), spoiled)
     document = opcheck("--input", dump)
@@ -60,9 +77,21 @@ def test_one_wrong_element_fails(opcheck, tmp_path, seed, dtype):
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_pytorchs_own_kernels_pass(opcheck, tmp_path, seed, dtype):
     # On the CPU, these keep sums or statistics in 16 bits, which opcheck is right to flag.
-    lossy = set() if dtype == torch.float32 else {"log_softmax", "batch_norm"}
-    document = opcheck("--input", record(tmp_path, random_calls(seed, dtype), lambda call: call.run()))
-    document["results"] = [r for r in document["results"] if r["op"] not in lossy]
+    lossy = (
+        "log_softmax",
+        "batch_norm",
+        "instance_norm",
+        "conv_transpose",
+        "adaptive_avg_pool3d",
+        "interpolate",
+    )
+    document = opcheck(
+        "--input",
+        record(tmp_path, [c for c in random_calls(seed, dtype) if c.runs()], lambda call: call.run()),
+    )
+    document["results"] = [
+        r for r in document["results"] if dtype == torch.float32 or not r["op"].startswith(lossy)
+    ]
     expect({"pass"}, document)
 
 
@@ -74,4 +103,7 @@ def test_backends_replay_every_operator_that_they_list(opcheck, tmp_path, seed):
     expect({"pass", "skip"}, document)
     ran = {(r["op"], r["backend"]) for r in document["results"] if r["verdict"] == "pass"}
     listed = {(op["name"], backend) for op in opcheck("ops")["operators"] for backend in op["backends"]}
-    assert {pair for pair in listed - ran if pair[0] != "cast"} == set()
+    elsewhere = ("cast", "npu_", "atb_", "scaled_mm", "swiglu", "rotary")
+    assert {
+        (op, b) for op, b in listed - ran if not op.startswith(elsewhere) and "backward" not in op
+    } == set()

@@ -1,21 +1,38 @@
 #include "dumps/msprobe/entries.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "base/errors.hpp"
+#include "base/text.hpp"
+#include "dumps/msprobe/backward.hpp"
 #include "dumps/msprobe/context.hpp"
-#include "dumps/msprobe/values.hpp"
 
 namespace opcheck::msprobe {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kNoArguments = "its arguments were not saved";
+/// MindSpore's Mint functions follow PyTorch's signatures. Its others only share names with them.
+const Spelling* spelling_of(const EntryName& name) {
+  if (name.direction.empty()) return nullptr;
+  if (name.is_module) return find_module_class(name.api);
+  if (name.prefix == "Mint") return find_function("Torch", name.api);
+  if (name.prefix == "MintFunctional") return find_function("Functional", name.api);
+  for (const char* prefix : {"Functional", "Torch", "Tensor", "VF", "Aten", "NPU"}) {
+    if (name.prefix == prefix)
+      return find_function(name.prefix == "VF" || name.prefix == "Aten" ? "Torch" : prefix, name.api);
+  }
+  return nullptr;
+}
 
-/// Keywords that say where or how a result is kept, not what it is.
-bool is_inert(std::string_view keyword) { return keyword == "out" || keyword == "inplace"; }
+/// Tied parameters are one tensor, so their statistics are the same to the last digit.
+std::string fingerprint(const Json& parameter) {
+  std::string text;
+  for (const char* key : {"shape", "Max", "Min", "Mean", "Norm"}) text += member(parameter, key).dump();
+  return member(parameter, "Max") == member(parameter, "Min") ? "" : text;
+}
 
 class Reader final : public EntryReader {
  public:
@@ -27,138 +44,133 @@ class Reader final : public EntryReader {
 
   void add(const std::string& prefix, const std::string& key, const Json& entry) override {
     const EntryName name(key);
+    const Spelling* spelling = spelling_of(name);
     Call call;
     call.id = prefix + key;
     call.origin = context_.origin(name);
-    const Spelling* spelling =
-        name.is_module ? find_module_class(name.api) : find_function(name.prefix, name.api);
-    if (name.prefix == "Distributed" || name.direction.empty()) spelling = nullptr;
     call.op = spelling != nullptr ? spelling->op : nullptr;
     call.op_name = spelling != nullptr ? spelling->op->name : name.api;
-    call.obstacle = attempt([&] { fill(call, name, spelling, entry); });
+    call.backward = !name.direction.empty() && name.direction != "forward";
+    if (name.is_module && name.direction == "forward") note_parameters(name, entry);
+    call.obstacle = attempt([&] {
+      if (!entry.is_object()) malformed(index_, "the entry");
+      if (name.direction.empty()) decline("its name is not of a form that msProbe writes");
+      if (spelling == nullptr)
+        decline("{}", name.is_module ? "a module that is not one known operator" : "unknown operator");
+      call.backward ? fill_backward(call, name, entry) : fill_forward(call, name, *spelling, entry);
+    });
     positions_[key] = dump_.calls.size();
     dump_.calls.push_back(std::move(call));
+    if (name.direction == "backward") complete_parameter_gradients(name);
   }
 
  private:
-  void fill(Call& call, const EntryName& name, const Spelling* spelling, const Json& entry) {
-    if (!entry.is_object()) malformed("the entry");
-    if (name.direction.empty()) decline("its name is not of a form that msProbe writes");
-    if (name.direction != "forward") decline("gradients are not checked");
-    if (spelling == nullptr && name.is_module) decline("a module that is not one known operator");
-    if (spelling == nullptr) decline("unknown operator");
-    call.attributes = spelling->presets;
+  /// What is kept of a forward entry, and of its backward entries until both have come.
+  struct Record {
+    const Spelling* spelling;
+    std::map<std::string, Described> tensors;
+    bool in_place;
+    std::vector<std::string> fingerprints;
+    Json backward;
+    Json parameter_gradients;
+    std::size_t waiting = 0;  ///< The position of the call for the parameters' gradients
+  };
+
+  void note_parameters(const EntryName& name, const Json& entry) {
+    ++uses_[name.path];
+    for (const Json& parameter : member(entry, "parameters"))
+      owners_[fingerprint(parameter)].insert(name.path);
+  }
+
+  void fill_forward(Call& call, const EntryName& name, const Spelling& spelling, const Json& entry) {
+    Binding binding(call, index_);
+    call.attributes = spelling.presets;
     if (name.is_module) adopt_module_attributes(call, name);
-    bind_arguments(call, *spelling, entry);
-    if (name.is_module) bind_parameters(call, entry);
-    for (const Parameter& parameter : call.op->signature.parameters()) {
-      const bool given = call.inputs.contains(parameter.name) ||
-                         call.inputs.contains(parameter.name + ".0") ||
-                         call.attributes.contains(parameter.name);
-      const bool guessed = call.from_module && parameter.kind == Parameter::Kind::attribute;
-      if (!given && !guessed && !parameter.default_value)
-        decline("its argument '{}' was not saved", parameter.name);
-    }
-    bind_outputs(call, member(entry, "output"));
-  }
-
-  void bind_arguments(Call& call, const Spelling& spelling, const Json& entry) {
-    const Json& positional = member(entry, "input_args");
-    const Json& keywords = member(entry, "input_kwargs");
-    if (positional.is_null() || keywords.is_null()) decline("{}", kNoArguments);
-    if (!positional.is_array() || !keywords.is_object()) malformed("its list of arguments");
-    const bool module = spelling.kind == Spelling::Kind::module_class;
-    if (module && positional.size() + keywords.size() != 1)
-      decline("a module that takes other arguments than its namesake in PyTorch");
-    for (std::size_t i = 0; i < positional.size(); ++i) {
-      if (i < spelling.arguments.size()) {
-        bind(call, spelling.arguments[i].second, positional[i]);
-      } else if (!spelling.ignores_other_arguments) {
-        decline("a form with {} positional arguments is not supported", positional.size());
-      }
-    }
-    for (const auto& item : keywords.items()) {
-      const auto found =
-          std::find_if(spelling.arguments.begin(), spelling.arguments.end(), [&](const auto& argument) {
-            return module || argument.first == item.key() || argument.first == canonical_keyword(item.key());
-          });
-      if (found != spelling.arguments.end()) {
-        bind(call, found->second, item.value());
-      } else if (!spelling.ignores_other_arguments && !is_inert(item.key())) {
-        decline("its argument '{}' is not supported", item.key());
-      }
-    }
-  }
-
-  void bind(Call& call, const std::string& name, const Json& value) {
-    const Parameter* parameter = call.op->signature.find(name);
-    if (parameter == nullptr) return;
-    if (parameter->kind != Parameter::Kind::attribute && is_tensor(value)) {
-      call.inputs[name] = tensor_source(value, index_);
-      return;
-    }
-    const std::optional<Attribute> attribute = is_tensor(value) ? std::nullopt : attribute_of(value);
-    if (!attribute || (parameter->kind == Parameter::Kind::tensor && !is_none(*attribute))) {
-      decline("its argument '{}' is of a kind that is not supported", name);
-    }
-    if (is_none(*attribute) && !parameter->default_value) decline("its argument '{}' was not saved", name);
-    call.attributes[name] = *attribute;
+    binding.arguments(spelling, entry);
+    if (name.is_module) binding.parameters(entry);
+    binding.require_all_arguments();
+    binding.outputs(entry);
+    const bool in_place = name.api.starts_with("__i") ||
+                          (name.api.ends_with('_') && !name.api.ends_with("__")) || binding.in_place;
+    Record record{&spelling, std::move(binding.tensors), in_place, {}, {}, {}};
+    for (const Json& parameter : member(entry, "parameters"))
+      record.fingerprints.push_back(fingerprint(parameter));
+    records_.insert_or_assign(name.forward, std::move(record));
   }
 
   /// A module records no attribute. The one call that it made does; without that, they are guessed.
   void adopt_module_attributes(Call& call, const EntryName& name) {
-    const std::vector<std::string>& children = context_.children(name.forward);
-    const auto position = children.size() == 1 ? positions_.find(children[0]) : positions_.end();
-    const Call* inner = position != positions_.end() ? &dump_.calls[position->second] : nullptr;
-    if (inner != nullptr && inner->op == call.op && !inner->obstacle && call.op_name != "batch_norm") {
-      call.attributes = inner->attributes;
+    std::vector<const Call*> parts;
+    for (const std::string& child : context_.children(name.forward)) {
+      if (EntryName(child).is_module) decline("a module whose calls are checked one by one");
+      const auto position = positions_.find(child);
+      // A batch norm also counts its batches.
+      if (position != positions_.end() &&
+          !(call.op_name == "batch_norm" && dump_.calls[position->second].op_name == "add")) {
+        parts.push_back(&dump_.calls[position->second]);
+      }
+    }
+    const bool alone =
+        parts.size() == 1 && (context_.children(name.forward).size() == 1 || call.op_name == "batch_norm");
+    if (alone && parts[0]->op == call.op && !parts[0]->obstacle) {
+      call.attributes = parts[0]->attributes;
+      if (call.op_name == "batch_norm") call.inputs = parts[0]->inputs;
       return;
     }
-    const bool has_recorded_parts = std::any_of(
-        children.begin(), children.end(),
-        [&](const std::string& child) { return EntryName(child).is_module || positions_.contains(child); });
-    if (has_recorded_parts) decline("a module whose calls are checked one by one");
+    if (!parts.empty()) decline("a module whose calls are checked one by one");
     if (call.op_name == "batch_norm")
       decline("a module's running statistics are not recorded. Capture at level L1 or mix");
-    if (call.op->signature.find("stride") != nullptr && !hints_.attributes.contains("stride")) {
-      decline(
-          "a module's stride and padding are not recorded. Give them with --attr, or capture at level L1 or "
-          "mix");
-    }
     call.from_module = true;
     for (const auto& [attribute, value] : hints_.attributes) {
       if (call.op->signature.find(attribute) != nullptr) call.attributes[attribute] = value;
     }
-  }
-
-  void bind_parameters(Call& call, const Json& entry) {
-    const Json& parameters = member(entry, "parameters");
-    if (!parameters.is_object()) {
-      if (call.op->signature.find("weight") != nullptr) decline("its parameters were not saved");
-      return;
-    }
-    for (const auto& item : parameters.items()) {
-      if ((item.key() != "weight" && item.key() != "bias") ||
-          call.op->signature.find(item.key()) == nullptr) {
-        decline("a module with other parameters than its namesake in PyTorch");
-      }
-      call.attributes.erase(item.key());
-      bind(call, item.key(), item.value());
+    const auto& parameters = call.op->signature.parameters();
+    const bool has_attributes = std::any_of(parameters.begin(), parameters.end(), [](const Parameter& p) {
+      return p.kind == Parameter::Kind::attribute;
+    });
+    if (has_attributes && call.attributes.empty() && !call.op->guesses && call.op_name != "embedding") {
+      decline("a module's attributes are not recorded. Give them with --attr, or capture at level L1 or mix");
     }
   }
 
-  void bind_outputs(Call& call, const Json& outputs) {
-    if (outputs.is_null()) return;
-    if (!outputs.is_array()) malformed("its list of outputs");
-    if (outputs.empty()) return;
-    if (!is_tensor(outputs[0])) decline("it returned no tensor");
-    for (const Json& output : outputs) {
-      if (is_tensor(output)) call.outputs.push_back(tensor_source(output, index_));
-    }
+  Forward forward_of(const EntryName& name) {
+    const auto record = records_.find(name.forward);
+    if (record == records_.end()) decline("its forward entry is missing, or cannot be checked");
+    return {dump_.calls[positions_.at(name.forward)], *record->second.spelling, record->second.tensors,
+            record->second.in_place};
   }
 
-  [[noreturn]] void malformed(std::string_view what) const {
-    reject("{}: {} is not as msProbe writes it. Capture it again", index_.string(), what);
+  void fill_backward(Call& call, const EntryName& name, const Json& entry) {
+    const Forward forward = forward_of(name);
+    if (!name.is_module) return bind_function_gradients(call, forward, entry, index_);
+    Record& record = records_.at(name.forward);
+    if (name.direction == "backward") {
+      if (!record.fingerprints.empty()) record.backward = entry;
+      return bind_module_gradient(call, forward, entry, index_);
+    }
+    const auto is_tied = [&](const std::string& print) {
+      return !print.empty() && owners_[print].size() > 1;
+    };
+    if (uses_[name.path] > 1 ||
+        std::any_of(record.fingerprints.begin(), record.fingerprints.end(), is_tied)) {
+      decline("a parameter that is tied, or used more than once, holds the sum of all its gradients");
+    }
+    if (!record.backward.is_null())
+      return bind_parameter_gradients(call, forward, entry, record.backward, index_);
+    record.parameter_gradients = entry;
+    record.waiting = dump_.calls.size();
+    decline("the module has no backward entry, which would hold the incoming gradient");
+  }
+
+  /// A module's parameters may get their gradients before its backward entry is written.
+  void complete_parameter_gradients(const EntryName& name) {
+    const auto found = records_.find(name.forward);
+    if (found == records_.end() || found->second.parameter_gradients.is_null()) return;
+    const Record& record = found->second;
+    Call& call = dump_.calls[record.waiting];
+    call.obstacle = attempt([&] {
+      bind_parameter_gradients(call, forward_of(name), record.parameter_gradients, record.backward, index_);
+    });
   }
 
   const fs::path& index_;
@@ -166,6 +178,9 @@ class Reader final : public EntryReader {
   Dump& dump_;
   Context context_;
   std::unordered_map<std::string, std::size_t> positions_;
+  std::unordered_map<std::string, Record> records_;
+  std::unordered_map<std::string, int> uses_;                      ///< By module path
+  std::unordered_map<std::string, std::set<std::string>> owners_;  ///< Module paths by fingerprint
 };
 
 }  // namespace

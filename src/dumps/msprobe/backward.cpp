@@ -1,0 +1,142 @@
+#include "dumps/msprobe/backward.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "dumps/msprobe/values.hpp"
+
+namespace opcheck::msprobe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kSomethingElse =
+    "the entry holds the gradients of the call's last step, not of its arguments";
+
+/// Starts the gradient call: the forward call's arguments, and the incoming gradients.
+void begin(Call& call, const Forward& forward, const Json& entry, const fs::path& index) {
+  const Operator* backward = find_operator(forward.call.op->name + "_backward");
+  if (backward == nullptr) decline("this operator's gradient is not supported");
+  const Json& incoming = member(entry, "input");
+  if (incoming.is_null()) decline("its incoming gradient was not saved");
+  if (!incoming.is_array()) malformed(index, "its list of incoming gradients");
+  if (std::none_of(incoming.begin(), incoming.end(), is_tensor)) decline("it has no incoming gradient");
+  call.op = backward;
+  call.inputs = forward.call.inputs;
+  call.attributes = forward.call.attributes;
+  call.from_module = forward.call.from_module;
+  for (std::size_t i = 0; i < incoming.size(); ++i) {
+    if (!is_tensor(incoming[i])) continue;
+    if (const auto result = forward.tensors.find("result");
+        i == 0 && result != forward.tensors.end() && member(incoming[0], "shape") != result->second.shape) {
+      decline("{}", kSomethingElse);
+    }
+    call.inputs[i == 0 ? "grad_output" : fmt::format("grad_output.{}", i)] =
+        tensor_source(incoming[i], index);
+  }
+  for (std::size_t i = 0; forward.call.op->reads_outputs && i < forward.call.outputs.size(); ++i) {
+    call.inputs[fmt::format("result.{}", i)] = forward.call.outputs[i];
+  }
+}
+
+/// Takes each tensor of `gradients` as that of the argument with the same position in `names`.
+void finish(Call& call, const Forward& forward, const std::vector<std::string>& names, const Json& gradients,
+            const fs::path& index, const std::string& transposed = "") {
+  std::vector<std::string> wanted;
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (gradients[i].is_null()) continue;
+    const auto argument = i < names.size() ? forward.tensors.find(names[i]) : forward.tensors.end();
+    if (!is_tensor(gradients[i]) || argument == forward.tensors.end()) decline("{}", kSomethingElse);
+    Described given(gradients[i]);
+    if (names[i] == transposed && given.shape.is_array())
+      std::reverse(given.shape.begin(), given.shape.end());
+    // Under autocast a gradient has the result's dtype.
+    const auto result = forward.tensors.find("result");
+    const bool known_dtype = given.dtype == argument->second.dtype ||
+                             (result != forward.tensors.end() && given.dtype == result->second.dtype);
+    if (given.shape != argument->second.shape || !known_dtype) decline("{}", kSomethingElse);
+    TensorSource source = tensor_source(gradients[i], index);
+    if (names[i] == transposed && source.load)
+      source.load = [load = source.load] { return load().transposed(0, -1); };
+    call.outputs.push_back(std::move(source));
+    wanted.push_back(names[i]);
+  }
+  if (wanted.empty()) decline("it holds no gradient");
+  call.attributes["wrt"] = join(wanted, ",");
+}
+
+const Json& gradients_of(const Json& entry, const fs::path& index) {
+  const Json& gradients = member(entry, "output");
+  if (gradients.is_null()) decline("its gradients were not saved");
+  if (!gradients.is_array()) malformed(index, "its list of gradients");
+  return gradients;
+}
+
+/// Such a call has no node of its own, so its entry repeats that of the call which made its input.
+bool returns_its_input(const Forward& forward) {
+  const auto input = forward.tensors.find("input");
+  const auto result = forward.tensors.find("result");
+  if (input == forward.tensors.end() || result == forward.tensors.end()) return false;
+  const std::string& op = forward.call.op_name;
+  if (op == "dropout") {
+    const Arguments a{&forward.call.op->signature, {}, forward.call.attributes, {}};
+    return a.real("p") == 0 || !a.flag("training");
+  }
+  return (op == "cast" || op == "flatten") && input->second.dtype == result->second.dtype &&
+         input->second.shape == result->second.shape;
+}
+
+}  // namespace
+
+void bind_function_gradients(Call& call, const Forward& forward, const Json& entry, const fs::path& index) {
+  if (returns_its_input(forward))
+    decline("the call returned its input, so the entry belongs to an earlier call");
+  begin(call, forward, entry, index);
+  const Json& gradients = gradients_of(entry, index);
+  call.attributes["last_node"] = true;
+  if (forward.in_place && forward.call.op_name != "add" && forward.call.op_name != "sub")
+    call.attributes["in_place"] = true;
+
+  if (forward.call.op_name == "linear" && !forward.spelling.gradients.empty()) {
+    // A 2-D linear is addmm(bias, input, weightᵀ), or mm. Any other ends in a reshape.
+    std::vector<std::string> names{"input", "weight"};
+    if (forward.tensors.contains("bias")) names.insert(names.begin(), "bias");
+    if (forward.tensors.at("input").shape.size() != 2 || gradients.size() != names.size())
+      decline("{}", kSomethingElse);
+    return finish(call, forward, names, gradients, index, "weight");
+  }
+
+  // A node lists either all that it can differentiate, or just the tensors that it was given.
+  std::vector<std::string> all;
+  for (const std::string& name : forward.spelling.gradients) {
+    if (!forward.tensors.contains(name + ".0")) all.push_back(name);
+    for (int i = 0; forward.tensors.contains(fmt::format("{}.{}", name, i)); ++i)
+      all.push_back(fmt::format("{}.{}", name, i));
+  }
+  std::vector<std::string> given = all;
+  std::erase_if(given, [&](const std::string& name) { return !forward.tensors.contains(name); });
+  if (all.empty() || (gradients.size() < all.size() && gradients.size() != given.size()))
+    decline("{}", kSomethingElse);
+  finish(call, forward, gradients.size() >= all.size() ? all : given, gradients, index);
+}
+
+void bind_module_gradient(Call& call, const Forward& forward, const Json& entry, const fs::path& index) {
+  begin(call, forward, entry, index);
+  finish(call, forward, {"input"}, gradients_of(entry, index), index);
+}
+
+void bind_parameter_gradients(Call& call, const Forward& forward, const Json& entry, const Json& incoming,
+                              const fs::path& index) {
+  begin(call, forward, incoming, index);
+  std::vector<std::string> names;
+  Json gradients = Json::array();
+  for (const auto& item : entry.items()) {
+    names.push_back(item.key());
+    gradients.push_back(item.value().is_array() && item.value().size() == 1 ? item.value()[0] : item.value());
+  }
+  call.attributes["accumulated"] = true;
+  finish(call, forward, names, gradients, index);
+}
+
+}  // namespace opcheck::msprobe

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ops/operator.hpp"
+
+namespace opcheck {
+
+/// softmax(q·kᵀ·scale + bias)·v over [..., heads, tokens, width]. Keys and values may have fewer heads.
+class Attention {
+ public:
+  Attention(Tensor q, Tensor k, Tensor v, std::optional<double> scale, DType result);
+
+  /// Adds a floating-point mask to the scaled scores, after multiplying it by `factor`.
+  void add(const Tensor& mask, double factor = 1);
+
+  /// Hides the keys where `mask` is not zero, or else those where it is.
+  void hide(const Tensor& mask, bool where_set);
+
+  /// Query i sees key j if -before ≤ j - i ≤ after.
+  void keep_band(double before, double after);
+
+  [[nodiscard]] Output result() const;
+
+  /// Of "query", "key" or "value".
+  [[nodiscard]] Output gradient(const Tensor& g, const std::string& argument) const;
+
+  /// Each query's largest score, and the sum of its exponentials relative to that, as [..., tokens, 1].
+  [[nodiscard]] std::pair<Expr, Expr> row_statistics() const;
+
+ private:
+  [[nodiscard]] Tensor grouped(const Tensor& tensor) const;
+  [[nodiscard]] Expr scores() const;
+  [[nodiscard]] Shape ungrouped(Shape shape) const;
+
+  Tensor q_, k_, v_;
+  Expr scale_;
+  DType dtype_;
+  Index key_heads_ = 0;  ///< Set if query heads share them
+  std::optional<Expr> bias_;
+};
+
+}  // namespace opcheck

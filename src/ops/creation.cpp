@@ -1,0 +1,73 @@
+// Operators that make new values.
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/errors.hpp"
+#include "ops/families.hpp"
+
+namespace opcheck {
+namespace {
+
+/// arange(end), or arange(start, end, step).
+Output arange(const Arguments& a) {
+  const bool from_zero = !a.has("end") || !a.has("start");
+  const Tensor start = from_zero ? Tensor::scalar(DType::int64, 0) : a.tensor("start");
+  const Tensor step = a.tensor("step");
+  const Tensor end = a.tensor(a.has("end") ? "end" : "start");
+  if (start.size() * step.size() * end.size() != 1) reject("its bounds must be single numbers");
+  const double count =
+      std::ceil(static_cast<double>(end.at(0) - start.at(0)) / static_cast<double>(step.at(0)));
+  if (!(count >= 0 && count <= 1 << 30)) reject("its bounds give {} elements", count);
+  // PyTorch's CPU kernel starts each vector from a stored value.
+  const Expr value = start + positions({static_cast<Index>(count)}) * step;
+  return with_storage_error(value, abs(value) + 16 * abs(step), a.dtype);
+}
+
+Output full(const Arguments& a) {
+  const Shape shape = a.has("size") || !a.has("input") ? a.integers("size") : a.tensor("input").shape();
+  const Tensor value = a.tensor("fill_value").expanded(shape);
+  return exactly(is_float(a.dtype) || a.dtype == DType::boolean ? value : trunc(value));
+}
+
+Output one_hot(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const Shape labels = integers_of(x);
+  Index classes = a.integer("num_classes");
+  if (classes == -1 && !labels.empty()) classes = *std::max_element(labels.begin(), labels.end()) + 1;
+  return exactly(equal(x.unsqueezed(-1), positions({classes})));
+}
+
+Outputs nonzero(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const std::vector<double> values = x.values();
+  Shape coordinates;
+  Index count = 0;
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    if (values[i] == 0) continue;
+    for (const Index coordinate : unravel(i, x.shape())) coordinates.push_back(coordinate);
+    ++count;
+  }
+  const Tensor all = Tensor::of_indices({count, x.rank()}, coordinates);
+  if (!a.flag("as_tuple")) return exactly(Expr(all));
+  Outputs columns;
+  for (Index axis = 0; axis < x.rank(); ++axis)
+    columns.push_back(exactly({Expr(all.sliced(1, axis, 1)), {count}}));
+  if (columns.empty()) columns.push_back(exactly(broadcast(0, {count})));
+  return columns;
+}
+
+}  // namespace
+
+std::vector<Operator> creation_operators() {
+  return {
+      {"arange", "Operand start=None, Operand end=None, Operand step=1, dtype=None", arange,
+       Yields::promoted},
+      {"full", "size=None, Operand fill_value, dtype=None, Tensor input=None", full, Yields::promoted,
+       WideOperands::via_fp32},
+      {"one_hot", "Tensor input, num_classes=-1", one_hot, Yields::index},
+      {"nonzero", "Tensor input, as_tuple=False", nonzero, Yields::index},
+  };
+}
+
+}  // namespace opcheck

@@ -1,0 +1,82 @@
+#pragma once
+
+// The families of operators, one file each, and what they share.
+
+#include <limits>
+
+#include "ops/operator.hpp"
+
+namespace opcheck {
+
+std::vector<Operator> activation_operators();
+std::vector<Operator> arithmetic_operators();
+std::vector<Operator> attention_operators();
+std::vector<Operator> convolution_operators();
+std::vector<Operator> creation_operators();
+std::vector<Operator> einsum_operators();
+std::vector<Operator> function_operators();
+std::vector<Operator> indexing_operators();
+std::vector<Operator> interpolation_operators();
+std::vector<Operator> joining_operators();
+std::vector<Operator> layout_operators();
+std::vector<Operator> logic_operators();
+std::vector<Operator> loss_operators();
+std::vector<Operator> normalization_operators();
+std::vector<Operator> npu_operators();
+std::vector<Operator> pooling_operators();
+std::vector<Operator> product_operators();
+std::vector<Operator> ranking_operators();
+std::vector<Operator> reduction_operators();
+std::vector<Operator> softmax_operators();
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+/// A differentiable elementwise function of one tensor, named "input".
+Operator unary_operator(std::string name, Expr (*function)(const Expr&));
+
+/// An elementwise operator whose operands broadcast, and may be numbers.
+Operator elementwise_operator(std::string name, const char* signature, Formula formula,
+                              Yields yields = Yields::floating, std::string differentiable = "input");
+
+// Formulas that several families build on.
+
+Expr silu(const Expr& x);
+Expr softplus(const Expr& x);
+Expr softmax_along(const Expr& x, Index axis, DType dtype);
+Expr log_softmax_along(const Expr& x, Index axis);
+
+/// The gradient of a softmax's input, from its saved result y.
+Expr softmax_gradient(const Expr& g, const Expr& y, Index axis, DType dtype);
+
+/// The mean over `axes`, and the sum of squared deviations from it divided by `divisor`.
+struct Moments {
+  Moments(const Expr& x, const Axes& axes, double divisor);
+
+  Expr centre;
+  Expr variance;
+};
+
+/// NumPy's matmul.
+Output multiply(Tensor a, Tensor b, DType dtype);
+
+/// The gradient of the left or the right factor of multiply(a, b).
+Output multiply_gradient(Tensor g, Tensor a, Tensor b, bool of_left, DType dtype);
+
+/// For each line along `axis`, the positions of its `count` largest or smallest elements in order; NaN is
+/// largest. Where `claimed` is an equally right answer, it is taken instead, since ties may go either way.
+Tensor ranking(const Tensor& x, int axis, Index count, bool largest, const Tensor* claimed,
+               bool in_order = true);
+
+/// PyTorch's gather.
+Expr gather_along(const Expr& x, int axis, const Tensor& index);
+
+/// The elements of an integer tensor. An Error for floats.
+Shape integers_of(const Tensor& tensor);
+
+/// The output under test with this number, or null.
+inline const Tensor* claimed_output(const Arguments& a, std::size_t number) {
+  return number < a.outputs.size() ? &a.outputs[number] : nullptr;
+}
+
+}  // namespace opcheck

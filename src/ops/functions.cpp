@@ -1,0 +1,51 @@
+// Mathematical functions of one tensor.
+
+#include "ops/families.hpp"
+
+namespace opcheck {
+namespace {
+
+Expr negate(const Expr& x) { return -x; }
+Expr reciprocal(const Expr& x) { return 1 / x; }
+Expr exp2(const Expr& x) { return exp(x * literal(log(Expr(2)))); }
+Expr log2(const Expr& x) { return log(x) / literal(log(Expr(2))); }
+Expr log10(const Expr& x) { return log(x) / literal(log(Expr(10))); }
+Expr atan(const Expr& x) { return apply(Unary::atan, x); }
+Expr tan(const Expr& x) { return sin(x) / cos(x); }
+Expr ceil(const Expr& x) { return -floor(-x); }
+
+/// Ties go to the even neighbour.
+Expr nearest(const Expr& x) {
+  const Expr below = floor(x);
+  const Expr fraction = exact(x - below);
+  const Expr odd = exact(below - 2 * floor(exact(below / 2)));
+  return exact(below + where(equal(fraction, 0.5), odd, less(0.5, fraction)));
+}
+
+Operator exact_operator(std::string name, Expr (*function)(const Expr&)) {
+  Operator op = unary_operator(std::move(name), function);
+  op.formula = [function](const Arguments& a) { return exactly(function(a.tensor("input"))); };
+  op.yields = Yields::promoted;
+  return op;
+}
+
+}  // namespace
+
+std::vector<Operator> function_operators() {
+  return {
+      unary_operator("exp", exp),       unary_operator("exp2", exp2),
+      unary_operator("expm1", expm1),   unary_operator("log", log),
+      unary_operator("log2", log2),     unary_operator("log10", log10),
+      unary_operator("log1p", log1p),   unary_operator("sqrt", sqrt),
+      unary_operator("rsqrt", rsqrt),   unary_operator("reciprocal", reciprocal),
+      unary_operator("erf", erf),       unary_operator("erfc", erfc),
+      unary_operator("sin", sin),       unary_operator("cos", cos),
+      unary_operator("tan", tan),       unary_operator("atan", atan),
+      exact_operator("neg", negate),    exact_operator("abs", abs),
+      exact_operator("sign", sign),     exact_operator("floor", floor),
+      exact_operator("ceil", ceil),     exact_operator("trunc", trunc),
+      exact_operator("round", nearest),
+  };
+}
+
+}  // namespace opcheck

@@ -1,0 +1,97 @@
+#include <algorithm>
+#include <cstring>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "ops/families.hpp"
+#include "reference/gradient.hpp"
+
+namespace opcheck {
+namespace {
+
+std::string gradient_name(std::size_t output) {
+  return output == 0 ? "grad_output" : fmt::format("grad_output.{}", output);
+}
+
+bool same_values(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() && a.size() == b.size() &&
+         std::memcmp(a.contiguous().data(), b.contiguous().data(), a.size() * size_of(a.dtype())) == 0;
+}
+
+/// The arguments as the forward formula expects them: row-major, and with the forward results as outputs.
+Arguments for_forward(Arguments arguments) {
+  for (auto& [name, tensor] : arguments.tensors) tensor = tensor.contiguous();
+  arguments.outputs.clear();
+  if (arguments.tensors.contains("result.0")) arguments.outputs = arguments.tensor_list("result");
+  return arguments;
+}
+
+Outputs gradients(const Operator& forward, const Arguments& given) {
+  const Arguments a = for_forward(given);
+  const Shape shape = forward.formula(a)[0].shape;
+  if (a.has("grad_output") && a.tensor("grad_output").shape() != shape) {
+    reject("the incoming gradient has shape {}, but the result has shape {}",
+           to_string(a.tensor("grad_output").shape()), to_string(shape));
+  }
+  // An in-place call on a view ends in a node that only passes the gradient on to the view's base.
+  if (a.flag("in_place") && given.outputs.size() == 1 &&
+      same_values(given.outputs[0], a.tensor("grad_output"))) {
+    decline("the entry of this in-place call holds only the incoming gradient");
+  }
+  Outputs outputs;
+  for (const std::string& name : wanted_gradients(forward, a)) {
+    Output output = forward.gradient ? forward.gradient(a, name) : differentiated(forward.formula, a, name);
+    output.shape = a.tensor(name).shape();
+    if (a.flag("accumulated"))
+      output.caveat = "a parameter's gradient also holds its other uses, and earlier micro-batches";
+    outputs.push_back(std::move(output));
+  }
+  if (outputs.empty()) reject("no argument has a gradient");
+  return outputs;
+}
+
+}  // namespace
+
+std::vector<std::string> wanted_gradients(const Operator& op, const Arguments& arguments) {
+  if (arguments.has("wrt")) return split(arguments.text("wrt"), ',');
+  const Operator& forward = op.forward.empty() ? op : *find_operator(op.forward);
+  std::vector<std::string> names;
+  for (const std::string& parameter : split(forward.differentiable, ' ')) {
+    for (const auto& [name, tensor] : arguments.tensors) {
+      if ((name == parameter || name.starts_with(parameter + ".")) && is_float(tensor.dtype()))
+        names.push_back(name);
+    }
+  }
+  return names;
+}
+
+Output differentiated(const Formula& formula, const Arguments& arguments, const std::string& argument) {
+  const Outputs results = formula(arguments);
+  std::vector<Seed> seeds;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!arguments.tensors.contains(gradient_name(i))) continue;
+    const Tensor g = arguments.tensor(gradient_name(i)).reshaped(results[i].shape);
+    seeds.push_back({results[i].value, results[i].arranged(g)});
+  }
+  if (seeds.empty()) reject("the argument 'grad_output' is missing");
+  return differentiate(seeds, arguments.tensor(argument), arguments.dtype);
+}
+
+Operator gradient_operator(const Operator& forward) {
+  Operator op{forward.name + "_backward",
+              ("Tensor grad_output, " + forward.signature.text() + ", wrt=None").c_str(),
+              [forward](const Arguments& a) { return gradients(forward, a); },
+              Yields::like_input,
+              forward.wide_operands,
+              forward.elementwise};
+  op.forward = forward.name;
+  op.guesses = [forward](const Arguments& a, bool from_module) {
+    std::vector<Guess> guesses = forward.guesses ? forward.guesses(a, from_module) : std::vector<Guess>();
+    if (a.flag("last_node") && !forward.entry_may_hold.empty())
+      guesses.push_back({"holds", {forward.entry_may_hold, std::string("input")}});
+    return guesses;
+  };
+  return op;
+}
+
+}  // namespace opcheck

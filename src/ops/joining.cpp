@@ -1,0 +1,107 @@
+// Operators that join tensors, or cut one into pieces.
+
+#include <numeric>
+
+#include "base/errors.hpp"
+#include "ops/families.hpp"
+
+namespace opcheck {
+namespace {
+
+/// Each piece among zeros, added up in pairs.
+Expr joined(std::vector<Tensor> pieces, Index axis) {
+  // PyTorch lets a tensor of shape [0] stand beside any other.
+  if (std::any_of(pieces.begin(), pieces.end(),
+                  [](const Tensor& piece) { return piece.shape() != Shape{0}; })) {
+    std::erase_if(pieces, [](const Tensor& piece) { return piece.shape() == Shape{0}; });
+  }
+  Index length = 0;
+  for (const Tensor& piece : pieces) length += piece.extent(axis);
+  std::vector<Expr> parts;
+  Index start = 0;
+  for (const Tensor& piece : pieces) {
+    Shape table(length, -1);
+    std::iota(table.begin() + start, table.begin() + start + piece.extent(axis), 0);
+    parts.push_back(take(piece, axis, table));
+    start += piece.extent(axis);
+    if (parts.back().shape() != parts[0].shape())
+      reject("the shapes {} and {} cannot be joined", to_string(pieces[0].shape()), to_string(piece.shape()));
+  }
+  for (std::size_t next = 0; next + 1 < parts.size(); next += 2)
+    parts.push_back(parts[next] + parts[next + 1]);
+  return parts.back();
+}
+
+Output cat(const Arguments& a) { return exactly(joined(a.tensor_list("tensors"), a.integer("dim"))); }
+
+Output stack(const Arguments& a) {
+  std::vector<Tensor> pieces = a.tensor_list("tensors");
+  for (Tensor& piece : pieces) piece = piece.unsqueezed(a.integer("dim"));
+  return exactly(joined(pieces, a.integer("dim")));
+}
+
+Expr diff(const Arguments& a) {
+  const Index axis = a.integer("dim");
+  std::vector<Tensor> pieces;
+  for (const char* name : {"prepend", "input", "append"}) {
+    if (a.has(name)) pieces.push_back(a.tensor(name));
+  }
+  Expr x = exact(joined(pieces, axis));
+  for (Index round = a.integers("n", 1, 0)[0]; round > 0 && x.shape()[normalize_axis(axis, x.rank())] > 0;
+       --round) {
+    const Shape earlier = merged_offsets({{x.shape()[normalize_axis(axis, x.rank())] - 1, 1}});
+    x = take(x, axis, outer_sum({1}, earlier)) - take(x, axis, earlier);
+    if (round > 1) x = stored(x, a.dtype);
+  }
+  return x;
+}
+
+Outputs cut(const Arguments& a, const Shape& lengths) {
+  Outputs pieces;
+  Index start = 0;
+  for (const Index length : lengths) {
+    pieces.push_back(exactly(Expr(a.tensor("input").sliced(a.integer("dim"), start, length))));
+    start += length;
+  }
+  if (pieces.empty()) decline("it gives no tensor");
+  return pieces;
+}
+
+Shape pieces_of(Index size, const Arguments& a) {
+  const Index length = a.tensor("input").extent(a.integer("dim"));
+  Shape lengths(std::max<Index>(divide_up(length, std::max<Index>(size, 1)), 1), size);
+  lengths.back() = length - size * (std::ssize(lengths) - 1);
+  return lengths;
+}
+
+Outputs split(const Arguments& a) {
+  const bool listed = std::holds_alternative<Shape>(a.attribute("split_size"));
+  return cut(a, listed ? a.integers("split_size") : pieces_of(a.integers("split_size", 1, 0)[0], a));
+}
+
+Outputs chunk(const Arguments& a) {
+  return cut(
+      a, pieces_of(divide_up(a.tensor("input").extent(a.integer("dim")), a.integers("chunks", 1, 1)[0]), a));
+}
+
+Outputs unbind(const Arguments& a) {
+  Outputs pieces = cut(a, Shape(a.tensor("input").extent(a.integer("dim")), 1));
+  for (Output& piece : pieces)
+    piece.shape.erase(piece.shape.begin() + normalize_axis(a.integer("dim"), rank_of(piece.shape)));
+  return pieces;
+}
+
+}  // namespace
+
+std::vector<Operator> joining_operators() {
+  return {
+      Operator{"cat", "Tensor[] tensors, dim=0", cat, Yields::promoted}.with_gradient("tensors"),
+      Operator{"stack", "Tensor[] tensors, dim=0", stack, Yields::promoted}.with_gradient("tensors"),
+      {"diff", "Tensor input, n=1, dim=-1, Tensor prepend=None, Tensor append=None", diff, Yields::promoted},
+      Operator{"split", "Tensor input, split_size, dim=0", split, Yields::promoted}.with_gradient("input"),
+      Operator{"chunk", "Tensor input, chunks, dim=0", chunk, Yields::promoted}.with_gradient("input"),
+      Operator{"unbind", "Tensor input, dim=0", unbind, Yields::promoted}.with_gradient("input"),
+  };
+}
+
+}  // namespace opcheck

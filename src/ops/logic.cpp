@@ -1,0 +1,135 @@
+// Comparisons, and choices made element by element.
+
+#include "base/errors.hpp"
+#include "ops/families.hpp"
+
+namespace opcheck {
+namespace {
+
+using Relation = Expr (*)(const Expr&, const Expr&);
+
+Expr is_true(const Expr& x) { return equal(equal(x, 0), 0); }
+
+/// PyTorch first converts both sides to their common dtype, so 0.1 in bf16 equals the number 0.1.
+Operator comparison(std::string name, Relation relation) {
+  const auto formula = [relation](const Arguments& a) {
+    const DType common = default_result_dtype(*find_operator("add"), a);
+    const auto side = [&](const char* operand) {
+      return is_float(common) && !holds(common, a.tensor(operand).dtype())
+                 ? a.tensor(operand).converted(common)
+                 : a.tensor(operand);
+    };
+    return exactly(relation(side("input"), side("other")));
+  };
+  return elementwise_operator(std::move(name), "Operand input, Operand other", formula, Yields::boolean, "");
+}
+
+Operator test(std::string name, Expr (*predicate)(const Expr&)) {
+  const auto formula = [predicate](const Arguments& a) { return exactly(predicate(a.tensor("input"))); };
+  return elementwise_operator(std::move(name), "Tensor input", formula, Yields::boolean, "");
+}
+
+Operator logical(std::string name, Relation relation) {
+  const auto formula = [relation](const Arguments& a) {
+    return exactly(relation(is_true(a.tensor("input")), is_true(a.tensor("other"))));
+  };
+  return elementwise_operator(std::move(name), "Operand input, Operand other", formula, Yields::boolean, "");
+}
+
+template <class Function>
+Operator bitwise(std::string name, Function function) {
+  const auto formula = [function](const Arguments& a) {
+    const Shape shape = broadcast_shapes(a.tensor("input").shape(), a.tensor("other").shape());
+    Shape bits = integers_of(a.tensor("input").expanded(shape));
+    const Shape other = integers_of(a.tensor("other").expanded(shape));
+    for (std::size_t i = 0; i < bits.size(); ++i) bits[i] = function(bits[i], other[i]);
+    return exactly(Expr(Tensor::of_indices(shape, bits)));
+  };
+  return elementwise_operator(std::move(name), "Operand input, Operand other", formula, Yields::promoted, "");
+}
+
+Output bitwise_not(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  return exactly(x.dtype() == DType::boolean ? equal(x, 0) : -1 - Expr(x));
+}
+
+Operator extreme(std::string name, Relation choose) {
+  const auto formula = [choose](const Arguments& a) {
+    return exactly(choose(a.tensor("input"), a.tensor("other")));
+  };
+  return elementwise_operator(std::move(name), "Operand input, Operand other", formula, Yields::promoted,
+                              "input other");
+}
+
+Output clamp(const Arguments& a) {
+  Expr x = a.tensor("input");
+  const auto bound = [&](const char* name) {
+    return Expr(a.tensor(name).rank() == 0 && is_float(a.dtype) && !a.tensors.contains(name)
+                    ? a.tensor(name).converted(a.dtype)
+                    : a.tensor(name));
+  };
+  // The second test lets a NaN bound through.
+  if (a.has("min"))
+    x = where(less(x, bound("min")), bound("min"), where(equal(bound("min"), bound("min")), x, kNaN));
+  if (a.has("max"))
+    x = where(less(bound("max"), x), bound("max"), where(equal(bound("max"), bound("max")), x, kNaN));
+  return exactly(x);
+}
+
+/// With a condition alone, it lists where that is true.
+Outputs choose(const Arguments& a) {
+  if (a.has("input")) return exactly(where(a.tensor("condition"), a.tensor("input"), a.tensor("other")));
+  Arguments listing = a.with({{"as_tuple", true}});
+  listing.tensors.emplace("input", a.tensor("condition"));
+  return find_operator("nonzero")->formula(listing);
+}
+
+Output masked_fill(const Arguments& a) {
+  return exactly(where(a.tensor("mask"), a.tensor("value"), a.tensor("input")));
+}
+
+Formula triangle(bool lower) {
+  return [lower](const Arguments& a) {
+    const Tensor x = a.tensor("input");
+    const Expr diagonal = positions({x.extent(-2), 1}) + a.real("diagonal");
+    const Expr column = positions({x.extent(-1)});
+    return exactly(where(lower ? less(diagonal, column) : less(column, diagonal), 0, x));
+  };
+}
+
+}  // namespace
+
+std::vector<Operator> logic_operators() {
+  const Relation unequal = [](const Expr& p, const Expr& q) { return equal(equal(p, q), 0); };
+  return {
+      comparison("eq", equal),
+      comparison("ne", unequal),
+      comparison("lt", less),
+      comparison("le", at_most),
+      comparison("gt", [](const Expr& p, const Expr& q) { return less(q, p); }),
+      comparison("ge", [](const Expr& p, const Expr& q) { return at_most(q, p); }),
+      test("isnan", [](const Expr& x) { return equal(equal(x, x), 0); }),
+      test("isinf", [](const Expr& x) { return equal(abs(x), kInfinity); }),
+      test("isfinite", [](const Expr& x) { return less(abs(x), kInfinity); }),
+      test("logical_not", [](const Expr& x) { return equal(x, 0); }),
+      logical("logical_and", minimum),
+      logical("logical_or", maximum),
+      logical("logical_xor", unequal),
+      bitwise("bitwise_and", std::bit_and<>()),
+      bitwise("bitwise_or", std::bit_or<>()),
+      bitwise("bitwise_xor", std::bit_xor<>()),
+      elementwise_operator("bitwise_not", "Tensor input", bitwise_not, Yields::promoted, ""),
+      extreme("maximum", maximum),
+      extreme("minimum", minimum),
+      elementwise_operator("clamp", "Tensor input, Operand min=None, Operand max=None", clamp,
+                           Yields::promoted, "input min max"),
+      elementwise_operator("where", "Tensor condition, Operand input=None, Operand other=None", choose,
+                           Yields::promoted, "input other"),
+      elementwise_operator("masked_fill", "Tensor input, Tensor mask, Operand value", masked_fill,
+                           Yields::like_input, "input value"),
+      Operator{"tril", "Tensor input, diagonal=0", triangle(true), Yields::promoted}.with_gradient("input"),
+      Operator{"triu", "Tensor input, diagonal=0", triangle(false), Yields::promoted}.with_gradient("input"),
+  };
+}
+
+}  // namespace opcheck
