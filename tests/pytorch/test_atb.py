@@ -89,7 +89,7 @@ def test_quantising_by_truncation_fails(opcheck, tmp_path):
 def test_general_operators_are_replayed(opcheck, tmp_path, seed):
     record(tmp_path, all_forms(seed, torch.float32), torch.float32)
     loose = ["--standard", "tolerance", "--set", "rtol=1e-4", "--set", "atol=1e-3"]
-    results = opcheck("--input", tmp_path, "--backend", "onednn,eigen", *loose)["results"]
+    results = opcheck("--input", tmp_path / "0_100", "--backend", "onednn,eigen", *loose)["results"]
     assert [(r["id"], r["message"]) for r in results if r["verdict"] not in {"pass", "skip"}] == []
     replayed = {r["op"] for r in results if r["verdict"] == "pass"}
     assert replayed >= {"linear", "matmul", "gelu", "silu", "add", "softmax", "layer_norm", "rms_norm"}
