@@ -13,6 +13,9 @@ constexpr Index kSampleSize = 2048;
 /// Above this many doubtful elements, a tile without products is cheaper to compute again as a whole.
 constexpr Index kFewDoubtful = 4;
 
+/// With products, it is above one in this many that a block is.
+constexpr Index kDoubtfulShare = 100;
+
 /// After this many violations in a block, others are looked at only if they could change the verdict.
 constexpr Index kEnoughViolations = 16;
 
@@ -32,8 +35,8 @@ class Sweep::Block {
       screened_worst;  ///< Among the cleared elements, by what may be a lower bound of the budget
 
   void run(const Box& block) {
-    for (std::optional<Rung>* rung : {&ladder_.narrow, &ladder_.wide}) {
-      if (*rung && screen(**rung, block)) return;
+    for (std::optional<Rung>* rung : {&ladder_.narrow, &ladder_.wide, &ladder_.careful}) {
+      if (*rung && ladder_.wide && screen(**rung, block)) return;
       tally = {};
       screened_worst.reset();
     }
@@ -69,7 +72,7 @@ class Sweep::Block {
     tally.elements += count;
   }
 
-  /// False if the rung met values that it may have got wrong.
+  /// False if the block is better left to the next rung, as when this one may have overflowed.
   bool screen(Rung& rung, const Box& block) {
     const bool narrow = ladder_.narrow && &rung == &*ladder_.narrow;
     Evaluator evaluator(rung.computation);
@@ -114,6 +117,13 @@ class Sweep::Block {
         screened_worst->position = box.element(i).offset(sweep_.strides_.data());
       }
       if (screening.doubtful > 0) look_again(box, share, screening.doubtful, screened);
+      // Where the lower bound clears too little of a sound product, a second product is cheaper than second
+      // looks.
+      const bool wasteful =
+          screening.doubtful > std::max(kFewDoubtful, count / kDoubtfulShare) && number + 1 < tiles.count();
+      const bool all_excused = tally.beyond + tally.unprovable + tally.out_of_range == 0;
+      if (number == 0 && wasteful && all_excused && sweep_.has_products_ && &rung != &*ladder_.careful)
+        return false;
     }
     return true;
   }

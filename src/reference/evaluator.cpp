@@ -319,9 +319,10 @@ Tile Evaluator::allowance(const Step& step, const Box& box) {
   if (errors_ == nullptr || (node.kind == Kind::stored ? model_.storage == 0 : !rounds())) return x;
   Tile result{x.value, allocate(count)};
   if (node.kind != Kind::stored) {
-    const double units = node.kind == Kind::library_allowance
-                             ? model_.function
-                             : model_.sum_magnitude + sum_growth(model_, node.terms, node.tensor_core);
+    const double units =
+        node.kind == Kind::library_allowance
+            ? model_.function
+            : model_.sum_magnitude + kSteadySum * sum_growth(model_, node.terms, node.tensor_core);
     const Tile sized{evaluate(step.inputs[1], box).value, x.error};
     errors_->widen(result.error.get(), operand(sized, count), model_.roundoff * units, 0, count);
   } else if (node.any_scale) {

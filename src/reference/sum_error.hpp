@@ -14,6 +14,11 @@ inline double sum_growth(const ErrorModel& model, Index terms, bool tensor_core)
   return model.sum_growth * std::sqrt(count) + (tensor_core ? model.tensor_core * count : 0);
 }
 
+/// The growth term is for partial sums that rise evenly, whose RMS is 1/√3 of the last. One that is large
+/// from the start, as when it begins with a bias, is rounded at that size every time, and counts this much
+/// more.
+constexpr double kSteadySum = 1.7320508075688772;
+
 /// What the terms' underflow adds.
 inline double sum_underflow(const ErrorModel& model, Index terms) {
   return 2 * model.roundoff * static_cast<double>(terms) * model.min_normal;
@@ -30,6 +35,7 @@ class SerialSum {
     sum_ = next;
     peak_ = std::max(peak_, std::abs(sum_ + drift_));
     peak_drift_ = std::max(peak_drift_, std::abs(drift_));
+    squares_ += sum_ * sum_;
     magnitude_ += std::abs(term);
     carried_ += term_error;
     ++terms_;
@@ -37,7 +43,8 @@ class SerialSum {
 
   [[nodiscard]] double error(const ErrorModel& model, bool tensor_core) const {
     constexpr double kDriftMargin = 1.5;
-    const double peak = std::min(peak_, magnitude_);
+    const double typical = std::sqrt(squares_ / static_cast<double>(std::max<Index>(terms_, 1)));
+    const double peak = std::max(peak_, kSteadySum * std::min(typical, peak_));
     const double statistical =
         model.roundoff * (model.sum_magnitude * magnitude_ + sum_growth(model, terms_, tensor_core) * peak);
     const double serial = std::min(kDriftMargin * peak_drift_, model.serial_cap * magnitude_);
@@ -50,6 +57,7 @@ class SerialSum {
   double drift_ = 0;
   double peak_ = 0;
   double peak_drift_ = 0;
+  double squares_ = 0;
   double magnitude_ = 0;
   double carried_ = 0;
   Index terms_ = 0;

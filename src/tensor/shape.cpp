@@ -77,7 +77,7 @@ int normalize_axis(Index axis, int rank) {
 std::string to_string(const Shape& shape) {
   std::vector<std::string> extents;
   for (const Index extent : shape) extents.push_back(std::to_string(extent));
-  return "[" + join(extents, ", ") + "]";
+  return fmt::format("[{}]", join(extents, ", "));
 }
 
 void copy_strided(std::byte* to, const std::byte* from, Index width, int rank, const Index* extents,

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 
 #include "support.hpp"
 
@@ -68,6 +69,57 @@ TEST(Verdicts, ASerialSumPassesWhereTermsAreEqualOrPartialSumsPeak) {
     EXPECT_TRUE(has_verdict(check_case("matmul", {row, ones}, total), Verdict::pass));
     EXPECT_TRUE(has_verdict(check_case("sum", {row}, total.reshaped({})), Verdict::pass));
   }
+}
+
+TEST(Verdicts, AnAccumulatorMayStartFromALargeBias) {
+  const Tensor x = with_element(random_tensor(DType::fp32, {1, 1001}, 9, 0.02), 0, 1);
+  std::vector<double> weights = random_tensor(DType::fp32, {1001, 6000}, 10, 0.02).values();
+  std::fill_n(weights.begin(), 6000, 4.05);
+  const Tensor w = Tensor::of(DType::fp32, {1001, 6000}, weights);
+  const Tensor y = serial_product(x, w, DType::fp32);
+  const Tensor bias = w.sliced(0, 0, 1).reshaped({6000});
+  EXPECT_TRUE(
+      has_verdict(check_case("addmm", {bias, x.sliced(1, 1, 1000), w.sliced(0, 1, 1000)}, y), Verdict::pass));
+  EXPECT_TRUE(has_verdict(check_case("matmul", {x, w}, y), Verdict::pass));
+}
+
+TEST(Verdicts, NoBudgetExceedsWhatAResultCanBe) {
+  const Tensor x = random_tensor(DType::fp32, {4, 8}, 11);
+  const Tensor mask = Tensor::of(DType::fp32, {4}, {-1e9, -1e9, -1e9, -1e9});
+  const auto all = [&](double value) { return mapped(x, DType::fp32, [value](double) { return value; }); };
+  EXPECT_TRUE(has_verdict(check_case("sdpa", {x, x, x, mask}, all(1e30)), Verdict::fail));
+  EXPECT_TRUE(
+      has_verdict(check_case("layer_norm", {all(3)}, all(5), with_attributes({"eps=1e-20"})), Verdict::fail));
+}
+
+TEST(Verdicts, LongAttentionStillShowsASmallError) {
+  constexpr Index kKeys = 16384;
+  const Tensor v = random_tensor(DType::bf16, {kKeys, 1}, 12, 1, 0.01);
+  const std::vector<double> values = v.values();
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / kKeys;
+  const auto off_by = [&](double error) {
+    return check_case("sdpa", {Tensor::zeros(DType::bf16, {1, 1}), v, v},
+                      Tensor::of(DType::bf16, {1, 1}, {mean + error}));
+  };
+  EXPECT_TRUE(has_verdict(off_by(0), Verdict::pass));
+  EXPECT_TRUE(has_verdict(off_by(0.002), Verdict::fail));
+}
+
+TEST(Verdicts, AWholeQuotientMustBeRight) {
+  const Tensor x = Tensor::of(DType::fp32, {2}, {0, 6});
+  const Options floored = with_attributes({"other=2", "rounding_mode=floor"});
+  EXPECT_TRUE(
+      has_verdict(check_case("div", {x}, Tensor::of(DType::fp32, {2}, {0, 3}), floored), Verdict::pass));
+  EXPECT_TRUE(
+      has_verdict(check_case("div", {x}, Tensor::of(DType::fp32, {2}, {0, 2}), floored), Verdict::fail));
+}
+
+TEST(Verdicts, AnOutputOfTheWrongDtypeIsFlagged) {
+  const Tensor x = Tensor::scalar(DType::fp32, 4);
+  EXPECT_TRUE(has_verdict(check_case("cast", {x}, x.converted(DType::fp16), with_attributes({"dtype=bf16"})),
+                          Verdict::fail));
+  EXPECT_TRUE(has_verdict(check_case("sqrt", {x}, Tensor::scalar(DType::int8, 2)), Verdict::fail));
+  EXPECT_TRUE(has_verdict(check_case("sqrt", {x}, Tensor::scalar(DType::bf16, 2)), Verdict::warn));
 }
 
 TEST(Verdicts, ASumThatStagnatesIsNotExcused) {

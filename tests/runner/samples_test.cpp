@@ -65,7 +65,7 @@ TEST_F(Samples, LabelledFaultsAreCaughtWithNoFalseAlarm) {
   int faults = 0;
   int caught = 0;
   for (const Result& result : check(with_input(root / "verdicts/corpus/step0/rank0")).results) {
-    if (!labels.contains(result.id) || result.id.ends_with("backward")) continue;
+    if (!labels.contains(result.id)) continue;
     if (labels[result.id]["cause"].is_null()) {
       EXPECT_TRUE(has_verdict(result, Verdict::pass));
     } else {
