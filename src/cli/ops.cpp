@@ -32,11 +32,15 @@ std::vector<std::string> spellings_of(const Operator& op) {
 }  // namespace
 
 int run_ops(const Invocation& invocation) {
-  Table table{{"operator", "backends", "arguments"}};
+  Table table{{"operator", "backends", "its gradient, NAME_backward", "arguments"}};
   OrderedJson operators = OrderedJson::array();
   for (const Operator& op : all_operators()) {
-    table.push_back({op.name, join(backends_of(op), " "), op.signature.text()});
-    if (invocation.verbose) table.push_back({"", "", "spelled " + join(spellings_of(op), " ")});
+    if (op.forward.empty()) {
+      const Operator* backward = find_operator(op.name + "_backward");
+      table.push_back({op.name, join(backends_of(op), " "),
+                       backward != nullptr ? join(backends_of(*backward), " ") : "", op.signature.text()});
+      if (invocation.verbose) table.push_back({"", "", "", "spelled " + join(spellings_of(op), " ")});
+    }
     operators.push_back({{"name", op.name},
                          {"backends", backends_of(op)},
                          {"signature", op.signature.text()},

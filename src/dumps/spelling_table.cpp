@@ -206,7 +206,7 @@ const std::vector<SpellingRow>& other_framework_rows() {
       {"rotary_embedding", "rope rotary"},
       {"sum", "ReduceSum"},
       {"mean", "ReduceMean"},
-      {"scaled_dot_product_attention", "sdpa Attention FlashAttention"},
+      {"scaled_dot_product_attention", "sdpa Attention FlashAttention SelfAttention PagedAttention"},
       {"embedding", "EmbeddingLookup", "weight input"},
   };
   return rows;

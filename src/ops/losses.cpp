@@ -84,6 +84,12 @@ Expr binary_cross_entropy_with_logits(const Expr& x, const Expr& target, const A
   return stored(stored(1 - target, a.dtype) * x, a.dtype) + tail;
 }
 
+/// The same loss, in the form whose derivative kernels use: sigmoid(x) - target, which cancels.
+Expr logits_loss_for_gradient(const Expr& x, const Expr& target, const Arguments& a) {
+  const Expr positive = a.has("pos_weight") ? stored(target * a.tensor("pos_weight"), a.dtype) : target;
+  return stored(positive + 1 - target, a.dtype) * softplus(x) - positive * x;
+}
+
 Expr divergence(const Expr& x, const Expr& target, const Arguments& a) {
   if (a.flag("log_target")) return stored(exp(target), a.dtype) * stored(target - x, a.dtype);
   return stored(gate(log(target), target), a.dtype) - stored(target * x, a.dtype);
@@ -181,7 +187,12 @@ std::vector<Operator> loss_operators() {
       pointwise_loss("binary_cross_entropy_with_logits",
                      "Tensor input, Tensor target, Tensor weight=None, size_average=None, reduce=None, "
                      "reduction=mean, Tensor pos_weight=None",
-                     binary_cross_entropy_with_logits),
+                     binary_cross_entropy_with_logits)
+          .with_gradient("input target",
+                         [](const Arguments& a, const std::string& argument) {
+                           return differentiated(pointwise_loss("", "", logits_loss_for_gradient).formula, a,
+                                                 argument);
+                         }),
       pointwise_loss(
           "kl_div",
           "Tensor input, Tensor target, size_average=None, reduce=None, reduction=mean, log_target=False",

@@ -42,7 +42,7 @@ def record_gradients(folder, seed, dtype, wide=True, change=lambda gradients: gr
         results, incoming, gradients = native
         if wide:
             exact = last_node_entry(call.to(torch.float64), [g for g in incoming if g is not None])
-            if len(exact[2]) != len(gradients):  # It is made of other nodes in float64
+            if exact is None or len(exact[2]) != len(gradients):  # It is made of other nodes in float64
                 continue
             gradients = [
                 g if g is None or e is None or e.shape != g.shape else e.to(g.dtype)

@@ -41,9 +41,19 @@ class EigenBackend final : public Backend {
   [[nodiscard]] Computed run(const Replay& replay) const override {
     const auto scalar = scalars().find(replay.arguments.dtype);
     if (scalar == scalars().end()) decline("no {} kernels", opcheck::name(replay.arguments.dtype));
-    return {
-        {scalar->second.kernels.at(replay.op.name)(replay)},
+    const auto kernel = scalar->second.kernels.at(replay.op.name);
+    Computed computed{
+        {},
         fmt::format("{} expression, built for {}", scalar->second.name, Eigen::SimdInstructionSetsInUse())};
+    if (replay.op.forward.empty()) {
+      computed.outputs.push_back(kernel(replay));
+      return computed;
+    }
+    for (const std::string& argument : wanted_gradients(replay.op, replay.arguments)) {
+      computed.outputs.push_back(kernel({replay.op, replay.arguments.with({{"wrt", argument}}),
+                                         replay.arguments.tensor(argument).shape()}));
+    }
+    return computed;
   }
 };
 

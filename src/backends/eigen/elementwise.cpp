@@ -44,6 +44,13 @@ struct Elementwise {
         r, half * x * (one + (number<T>(std::sqrt(M_2_PI)) * (x + number<T>(0.044715) * x.cube())).tanh()));
   }
 
+  static Tensor clamp(const Replay& r) {
+    Tensor y = spread(r, "input", r.shape);
+    if (r.arguments.has("min")) y = evaluated(r, maximum(flat<T>(y), flat<T>(spread(r, "min", r.shape))));
+    if (r.arguments.has("max")) y = evaluated(r, minimum(flat<T>(y), flat<T>(spread(r, "max", r.shape))));
+    return y;
+  }
+
   static Tensor cast(const Replay& r) {
     const Tensor x = r.arguments.tensor("input").contiguous();
     if (x.dtype() == DType::fp32) return evaluated(r, flat<float>(x).template cast<T>());
@@ -64,6 +71,24 @@ struct Elementwise {
   static auto sqrt(In x) { return x.sqrt(); }
   static auto rsqrt(In x) { return x.rsqrt(); }
   static auto reciprocal(In x) { return x.inverse(); }
+  static auto neg(In x) { return -x; }
+  static auto abs(In x) { return x.abs(); }
+  static auto sin(In x) { return x.sin(); }
+  static auto cos(In x) { return x.cos(); }
+  static auto tan(In x) { return x.tan(); }
+  static auto atan(In x) { return x.atan(); }
+  static auto erf(In x) { return x.erf(); }
+  static auto erfc(In x) { return x.erfc(); }
+  static auto expm1(In x) { return x.expm1(); }
+  static auto log1p(In x) { return x.log1p(); }
+  static auto log2(In x) { return x.log2(); }
+  static auto log10(In x) { return x.log10(); }
+  static auto floor(In x) { return x.floor(); }
+  static auto ceil(In x) { return x.ceil(); }
+  static auto round(In x) { return x.rint(); }
+  static auto sign(In x) { return x.sign(); }
+  static auto maximum(In a, In b) { return a.max(b); }
+  static auto minimum(In a, In b) { return a.min(b); }
   static auto pow(In a, In b) { return a.pow(b); }
   static auto add(In a, In b) { return a + b; }
   static auto sub(In a, In b) { return a - b; }
@@ -82,6 +107,25 @@ struct Elementwise {
             {"sqrt", unary<sqrt>},
             {"rsqrt", unary<rsqrt>},
             {"reciprocal", unary<reciprocal>},
+            {"neg", unary<neg>},
+            {"abs", unary<abs>},
+            {"sin", unary<sin>},
+            {"cos", unary<cos>},
+            {"tan", unary<tan>},
+            {"atan", unary<atan>},
+            {"erf", unary<erf>},
+            {"erfc", unary<erfc>},
+            {"expm1", unary<expm1>},
+            {"log1p", unary<log1p>},
+            {"log2", unary<log2>},
+            {"log10", unary<log10>},
+            {"floor", unary<floor>},
+            {"ceil", unary<ceil>},
+            {"round", unary<round>},
+            {"sign", unary<sign>},
+            {"maximum", binary<maximum>},
+            {"minimum", binary<minimum>},
+            {"clamp", clamp},
             {"pow", binary<pow>},
             {"add", binary<add>},
             {"sub", binary<sub>},

@@ -64,6 +64,36 @@ struct Products {
                 operand_in_call_dtype(r, "input"), r.arguments.real("alpha"), r.arguments.real("beta"));
   }
 
+  static Tensor baddbmm(const Replay& r) {
+    return plus(product(r, operand_in_call_dtype(r, "batch1"), operand_in_call_dtype(r, "batch2")),
+                operand_in_call_dtype(r, "input"), r.arguments.real("alpha"), r.arguments.real("beta"));
+  }
+
+  static Tensor outer(const Replay& r) {
+    return product(r, operand_in_call_dtype(r, "input").unsqueezed(1),
+                   operand_in_call_dtype(r, "other").unsqueezed(0));
+  }
+
+  /// The gradient of one argument of a linear layer, or of a product of equal batches.
+  static Tensor gradient(const Replay& r) {
+    const std::string argument = r.arguments.text("wrt");
+    const Tensor g = operand_in_call_dtype(r, "grad_output");
+    if (r.op.forward == "linear") {
+      const Tensor rows = as_matrix(g);
+      if (r.arguments.tensor("weight").rank() != 2 ||
+          (argument == "bias" && element_count(r.shape) != g.extent(-1)))
+        decline("no expression for this shape of weight or bias");
+      if (argument == "input") return product(r, rows, operand_in_call_dtype(r, "weight"));
+      return product(r, rows.transposed(),
+                     argument == "bias" ? Tensor::scalar(g.dtype(), 1).expanded({rows.extent(0), 1})
+                                        : as_matrix(operand_in_call_dtype(r, "input")));
+    }
+    const Tensor other = operand_in_call_dtype(r, argument == "input" ? "other" : "input");
+    if (other.rank() < 2 || rank_of(r.shape) < 2 || without_last(r.shape, 2) != without_last(g.shape(), 2))
+      decline("no expression for vectors or broadcast batches");
+    return argument == "input" ? product(r, g, other.transposed()) : product(r, other.transposed(), g);
+  }
+
   template <int kDimensions>
   static Tensor convolution(const Replay& r) {
     Convolution c(r.arguments, kDimensions);
@@ -144,6 +174,13 @@ struct Products {
             {"mm", matmul},
             {"bmm", matmul},
             {"addmm", addmm},
+            {"baddbmm", baddbmm},
+            {"outer", outer},
+            {"linear_backward", gradient},
+            {"matmul_backward", gradient},
+            {"mm_backward", gradient},
+            {"bmm_backward", gradient},
+            {"conv3d", convolution<3>},
             {"conv1d", convolution<1>},
             {"conv2d", convolution<2>},
             {"scaled_dot_product_attention", attention}};

@@ -135,13 +135,22 @@ struct AlongRows {
     return affine(r, y, channels);
   }
 
-  template <bool kMean>
-  static Tensor sum(const Replay& r) {
+  using In = const Eigen::Map<const Column<T>>&;
+  static T total(In x) { return x.sum(); }
+  static T average(In x) { return mean_of(x); }
+  static T largest(In x) { return x.template maxCoeff<Eigen::PropagateNaN>(); }
+  static T smallest(In x) { return x.template minCoeff<Eigen::PropagateNaN>(); }
+  static T length(In x) { return x.matrix().norm(); }
+
+  template <T (*kReduce)(In)>
+  static Tensor reduction(const Replay& r) {
+    if (r.arguments.has("p") && r.arguments.text("p") != "2" && r.arguments.text("p") != "fro")
+      decline("no expression for a norm of this order");
     const Tensor x = operand_in_call_dtype(r, "input");
+    if (x.size() == 0) decline("no expression for an empty reduction");
     const Lines lines(x, reduced_axes(r.arguments, x.rank()));
     Tensor y = blank_result(r);
-    for (Index i = 0; i < lines.count; ++i)
-      writable<T>(y)[i] = kMean ? mean_of(lines.line<T>(i)) : lines.line<T>(i).sum();
+    for (Index i = 0; i < lines.count; ++i) writable<T>(y)[i] = kReduce(lines.line<T>(i));
     return y;
   }
 
@@ -157,15 +166,10 @@ struct AlongRows {
   }
 
   static Kernels kernels() {
-    return {{"softmax", softmax<false>},
-            {"log_softmax", softmax<true>},
-            {"layer_norm", layer_norm<true>},
-            {"rms_norm", layer_norm<false>},
-            {"group_norm", group_norm},
-            {"batch_norm", batch_norm},
-            {"sum", sum<false>},
-            {"mean", sum<true>},
-            {"embedding", embedding}};
+    return {{"softmax", softmax<false>},     {"log_softmax", softmax<true>}, {"layer_norm", layer_norm<true>},
+            {"rms_norm", layer_norm<false>}, {"group_norm", group_norm},     {"batch_norm", batch_norm},
+            {"sum", reduction<total>},       {"amax", reduction<largest>},   {"amin", reduction<smallest>},
+            {"norm", reduction<length>},     {"mean", reduction<average>},   {"embedding", embedding}};
   }
 };
 

@@ -1,6 +1,5 @@
 #include "backends/onednn/execute.hpp"
 
-#include <cstring>
 #include <unordered_map>
 
 #include "base/errors.hpp"
@@ -34,33 +33,45 @@ Desc any_layout(DType dtype, const Shape& shape) {
   return {shape, data_type(dtype), dnnl::memory::format_tag::any};
 }
 
-Computed execute(const dnnl::primitive_desc_base& primitive, const Replay& replay, const Desc& result,
-                 const std::map<int, Input>& inputs, const std::optional<Tensor>& start) {
+std::string execute(const dnnl::primitive_desc_base& primitive, const Arrays& inputs, const Arrays& outputs) {
   dnnl::stream stream(cpu());
-  const auto in_chosen_layout = [&](int argument, const dnnl::memory& given) {
-    const Desc chosen = primitive.query_md(dnnl::query::exec_arg_md, argument);
-    return chosen == given.get_desc() || chosen.is_zero() ? given : dnnl::memory(chosen, cpu());
-  };
+  std::unordered_map<int, dnnl::memory> given;
+  std::unordered_map<int, dnnl::memory> used;
+  for (const Arrays* arrays : {&inputs, &outputs}) {
+    for (const auto& [argument, array] : *arrays) {
+      given[argument] = dnnl::memory(array.desc, cpu(), const_cast<std::byte*>(array.tensor.data()));
+      const Desc chosen = primitive.query_md(dnnl::query::exec_arg_md, argument);
+      used[argument] =
+          chosen == array.desc || chosen.is_zero() ? given[argument] : dnnl::memory(chosen, cpu());
+    }
+  }
   const auto copy = [&](dnnl::memory from, dnnl::memory to) {
     if (from.get() != to.get()) dnnl::reorder(from, to).execute(stream, from, to);
   };
-
-  std::unordered_map<int, dnnl::memory> arguments;
-  for (const auto& [argument, input] : inputs) {
-    const dnnl::memory given(input.desc, cpu(), const_cast<std::byte*>(input.tensor.data()));
-    arguments[argument] = in_chosen_layout(argument, given);
-    copy(given, arguments[argument]);
-  }
-  Tensor output = Tensor::zeros(replay.arguments.dtype, replay.shape);
-  if (start)
-    std::memcpy(output.writable_data(), start->contiguous().data(), output.size() * size_of(output.dtype()));
-  const dnnl::memory wanted(result, cpu(), output.writable_data());
-  arguments[DNNL_ARG_DST] = in_chosen_layout(DNNL_ARG_DST, wanted);
-
-  dnnl::primitive(primitive.get()).execute(stream, arguments);
-  copy(arguments[DNNL_ARG_DST], wanted);
+  for (const auto& [argument, array] : inputs) copy(given[argument], used[argument]);
+  dnnl::primitive(primitive.get()).execute(stream, used);
+  for (const auto& [argument, array] : outputs) copy(used[argument], given[argument]);
   stream.wait();
-  return {{output}, primitive.impl_info_str()};
+  return primitive.impl_info_str();
+}
+
+Computed execute(const dnnl::primitive_desc_base& primitive, const Replay& replay, const Desc& result,
+                 const Arrays& inputs, int output) {
+  const Tensor y = Tensor::zeros(replay.arguments.dtype, replay.shape);
+  return {{y}, execute(primitive, inputs, {{output, {y, result}}})};
+}
+
+Kernel by_argument(const std::function<Computed(const Replay&, const std::string& argument)>& gradient) {
+  return [gradient](const Replay& replay) {
+    Computed all;
+    for (const std::string& argument : wanted_gradients(replay.op, replay.arguments)) {
+      const Shape shape = replay.arguments.tensor(argument).shape();
+      const Computed one = gradient({replay.op, replay.arguments, shape}, argument);
+      all.outputs.push_back(one.outputs[0].reshaped(shape));
+      if (all.implementation.empty()) all.implementation = one.implementation;
+    }
+    return all;
+  };
 }
 
 }  // namespace opcheck::onednn

@@ -16,18 +16,34 @@ inline Desc plain(const Tensor& tensor, int rank = 1) { return plain(tensor.dtyp
 /// The same array, in whichever layout the primitive likes best.
 Desc any_layout(DType dtype, const Shape& shape);
 
-/// One of a primitive's inputs. It is reordered if the primitive chose another layout than `desc`.
-struct Input {
-  Input(const Tensor& source, Desc layout) : tensor(source.contiguous()), desc(std::move(layout)) {}
-  Input(const Tensor& source) : Input(source, plain(source)) {}  // NOLINT(google-explicit-constructor)
+/// One of a primitive's inputs or outputs. It is reordered if the primitive chose another layout than `desc`.
+struct Array {
+  Array(const Tensor& source, Desc layout) : tensor(source.contiguous()), desc(std::move(layout)) {}
+  Array(const Tensor& source) : Array(source, plain(source)) {}  // NOLINT(google-explicit-constructor)
 
   Tensor tensor;
   Desc desc;
 };
 
-/// Runs a primitive whose result is laid out as `result`. `start` is what that holds beforehand, if it
-/// matters.
+using Arrays = std::map<int, Array>;
+
+/// Writes into the tensors of `outputs`, and returns the name of the implementation.
+std::string execute(const dnnl::primitive_desc_base& primitive, const Arrays& inputs, const Arrays& outputs);
+
+/// For a primitive with one output, laid out as `result`, which is the call's first.
 Computed execute(const dnnl::primitive_desc_base& primitive, const Replay& replay, const Desc& result,
-                 const std::map<int, Input>& inputs, const std::optional<Tensor>& start = std::nullopt);
+                 const Arrays& inputs, int output = DNNL_ARG_DST);
+
+using Kernel = std::function<Computed(const Replay&)>;
+using Kernels = std::map<std::string, Kernel>;
+
+/// A gradient kernel, from a function that computes the gradient of one argument.
+Kernel by_argument(const std::function<Computed(const Replay&, const std::string& argument)>& gradient);
+
+// A file for each family.
+Kernels elementwise_kernels();
+Kernels product_kernels();
+Kernels normalization_kernels();
+Kernels window_kernels();
 
 }  // namespace opcheck::onednn

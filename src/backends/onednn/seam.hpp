@@ -1,7 +1,8 @@
 #pragma once
 
 // All that differs between oneDNN 2 and 3: version 2 makes a primitive descriptor from an operation
-// descriptor, and version 3 directly. Each function throws dnnl::error if there is no implementation.
+// descriptor, and version 3 directly, with the destination always spelled out. Each function throws
+// dnnl::error if there is no implementation.
 
 #include <oneapi/dnnl/dnnl.hpp>
 
@@ -10,11 +11,13 @@
 
 namespace opcheck::onednn {
 
+using Algorithm = dnnl::algorithm;
 using Desc = dnnl::memory::desc;
 using Dims = dnnl::memory::dims;
 using Flags = dnnl::normalization_flags;
 
 inline constexpr dnnl::prop_kind kInference = dnnl::prop_kind::forward_inference;
+inline constexpr dnnl::prop_kind kTraining = dnnl::prop_kind::forward_training;
 
 inline const dnnl::engine& cpu() {
   static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
@@ -23,45 +26,80 @@ inline const dnnl::engine& cpu() {
 
 #if OPCHECK_DNNL_AT_LEAST(3, 0)
 
-/// For primitives whose arguments are the same in both versions.
+using Softmax = dnnl::softmax_forward;
+using SoftmaxBackward = dnnl::softmax_backward;
+using Pooling = dnnl::pooling_forward;
+using PoolingBackward = dnnl::pooling_backward;
+
 template <class Primitive, class... Args>
-dnnl::primitive_desc describe(const dnnl::primitive_attr& attributes, const Args&... args) {
+auto describe(const dnnl::primitive_attr& attributes, const Args&... args) {
   return typename Primitive::primitive_desc(cpu(), args..., attributes);
 }
 
-inline dnnl::primitive_desc eltwise(dnnl::algorithm kind, const Desc& data, float alpha, float beta) {
-  return describe<dnnl::eltwise_forward>({}, kInference, kind, data, data, alpha, beta);
+template <class Primitive, class Forward, class... Args>
+auto describe_backward(const Forward& forward, const Args&... args) {
+  return typename Primitive::primitive_desc(cpu(), args..., forward);
 }
 
-template <class Norm>
-dnnl::primitive_desc normalization(dnnl::prop_kind kind, const Desc& data, float epsilon, Flags flags) {
-  return describe<Norm>({}, kind, data, data, epsilon, flags);
+/// An argument that only version 3 takes.
+#define OPCHECK_DNNL_3_ONLY(argument) argument,
+
+inline auto concatenation(int axis, const std::vector<Desc>& pieces) {
+  return dnnl::concat::primitive_desc(cpu(), axis, pieces);
 }
 
-inline dnnl::primitive_desc softmax(dnnl::algorithm kind, const Desc& data, int axis) {
-  return describe<dnnl::softmax_forward>({}, kInference, kind, data, data, axis);
+inline auto prelu(const Desc& data, const Desc& slopes) {
+  return describe<dnnl::prelu_forward>({}, kInference, data, slopes, data);
 }
 
 #else
 
+using Softmax = dnnl::softmax_v2_forward;
+using SoftmaxBackward = dnnl::softmax_v2_backward;
+using Pooling = dnnl::pooling_v2_forward;
+using PoolingBackward = dnnl::pooling_v2_backward;
+
 template <class Primitive, class... Args>
-dnnl::primitive_desc describe(const dnnl::primitive_attr& attributes, const Args&... args) {
+auto describe(const dnnl::primitive_attr& attributes, const Args&... args) {
   return typename Primitive::primitive_desc(typename Primitive::desc(args...), attributes, cpu());
 }
 
-inline dnnl::primitive_desc eltwise(dnnl::algorithm kind, const Desc& data, float alpha, float beta) {
-  return describe<dnnl::eltwise_forward>({}, kInference, kind, data, alpha, beta);
+template <class Primitive, class Forward, class... Args>
+auto describe_backward(const Forward& forward, const Args&... args) {
+  return typename Primitive::primitive_desc(typename Primitive::desc(args...), cpu(), forward);
 }
 
-template <class Norm>
-dnnl::primitive_desc normalization(dnnl::prop_kind kind, const Desc& data, float epsilon, Flags flags) {
-  return describe<Norm>({}, kind, data, epsilon, flags);
+#define OPCHECK_DNNL_3_ONLY(argument)
+
+inline auto concatenation(int axis, const std::vector<Desc>& pieces) {
+  return dnnl::concat::primitive_desc(axis, pieces, cpu());
 }
 
-inline dnnl::primitive_desc softmax(dnnl::algorithm kind, const Desc& data, int axis) {
-  return describe<dnnl::softmax_v2_forward>({}, kInference, kind, data, data, axis);
+inline auto prelu(const Desc& data, const Desc& slopes) {
+  return describe<dnnl::prelu_forward>({}, kInference, data, slopes);
 }
 
 #endif
+
+inline auto eltwise(dnnl::prop_kind pass, Algorithm kind, const Desc& data, float alpha, float beta) {
+  return describe<dnnl::eltwise_forward>({}, pass, kind, data, OPCHECK_DNNL_3_ONLY(data) alpha, beta);
+}
+
+inline auto eltwise_backward(Algorithm kind, const Desc& data, float alpha, float beta) {
+  return describe_backward<dnnl::eltwise_backward>(eltwise(kTraining, kind, data, alpha, beta), kind, data,
+                                                   OPCHECK_DNNL_3_ONLY(data) data, alpha, beta);
+}
+
+template <class Norm>
+auto normalization(dnnl::prop_kind pass, const Desc& data, float epsilon, Flags flags) {
+  return describe<Norm>({}, pass, data, OPCHECK_DNNL_3_ONLY(data) epsilon, flags);
+}
+
+template <class Backward, class Forward>
+auto normalization_backward(const Forward& forward, const Desc& data, float epsilon, Flags flags) {
+  const bool has_parameters = (flags & (Flags::use_scale | Flags::use_shift)) != Flags::none;
+  const auto pass = has_parameters ? dnnl::prop_kind::backward : dnnl::prop_kind::backward_data;
+  return describe_backward<Backward>(forward, pass, data, OPCHECK_DNNL_3_ONLY(data) data, epsilon, flags);
+}
 
 }  // namespace opcheck::onednn
