@@ -22,14 +22,21 @@ include(cmake/dependencies.cmake)
 include(cmake/native_kernels.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|reference/native)/[^/]*$")
-add_library(opcheck_library STATIC ${library_sources} ${native_objects})
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|reference/native|backends/onednn)/[^/]*$")
+
+# Apart, so that the headers beside another oneDNN reach no other file.
+file(GLOB onednn_sources CONFIGURE_DEPENDS src/backends/onednn/*.cpp)
+add_library(onednn_backend OBJECT ${onednn_sources})
+target_include_directories(onednn_backend PRIVATE include src)
+target_link_libraries(onednn_backend PRIVATE fmt::fmt onednn OpenMP::OpenMP_CXX)
+
+add_library(opcheck_library STATIC ${library_sources} ${native_objects} $<TARGET_OBJECTS:onednn_backend>)
 add_library(opcheck::opcheck ALIAS opcheck_library)
 set_target_properties(opcheck_library PROPERTIES OUTPUT_NAME opcheck)
 target_compile_features(opcheck_library PUBLIC cxx_std_20)
 target_include_directories(opcheck_library PUBLIC include PRIVATE src)
 target_link_libraries(opcheck_library PRIVATE
-  Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json onednn OpenMP::OpenMP_CXX
+  Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json ${onednn_LIBRARY} OpenMP::OpenMP_CXX
   PkgConfig::minizip PkgConfig::mpfr deflate Threads::Threads vector_maths)
 target_compile_definitions(opcheck_library PRIVATE EIGEN_DONT_PARALLELIZE)
 set_source_files_properties(src/runner/check.cpp PROPERTIES COMPILE_DEFINITIONS OPCHECK_VERSION="${PROJECT_VERSION}")

@@ -58,8 +58,11 @@ def test_references_agree_on_correctly_rounded_results(opcheck, tmp_path, seed, 
     dump = record(tmp_path, random_calls(seed, dtype), rounded_once)
     for reference in ["auto", "fp32", "fp64", "mpfr"]:
         expect({"pass"}, opcheck("--input", dump, "--reference", reference))
+    # Where a result cancels, float64 has an error of its own.
+    rtol, tiny = 0.51 * torch.finfo(dtype).eps, torch.finfo(dtype).tiny
+    one_rounding = ["--set", f"rtol={rtol}", "--set", f"atol={max(1e-12, rtol * tiny)}"]
     for isa in ["auto", "portable"]:
-        strict = opcheck("--input", dump, "--standard", "ulp", "--set", "max_ulp=0.51", "--isa", isa)
+        strict = opcheck("--input", dump, "--standard", "tolerance", *one_rounding, "--isa", isa)
         expect({"pass"}, strict)
 
 
@@ -76,8 +79,9 @@ def test_one_wrong_element_fails(opcheck, tmp_path, seed, dtype):
 
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_pytorchs_own_kernels_pass(opcheck, tmp_path, seed, dtype):
-    # On the CPU, these keep sums or statistics in 16 bits, which opcheck is right to flag.
+    # On the CPU, these keep sums or statistics in 16 bits, or cancel, which opcheck is right to flag.
     lossy = (
+        "erf",
         "log_softmax",
         "batch_norm",
         "instance_norm",
