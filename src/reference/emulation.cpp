@@ -1,0 +1,142 @@
+#include "reference/emulation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace opcheck {
+namespace {
+
+// The added steps take the codes that Unary and Reduction leave free.
+constexpr int kFirstRounding = 128;
+constexpr auto kNarrowSum = static_cast<Reduction>(128);
+
+bool same(const Rounding& a, const Rounding& b) {
+  return a.mode == b.mode && a.format.fraction_bits == b.format.fraction_bits && a.format.max == b.format.max;
+}
+
+double truncated(const Format& format, double x) {
+  if (!std::isfinite(x)) return x;
+  const int exponent = std::ilogb(std::max(std::abs(x), format.min_normal));
+  const double step = std::ldexp(1.0, exponent - format.fraction_bits);
+  return std::clamp(std::trunc(x / step) * step, -format.max, format.max);
+}
+
+}  // namespace
+
+Expr Emulation::rounded(const Expr& x, const Rounding& rounding) {
+  const auto code = std::find_if(roundings_.begin(), roundings_.end(),
+                                 [&](const Rounding& known) { return same(known, rounding); }) -
+                    roundings_.begin();
+  if (code == std::ssize(roundings_)) roundings_.push_back(rounding);
+  return apply(static_cast<Unary>(kFirstRounding + code), x);
+}
+
+Expr Emulation::accumulated(const Expr& sum, const Accumulator& accumulator) {
+  accumulator_ = accumulator;
+  Node node = *sum.node();
+  narrow_scans_ = narrow_scans_ || node.kind == Node::Kind::scan;
+  narrow_products_ = narrow_products_ || node.kind == Node::Kind::contract;
+  node.reduction = kNarrowSum;
+  return Expr(std::move(node));
+}
+
+void Emulation::load(void* out, DType dtype, const void* in, Count stride, Count n) const {
+  work_ += n;
+  fp64_.load(out, dtype, in, stride, n);
+}
+
+void Emulation::store(double* nearest, double* rest, const void* in, Count n) const {
+  fp64_.store(nearest, rest, in, n);
+}
+
+void Emulation::round(const Format& format, void* values, Count n) const { fp64_.round(format, values, n); }
+
+void Emulation::unary(Unary function, void* out, const void* x, Count n) const {
+  work_ += n;
+  const int code = static_cast<int>(function) - kFirstRounding;
+  if (code < 0) return fp64_.unary(function, out, x, n);
+  const Format& format = roundings_[code].format;
+  const auto each = [&](auto change) {
+    const auto* in = static_cast<const double*>(x);
+    std::transform(in, in + n, static_cast<double*>(out), change);
+  };
+  switch (roundings_[code].mode) {
+    case Rounding::Mode::nearest:
+      each([](double v) { return v; });
+      round(format, out, n);
+      if (!fp64_.all_finite(out, n) && fp64_.all_finite(x, n)) overflowed_ = true;
+      return;
+    case Rounding::Mode::toward_zero: return each([&](double v) { return truncated(format, v); });
+    case Rounding::Mode::flush:
+      return each([&](double v) { return std::abs(v) < format.min_normal ? 0 : v; });
+    case Rounding::Mode::limit:
+      return each([&](double v) {
+        return std::abs(v) > format.max ? v * std::numeric_limits<double>::infinity() : v;
+      });
+  }
+}
+
+void Emulation::binary(Binary function, void* out, const void* a, const void* b, Count n) const {
+  work_ += n;
+  fp64_.binary(function, out, a, b, n);
+}
+
+void Emulation::select(void* out, const void* condition, const void* a, const void* b, Count n) const {
+  work_ += n;
+  fp64_.select(out, condition, a, b, n);
+}
+
+/// Adds term(i, k) to totals[i] for each k in turn, and calls seen(k) after each.
+template <class Term, class Seen>
+void Emulation::add_up(double* totals, Count count, Count terms, Term term, Seen seen) const {
+  work_ += count * terms;
+  std::vector<double> next(count);
+  for (Count first = 0; first < terms; first += accumulator_.block) {
+    for (Count k = first, end = std::min(first + accumulator_.block, terms); k < end; ++k) {
+      for (Count i = 0; i < count; ++i) next[i] = term(i, k);
+      if (accumulator_.rounds_terms) round(accumulator_.format, next.data(), count);
+      for (Count i = 0; i < count; ++i) totals[i] += next[i];
+      if (k + 1 == end) round(accumulator_.format, totals, count);
+      seen(k);
+    }
+  }
+  if (std::any_of(totals, totals + count, [](double total) { return std::isinf(total); })) overflowed_ = true;
+}
+
+void Emulation::reduce(Reduction reduction, void* out, const void* x, Count rows, Count columns) const {
+  if (reduction != kNarrowSum) return fp64_.reduce(reduction, out, x, rows, columns);
+  auto* totals = static_cast<double*>(out);
+  const auto* terms = static_cast<const double*>(x);
+  std::fill_n(totals, rows, 0.0);
+  add_up(
+      totals, rows, columns, [&](Count i, Count k) { return terms[i * columns + k]; }, [](Count) {});
+}
+
+void Emulation::scan(void* out, void* carry, const void* x, Count rows, Count columns) const {
+  if (!narrow_scans_) return fp64_.scan(out, carry, x, rows, columns);
+  auto* totals = static_cast<double*>(carry);
+  const auto* terms = static_cast<const double*>(x);
+  add_up(
+      totals, rows, columns, [&](Count i, Count k) { return terms[i * columns + k]; },
+      [&](Count k) {
+        for (Count i = 0; i < rows; ++i) static_cast<double*>(out)[i * columns + k] = totals[i];
+      });
+}
+
+void Emulation::multiply_add(const Product& product) const {
+  if (!narrow_products_) return fp64_.multiply_add(product);
+  const Count count = product.rows * product.columns;
+  const Count step = product.b_transposed ? 1 : product.columns;
+  std::vector<std::pair<const double*, const double*>> factors(count);
+  for (Count i = 0; i < count; ++i) {
+    factors[i] = {static_cast<const double*>(product.a) + i / product.columns * product.terms,
+                  static_cast<const double*>(product.b) +
+                      i % product.columns * (product.b_transposed ? product.terms : 1)};
+  }
+  add_up(
+      static_cast<double*>(product.result), count, product.terms,
+      [&](Count i, Count k) { return factors[i].first[k] * factors[i].second[k * step]; }, [](Count) {});
+}
+
+}  // namespace opcheck
