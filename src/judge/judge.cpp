@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "judge/diagnosis/diagnosis.hpp"
 #include "judge/sweep.hpp"
 
 namespace opcheck {
@@ -19,6 +21,8 @@ struct Finding {
   std::optional<Element> shown;
   int output = 0;
   std::string reference;
+  std::function<std::optional<Diagnosis>()> diagnose;  ///< Set where elements are beyond the budget
+  std::vector<Finding> lesser;                         ///< Of the call's other outputs, worst first
 
   [[nodiscard]] bool matches() const {
     return verdict == Verdict::pass || verdict == Verdict::skip || cause == "range";
@@ -160,7 +164,7 @@ class Hearing {
       reject("{}: {} has {} output(s), so this one cannot be checked. Remove it",
              outputs_[expected.size()].source, op_.name, expected.size());
     }
-    std::optional<Finding> worst;
+    std::vector<Finding> findings;
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const Tensor& got = outputs_[i].tensor;
       if (got.shape() != expected[i].shape) {
@@ -171,7 +175,9 @@ class Hearing {
       }
       const Rule rule(bench_.standard, thresholds_.get(op_.name, got.dtype()), got.dtype(), expected[i]);
       Sweep sweep(held_in(got.dtype(), expected[i]), got, rule, reading.operand_dtype, bench_);
-      Finding finding = conclude(whole ? sweep.run() : sweep.probe(), rule, bench_.standard);
+      Tally tally = whole ? sweep.run() : sweep.probe();
+      Finding finding = conclude(tally, rule, bench_.standard);
+      const std::string measured = finding.message;
       if (i == 0) check_dtype(op_, settled, got.dtype(), finding);
       if (!expected[i].objection.empty() && finding.verdict != Verdict::fail) {
         finding.verdict = Verdict::fail;
@@ -185,11 +191,23 @@ class Hearing {
         finding.verdict = Verdict::warn;
         finding.message += ". This may be no fault: " + expected[i].caveat;
       }
+      // An objection or a caveat says more than the elements can.
+      if (whole && tally.beyond > 0 && finding.shown && finding.message == measured && rule.uses_budget() &&
+          is_float(got.dtype())) {
+        finding.diagnose = [this, settled, i, output = expected[i], rule, dtype = reading.operand_dtype,
+                            tally = std::move(tally), shown = *finding.shown] {
+          return diagnose({op_, settled, static_cast<int>(i), output, outputs_[i].tensor, rule, dtype, tally,
+                           shown, bench_});
+        };
+      }
       finding.output = static_cast<int>(i);
       finding.reference = sweep.reference();
-      if (!worst || finding.severity() > worst->severity()) worst = std::move(finding);
+      findings.push_back(std::move(finding));
     }
-    return worst.value();
+    std::ranges::stable_sort(findings, std::greater(), &Finding::severity);
+    Finding worst = std::move(findings.at(0));
+    worst.lesser.assign(findings.begin() + 1, findings.end());
+    return worst;
   }
 
   /// The first reading that matches, or else the nearest.
@@ -222,12 +240,37 @@ class Hearing {
   const Bench& bench_;
 };
 
+/// Puts the cause before what was measured. False if there is none.
+bool explain(Finding& finding) {
+  if (!finding.diagnose) return false;
+  const std::optional<Diagnosis> found = finding.diagnose();
+  if (!found) {
+    finding.message += ". No known cause fits";
+    return false;
+  }
+  finding.cause = found->cause;
+  finding.verdict = found->verdict.value_or(finding.verdict);
+  finding.message =
+      fmt::format("{}: {}. {}. {}", found->claim, found->evidence, found->remedy, finding.message);
+  return true;
+}
+
 }  // namespace
 
 void judge(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
            const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench,
            Result& result) {
-  const auto [reading, finding] = Hearing(op, arguments, outputs, thresholds, bench).best_of(readings);
+  const Hearing hearing(op, arguments, outputs, thresholds, bench);
+  auto [reading, finding] = hearing.best_of(readings);
+  bool explained = explain(finding);
+  // A deliberate mode in one output must not hide a fault in another.
+  for (Finding& other : std::exchange(finding.lesser, {})) {
+    if (finding.verdict != Verdict::warn) break;
+    const bool other_explained = explain(other);
+    if (other.verdict != Verdict::fail) continue;
+    finding = std::move(other);
+    explained = other_explained;
+  }
   const Tensor& got = outputs[finding.output].tensor;
   result.verdict = finding.verdict;
   result.cause = finding.cause;
@@ -237,7 +280,7 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
   result.shape = got.shape();
   result.reference = finding.reference;
   result.metrics = finding.metrics;
-  if (!finding.matches() && !reading->guessed.empty() && readings.size() > 1) {
+  if (!explained && !finding.matches() && !reading->guessed.empty() && readings.size() > 1) {
     std::vector<std::string> names;
     for (const auto& [attribute, value] : reading->guessed) names.push_back(attribute);
     result.message += fmt::format(

@@ -147,20 +147,51 @@ class Sweep::Block {
       }
       record(element, box, i, settled);
     }
+    locate_violations(box);
   }
 
   void record(Element element, const Box& box, Index i, bool settled) {
     const double small_ulp = rule_.thresholds().small_ulp;
     if (!settled && tally.beyond >= kEnoughViolations && !tally.could_matter(element, small_ulp))
-      return tally.count(element);
+      return count_in_tile(element, i);
     if (!settled) element = settle(box.element(i), sweep_.confirm_each_);
-    tally.count(element);
+    count_in_tile(element, i);
     // Working out a position costs more than all the rest, so it waits until the element is a new record.
     element.position = -1;
     tally.nominate(element, small_ulp);
     for (std::optional<Element>* kept : {&tally.worst, &tally.grossest, &tally.first_too_big}) {
       if (*kept && (*kept)->position < 0) (*kept)->position = box.element(i).offset(sweep_.strides_.data());
     }
+  }
+
+  void count_in_tile(const Element& element, Index i) {
+    tally.count(element);
+    if (element.violates()) violations_.push_back(i);
+  }
+
+  /// Ends a tile. Only its first and last violations get their full coordinates, and the others a column.
+  void locate_violations(const Box& tile) {
+    if (violations_.empty()) return;
+    const Box first = tile.element(violations_.front());
+    const Box last = tile.element(violations_.back());
+    Box hull = tile;
+    for (int axis = 0; axis < tile.rank; ++axis) {
+      hull.start[axis] = first.start[axis];
+      hull.extent[axis] = last.start[axis] - first.start[axis] + 1;
+      if (hull.extent[axis] > 1) break;
+    }
+    if (const int axis = tile.rank - 1; axis >= 0 && hull.extent[axis] == tile.extent[axis]) {
+      Index row = 0;
+      for (Index& i : violations_) {
+        while (i >= row + tile.extent[axis]) row += tile.extent[axis];
+        i -= row;
+      }
+      const auto [left, right] = std::ranges::minmax(violations_);
+      hull.start[axis] += left;
+      hull.extent[axis] = right - left + 1;
+    }
+    tally.add(Spread{first.offset(sweep_.strides_.data()), last.offset(sweep_.strides_.data()), hull});
+    violations_.clear();
   }
 
   void in_mpfr(const Box& block) {
@@ -176,6 +207,7 @@ class Sweep::Block {
         const Element element = rule_.assess(estimates[i], ladder_.precise->trust, output_at(box.element(i)));
         record(element, box, i, !element.violates() || !sweep_.alternative_);
       }
+      locate_violations(box);
     }
   }
 
@@ -184,6 +216,7 @@ class Sweep::Block {
   Ladder& ladder_;
   Climber climber_;
   std::optional<Climber> other_climber_;
+  std::vector<Index> violations_;  ///< Places in the current tile, ascending
   double worst_share_ = 0;
 };
 

@@ -72,6 +72,19 @@ void Tally::add(const ErrorSums& more) {
   sums.dd += more.dd;
 }
 
+void Tally::add(const Spread& more) {
+  Spread all = spread.value_or(more);
+  all.first = std::min(all.first, more.first);
+  all.last = std::max(all.last, more.last);
+  for (int axis = 0; axis < all.hull.rank; ++axis) {
+    const Index end = std::max(all.hull.start[axis] + all.hull.extent[axis],
+                               more.hull.start[axis] + more.hull.extent[axis]);
+    all.hull.start[axis] = std::min(all.hull.start[axis], more.hull.start[axis]);
+    all.hull.extent[axis] = end - all.hull.start[axis];
+  }
+  spread = all;
+}
+
 void Tally::count(const Element& element) {
   beyond += static_cast<Index>(element.violates());
   special += static_cast<Index>(element.status == Status::special);
@@ -81,7 +94,8 @@ void Tally::count(const Element& element) {
     return;
   const double x = element.exact;
   const double d = element.miss;
-  add({std::abs(d) / element.ulp, std::abs(d), x == 0 ? 0 : std::abs(d / x), 0, x * x, x * d, d * d});
+  add(ErrorSums{std::abs(d) / element.ulp, std::abs(d), x == 0 ? 0 : std::abs(d / x), 0, x * x, x * d,
+                d * d});
 }
 
 void Tally::nominate(const Element& element, double small_ulp) {
@@ -103,6 +117,7 @@ bool Tally::could_matter(const Element& element, double small_ulp) const {
 
 void Tally::merge(const Tally& later, double small_ulp) {
   add(later.sums);
+  if (later.spread) add(*later.spread);
   elements += later.elements;
   beyond += later.beyond;
   special += later.special;

@@ -5,6 +5,7 @@
 
 #include "judge/rule.hpp"
 #include "opcheck/report.hpp"
+#include "reference/box.hpp"
 
 namespace opcheck {
 
@@ -13,6 +14,13 @@ struct SampledElement {
   double exact;
   double got;
   double error;  ///< What the error model allows there
+};
+
+/// Where violations lie, along the formula's axes.
+struct Spread {
+  Index first;  ///< Row-major
+  Index last;
+  Box hull;  ///< Holds them all
 };
 
 /// What is known of an output, or of a block of it.
@@ -27,9 +35,11 @@ struct Tally {
   std::optional<Element> worst;          ///< By its share of what is allowed
   std::optional<Element> grossest;       ///< The largest error among violations of more than `small_ulp`
   std::optional<Element> first_too_big;  ///< The first out of range, or else the first infinite one
+  std::optional<Spread> spread;
   std::vector<SampledElement> sample;
 
   void add(const ErrorSums& more);
+  void add(const Spread& more);
 
   /// Counts an element, but trusts it too little to let it decide the verdict.
   void count(const Element& element);

@@ -1,0 +1,35 @@
+#include "judge/diagnosis/diagnosis.hpp"
+
+#include "judge/diagnosis/match.hpp"
+#include "judge/diagnosis/patterns.hpp"
+
+namespace opcheck {
+
+// From the strongest kind of evidence to the weakest.
+std::optional<Diagnosis> diagnose(const Suspect& suspect) {
+  // With fewer violations, a fitted number would match by chance.
+  constexpr std::size_t kFewestToFit = 16;
+  Sample sample(suspect);
+  // Where only MPFR sees the violation, fp64 cannot emulate it.
+  if (!sample.elements()[sample.worst()].violates()) return special_values(suspect);
+
+  const Graph graph(suspect.expected.value, suspect.arguments);
+  Hypotheses hypotheses;
+  for (const auto family : {formula_slips, unstable_forms, narrow_arithmetic}) {
+    for (Hypothesis& hypothesis : family(suspect, graph)) hypotheses.push_back(std::move(hypothesis));
+  }
+  if (auto found = match_values(sample, hypotheses)) return found;
+  if (sample.violations() >= kFewestToFit) {
+    if (auto found = match_values(sample, fitted_slips(suspect, graph, sample))) return found;
+  }
+
+  // Over sorted inputs, a bad range of a function is a region too: the size of the error tells which it is.
+  std::optional<Diagnosis> smooth = smooth_error(suspect, graph, sample);
+  if (smooth && smooth->cause == "approximation") return smooth;
+  if (auto found = wrong_region(suspect, sample)) return found;
+  if (smooth) return smooth;
+  if (auto found = match_sizes(sample, hypotheses)) return found;
+  return special_values(suspect);
+}
+
+}  // namespace opcheck

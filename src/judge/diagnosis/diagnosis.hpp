@@ -1,0 +1,38 @@
+#pragma once
+
+// Why an output is beyond its budget. docs/diagnosis.md describes the search.
+
+#include <optional>
+#include <string>
+
+#include "judge/ladder.hpp"
+#include "judge/tally.hpp"
+
+namespace opcheck {
+
+/// An output with elements beyond its budget, and all that its judgement was made from.
+struct Suspect {
+  const Operator& op;
+  const Arguments& arguments;
+  int output;
+  const Output& expected;
+  const Tensor& got;
+  const Rule& rule;
+  std::optional<DType> operand_dtype;
+  const Tally& tally;
+  const Element& worst;  ///< The violation that decided the verdict
+  const Bench& bench;
+};
+
+struct Diagnosis {
+  std::string cause;
+  std::string claim;  ///< What the kernel does
+  std::string remedy;
+  std::optional<Verdict> verdict = std::nullopt;  ///< Where the cause, and not the error's size, decides
+  std::string evidence = {};
+};
+
+/// Empty if no known cause fits.
+std::optional<Diagnosis> diagnose(const Suspect& suspect);
+
+}  // namespace opcheck

@@ -1,0 +1,242 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/errors.hpp"
+#include "judge/diagnosis/hypotheses.hpp"
+
+namespace opcheck {
+namespace {
+
+using Kind = Node::Kind;
+
+/// The suspect's formula under other attributes, if they are valid and give a result of the same shape.
+std::optional<Expr> formula_with(const Suspect& suspect, const Attributes& changes) {
+  try {
+    const Outputs outputs = suspect.op.formula(suspect.arguments.with(changes));
+    if (suspect.output >= std::ssize(outputs)) return std::nullopt;
+    const Expr& value = outputs[suspect.output].value;
+    return value.shape() == suspect.expected.value.shape() ? std::optional(value) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+class Slips {
+ public:
+  Slips(const Suspect& suspect, const Graph& graph) : suspect_(suspect), graph_(graph) {}
+
+  Hypotheses found;
+
+  void add(std::string claim, std::string remedy, Model model, std::string cause = "formula") {
+    found.push_back(
+        {{std::move(cause), std::move(claim), std::move(remedy), Verdict::fail}, std::move(model)});
+  }
+
+  void set(const std::string& attribute, const Attribute& value, std::string claim, std::string remedy,
+           std::string cause = "formula") {
+    if (const std::optional<Expr> formula = formula_with(suspect_, {{attribute, value}}))
+      add(
+          std::move(claim), std::move(remedy), [other = *formula](Emulation&) { return other; },
+          std::move(cause));
+  }
+
+  void change(const std::vector<const Node*>& steps, std::string claim, std::string remedy,
+              const std::function<Expr(const Expr&)>& how) {
+    if (steps.empty()) return;
+    add(std::move(claim), std::move(remedy),
+        [&graph = graph_, steps, how](Emulation&) { return graph.with(steps, how); });
+  }
+
+  void gelu_forms() {
+    if (suspect_.op.signature.find("approximate") == nullptr) return;
+    const auto described = [](const std::string& form) {
+      if (form == "tanh") return "the tanh form";
+      return form == "quick" || form == "sigmoid" ? "x·sigmoid(1.702x)" : "the erf form";
+    };
+    const std::string due = described(suspect_.arguments.text("approximate"));
+    for (const std::string form : {"erf", "tanh", "quick"}) {
+      if (described(form) == due) continue;
+      set("approximate", form, fmt::format("computes {}, not {}", described(form), due),
+          fmt::format("Use {}", due), "approximation");
+    }
+  }
+
+  void ignored_attributes() {
+    for (const Parameter& parameter : suspect_.op.signature.parameters()) {
+      const std::string& name = parameter.name;
+      if (parameter.kind != Parameter::Kind::attribute) continue;
+      const Attribute& value = suspect_.arguments.attribute(name);
+      const std::string remedy = fmt::format("Check that '{}' reaches the kernel", name);
+      const auto as_if = [&](const Attribute& other) {
+        set(name, other,
+            fmt::format("computes as if {} were {}, not {}", name, to_string(other), to_string(value)),
+            remedy);
+      };
+      if (name == "eps") set(name, 0.0, "leaves out eps", remedy);
+      if (name == "scale") set(name, 1.0, "leaves out the scale", remedy);
+      if (const auto* flag = std::get_if<bool>(&value)) {
+        as_if(!*flag);
+      } else if (parameter.default_value && *parameter.default_value != value && name != "approximate") {
+        as_if(*parameter.default_value);
+      }
+    }
+  }
+
+  void lost_operands() {
+    const auto joins_data = [&](const Node& node) {
+      return (is(node, Binary::add) || is(node, Binary::subtract) || is(node, Binary::multiply)) &&
+             !is_square(node) && graph_.varies(*node.inputs[0]) && graph_.varies(*node.inputs[1]);
+    };
+    for (const Node* step : graph_.find(joins_data)) {
+      const Node& second = origin(*step->inputs[1]);
+      const bool given = second.kind == Kind::operand;
+      // Only the range suffers where a maximum is not subtracted.
+      if (!given && (is(*step, Binary::multiply) || !graph_.computes(second))) continue;
+      const std::string name = graph_.name(second);
+      const char* verb = is(*step, Binary::add)        ? "add"
+                         : is(*step, Binary::subtract) ? "subtract"
+                                                       : "multiply by";
+      change({step}, fmt::format("does not {} {}", verb, name), "Restore that step",
+             [](const Expr& x) { return input(x, 0); });
+      if (!given) continue;
+      change({step}, fmt::format("applies {} twice", name), "Apply it once, also where the work is split",
+             [](const Expr& x) {
+               return with_inputs(x, {x, input(x, 1)});
+             });
+    }
+  }
+
+  /// The last term, or those that do not fill a vector or a tile.
+  void lost_terms() {
+    const auto sums = [](const Node& node) {
+      return node.kind == Kind::contract || (is(node, Reduction::sum) && node.axes.size() == 1);
+    };
+    for (const Node* step : graph_.find(sums)) {
+      std::set<Index> counts{1};
+      for (Index width = 4; width <= 128; width *= 2) counts.insert(step->terms % width);
+      for (const Index lost : counts) {
+        if (lost == 0 || lost >= step->terms) continue;
+        change({step},
+               fmt::format("leaves out the last {}of the {} terms of {}",
+                           lost == 1 ? "" : fmt::format("{} ", lost), step->terms, graph_.name(*step)),
+               "Check the loop's bound and its remainder", [lost](const Expr& x) {
+                 const Node& node = *x.node();
+                 const Expr terms = input(x, 0);
+                 Shape along(terms.rank(), 1);
+                 along[node.kind == Kind::contract ? terms.rank() - 1 : node.axes[0]] = node.terms;
+                 const Expr kept =
+                     where(less(positions(along), static_cast<double>(node.terms - lost)), terms, 0);
+                 return node.kind == Kind::contract ? with_inputs(x, {kept, input(x, 1)})
+                                                    : with_inputs(x, {kept});
+               });
+      }
+    }
+  }
+
+  void shifted_masks() {
+    const auto masks = graph_.find([&](const Node& node) {
+      return is(node, Binary::less) && !graph_.varies(node) && !node.shape.empty();
+    });
+    for (const Node* mask : masks) {
+      for (const double shift : {1, -1}) {
+        change({mask},
+               fmt::format("its mask is off by one, and {} one position too many",
+                           shift > 0 ? "shows" : "hides"),
+               "Check the comparison at the mask's edge",
+               [shift](const Expr& x) { return less(input(x, 0) + shift, input(x, 1)); });
+      }
+    }
+  }
+
+  void variances() {
+    const auto squares = graph_.find([](const Node& node) {
+      return is(node, Reduction::sum) && is_square(*node.inputs[0]) && node.terms > 1;
+    });
+    const auto roots = graph_.find([&](const Node& node) {
+      return is(node, Unary::rsqrt) && graph_.varies(node) && is(*node.inputs[0], Binary::add) &&
+             !graph_.varies(*node.inputs[0]->inputs[1]);
+    });
+    if (roots.empty()) return;
+    change(squares, "divides the sum of squares by n - 1, not n", "Use the biased variance",
+           [](const Expr& x) {
+             const auto n = static_cast<double>(x.node()->terms);
+             return x * (n / (n - 1));
+           });
+    change(roots, "adds eps to the square root, not to the variance", "Add it under the root",
+           [](const Expr& x) { return 1 / (sqrt(input(input(x, 0), 0)) + input(input(x, 0), 1)); });
+  }
+
+ private:
+  const Suspect& suspect_;
+  const Graph& graph_;
+};
+
+/// The positive number for which a formula is nearest to the outputs, by Gauss and Newton's method.
+std::optional<double> fit_number(Sample& sample, double number,
+                                 const std::function<std::optional<Expr>(double)>& formula) {
+  constexpr int kMostSteps = 12;
+  constexpr double kNudge = 1e-3;
+  constexpr double kSettled = 1e-5;
+  for (int step = 0; step < kMostSteps && !sample.exhausted(); ++step) {
+    const std::optional<Expr> here = formula(number);
+    const std::optional<Expr> nearby = formula(number * (1 + kNudge));
+    if (!here || !nearby) break;
+    const std::vector<double> values = sample.predict([model = *here](Emulation&) { return model; });
+    const std::vector<double> nudged = sample.predict([model = *nearby](Emulation&) { return model; });
+    double along = 0;
+    double length = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const Element& element = sample.elements()[i];
+      const double unit = element.allowed + element.ulp;
+      const double slope = (nudged[i] - values[i]) / kNudge / unit;
+      const double miss = (element.got - values[i]) / unit;
+      if (!std::isfinite(slope * miss)) continue;
+      along += slope * miss;
+      length += slope * slope;
+    }
+    const double change = along / length;
+    if (!std::isfinite(change)) break;
+    number *= std::max(1 + change, 0.1);
+    if (std::abs(change) < kSettled) return number;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Hypotheses formula_slips(const Suspect& suspect, const Graph& graph) {
+  Slips slips(suspect, graph);
+  slips.gelu_forms();
+  slips.ignored_attributes();
+  slips.lost_operands();
+  slips.lost_terms();
+  slips.shifted_masks();
+  slips.variances();
+  return std::move(slips.found);
+}
+
+Hypotheses fitted_slips(const Suspect& suspect, const Graph& graph, Sample& sample) {
+  Slips slips(suspect, graph);
+  if (const auto factor = fit_number(sample, 1, [&](double c) { return graph.root() * c; })) {
+    slips.add(fmt::format("every result is {:.6g} times the exact one", *factor),
+              "Check the scale factors and divisors",
+              [&graph, c = *factor](Emulation&) { return graph.root() * c; });
+  }
+  // A start is needed where the attribute is left to a default that the formula works out.
+  for (const auto& known : {std::pair("eps", 1e-5), std::pair("scale", 0.125)}) {
+    const std::string name = known.first;
+    if (suspect.op.signature.find(name) == nullptr) continue;
+    const auto* given = std::get_if<double>(&suspect.arguments.attribute(name));
+    const auto number =
+        fit_number(sample, given != nullptr && *given > 0 ? *given : known.second, [&](double value) {
+          return formula_with(suspect, {{name, value}});
+        });
+    if (!number) continue;
+    slips.set(name, *number, fmt::format("computes as if {} were {:.3g}", name, *number),
+              fmt::format("Check the value of '{}' that reaches the kernel", name));
+  }
+  return std::move(slips.found);
+}
+
+}  // namespace opcheck

@@ -1,0 +1,111 @@
+#include "judge/diagnosis/graph.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+#include "reference/program.hpp"
+
+namespace opcheck {
+namespace {
+
+using Kind = Node::Kind;
+
+Expr without_budget(const Node& original, const Expr& step) {
+  return original.kind >= Kind::exact ? input(step, 0) : step;
+}
+
+std::string_view function_name(Unary function) {
+  constexpr std::array kNames = {"negation", "abs",   "floor", "trunc", "sqrt", "rsqrt",
+                                 "exp",      "expm1", "log",   "log1p", "tanh", "sigmoid",
+                                 "erf",      "erf",   "sin",   "cos",   "atan"};
+  static_assert(kNames.size() == static_cast<std::size_t>(Unary::atan) + 1);
+  return kNames.at(static_cast<std::size_t>(function));
+}
+
+}  // namespace
+
+Expr rewritten(const Expr& root, const Rewrite& rewrite) {
+  std::unordered_map<const Node*, Expr> done;
+  const std::function<Expr(const Expr&)> visit = [&](const Expr& step) {
+    const Node& node = *step.node();
+    if (const auto known = done.find(&node); known != done.end()) return known->second;
+    std::vector<Expr> inputs;
+    inputs.reserve(node.inputs.size());
+    for (const auto& from : node.inputs) inputs.push_back(visit(Expr(from)));
+    return done.emplace(&node, broadcast(rewrite(node, with_inputs(step, inputs)), node.shape)).first->second;
+  };
+  return visit(root);
+}
+
+Expr with_inputs(const Expr& step, const std::vector<Expr>& inputs) {
+  if (std::ranges::equal(inputs, step.node()->inputs, {}, &Expr::node)) return step;
+  Node node = *step.node();
+  std::ranges::transform(inputs, node.inputs.begin(), &Expr::node);
+  return Expr(std::move(node));
+}
+
+const Node& origin(const Node& node) {
+  const bool moves = node.kind == Kind::broadcast || node.kind == Kind::reshape || node.kind == Kind::permute;
+  return moves ? origin(*node.inputs[0]) : node;
+}
+
+Graph::Graph(const Expr& formula, const Arguments& arguments)
+    : arguments_(arguments), root_(rewritten(formula, without_budget)) {
+  const Program program(root_);
+  for (const Program::Step& step : program.steps()) {
+    steps_.push_back(step.node);
+    if (step.node->kind == Kind::operand ||
+        std::ranges::any_of(step.node->inputs, [&](const auto& from) { return varies(*from); }))
+      varying_.insert(step.node);
+  }
+}
+
+std::vector<const Node*> Graph::find(const std::function<bool(const Node&)>& wanted) const {
+  std::vector<const Node*> found;
+  std::ranges::copy_if(steps_, std::back_inserter(found), [&](const Node* node) { return wanted(*node); });
+  return found;
+}
+
+bool Graph::computes(const Node& node) const {
+  if (!varies(node)) return false;
+  if (node.kind == Kind::unary) return node.unary > Unary::trunc;
+  if (node.kind == Kind::binary) return node.binary <= Binary::power;
+  return is(node, Reduction::sum) || node.kind == Kind::scan || node.kind == Kind::contract;
+}
+
+Expr Graph::with(const std::vector<const Node*>& steps,
+                 const std::function<Expr(const Expr&)>& change) const {
+  return rewritten(root_, [&](const Node& original, const Expr& step) {
+    return std::ranges::find(steps, &original) == steps.end() ? step : change(step);
+  });
+}
+
+std::string Graph::name(const Node& node) const {
+  const Node& step = origin(node);
+  if (step.kind == Kind::operand) {
+    for (const auto& [argument, tensor] : arguments_.tensors) {
+      if (tensor.data() == step.tensor->data()) return fmt::format("'{}'", argument);
+    }
+    return "an input";
+  }
+  if (step.kind == Kind::unary) return fmt::format("the result of {}", function_name(step.unary));
+  if (step.kind == Kind::scan) return "the running sum";
+  if (step.kind == Kind::contract) {
+    const std::string left = name(*step.inputs[0]);
+    const std::string right = name(*step.inputs[1]);
+    return left[0] == '\'' && right[0] == '\'' ? fmt::format("the product of {} and {}", left, right)
+                                               : "the matrix product";
+  }
+  if (is(step, Reduction::sum)) return is_square(*step.inputs[0]) ? "the sum of squares" : "the sum";
+  if (is_square(step)) return "each square";
+  if (step.kind != Kind::binary) return "an intermediate value";
+  if (is(*step.inputs[0], Reduction::sum) && is(step, Binary::divide)) return "the mean";
+  if (!varies(*step.inputs[1])) return name(*step.inputs[0]);  // Scaled or shifted by a constant
+  if (is(step, Binary::subtract)) return "a difference";
+  return is(step, Binary::multiply) ? "a product" : "an intermediate value";
+}
+
+}  // namespace opcheck

@@ -1,0 +1,67 @@
+#pragma once
+
+// Reading and rewriting the graph of a formula.
+
+#include <functional>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "ops/arguments.hpp"
+#include "reference/expr.hpp"
+
+namespace opcheck {
+
+/// What to put in the place of `original`, given that step over its rewritten inputs.
+using Rewrite = std::function<Expr(const Node& original, const Expr& step)>;
+
+Expr rewritten(const Expr& root, const Rewrite& rewrite);
+
+inline Expr input(const Expr& step, int number) { return Expr(step.node()->inputs[number]); }
+
+/// The same step over other inputs of the same shapes.
+Expr with_inputs(const Expr& step, const std::vector<Expr>& inputs);
+
+inline bool is(const Node& node, Unary f) { return node.kind == Node::Kind::unary && node.unary == f; }
+inline bool is(const Node& node, Binary f) { return node.kind == Node::Kind::binary && node.binary == f; }
+inline bool is(const Node& node, Reduction r) {
+  return node.kind == Node::Kind::reduce && node.reduction == r;
+}
+inline bool is_square(const Node& node) {
+  return is(node, Binary::multiply) && node.inputs[0] == node.inputs[1];
+}
+
+/// The step that computes a node's values, behind those that only repeat or move them.
+const Node& origin(const Node& node);
+
+/// A formula without the steps that concern only its budget.
+class Graph {
+ public:
+  Graph(const Expr& formula, const Arguments& arguments);
+
+  [[nodiscard]] const Expr& root() const { return root_; }
+
+  /// Each after its inputs.
+  [[nodiscard]] std::vector<const Node*> find(const std::function<bool(const Node&)>& wanted) const;
+
+  /// Whether a step depends on the call's tensors.
+  [[nodiscard]] bool varies(const Node& node) const { return varying_.contains(&node); }
+
+  /// Whether it does, and yields numbers that a kernel has to round.
+  [[nodiscard]] bool computes(const Node& node) const;
+
+  /// The formula, with each of `steps` changed.
+  [[nodiscard]] Expr with(const std::vector<const Node*>& steps,
+                          const std::function<Expr(const Expr&)>& change) const;
+
+  /// Such as "'bias'" or "the sum of the squares".
+  [[nodiscard]] std::string name(const Node& node) const;
+
+ private:
+  const Arguments& arguments_;
+  Expr root_;
+  std::vector<const Node*> steps_;
+  std::unordered_set<const Node*> varying_;
+};
+
+}  // namespace opcheck

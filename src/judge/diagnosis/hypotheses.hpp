@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "judge/diagnosis/graph.hpp"
+#include "judge/diagnosis/sample.hpp"
+
+namespace opcheck {
+
+/// A known mistake, as a formula that makes it.
+struct Hypothesis {
+  Diagnosis diagnosis;
+  Model model;
+
+  /// If not 0, the error's bits depend on an unknown order of summation, and it is enough that its size
+  /// agrees within this factor.
+  double latitude = 0;
+};
+
+using Hypotheses = std::vector<Hypothesis>;
+
+/// Another function or formula: changed attributes, and terms that are lost or misplaced.
+Hypotheses formula_slips(const Suspect& suspect, const Graph& graph);
+
+/// The same, with a number that is fitted to the sample.
+Hypotheses fitted_slips(const Suspect& suspect, const Graph& graph, Sample& sample);
+
+/// The right formula in too narrow an arithmetic.
+Hypotheses narrow_arithmetic(const Suspect& suspect, const Graph& graph);
+
+/// Forms that are equal on paper, but overflow or cancel.
+Hypotheses unstable_forms(const Suspect& suspect, const Graph& graph);
+
+}  // namespace opcheck

@@ -1,0 +1,239 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "judge/diagnosis/hypotheses.hpp"
+
+namespace opcheck {
+namespace {
+
+using Kind = Node::Kind;
+using Mode = Rounding::Mode;
+using Steps = std::vector<const Node*>;
+
+/// How far the size of an accumulator's error moves with the order of its terms.
+constexpr double kOrderLatitude = 2;
+
+class Narrowings {
+ public:
+  Narrowings(const Suspect& suspect, const Graph& graph)
+      : graph_(graph),
+        dtype_(suspect.rule.dtype()),
+        operands_(
+            graph.find([](const Node& n) { return n.kind == Kind::operand && is_float(n.tensor->dtype()); })),
+        products_(graph.find([](const Node& n) { return n.kind == Kind::contract; })),
+        steps_(graph.find([&](const Node& n) { return graph.computes(n); })) {
+    if (dtype_ == DType::fp64) narrow_.push_back(DType::fp32);
+    if (dtype_ == DType::bf16) narrow_.push_back(DType::bf16);
+    narrow_.push_back(DType::fp16);
+    if (dtype_ != DType::bf16) narrow_.push_back(DType::bf16);
+  }
+
+  Hypotheses found;
+
+  void results() {
+    const Steps result{graph_.root().node().get()};
+    round(result, {format_of(dtype_), Mode::toward_zero},
+          {"truncation", fmt::format("truncates to {}", name(dtype_)), "Round to nearest even"});
+    Steps both = operands_;
+    both.push_back(result[0]);
+    for (const auto& [steps, what] : {std::pair(result, "results"), std::pair(operands_, "inputs"),
+                                      std::pair(both, "inputs and results")}) {
+      round(steps, {format_of(dtype_), Mode::flush},
+            {"flush-to-zero", fmt::format("flushes subnormal {} {} to zero", name(dtype_), what),
+             "Turn that mode off, or scale the values up", Verdict::warn});
+    }
+  }
+
+  void inputs() {
+    Steps factors;
+    Steps given_factors;
+    for (const Node* product : products_) {
+      for (const auto& factor : product->inputs) {
+        factors.push_back(factor.get());
+        if (origin(*factor).kind == Kind::operand) given_factors.push_back(factor.get());
+      }
+    }
+    const auto round_factors = [&](const Rounding& rounding, const Diagnosis& diagnosis) {
+      round(factors, rounding, diagnosis);
+      if (given_factors != factors) round(given_factors, rounding, diagnosis);
+    };
+    const auto is_wider = [&](DType dtype) {
+      return std::ranges::any_of(operands_, [&](const Node* n) { return !holds(dtype, n->tensor->dtype()); });
+    };
+    if (dtype_ == DType::fp32) {
+      Format tf32 = format_of(DType::fp32);
+      tf32.fraction_bits = info(DType::fp16).fraction_bits;
+      for (const Mode mode : {Mode::nearest, Mode::toward_zero}) {
+        round_factors({tf32, mode},
+                      {"input-precision", "multiplies in TF32, which keeps 10 fraction bits of each factor",
+                       "Turn TF32 off where full fp32 is needed", Verdict::warn});
+      }
+    }
+    std::vector<DType> dtypes = narrow_;
+    std::ranges::copy_if(all_dtypes(), std::back_inserter(dtypes),
+                         [](DType dtype) { return is_float(dtype) && size_of(dtype) == 1; });
+    for (const DType dtype : dtypes) {
+      if (!is_wider(dtype)) continue;
+      for (const Mode mode : {Mode::nearest, Mode::toward_zero}) {
+        if (mode == Mode::toward_zero && dtype != DType::bf16) continue;
+        const Diagnosis diagnosis{
+            "input-precision",
+            fmt::format("{} its inputs to {}", mode == Mode::nearest ? "rounds" : "truncates", name(dtype)),
+            "Keep them in their own dtype"};
+        round_factors({format_of(dtype), mode}, diagnosis);
+        if (operands_.size() > given_factors.size()) round(operands_, {format_of(dtype), mode}, diagnosis);
+      }
+    }
+  }
+
+  void ranges() {
+    const Format widest = format_of(dtype_ == DType::fp64 ? DType::fp64 : DType::fp32);
+    for (const Node* step : steps_) {
+      for (const auto& [format, called] :
+           {std::pair(format_of(DType::fp16), "fp16"), std::pair(widest, wide_name())}) {
+        // Any step may overflow fp16, but it takes squares or sums of huge values to overflow more.
+        if (format.max == widest.max && !is_square(*step) && step->terms == 0) continue;
+        round({step}, {format, Mode::limit},
+              {"overflow", fmt::format("{} overflows {}", graph_.name(*step), called),
+               "Keep it in a wider format, or scale it down first"});
+      }
+    }
+  }
+
+  void accumulators() {
+    const Steps sums = graph_.find([&](const Node& node) {
+      return graph_.computes(node) && node.kind != Kind::unary && node.kind != Kind::binary && node.terms > 2;
+    });
+    std::vector<Steps> choices;
+    if (!sums.empty()) choices.push_back(sums);
+    for (const Node* sum : sums) {
+      if (sums.size() > 1 && sum->kind == Kind::reduce) choices.push_back({sum});
+    }
+    for (const DType dtype : narrow_) {
+      if (is_16_bit_float(dtype_) && dtype != dtype_) continue;
+      for (const Steps& choice : choices) {
+        accumulate_in(dtype, {format_of(dtype), 1, true}, choice, false);
+        if (choice.size() == 1 && is_averaged(*choice[0]))
+          accumulate_in(dtype, {format_of(dtype), 1, true}, choice, true);
+        for (const Index block : {1, 16, 8, 32, 4, 64, 128, 256}) {
+          if (std::ranges::any_of(choice, [&](const Node* sum) { return sum->terms > block; }))
+            accumulate_in(dtype, {format_of(dtype), block}, choice, false);
+        }
+      }
+    }
+  }
+
+  void intermediates() {
+    // Statistics have fewer elements than the terms that they are made from.
+    const Steps applied = graph_.find(
+        [&](const Node& node) { return node.kind == Kind::broadcast && graph_.computes(origin(node)); });
+    // A kernel that overwrites masked scores, and does not add -∞ to them, survives their overflow.
+    const Steps masked = graph_.find([](const Node& node) {
+      return is(node, Binary::add) && origin(*node.inputs[1]).kind == Kind::select;
+    });
+    const Index results = element_count(graph_.root().shape());
+    const Steps statistics = graph_.find(
+        [&](const Node& node) { return graph_.computes(node) && element_count(node.shape) < results; });
+    for (const DType dtype : narrow_) {
+      const auto keeps = [&](const std::string& what) {
+        return Diagnosis{"intermediate-precision", fmt::format("keeps {} in {}", what, name(dtype)),
+                         fmt::format("Compute in {}, and round once at the end", wide_name())};
+      };
+      const Rounding rounding{format_of(dtype)};
+      for (const Node* step : steps_) round({step}, rounding, keeps(graph_.name(*step)));
+      if (!products_.empty() && !masked.empty()) {
+        found.push_back({keeps(graph_.name(*products_[0])),
+                         [&graph = graph_, scores = products_[0], masked, rounding](Emulation& emulation) {
+                           return rewritten(graph.root(), [&](const Node& original, const Expr& step) {
+                             if (&original == scores) return emulation.rounded(step, rounding);
+                             if (std::ranges::find(masked, &original) == masked.end()) return step;
+                             return where(equal(input(step, 1), -std::numeric_limits<double>::infinity()),
+                                          input(step, 1), step);
+                           });
+                         }});
+      }
+      round(applied, rounding, keeps("the statistics that it applies"));
+      round(statistics, rounding, keeps("its sums, and what it derives from them,"));
+      for (const bool by_tanh : {false, true}) {
+        if (by_tanh && graph_.find([](const Node& node) { return is(node, Unary::sigmoid); }).empty())
+          continue;
+        found.push_back({keeps("every step"), [&graph = graph_, rounding, by_tanh](Emulation& emulation) {
+                           return step_by_step(graph, emulation, rounding, by_tanh);
+                         }});
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] const char* wide_name() const { return dtype_ == DType::fp64 ? "fp64" : "fp32"; }
+
+  /// As an unfused kernel does it: by the textbook's 1 + erf and 1 + tanh, with each result stored.
+  static Expr step_by_step(const Graph& graph, Emulation& emulation, const Rounding& rounding, bool by_tanh) {
+    const auto kept = [&](const Expr& x) { return emulation.rounded(x, rounding); };
+    return rewritten(graph.root(), [&](const Node& original, const Expr& step) {
+      if (!graph.computes(original)) return original.kind == Kind::operand ? kept(step) : step;
+      if (is(original, Unary::erfc)) return kept(1 - kept(erf(input(step, 0))));
+      if (by_tanh && is(original, Unary::sigmoid)) return 0.5 * kept(1 + kept(tanh(0.5 * input(step, 0))));
+      return kept(step);
+    });
+  }
+
+  void round(const Steps& steps, const Rounding& rounding, const Diagnosis& diagnosis) {
+    if (steps.empty()) return;
+    found.push_back({diagnosis, [&graph = graph_, steps, rounding](Emulation& emulation) {
+                       return graph.with(steps,
+                                         [&](const Expr& x) { return emulation.rounded(x, rounding); });
+                     }});
+  }
+
+  [[nodiscard]] bool is_averaged(const Node& sum) const {
+    return sum.kind == Kind::reduce && !graph_
+                                            .find([&](const Node& node) {
+                                              return is(node, Binary::divide) && node.inputs[0].get() == &sum;
+                                            })
+                                            .empty();
+  }
+
+  /// `averaged`: each term is divided by their number first, as keeps a mean within range.
+  void accumulate_in(DType dtype, const Accumulator& accumulator, const Steps& sums, bool averaged) {
+    const std::string what = sums.size() == 1 ? graph_.name(*sums[0]) : "its sums";
+    const std::string how =
+        accumulator.block == 1 ? "term by term" : fmt::format("in blocks of {}", accumulator.block);
+    const auto model = [&graph = graph_, sums, accumulator, averaged](Emulation& emulation) {
+      return graph.with(sums, [&](const Expr& sum) {
+        if (!averaged) return emulation.accumulated(sum, accumulator);
+        const auto n = static_cast<double>(sum.node()->terms);
+        return n * emulation.accumulated(with_inputs(sum, {input(sum, 0) / n}), accumulator);
+      });
+    };
+    // Size alone is evidence only for the format that the kernel is known to use.
+    found.push_back(
+        {{"accumulator-precision", fmt::format("accumulates {} in {}, {}", what, name(dtype), how),
+          fmt::format("Accumulate in {}", wide_name())},
+         model,
+         dtype == dtype_ ? kOrderLatitude : 0});
+  }
+
+  const Graph& graph_;
+  DType dtype_;
+  Steps operands_;
+  Steps products_;
+  Steps steps_;
+  std::vector<DType> narrow_;  ///< The formats that a kernel for this dtype may slip into, likeliest first
+};
+
+}  // namespace
+
+Hypotheses narrow_arithmetic(const Suspect& suspect, const Graph& graph) {
+  Narrowings narrowings(suspect, graph);
+  narrowings.results();
+  narrowings.inputs();
+  narrowings.ranges();
+  narrowings.accumulators();
+  narrowings.intermediates();
+  return std::move(narrowings.found);
+}
+
+}  // namespace opcheck

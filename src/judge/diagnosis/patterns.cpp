@@ -1,0 +1,190 @@
+#include "judge/diagnosis/patterns.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace opcheck {
+namespace {
+
+using Kind = Node::Kind;
+
+double median(std::vector<double> values) {
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::nth_element(values.begin(), middle, values.end());
+  return *middle;
+}
+
+bool is_mostly_garbage(const Sample& sample) {
+  return 2 * static_cast<std::size_t>(std::ranges::count_if(sample.elements(), is_garbage)) >
+         sample.violations();
+}
+
+bool all_finite(const NativeArithmetic& fp64, const Tensor& tensor) {
+  constexpr Index kChunk = 4096;
+  const Tensor packed = tensor.contiguous();
+  std::vector<double> values(kChunk);
+  for (Index first = 0, size = packed.size(); first < size; first += kChunk) {
+    const Index count = std::min(kChunk, size - first);
+    fp64.load(values.data(), packed.dtype(), packed.data() + first * size_of(packed.dtype()), 1, count);
+    if (!fp64.all_finite(values.data(), count)) return false;
+  }
+  return true;
+}
+
+std::string shown(double value) { return std::isnan(value) ? "NaN" : fmt::format("{:.6g}", value); }
+
+struct Point {
+  double argument;
+  double error;  ///< Relative
+  bool violates;
+};
+
+/// How much less errors differ between neighbouring arguments than between any two. `starts` divides the
+/// sample into groups that are not compared with one another.
+std::optional<double> smoothness(const Sample& sample, const std::vector<double>& arguments,
+                                 const std::vector<std::size_t>& starts) {
+  constexpr std::size_t kFewestPairs = 24;
+  constexpr std::size_t kScatter = 7919;              // A prime
+  std::vector<std::pair<double, double>> neighbours;  // The gaps in argument and in error
+  std::vector<double> strangers;
+  for (std::size_t group = 0; group + 1 < starts.size(); ++group) {
+    std::vector<Point> points;
+    for (std::size_t i = starts[group]; i < starts[group + 1]; ++i) {
+      const Element& element = sample.elements()[i];
+      const double error = element.miss / element.exact;
+      if (std::isfinite(error) && std::isfinite(arguments[i]) && element.ulp < std::abs(element.exact) / 64)
+        points.push_back({arguments[i], error, element.violates()});
+    }
+    // Equal arguments have equal errors whatever the cause.
+    std::ranges::stable_sort(points, {}, &Point::argument);
+    points.erase(std::ranges::unique(points, {}, &Point::argument).begin(), points.end());
+    for (std::size_t i = 0; i + 1 < points.size(); ++i) {
+      if (!points[i].violates) continue;
+      neighbours.emplace_back(points[i + 1].argument - points[i].argument,
+                              std::abs(points[i + 1].error - points[i].error));
+      strangers.push_back(
+          std::abs(points[(i * kScatter + points.size() / 2) % points.size()].error - points[i].error));
+    }
+  }
+  if (neighbours.size() < kFewestPairs) return std::nullopt;
+  // Only the nearer neighbours can follow an error that oscillates.
+  std::ranges::sort(neighbours);
+  std::vector<double> steps;
+  for (std::size_t i = 0; i < neighbours.size() / 2; ++i) steps.push_back(neighbours[i].second);
+  return median(strangers) / median(steps);
+}
+
+Diagnosis describe_smooth(const Suspect& suspect, const Sample& sample, const std::vector<double>& arguments,
+                          const std::string& function, const std::string& argument) {
+  constexpr double kLargestApproximation = 0.1;
+  const double typical = typical_magnitude(suspect.tally.sample);
+  double low = arguments[sample.worst()];
+  double high = low;
+  double largest = 0;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const Element& element = sample.elements()[i];
+    if (!element.violates()) continue;
+    low = std::min(low, arguments[i]);
+    high = std::max(high, arguments[i]);
+    largest = std::max(largest, std::abs(element.miss) / std::max(std::abs(element.exact), typical));
+  }
+  const std::string evidence = fmt::format(
+      "the error is a smooth function of {}, too large between {:.3g} and {:.3g}, and reaches {:.2g} of the "
+      "results' size",
+      argument, low, high, largest);
+  if (largest > kLargestApproximation)
+    return {"formula", "computes another function", "Check the formula and its constants", Verdict::fail,
+            evidence};
+  return {"approximation", fmt::format("approximates {} too coarsely", function),
+          "Use a more accurate polynomial or table, or refine the estimate", std::nullopt, evidence};
+}
+
+}  // namespace
+
+std::optional<Diagnosis> wrong_region(const Suspect& suspect, const Sample& sample) {
+  constexpr Index kLongestTail = 64;
+  constexpr double kPlainly = 4;
+  if (!suspect.tally.spread || !suspect.expected.order.empty()) return std::nullopt;
+  const Spread& spread = *suspect.tally.spread;
+  const Index size = suspect.got.size();
+  const Index beyond = suspect.tally.beyond;
+  // NaN spreads along rows, so that its extent says little of its cause.
+  if (suspect.worst.status == Element::Status::special &&
+      (!std::isfinite(suspect.worst.exact) || spread.last + 1 < size))
+    return std::nullopt;
+  const auto fills = [&](Index region) { return 2 * beyond >= region && 2 * region <= size; };
+  const auto place = [&](Index position) { return to_string(unravel(position, suspect.got.shape())); };
+
+  std::string where;
+  // Chance seldom puts every violation at the very end, so there the errors need not be gross.
+  const Index tail = size - spread.first;
+  if (tail <= std::min({kLongestTail, size / 4, 3 * beyond}) && suspect.worst.share() > kPlainly) {
+    where = tail == 1 ? "the last element" : fmt::format("the last {} elements", tail);
+  } else if (beyond < 3 || !is_mostly_garbage(sample)) {
+    return std::nullopt;
+  } else if (fills(spread.last - spread.first + 1)) {
+    where = fmt::format("the elements from {} to {}", place(spread.first), place(spread.last));
+  } else if (fills(spread.hull.size())) {
+    const Shape strides = row_major_strides(suspect.expected.value.shape());
+    where = fmt::format("the block with corners {} and {}", place(spread.hull.offset(strides.data())),
+                        place(spread.hull.element(spread.hull.size() - 1).offset(strides.data())));
+  } else {
+    return std::nullopt;
+  }
+  return Diagnosis{"region", fmt::format("goes wrong only in {}", where),
+                   "Check the loop bounds, masks and offsets for that part", Verdict::fail,
+                   "every element elsewhere is within the budget"};
+}
+
+std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph, Sample& sample) {
+  constexpr double kSmooth = 3;
+  if (suspect.worst.status == Element::Status::special) return std::nullopt;
+  const auto data =
+      graph.find([](const Node& node) { return node.kind == Kind::operand && !node.shape.empty(); });
+  const bool of_one_input = suspect.op.elementwise && data.size() == 1;
+  const auto candidates = of_one_input ? data : graph.find([&](const Node& node) {
+    return node.kind == Kind::unary && graph.computes(node);
+  });
+  for (const Node* step : candidates) {
+    if (step->shape != graph.root().shape() || sample.exhausted()) continue;
+    const std::vector<double> arguments =
+        sample.predict([&](Emulation&) { return of_one_input ? Expr(*step) : Expr(step->inputs[0]); });
+    // A row's statistics add an error of their own, which is alike within a box.
+    const auto ratio =
+        smoothness(sample, arguments,
+                   suspect.op.elementwise ? std::vector{std::size_t{0}, arguments.size()} : sample.starts());
+    if (!(ratio.value_or(0) > kSmooth)) continue;
+    return of_one_input ? describe_smooth(suspect, sample, arguments, suspect.op.name, "the input")
+                        : describe_smooth(suspect, sample, arguments, graph.name(*step), "its argument");
+  }
+  return std::nullopt;
+}
+
+std::optional<Diagnosis> special_values(const Suspect& suspect) {
+  const Element& worst = suspect.worst;
+  if (worst.status != Element::Status::special) return std::nullopt;
+  const std::string evidence =
+      fmt::format("it gives {} where the exact result is {}", shown(worst.got), shown(worst.exact));
+  const auto special = [&](std::string claim, const char* remedy) {
+    return Diagnosis{"special-values", std::move(claim), remedy, std::nullopt, evidence};
+  };
+  if (std::isfinite(worst.exact) && !std::isfinite(round_to(suspect.rule.dtype(), worst.exact))) {
+    return special(fmt::format("hides a result that does not fit {}", name(suspect.rule.dtype())),
+                   "Let it overflow, so that the overflow can be seen");
+  }
+  const NativeArithmetic& fp64 = suspect.bench.instruction_set.arithmetic(DType::fp64);
+  for (const auto& [argument, tensor] : suspect.arguments.tensors) {
+    // An infinite mask is meant to be so.
+    if (!is_float(tensor.dtype()) || argument.ends_with("mask") || all_finite(fp64, tensor)) continue;
+    return special(fmt::format("mishandles NaN or infinity, which '{}' already holds", argument),
+                   "Let NaN spread and take the limit at infinity, and find where the input went wrong");
+  }
+  if (!std::isfinite(worst.exact))
+    return special("mishandles a pole, or an input outside the function's domain", "Follow IEEE 754 there");
+  return special("makes NaN or infinity from finite inputs",
+                 "Look for 0/0, ∞ - ∞, 0·∞, an overflow, or memory that is never written");
+}
+
+}  // namespace opcheck

@@ -1,0 +1,19 @@
+#pragma once
+
+// What the error's shape tells, where no hypothesis reproduces its values.
+
+#include "judge/diagnosis/graph.hpp"
+#include "judge/diagnosis/sample.hpp"
+
+namespace opcheck {
+
+/// The violations fill a tail, some rows or columns, or a tile, and the rest is right.
+std::optional<Diagnosis> wrong_region(const Suspect& suspect, const Sample& sample);
+
+/// The error is a smooth function of the input, or of the argument of a function in the formula.
+std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph, Sample& sample);
+
+/// The worst element is NaN or infinite where it should not be, or the reverse.
+std::optional<Diagnosis> special_values(const Suspect& suspect);
+
+}  // namespace opcheck

@@ -1,0 +1,140 @@
+#include "judge/diagnosis/sample.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace opcheck {
+namespace {
+
+using Kind = Node::Kind;
+
+constexpr Index kMostBoxes = 8;
+
+/// The terms of long reductions that the boxes may need between them.
+constexpr Index kMostTerms = Index{1} << 18;
+
+/// Any call may spend this much on predictions, and a large one a few passes over its data besides.
+constexpr Index kLeastWork = Index{1} << 24;
+constexpr Index kWorkForEachInput = 3;
+
+/// Boxes that share most of their work: a patch of a product, or part of one row.
+PerAxis box_extents(const Program& program) {
+  constexpr Index kShortestRow = 16;
+  const Box whole = Box::whole(program.shape());
+  PerAxis piece{};
+  if (whole.rank == 0) return piece;
+  const Index row = whole.extent[whole.rank - 1];
+  if (program.has(Kind::contract)) {
+    if (whole.rank >= 2 && whole.extent[whole.rank - 2] >= 4) piece[whole.rank - 1] = std::min<Index>(row, 8);
+    return fill_from_last_axis(whole, 32, piece);
+  }
+  if (!program.has(Kind::reduce)) return fill_from_last_axis(whole, 192);
+  if (!program.aligned(program.root(), Kind::reduce).empty()) return fill_from_last_axis(whole, 8);
+  return fill_from_last_axis(whole, row < kShortestRow ? 2 * kShortestRow : std::min<Index>(row, 512));
+}
+
+std::vector<Box> choose_boxes(const Program& program, Index worst) {
+  const Box whole = Box::whole(program.shape());
+  const PerAxis piece = box_extents(program);
+  Index wanted = kMostBoxes;
+  for (const Program::Step& step : program.steps()) {
+    if (step.node->kind == Kind::reduce)
+      wanted = std::min(wanted, kMostTerms / std::max<Index>(step.node->terms, 1));
+    if (step.node->shared) wanted = std::min<Index>(wanted, 2);
+  }
+  Box grid = whole;
+  for (int axis = 0; axis < whole.rank; ++axis)
+    grid.extent[axis] = divide_up(whole.extent[axis], piece[axis]);
+
+  std::vector<Box> boxes;
+  const auto add = [&](Box box) {
+    for (int axis = 0; axis < whole.rank; ++axis) {
+      box.start[axis] *= piece[axis];
+      box.extent[axis] = std::min(piece[axis], whole.extent[axis] - box.start[axis]);
+    }
+    if (std::ranges::find(boxes, box) == boxes.end()) boxes.push_back(box);
+  };
+  Box cell = whole.element(worst);
+  for (int axis = 0; axis < whole.rank; ++axis) cell.start[axis] /= piece[axis];
+  add(cell);
+  // Multiples of the golden ratio spread evenly, and keep clear of any period in the data.
+  constexpr double kGolden = 0.6180339887498949;
+  const Index cells = grid.size();
+  for (Index i = 0; i < std::min(cells, 2 * wanted) && std::ssize(boxes) < wanted; ++i)
+    add(grid.element(cells <= 2 * wanted ? i : static_cast<Index>(std::fmod(i * kGolden, 1.0) * cells)));
+  return boxes;
+}
+
+/// The elements of some boxes, with their full budgets.
+std::vector<Element> assess(const Suspect& suspect, const Expr& formula, const std::vector<Box>& boxes) {
+  const Ladder ladder(formula, suspect.rule, suspect.operand_dtype, suspect.bench);
+  const Rung& rung = ladder.careful.value();
+  Setting setting = rung.computation.setting();
+  setting.whole_array = false;
+  Computation computation(ladder.program, setting, suspect.bench.pool);
+  Evaluator evaluator(computation);
+  const Tensor got = suspect.expected.arranged(suspect.got);
+  std::vector<Element> elements;
+  for (const Box& box : boxes) {
+    const Tile tile = evaluator.evaluate(box);
+    const std::vector<double> values = evaluator.doubles(tile.value, box.size());
+    const std::vector<double> errors = evaluator.doubles(tile.error, box.size());
+    const std::vector<double> outputs = evaluator.doubles(evaluator.load(got, box), box.size());
+    for (std::size_t i = 0; i < values.size(); ++i)
+      elements.push_back(suspect.rule.assess({values[i], 0, errors[i]}, rung.trust, outputs[i]));
+  }
+  return elements;
+}
+
+}  // namespace
+
+bool is_garbage(const Element& element) {
+  constexpr double kLargestImprecision = 0.2;
+  return element.violates() && !(std::isfinite(element.miss) &&
+                                 std::abs(element.miss) <= kLargestImprecision * std::abs(element.exact));
+}
+
+Sample::Sample(const Suspect& suspect) : suspect_(suspect), work_left_(kLeastWork) {
+  for (const auto& [name, tensor] : suspect.arguments.tensors)
+    work_left_ += kWorkForEachInput * tensor.size();
+  const Expr& formula = suspect.expected.value;
+  boxes_ = choose_boxes(Program(formula), suspect.worst.position);
+  for (const Box& box : boxes_) starts_.push_back(starts_.back() + box.size());
+  const PerAxis strides = boxes_[0].strides();
+  worst_ = Box::whole(formula.shape()).element(suspect.worst.position).offset(strides.data()) -
+           boxes_[0].offset(strides.data());
+
+  elements_ = assess(suspect, formula, boxes_);
+  const auto not_finite = [](const Element& element) { return !std::isfinite(element.exact); };
+  if (suspect.expected.also && std::ranges::any_of(elements_, not_finite)) {
+    const std::vector<Element> others =
+        assess(suspect, reshape(*suspect.expected.also, formula.shape()), boxes_);
+    for (std::size_t i = 0; i < others.size(); ++i) {
+      if (elements_[i].violates() && !others[i].violates()) elements_[i] = others[i];
+    }
+  }
+}
+
+std::size_t Sample::violations() const { return std::ranges::count_if(elements_, &Element::violates); }
+
+std::vector<double> Sample::predict(const Model& model, const GoOn& go_on) {
+  Emulation emulation(suspect_.bench.instruction_set.arithmetic(DType::fp64));
+  const Program program(model(emulation));
+  Computation computation(program, {&emulation, nullptr, {}, false, suspect_.operand_dtype, false},
+                          suspect_.bench.pool);
+  Evaluator evaluator(computation);
+  std::vector<double> values;
+  for (const Box& box : boxes_) {
+    if (!values.empty() && go_on && !go_on(values)) {
+      values.clear();
+      break;
+    }
+    const std::vector<double> more = evaluator.doubles(evaluator.evaluate(box).value, box.size());
+    if (values.empty()) overflowed_ = emulation.overflowed();
+    values.insert(values.end(), more.begin(), more.end());
+  }
+  work_left_ -= emulation.work();
+  return values;
+}
+
+}  // namespace opcheck
