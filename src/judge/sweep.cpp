@@ -19,6 +19,9 @@ constexpr Index kDoubtfulShare = 100;
 /// After this many violations in a block, others are looked at only if they could change the verdict.
 constexpr Index kEnoughViolations = 16;
 
+/// Where more than one element in this many is a violation, the rest of a block is only screened.
+constexpr Index kWholesaleShare = 8;
+
 /// How many of the blocks' worst passing elements get their full budget, so that its share is not overstated.
 constexpr std::size_t kFinalists = 4;
 
@@ -101,7 +104,10 @@ class Sweep::Block {
         return rule_.assess({at(exact.value, i), 0, at(exact.error, i)}, rung.trust,
                             is_float(rule_.dtype()) ? at(got, i) : output_at(box.element(i)));
       };
-      tally.add(screening.cleared);
+      const std::optional<ErrorSums> wholesale =
+          fails_wholesale(screening, count) ? measure_all(evaluator, native, limits, got, exact, count)
+                                            : std::nullopt;
+      tally.add(wholesale.value_or(screening.cleared));
       sample(count, [&](Index i) {
         return SampledElement{at(exact.value, i), at(got, i), at(exact.error, i)};
       });
@@ -116,7 +122,12 @@ class Sweep::Block {
         screened_worst = screened(std::min(i, count - 1));
         screened_worst->position = box.element(i).offset(sweep_.strides_.data());
       }
-      if (screening.doubtful > 0) look_again(box, share, screening.doubtful, screened);
+      if (wholesale) {
+        count_wholesale(box, share, *wholesale, evaluator.doubles(got, count),
+                        evaluator.doubles(exact.value, count), screened);
+      } else if (screening.doubtful > 0) {
+        look_again(box, share, screening.doubtful, screened);
+      }
       // Where the lower bound clears too little of a sound product, a second product is cheaper than second
       // looks.
       const bool wasteful =
@@ -126,6 +137,48 @@ class Sweep::Block {
         return false;
     }
     return true;
+  }
+
+  /// Whether so much of the block so far is wrong, and of this tile doubtful, that the screen is believed.
+  [[nodiscard]] bool fails_wholesale(const Screening& screening, Index count) const {
+    return is_float(rule_.dtype()) && !sweep_.confirm_each_ &&
+           tally.beyond >= std::max(kEnoughViolations, tally.elements / kWholesaleShare) &&
+           screening.doubtful > count / kWholesaleShare;
+  }
+
+  /// The error sums of a whole tile, if all of it is finite.
+  static std::optional<ErrorSums> measure_all(Evaluator& evaluator, const NativeArithmetic& native,
+                                              Limits limits, const Buffer& got, const Tile& exact,
+                                              Index count) {
+    limits.exact = false;
+    limits.absolute = info(DType::fp32).max / 2;
+    const Screening all = native.screen(limits, evaluator.allocate(count).get(), got.get(),
+                                        evaluator.operand(exact, count), count);
+    return all.doubtful == 0 && all.finite ? std::optional(all.cleared) : std::nullopt;
+  }
+
+  /// Counts each doubtful element as a violation, and settles only those that could change the verdict.
+  template <class Screened>
+  void count_wholesale(const Box& box, const std::vector<double>& share, const ErrorSums& sums,
+                       const std::vector<double>& got, const std::vector<double>& exact,
+                       const Screened& screened) {
+    const double small_ulp = rule_.thresholds().small_ulp;
+    const double known = tally.grossest ? std::abs(tally.grossest->miss) : 0;
+    std::vector<std::pair<double, Index>> larger;
+    for (Index i = 0; i < std::ssize(share); ++i) {
+      if (share[i] >= 0) continue;
+      violations_.push_back(i);
+      if (const double miss = std::abs(got[i] - exact[i]); miss > known && sums.max_ulp > small_ulp)
+        larger.emplace_back(miss, i);
+    }
+    tally.beyond += std::ssize(violations_);
+    locate_violations(box);
+    std::ranges::sort(larger, std::greater());
+    for (const auto& [miss, i] : larger) {
+      if (!tally.could_matter(screened(i), small_ulp)) continue;
+      if (const Element element = settle(box.element(i), false); element.violates())
+        tally.nominate(element, small_ulp);
+    }
   }
 
   template <class Screened>

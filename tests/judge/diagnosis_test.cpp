@@ -238,6 +238,23 @@ TEST(Diagnosis, FindsRegionsOnAnyNumberOfThreads) {
                     "the last element"));
 }
 
+TEST(Diagnosis, FitsAFactorOnlyWhereThereIsOne) {
+  const Tensor x = random_tensor(kFloat, {500}, 18);
+  EXPECT_TRUE(
+      names(check_unary("gelu", x, [](double v) { return gelu(v) / 64; }), "formula", "0.015625 times"));
+  const Tensor stale = random_tensor(kBfloat, {500}, 19, 1e-3, 2e-3);
+  EXPECT_TRUE(names(check_case("exp", {x.converted(kBfloat)}, stale), "", "No known cause fits"));
+}
+
+TEST(Diagnosis, OneGrossElementAmongWholesaleSmallErrorsStillFails) {
+  const Tensor x = random_tensor(kHalf, {40000}, 20, 0.1, 2);
+  const Tensor y = mapped(x, kHalf, [](double v) { return std::exp(v) + 4 * ulp(kHalf, std::exp(v)); });
+  const Result small = check_case("exp", {x}, y);
+  EXPECT_TRUE(has_verdict(small, Verdict::warn));
+  EXPECT_TRUE(contains(small.message, "40000 of 40000"));
+  EXPECT_TRUE(has_verdict(check_case("exp", {x}, with_element(y, 30001, 1)), Verdict::fail));
+}
+
 TEST(Diagnosis, TellsWhoMadeTheNaN) {
   const Tensor x = random_tensor(kFloat, {300}, 15);
   const Tensor y = mapped(x, kFloat, gelu);

@@ -12,7 +12,7 @@ struct Hypothesis {
   Diagnosis diagnosis;
   Model model;
 
-  /// If not 0, the error's bits depend on an unknown order of summation, and it is enough that its size
+  /// If not 0, the error's bits depend on an unknown order of operations, and it is enough that its size
   /// agrees within this factor.
   double latitude = 0;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 namespace opcheck {
 namespace {
@@ -19,20 +20,33 @@ double distance(const Element& element, double value, double target) {
   return share < kFarthest ? share : kFarthest;
 }
 
+/// The budget follows the exact value. A violation of quite another size needs one that follows itself.
+Element at_own_scale(Element element, DType dtype) {
+  constexpr double kFarSmaller = 8;
+  const double ratio = std::abs(element.got / element.exact);
+  if (!element.violates() || !std::isfinite(element.got) || !(ratio > 2 || ratio < 1 / kFarSmaller))
+    return element;
+  element.ulp = ulp(dtype, element.got);
+  element.allowed = std::max(element.allowed * std::min(kFarSmaller * ratio, 1.0), 2 * element.ulp);
+  return element;
+}
+
 /// How well predictions reproduce the first so many outputs of a sample.
 struct Fit {
   Fit(const Sample& sample, const std::vector<double>& predictions) {
     // A wrong formula has rounding errors of its own, which the right one's budget does not cover.
     constexpr double kSlack = 0.02;
+    constexpr double kMostSlack = 30;
     for (std::size_t i = 0; i < predictions.size(); ++i) {
       const Element& element = sample.elements()[i];
       if (element.status == Element::Status::unprovable) continue;
       const double predicted = round_to(sample.dtype(), predictions[i]);
       const double exact = round_to(sample.dtype(), element.exact);
-      const double left = distance(element, predicted, element.got);
+      const double left = distance(at_own_scale(element, sample.dtype()), predicted, element.got);
       const double found = distance(element, exact, element.got);
-      const bool missed =
-          left > 1 + (found < kFarthest ? kSlack * found : 0) || (element.violates() && left >= found);
+      const bool missed = left > 1 + (found < kFarthest ? std::min(kSlack * found, kMostSlack) : 0) ||
+                          (element.violates() && distance(element, predicted, element.got) >= found);
+      if (element.violates() && !missed) surprise += std::log2(2 * found / std::max(left, 1.0));
       ++count;
       violations += element.violates() ? 1 : 0;
       misses += missed ? 1 : 0;
@@ -48,7 +62,10 @@ struct Fit {
 
   [[nodiscard]] bool promising() const { return explains_worst && misses <= violations / 2; }
   [[nodiscard]] bool holds() const {
-    return explains_worst && misses <= violations / 10 && after <= before / 9;
+    // Among a hundred hypotheses, one will hit a few nearby values by chance.
+    constexpr double kLeastSurprise = 10;
+    return explains_worst && misses <= violations / 10 && beyond <= count / 2 && after <= before / 9 &&
+           surprise >= kLeastSurprise;
   }
 
   /// No rival could do notably better.
@@ -70,8 +87,9 @@ struct Fit {
   Index misses = 0;  ///< Elements that the hypothesis does not explain
   Index beyond = 0;  ///< Those that would be beyond the budget even if it were the right formula
   Index identical = 0;
-  double before = 0;  ///< The sum of squared distances from the exact result
-  double after = 0;   ///< And from the predictions
+  double before = 0;    ///< The sum of squared distances from the exact result
+  double after = 0;     ///< And from the predictions
+  double surprise = 0;  ///< In bits, of hitting the explained violations by chance
   double ulps = 0;
   bool explains_worst = false;
 };
@@ -160,6 +178,7 @@ std::optional<Diagnosis> match_sizes(Sample& sample, const Hypotheses& hypothese
 
   std::optional<Diagnosis> best;
   double least = 1;
+  std::set<std::string> causes;
   for (const Hypothesis& hypothesis : hypotheses) {
     if (hypothesis.latitude == 0 || sample.exhausted()) continue;
     std::vector<double> predictions = sample.predict(hypothesis.model);
@@ -177,6 +196,7 @@ std::optional<Diagnosis> match_sizes(Sample& sample, const Hypotheses& hypothese
     // Noise of another origin may have the right size, but seldom for both small and large results.
     const double gap =
         std::max(size_gap(sample, predictions, boxes), size_gap(sample, predictions, magnitudes));
+    if (gap < std::log(hypothesis.latitude)) causes.insert(hypothesis.diagnosis.cause);
     if (gap / std::log(hypothesis.latitude) >= least) continue;
     least = gap / std::log(hypothesis.latitude);
     Diagnosis diagnosis = hypothesis.diagnosis;
@@ -187,7 +207,8 @@ std::optional<Diagnosis> match_sizes(Sample& sample, const Hypotheses& hypothese
         std::exp(gap));
     best = std::move(diagnosis);
   }
-  return best;
+  // Size cannot choose between two causes.
+  return causes.size() == 1 ? best : std::nullopt;
 }
 
 }  // namespace opcheck

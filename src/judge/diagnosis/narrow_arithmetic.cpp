@@ -12,7 +12,7 @@ using Kind = Node::Kind;
 using Mode = Rounding::Mode;
 using Steps = std::vector<const Node*>;
 
-/// How far the size of an accumulator's error moves with the order of its terms.
+/// How far the size of an error moves with the order of the terms or the steps.
 constexpr double kOrderLatitude = 2;
 
 class Narrowings {
@@ -159,9 +159,11 @@ class Narrowings {
       for (const bool by_tanh : {false, true}) {
         if (by_tanh && graph_.find([](const Node& node) { return is(node, Unary::sigmoid); }).empty())
           continue;
-        found.push_back({keeps("every step"), [&graph = graph_, rounding, by_tanh](Emulation& emulation) {
+        found.push_back({keeps("every step"),
+                         [&graph = graph_, rounding, by_tanh](Emulation& emulation) {
                            return step_by_step(graph, emulation, rounding, by_tanh);
-                         }});
+                         },
+                         dtype == dtype_ && steps_.size() > 1 ? kOrderLatitude : 0});
       }
     }
   }

@@ -140,6 +140,8 @@ std::optional<Diagnosis> wrong_region(const Suspect& suspect, const Sample& samp
 
 std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph, Sample& sample) {
   constexpr double kSmooth = 3;
+  // Unrelated values of a small spread also leave an error that follows the exact result.
+  constexpr double kSmoothIfGross = 30;
   if (suspect.worst.status == Element::Status::special) return std::nullopt;
   const auto data =
       graph.find([](const Node& node) { return node.kind == Kind::operand && !node.shape.empty(); });
@@ -155,7 +157,7 @@ std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph
     const auto ratio =
         smoothness(sample, arguments,
                    suspect.op.elementwise ? std::vector{std::size_t{0}, arguments.size()} : sample.starts());
-    if (!(ratio.value_or(0) > kSmooth)) continue;
+    if (!(ratio.value_or(0) > (is_mostly_garbage(sample) ? kSmoothIfGross : kSmooth))) continue;
     return of_one_input ? describe_smooth(suspect, sample, arguments, suspect.op.name, "the input")
                         : describe_smooth(suspect, sample, arguments, graph.name(*step), "its argument");
   }
