@@ -15,6 +15,9 @@ using Steps = std::vector<const Node*>;
 /// How far the size of an error moves with the order of the terms or the steps.
 constexpr double kOrderLatitude = 2;
 
+/// How an unfused kernel gets a sigmoid.
+enum class Sigmoid : unsigned char { whole, by_tanh, by_exp };
+
 class Narrowings {
  public:
   Narrowings(const Suspect& suspect, const Graph& graph)
@@ -156,12 +159,13 @@ class Narrowings {
       }
       round(applied, rounding, keeps("the statistics that it applies"));
       round(statistics, rounding, keeps("its sums, and what it derives from them,"));
-      for (const bool by_tanh : {false, true}) {
-        if (by_tanh && graph_.find([](const Node& node) { return is(node, Unary::sigmoid); }).empty())
+      for (const Sigmoid form : {Sigmoid::whole, Sigmoid::by_tanh, Sigmoid::by_exp}) {
+        if (form != Sigmoid::whole &&
+            graph_.find([](const Node& node) { return is(node, Unary::sigmoid); }).empty())
           continue;
         found.push_back({keeps("every step"),
-                         [&graph = graph_, rounding, by_tanh](Emulation& emulation) {
-                           return step_by_step(graph, emulation, rounding, by_tanh);
+                         [&graph = graph_, rounding, form](Emulation& emulation) {
+                           return step_by_step(graph, emulation, rounding, form);
                          },
                          dtype == dtype_ && steps_.size() > 1 ? kOrderLatitude : 0});
       }
@@ -172,13 +176,14 @@ class Narrowings {
   [[nodiscard]] const char* wide_name() const { return dtype_ == DType::fp64 ? "fp64" : "fp32"; }
 
   /// As an unfused kernel does it: by the textbook's 1 + erf and 1 + tanh, with each result stored.
-  static Expr step_by_step(const Graph& graph, Emulation& emulation, const Rounding& rounding, bool by_tanh) {
+  static Expr step_by_step(const Graph& graph, Emulation& emulation, const Rounding& rounding, Sigmoid form) {
     const auto kept = [&](const Expr& x) { return emulation.rounded(x, rounding); };
     return rewritten(graph.root(), [&](const Node& original, const Expr& step) {
       if (!graph.computes(original)) return original.kind == Kind::operand ? kept(step) : step;
       if (is(original, Unary::erfc)) return kept(1 - kept(erf(input(step, 0))));
-      if (by_tanh && is(original, Unary::sigmoid)) return 0.5 * kept(1 + kept(tanh(0.5 * input(step, 0))));
-      return kept(step);
+      if (form == Sigmoid::whole || !is(original, Unary::sigmoid)) return kept(step);
+      const Expr x = input(step, 0);
+      return form == Sigmoid::by_tanh ? 0.5 * kept(1 + kept(tanh(0.5 * x))) : 1 / kept(1 + kept(exp(-x)));
     });
   }
 

@@ -59,7 +59,8 @@ std::optional<double> smoothness(const Sample& sample, const std::vector<double>
     }
     // Equal arguments have equal errors whatever the cause.
     std::ranges::stable_sort(points, {}, &Point::argument);
-    points.erase(std::ranges::unique(points, {}, &Point::argument).begin(), points.end());
+    const auto alike = [](const Point& a, const Point& b) { return a.argument == b.argument; };
+    points.erase(std::unique(points.begin(), points.end(), alike), points.end());
     for (std::size_t i = 0; i + 1 < points.size(); ++i) {
       if (!points[i].violates) continue;
       neighbours.emplace_back(points[i + 1].argument - points[i].argument,
