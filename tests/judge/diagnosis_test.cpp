@@ -163,6 +163,13 @@ TEST(Diagnosis, FindsANarrowIntermediate) {
                     "intermediate-precision", "keeps the result of sigmoid in fp16"));
 }
 
+TEST(Diagnosis, FindsAnUnfusedKernel) {
+  const Function keep = rounder(kBfloat);
+  const auto silu = [&](double x) { return keep(keep(x) / keep(1 + keep(std::exp(-keep(x))))); };
+  EXPECT_TRUE(names(check_unary("silu", random_tensor(kFloat, {700}, 21), silu), "intermediate-precision",
+                    "keeps every step in bf16"));
+}
+
 TEST(Diagnosis, FindsTheSlipsOfANorm) {
   const Tensor x = random_tensor(kFloat, {9, 80}, 6, 0.02);
   EXPECT_TRUE(names(check_norm(x, [](const Row& r, double m) { return std::sqrt(variance(r, m) + 3e-4); }),
