@@ -36,7 +36,7 @@ set_target_properties(opcheck_library PROPERTIES OUTPUT_NAME opcheck)
 target_compile_features(opcheck_library PUBLIC cxx_std_20)
 target_include_directories(opcheck_library PUBLIC include PRIVATE src)
 target_link_libraries(opcheck_library PRIVATE
-  Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json ${onednn_LIBRARY} OpenMP::OpenMP_CXX
+  Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json ${onednn_libraries} OpenMP::OpenMP_CXX
   PkgConfig::minizip PkgConfig::mpfr deflate Threads::Threads vector_maths)
 target_compile_definitions(opcheck_library PRIVATE EIGEN_DONT_PARALLELIZE)
 set_source_files_properties(src/runner/check.cpp PROPERTIES COMPILE_DEFINITIONS OPCHECK_VERSION="${PROJECT_VERSION}")

@@ -21,6 +21,10 @@ endfunction()
 
 # Debian's CMake file for oneDNN asks for OpenCL, which nothing here uses.
 opcheck_import(onednn oneapi/dnnl/dnnl.hpp dnnl)
+set(onednn_libraries ${onednn_LIBRARY})
+if(EXISTS "${onednn_ROOT}/lib/libstdc++.so")  # conda's oneDNN needs conda's newer C++ runtime
+  list(APPEND onednn_libraries "${onednn_ROOT}/lib/libstdc++.so")
+endif()
 opcheck_import(deflate libdeflate.h deflate)
 opcheck_import(vector_maths sleef.h sleef)
 
