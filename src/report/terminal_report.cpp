@@ -207,7 +207,7 @@ class Screen {
       text_ += aligned(table, "  ");
     }
     qualified(passed, &Result::variant, "Passed under an assumption that the dump does not record");
-    qualified(passed, &Result::message, painted(Verdict::warn, "Passed by this standard only"));
+    qualified(passed, &Result::message, painted(Verdict::warn, "Passed with a remark"));
   }
 
   /// The passes that come with a remark.

@@ -18,7 +18,7 @@ Desc any_layout(DType dtype, const Shape& shape);
 
 /// One of a primitive's inputs or outputs. It is reordered if the primitive chose another layout than `desc`.
 struct Array {
-  Array(const Tensor& source, Desc layout) : tensor(source.contiguous()), desc(std::move(layout)) {}
+  Array(const Tensor& source, const Desc& layout) : tensor(source.contiguous()), desc(layout) {}
   Array(const Tensor& source) : Array(source, plain(source)) {}  // NOLINT(google-explicit-constructor)
 
   Tensor tensor;

@@ -55,6 +55,8 @@ class Reader final : public EntryReader {
     call.obstacle = attempt([&] {
       if (!entry.is_object()) malformed(index_, "the entry");
       if (name.direction.empty()) decline("its name is not of a form that msProbe writes");
+      if (name.api == "__setitem__" || name.api == "__bool__")
+        decline("msProbe records no tensor as its result");
       if (spelling == nullptr)
         decline("{}", name.is_module ? "a module that is not one known operator" : "unknown operator");
       call.backward ? fill_backward(call, name, entry) : fill_forward(call, name, *spelling, entry);

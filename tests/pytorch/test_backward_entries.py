@@ -1,0 +1,73 @@
+"""What msProbe's backward entries hold, and when that cannot be established."""
+
+import pytest
+import torch
+from draw import call
+from msprobe_dump import Dump
+from test_gradients import last_node_entry
+from torch import nn, randn
+
+
+def verdicts(opcheck, dump):
+    dump.save()
+    return {r["id"]: r for r in opcheck("--input", dump.folder)["results"] if r["direction"] != "forward"}
+
+
+def add_linear(dump, path, layer, earlier=0.0, factor=1.0):
+    """A module's three entries, in msProbe's order. `earlier` is what .grad held before."""
+    x, g = randn(2, 5, 6, requires_grad=True), randn(2, 5, 4)
+    y = layer(x)
+    dx, dweight, dbias = torch.autograd.grad(y, [x, layer.weight, layer.bias], g)
+    name = dump.add_module(path, layer, [x], y)
+    for key, parameter in layer.named_parameters():
+        dump.entries[name]["parameters"][key] |= {
+            "Max": parameter.max().item(),
+            "Min": parameter.min().item(),
+        }
+    gradients = {"weight": dweight * factor + earlier, "bias": dbias}
+    dump.entries[name.replace("forward", "parameters_grad")] = {
+        k: dump.describe([v]) for k, v in gradients.items()
+    }
+    dump.add_backward(name, [g], [dx * factor])
+
+
+@pytest.mark.parametrize(
+    ("change", "of_input", "of_parameters"),
+    [({}, "pass", "pass"), ({"factor": 1.01}, "fail", "fail"), ({"earlier": 2.0}, "pass", "warn")],
+)
+def test_a_module_has_the_gradients_that_a_3d_linear_lacks(
+    opcheck, tmp_path, change, of_input, of_parameters
+):
+    torch.manual_seed(0)
+    dump = Dump(tmp_path)
+    add_linear(dump, "fc", nn.Linear(6, 4), **change)
+    results = verdicts(opcheck, dump)
+    assert results["Module.fc.Linear.backward.0"]["verdict"] == of_input
+    assert results["Module.fc.Linear.parameters_grad.0"]["verdict"] == of_parameters
+
+
+def test_tied_parameters_are_skipped(opcheck, tmp_path):
+    dump, layer = Dump(tmp_path), nn.Linear(6, 4)
+    add_linear(dump, "first", layer)
+    add_linear(dump, "second", layer, earlier=1.0)
+    assert "tied" in verdicts(opcheck, dump)["Module.second.Linear.parameters_grad.0"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [
+        (call("Functional.linear", randn(2, 3, 4), randn(4, 4), randn(4)), "last step"),
+        (call("Torch.matmul", randn(2, 4, 4), randn(2, 4, 4)), "last step"),
+        (call("Tensor.float", randn(4)), "earlier call"),
+        (call("Functional.dropout", randn(4), 0.0), "earlier call"),
+        (call("Functional.cross_entropy", randn(3, 4), torch.tensor([1, 0, 3])), "holds=log-probabilities"),
+    ],
+    ids=lambda value: getattr(value, "api", ""),
+)
+def test_entries_that_hold_something_else_are_told_apart(opcheck, tmp_path, example, expected):
+    dump = Dump(tmp_path)
+    results, incoming, gradients = last_node_entry(example)
+    dump.add_backward(dump.add(example.api, example.args, example.kwargs, results), incoming, gradients)
+    (result,) = verdicts(opcheck, dump).values()
+    assert result["verdict"] in ("pass", "skip")
+    assert expected in (result["message"] or result["variant"])
