@@ -1,6 +1,6 @@
 """Asks PyTorch about each failure in a report on an msProbe dump: confirm.py REPORT.
 
-For the worst element it prints the recorded value, PyTorch's in float64, and PyTorch's in float32 rounded once.
+For the worst element it prints the recorded value, and PyTorch's in float64 and in float32, rounded once.
 A failure is confirmed if float64 gives opcheck's exact value, and float32 is well within what was allowed.
 """
 
@@ -23,7 +23,7 @@ def load(value: Any, folder: Path, dtype: torch.dtype) -> Any:
 
 
 def recompute(entries: dict[str, Any], name: str, folder: Path, dtype: torch.dtype) -> list[torch.Tensor]:
-    """The entry's outputs. For the functions in these models, gradients come in the order of the arguments."""
+    """The entry's outputs. Gradients are taken to come in the order of the arguments."""
     forward = entries[name.replace("backward", "forward")]
     args = load(forward["input_args"], folder, dtype)
     kwargs = {key: load(value, folder, dtype) for key, value in forward["input_kwargs"].items()}

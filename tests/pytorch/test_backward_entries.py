@@ -17,6 +17,7 @@ def add_linear(dump, path, layer, earlier=0.0, factor=1.0):
     """A module's three entries, in msProbe's order. `earlier` is what .grad held before."""
     x, g = randn(2, 5, 6, requires_grad=True), randn(2, 5, 4)
     y = layer(x)
+    g = g.to(y.dtype)
     dx, dweight, dbias = torch.autograd.grad(y, [x, layer.weight, layer.bias], g)
     name = dump.add_module(path, layer, [x], y)
     for key, parameter in layer.named_parameters():
@@ -44,6 +45,14 @@ def test_a_module_has_the_gradients_that_a_3d_linear_lacks(
     results = verdicts(opcheck, dump)
     assert results["Module.fc.Linear.backward.0"]["verdict"] == of_input
     assert results["Module.fc.Linear.parameters_grad.0"]["verdict"] == of_parameters
+
+
+def test_a_modules_gradients_under_autocast_are_judged_in_16_bits(opcheck, tmp_path):
+    torch.manual_seed(0)
+    dump = Dump(tmp_path)
+    with torch.autocast("cpu", torch.bfloat16):
+        add_linear(dump, "fc", nn.Linear(6, 4))
+    assert [(r["verdict"], r["dtype"]) for r in verdicts(opcheck, dump).values()] == [("pass", "bf16")] * 2
 
 
 def test_tied_parameters_are_skipped(opcheck, tmp_path):

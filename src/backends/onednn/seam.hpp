@@ -9,6 +9,8 @@
 #define OPCHECK_DNNL_AT_LEAST(major, minor) \
   (DNNL_VERSION_MAJOR * 100 + DNNL_VERSION_MINOR >= (major)*100 + (minor))
 
+static_assert(OPCHECK_DNNL_AT_LEAST(2, 6), "opcheck needs oneDNN 2.6 or later: name one with -Donednn_ROOT");
+
 namespace opcheck::onednn {
 
 using Algorithm = dnnl::algorithm;

@@ -1,6 +1,7 @@
 #include "dumps/msprobe/backward.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
@@ -40,6 +41,16 @@ void begin(Call& call, const Forward& forward, const Json& entry, const fs::path
   }
 }
 
+/// Under autocast a module's gradients are computed in the result's dtype, and only then widened.
+Tensor narrowed_if_exact(const Tensor& gradient, DType dtype) {
+  if (gradient.dtype() != DType::fp32) return gradient;
+  const Tensor dense = gradient.contiguous();
+  const std::span values(reinterpret_cast<const float*>(dense.data()), dense.size());
+  const bool exact = std::all_of(values.begin(), values.end(),
+                                 [dtype](float x) { return std::isnan(x) || round_to(dtype, x) == x; });
+  return exact ? dense.converted(dtype) : gradient;
+}
+
 /// Takes each tensor of `gradients` as that of the argument with the same position in `names`.
 void finish(Call& call, const Forward& forward, const std::vector<std::string>& names, const Json& gradients,
             const fs::path& index, const std::string& transposed = "") {
@@ -57,8 +68,13 @@ void finish(Call& call, const Forward& forward, const std::vector<std::string>& 
                              (result != forward.tensors.end() && given.dtype == result->second.dtype);
     if (given.shape != argument->second.shape || !known_dtype) decline("{}", kSomethingElse);
     TensorSource source = tensor_source(gradients[i], index);
-    if (names[i] == transposed && source.load)
-      source.load = [load = source.load] { return load().transposed(0, -1); };
+    if (names[i] == transposed) source.load = [load = source.load] { return load().transposed(0, -1); };
+    if (result != forward.tensors.end() && given.dtype != result->second.dtype &&
+        result->second.dtype.is_string()) {
+      const auto dtype = parse_dtype(result->second.dtype.get<std::string>());
+      if (dtype && is_16_bit_float(*dtype))
+        source.load = [load = source.load, dtype] { return narrowed_if_exact(load(), *dtype); };
+    }
     call.outputs.push_back(std::move(source));
     wanted.push_back(names[i]);
   }
