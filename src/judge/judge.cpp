@@ -19,6 +19,8 @@ struct Finding {
   std::string message;
   Metrics metrics;
   std::optional<Element> shown;
+  Index place =
+      0;  ///< Of `shown` in the output itself, whose axes may be in another order than the formula's
   int output = 0;
   std::string reference;
   std::function<std::optional<Diagnosis>()> diagnose;  ///< Set where elements are beyond the budget
@@ -140,8 +142,8 @@ std::vector<std::pair<std::string, double>> inputs_at(const Operator& op, const 
         !arguments.has(parameter.name))
       continue;
     const Tensor input = arguments.tensor(parameter.name);
-    const bool in_place =
-        input.shape() == shape && parameter.name == "input" && op.yields != Yields::promoted;
+    const bool in_place = input.shape() == shape && parameter.name == "input" &&
+                          op.yields != Yields::promoted && op.forward.empty();
     if (op.elementwise ? broadcasts_to(input.shape(), shape) : in_place) {
       values.emplace_back(parameter.name, static_cast<double>(input.expanded(shape).at(position)));
     }
@@ -200,6 +202,7 @@ class Hearing {
                            shown, bench_});
         };
       }
+      if (finding.shown) finding.place = expected[i].place_of(finding.shown->position);
       finding.output = static_cast<int>(i);
       finding.reference = sweep.reference();
       findings.push_back(std::move(finding));
@@ -215,7 +218,7 @@ class Hearing {
     const Finding first = hear(readings[0], true);
     if (first.matches() || readings.size() == 1) return {readings.data(), first};
     const auto distance = [](const Finding& finding) {
-      return std::pair(finding.verdict, finding.metrics.rms);
+      return std::tuple(finding.verdict, finding.metrics.beyond, finding.metrics.rms);
     };
     const Reading* nearest = readings.data();
     Finding nearest_probe = hear(readings[0], false);
@@ -289,8 +292,8 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
   }
   if (const std::optional<Element>& shown = finding.shown) {
     result.worst = WorstElement{finding.output,
-                                unravel(shown->position, got.shape()),
-                                inputs_at(op, arguments, got.shape(), shown->position),
+                                unravel(finding.place, got.shape()),
+                                inputs_at(op, arguments, got.shape(), finding.place),
                                 shown->got,
                                 shown->exact,
                                 is_float(got.dtype()) ? shown->allowed : std::floor(shown->allowed),

@@ -39,6 +39,7 @@ std::optional<double> steady_error(const std::vector<SampledElement>& sample, DT
   double sum = 0;
   double squares = 0;
   double misrounded = 0;
+  double unlike = 0;
   for (const SampledElement& element : sample) {
     const double per_step =
         (element.exact > 0 ? direction.of_positives : direction.of_negatives) / ulp(dtype, element.exact);
@@ -53,9 +54,11 @@ std::optional<double> steady_error(const std::vector<SampledElement>& sample, DT
     sum += error;
     squares += error * error;
     misrounded += error > 0.51 ? 1 : 0;
+    // A stored factor, such as dropout's scale, biases results too, but leaves errors outside 0 to 1 ULP.
+    unlike += element.error * std::abs(per_step) > 0.4 && std::abs(error - 0.5) > 0.55 ? 1 : 0;
   }
   const double mean = sum / count;
-  if (count < kFewest || misrounded < count / 8 ||
+  if (count < kFewest || misrounded < count / 8 || unlike > count / 50 ||
       mean < kSigmas * std::sqrt(std::max(squares / count - mean * mean, 0.0) / count))
     return std::nullopt;
   return mean;

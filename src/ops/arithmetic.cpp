@@ -23,7 +23,8 @@ Output whole_quotient(const Expr& quotient, Unary rounding, DType dtype) {
   const Expr q = exact(quotient);
   Output output = apply(rounding, q);
   const Expr nudged = exact(q + (rounding == Unary::floor ? abs(q) : q) * ulp(dtype, 1));
-  output.also = where(equal(output.value, q), q + (q - q), apply(rounding, nudged));
+  output.also =
+      where(equal(output.value, q), where(less(abs(q), kInfinity), q, kNaN), apply(rounding, nudged));
   return output;
 }
 

@@ -107,7 +107,7 @@ Output evaluate(const Equation& equation, const std::vector<Tensor>& operands, D
                          grouped(equation, operands[1], terms[1], {batch, columns, summed}),
                          Layout::transposed, factor_dtype(operands[0], dtype)),
                 shape);
-  for (const char label : batch + rows + columns)
+  for (const char label : fmt::format("{}{}{}", batch, rows, columns))
     output.order.push_back(static_cast<int>(equation.result.find(label)));
   return output;
 }

@@ -46,6 +46,17 @@ Tensor Output::arranged(const Tensor& result) const {
       .reshaped(value.shape());
 }
 
+Index Output::place_of(Index position) const {
+  const Shape& axes = split.empty() ? shape : split;
+  const Shape strides = row_major_strides(axes);
+  Index place = order.empty() ? position : 0;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    place += position % axes[*axis] * strides[*axis];
+    position /= axes[*axis];
+  }
+  return place;
+}
+
 Output exactly(Output output) {
   output.exact = true;
   return output;

@@ -20,6 +20,9 @@ struct Output {
   /// A result, with its elements placed as in `value`.
   [[nodiscard]] Tensor arranged(const Tensor& result) const;
 
+  /// The row-major position in the result of the element at `position` in `value`.
+  [[nodiscard]] Index place_of(Index position) const;
+
   Expr value;
   Shape shape;
   bool exact = false;      ///< A copy, selection or cast: it must be the value, correctly rounded
@@ -109,7 +112,7 @@ Output held_in(DType dtype, Output output);
 Operator gradient_operator(const Operator& forward);
 
 /// The arguments whose gradients a call of a gradient operator gives.
-std::vector<std::string> wanted_gradients(const Operator& backward, const Arguments& arguments);
+std::vector<std::string> wanted_gradients(const Operator& op, const Arguments& arguments);
 
 /// A gradient by differentiating `formula`, for a hand-written Gradient that only covers some cases.
 Output differentiated(const Formula& formula, const Arguments& arguments, const std::string& argument);

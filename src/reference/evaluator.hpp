@@ -95,7 +95,7 @@ class Evaluator {
 
   // evaluator.cpp
   void begin_block(int step, const Box& block);
-  Tile evaluate(int step, const Box& box);
+  Tile evaluate(int number, const Box& box);
   Tile compute(const Step& step, const Box& box);
   Tile source(const Node& node, const Box& box);
   Tile broadcast(const Step& step, const Box& box);

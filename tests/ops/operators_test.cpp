@@ -90,6 +90,17 @@ TEST(Operators, WorkedExamplesPassAndWrongAnswersFailUnderEveryReference) {
   }
 }
 
+TEST(Operators, TheWorstElementIsPlacedInTheResultsOwnAxes) {
+  const Tensor right = t({3, 2}, {1, 2, 10, 20, 100, 200});
+  const Result result =
+      check_case("einsum", {v({1, 2}), v({1, 10, 100})}, right, with_attributes({"equation=i,j->ji"}));
+  EXPECT_TRUE(has_verdict(result, Verdict::pass));
+  const Tensor moved = with_element(right, 1, 99);
+  EXPECT_EQ(check_case("einsum", {v({1, 2}), v({1, 10, 100})}, moved, with_attributes({"equation=i,j->ji"}))
+                .worst->index,
+            (Shape{0, 1}));
+}
+
 TEST(Operators, ArgumentsThatDoNotFitAreErrors) {
   const Tensor x = random_tensor(DType::fp32, {2, 3}, 1);
   EXPECT_TRUE(contains(check_case("matmul", {x, x}, x).message, "[2, 3] and [2, 3] cannot be multiplied"));
