@@ -5,8 +5,10 @@
 
 namespace opcheck {
 
+namespace {
+
 // From the strongest kind of evidence to the weakest.
-std::optional<Diagnosis> diagnose(const Suspect& suspect) {
+std::optional<Diagnosis> search(const Suspect& suspect) {
   // With fewer violations, a fitted number would match by chance.
   constexpr std::size_t kFewestToFit = 16;
   Sample sample(suspect);
@@ -30,6 +32,16 @@ std::optional<Diagnosis> diagnose(const Suspect& suspect) {
   if (smooth) return smooth;
   if (auto found = match_sizes(sample, hypotheses)) return found;
   return special_values(suspect);
+}
+
+}  // namespace
+
+std::optional<Diagnosis> diagnose(const Suspect& suspect) {
+  try {
+    return search(suspect);
+  } catch (const std::runtime_error&) {
+    return std::nullopt;  // A hypothesis that does not fit the call's shapes must not cost it its verdict
+  }
 }
 
 }  // namespace opcheck

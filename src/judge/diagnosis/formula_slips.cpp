@@ -17,7 +17,7 @@ std::optional<Expr> formula_with(const Suspect& suspect, const Attributes& chang
     if (suspect.output >= std::ssize(outputs)) return std::nullopt;
     const Expr& value = outputs[suspect.output].value;
     return value.shape() == suspect.expected.value.shape() ? std::optional(value) : std::nullopt;
-  } catch (const Error&) {
+  } catch (const std::runtime_error&) {  // The operator rejects or declines these attributes
     return std::nullopt;
   }
 }
