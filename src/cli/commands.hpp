@@ -20,6 +20,7 @@ struct Invocation {
 };
 
 int run_check(const Invocation& invocation);
+int run_extract(const Invocation& invocation);
 int run_versus(const Invocation& invocation);
 int run_ops(const Invocation& invocation);
 int run_thresholds(const Invocation& invocation);

@@ -118,14 +118,16 @@ int run(int argc, char** argv) {
   CLI::App& versus = *app.add_subcommand("versus", "Judge one device's JSON report against another's");
   CLI::App& ops = *app.add_subcommand("ops", "List the operators, and the backends that run them");
   CLI::App& thresholds = *app.add_subcommand("thresholds", "Print the table of thresholds");
-  for (CLI::App* command : {&app, &check}) add_check_options(*command, invocation);
+  CLI::App& extract =
+      *app.add_subcommand("extract", "Write the failing calls to the folder -o, as a small dump");
+  for (CLI::App* command : {&app, &check, &extract}) add_check_options(*command, invocation);
   add_path(versus, "-i,--input", invocation.options.input,
            "The report of the device under test, with --details");
   add_path(versus, "--golden", invocation.golden, "The report of the trusted device, with --details");
   for (CLI::App* command : {&app, &check, &versus}) add_report_options(*command, invocation);
   add_threshold_options(thresholds, invocation.options);
   ops.add_flag("-v,--verbose", invocation.verbose, "Also list every spelling");
-  for (CLI::App* command : {&app, &check, &versus, &ops, &thresholds})
+  for (CLI::App* command : {&app, &check, &extract, &versus, &ops, &thresholds})
     add_path(*command, "--json", invocation.json, "Write the result as JSON; - is standard output");
 
   // CLI11 takes the last argument first.
@@ -144,7 +146,7 @@ int run(int argc, char** argv) {
     reject(
         "name a dump with --input, as in `opcheck --op GELU --input dump/`. `opcheck --help` lists the "
         "options");
-  return run_check(invocation);
+  return extract.parsed() ? run_extract(invocation) : run_check(invocation);
 }
 
 }  // namespace
