@@ -1,7 +1,90 @@
+#include "runner/extract/extract.hpp"
+
+#include "base/errors.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "runner/result_json.hpp"
+#include "tensor/shape.hpp"
 
 namespace opcheck::cli {
+namespace {
 
-int run_extract(const Invocation& invocation) { return run_check(invocation); }
+namespace fs = std::filesystem;
+
+void require_safe_targets(const Invocation& invocation) {
+  const Options& options = invocation.options;
+  if (invocation.output.empty())
+    reject("name a new folder with -o, as in `opcheck extract --input dump/ -o repro/`");
+  if (!options.resume.empty())
+    reject("extract keeps no journal. Leave out --resume, and choose calls with --id");
+  if (invocation.json.empty() || invocation.json == "-") return;
+  std::error_code ignored;
+  if (lies_in_dump(invocation.json, options.input) || lies_in_dump(invocation.json, invocation.output) ||
+      fs::equivalent(invocation.json, options.thresholds, ignored) ||
+      fs::equivalent(invocation.json, options.config, ignored))
+    reject("{}: it is an input, or lies in the dump or the new folder. Choose another place",
+           invocation.json.string());
+  require_writable(invocation.json);
+}
+
+std::string summary(const Extraction& extraction, const fs::path& folder) {
+  constexpr std::size_t kMostListed = 20;
+  const auto& [report, written, left_out] = extraction;
+  std::string text;
+  const auto line = [&](const std::string& words) { text += printable(words) + "\n"; };
+  for (std::size_t i = 0; i < std::min(written.size(), kMostListed); ++i) {
+    const auto& [result, original_shape] = written[i];
+    line(fmt::format("{} {}  {} of {}  {}", to_string(result.verdict), result.id, to_string(result.shape),
+                     to_string(original_shape), result.cause));
+  }
+  if (written.size() > kMostListed) line(fmt::format("and {} more", written.size() - kMostListed));
+  for (const auto& [id, reason] : left_out) line(fmt::format("Left out {}: {}", id, reason));
+  for (const std::string& note : report.notes) line(fmt::format("Note: {}", note));
+  line(fmt::format("Checked the dump: {} pass, {} warn, {} fail, {} skip, {} error.",
+                   report.count(Verdict::pass), report.count(Verdict::warn), report.count(Verdict::fail),
+                   report.count(Verdict::skip), report.count(Verdict::error)));
+  if (report.count(Verdict::error) > 0) line("`opcheck check` with the same options explains the errors.");
+  line(written.empty()
+           ? "There is nothing to extract, so no folder was written."
+           : fmt::format("Wrote {} call(s) to {}. Its README.md has the command that checks each.",
+                         written.size(), folder.string()));
+  return text;
+}
+
+OrderedJson extraction_json(const Extraction& extraction, const fs::path& folder, int status) {
+  OrderedJson calls = OrderedJson::array();
+  for (const auto& [result, original_shape] : extraction.written) {
+    calls.push_back(result_json(result));
+    calls.back()["original_shape"] = original_shape;
+  }
+  OrderedJson left_out = OrderedJson::array();
+  for (const auto& [id, reason] : extraction.left_out) left_out.push_back({{"id", id}, {"reason", reason}});
+  return {{"schema", 1},
+          {"input", extraction.report.input},
+          {"folder", or_null(calls.empty() ? "" : folder.string())},
+          {"exit_status", status},
+          {"errors", extraction.report.count(Verdict::error)},
+          {"notes", extraction.report.notes},
+          {"extracted", calls},
+          {"left_out", left_out}};
+}
+
+}  // namespace
+
+int run_extract(const Invocation& invocation) {
+  const bool warnings_too = choose(invocation.fail_on, {"fail", "warn"}, "--fail-on value") == 1;
+  require_safe_targets(invocation);
+  const Extraction extraction = extract(invocation.options, invocation.output, warnings_too);
+  const Report& report = extraction.report;
+  if (report.exit_status(warnings_too) == 2)
+    reject("{}: nothing in it could be checked. `opcheck check` with the same options gives the reasons",
+           report.input);
+  const int status = extraction.left_out.empty() && report.count(Verdict::error) == 0 ? 0 : 3;
+  if (!invocation.json.empty())
+    write_atomically(invocation.json, json_text(extraction_json(extraction, invocation.output, status)));
+  show(invocation, summary(extraction, invocation.output));
+  return status;
+}
 
 }  // namespace opcheck::cli

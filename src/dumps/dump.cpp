@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/atb/reader.hpp"
+#include "dumps/native/format.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -14,11 +15,11 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kExpected =
-    "Expected an msProbe dump (a dump.json, or a folder with some below it), a folder of an ATB dump, or a "
-    "folder with input_0.npy, "
+    "Expected an msProbe dump (a dump.json, or a folder with some below it), a folder of an ATB dump, a "
+    "folder with an opcheck.jsonl, or a folder with input_0.npy, "
     "input_1.npy and optionally output_0.npy, or a folder of such folders";
 
-/// Finds the msProbe indexes, the outermost ATB operations and the plain cases below a folder, in natural
+/// Finds the indexes, the outermost ATB operations and the plain cases below a folder, in natural
 /// order.
 class Survey {
  public:
@@ -42,11 +43,15 @@ class Survey {
     if (!seen_.insert(real).second) return;
     if (is_atb_operation(real)) return atb_operations.push_back(folder);
     std::vector<fs::path> entries;
+    std::vector<fs::path> own_indexes;
     for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator();
          it.increment(error)) {
-      if (it->path().filename() == "dump.json") return indexes.push_back({place, {it->path()}});
+      if (it->path().filename() == "dump.json" || it->path().filename() == native::kIndexName)
+        own_indexes.push_back(it->path());
       if (!it->path().filename().string().starts_with('.')) entries.push_back(it->path());
     }
+    std::ranges::sort(own_indexes);
+    if (!own_indexes.empty()) return indexes.push_back({place, own_indexes});
     if (error) reject("{}: cannot list it: {}. Check its permissions", folder.string(), error.message());
     std::sort(entries.begin(), entries.end(),
               [](const fs::path& a, const fs::path& b) { return natural_less(a.native(), b.native()); });
@@ -93,6 +98,12 @@ void check_attribute_names(const DumpHints& hints) {
   }
 }
 
+bool is_native_index(const fs::path& path) { return path.extension() == ".jsonl"; }
+
+void read_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
+  (is_native_index(index) ? read_native_index : read_msprobe_index)(index, prefix, hints, dump);
+}
+
 }  // namespace
 
 Dump read_dump(const fs::path& path, const DumpHints& hints) {
@@ -104,8 +115,8 @@ Dump read_dump(const fs::path& path, const DumpHints& hints) {
   if (!fs::is_directory(path, error)) {
     if (is_tensor_file(path)) {
       dump.calls.push_back(read_plain_case({path}, path.filename().string(), hints));
-    } else if (lowercase(path.extension().string()) == ".json") {
-      read_msprobe_index(path, "", hints, dump);
+    } else if (lowercase(path.extension().string()) == ".json" || is_native_index(path)) {
+      read_index(path, "", hints, dump);
     } else {
       reject("{}: this is not a dump. {}", path.string(), kExpected);
     }
@@ -116,8 +127,9 @@ Dump read_dump(const fs::path& path, const DumpHints& hints) {
   if (survey.indexes.empty() && survey.atb_operations.empty() && survey.cases.empty())
     reject("{}: there is nothing to check in it. {}", path.string(), kExpected);
   dump.notes = survey.notes;
-  for (const Survey::Found& index : survey.indexes)
-    read_msprobe_index(index.files[0], index.place, hints, dump);
+  for (const Survey::Found& index : survey.indexes) {
+    for (const fs::path& file : index.files) read_index(file, index.place, hints, dump);
+  }
   if (!survey.atb_operations.empty()) {
     read_atb_operations(path, survey.atb_operations, hints, dump);
     // msit saves the PyTorch side of a comparison beside the ATB side, in a folder for each module.

@@ -27,6 +27,8 @@ Dump read_dump(const std::filesystem::path& path, const DumpHints& hints);
 // The readers. `prefix` starts each id.
 void read_msprobe_index(const std::filesystem::path& index, const std::string& prefix, const DumpHints& hints,
                         Dump& dump);
+void read_native_index(const std::filesystem::path& index, const std::string& prefix, const DumpHints& hints,
+                       Dump& dump);
 Call read_plain_case(const std::vector<std::filesystem::path>& files, std::string id, const DumpHints& hints);
 
 }  // namespace opcheck

@@ -1,14 +1,14 @@
 // A whole run: options in, report out.
 
+#include "runner/check.hpp"
+
 #include <algorithm>
 #include <chrono>
 #include <mutex>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "opcheck/opcheck.hpp"
 #include "reference/mpfr_arithmetic.hpp"
-#include "runner/check_call.hpp"
 #include "runner/journal.hpp"
 #include "runner/repeats.hpp"
 #include "runner/selection.hpp"
@@ -95,7 +95,9 @@ void list_backends(Report& report) {
 
 }  // namespace
 
-Report check(const Options& options) {
+Report check(const Options& options) { return check_and_visit(options, nullptr); }
+
+Report check_and_visit(const Options& options, const ResultVisitor& visit) {
   constexpr int kMostThreads = 1024;
   const auto start = std::chrono::steady_clock::now();
   if (options.threads < 0 || options.threads > kMostThreads)
@@ -134,8 +136,9 @@ Report check(const Options& options) {
   report.notes = dump.notes;
   report.calls = total;
   report.not_selected = static_cast<Index>(dump.calls.size()) - total;
-  for (std::vector<Result>& of_one_call : results) {
-    for (Result& result : of_one_call) {
+  for (Index i = 0; i < total; ++i) {
+    for (Result& result : results[i]) {
+      if (visit) visit(*calls[i], result, procedure);
       if (result.verdict != Verdict::pass && result.verdict != Verdict::skip)
         result.rerun = rerun_command(options, result);
       report.results.push_back(std::move(result));

@@ -1,7 +1,10 @@
 #include "runner/check_call.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "runner/extract/exact.hpp"
 #include "runner/filters.hpp"
 
 namespace opcheck {
@@ -53,13 +56,7 @@ class LoadedCall {
     result.shape = shape_;
     require_kernel(backend, op_);
     if (element_count(shape_) == 0) decline("the result is empty, so there is nothing to run");
-    const Arguments settled = arguments_.with(readings_[0].guessed);
-    Computed computed;
-    try {
-      computed = backend.run({op_, settled, shape_});
-    } catch (const Unsupported& reason) {
-      decline("{}: {}", backend.name(), reason.what());
-    }
+    const Computed computed = run(backend);
     result.implementation = computed.implementation;
     result.generated_inputs = call_.has_unsaved_input();
     std::vector<Candidate> outputs;
@@ -70,9 +67,51 @@ class LoadedCall {
     give_verdict(readings, outputs, result);
   }
 
+  [[nodiscard]] Call as_recorded(const Backend* backend, const std::string& variant) const {
+    Call call = call_;
+    // A reader may have guesses of its own, which a record cannot hold; and a replay ran just one guess.
+    call.op = find_operator(op_.name);
+    if (call.op == nullptr) decline("the dump format has no name for its formula");
+    if (call.op != &op_ || backend != nullptr)
+      call.attributes = arguments_.with(reading_of(variant).guessed).attributes;
+    for (auto& [name, source] : call.inputs) source = held(arguments_.tensors.at(name), source.file);
+    call.outputs.clear();
+    if (backend == nullptr) {
+      for (const Candidate& output : recorded_) call.outputs.push_back(held(output.tensor, output.source));
+    } else {
+      for (const Tensor& output : run(*backend).outputs)
+        call.outputs.push_back(held(output, backend->name()));
+    }
+    return call;
+  }
+
+  [[nodiscard]] std::vector<Tensor> exact(const std::string& variant) const {
+    return exact_outputs(op_, arguments_, reading_of(variant), procedure_.bench);
+  }
+
  private:
   static constexpr std::string_view kUnlikeNamesake =
       "a module whose shapes do not fit its namesake in PyTorch";
+
+  [[nodiscard]] const Reading& reading_of(const std::string& variant) const {
+    const auto named = std::ranges::find_if(readings_, [&](const Reading& reading) {
+      const std::string guessed = to_string(reading.guessed);
+      return reading.operand_dtype
+                 ? variant.starts_with(guessed + (guessed.empty() ? "operands" : ", operands"))
+                 : variant == guessed;
+    });
+    if (named == readings_.end()) throw std::logic_error("no reading has the result's variant");
+    return *named;
+  }
+
+  [[nodiscard]] Computed run(const Backend& backend) const {
+    const Arguments settled = arguments_.with(readings_[0].guessed);
+    try {
+      return backend.run({op_, settled, shape_});
+    } catch (const Unsupported& reason) {
+      decline("{}: {}", backend.name(), reason.what());
+    }
+  }
 
   [[nodiscard]] DType result_dtype() const {
     if (!recorded_.empty()) return recorded_[0].tensor.dtype();
@@ -141,6 +180,18 @@ void require_suitable(const Call& call, const Backend* backend, const Procedure&
 }
 
 }  // namespace
+
+TensorSource held(const Tensor& tensor, std::string file) {
+  return {std::move(file), [dense = tensor.contiguous()] { return dense; }};
+}
+
+Call as_recorded(const Call& call, const Result& result, const Procedure& procedure) {
+  return LoadedCall(call, procedure).as_recorded(find_backend(result.backend), result.variant);
+}
+
+std::vector<Tensor> exact_answer(const Call& call, const Result& result, const Procedure& procedure) {
+  return LoadedCall(call, procedure).exact(result.variant);
+}
 
 std::vector<Result> blank_results(const Call& call, const Procedure& procedure) {
   std::vector<Result> results;

@@ -25,4 +25,14 @@ std::vector<Result> blank_results(const Call& call, const Procedure& procedure);
 /// One result for each backend. Whatever goes wrong ends up in a result, never in an exception.
 std::vector<Result> check_call(const Call& call, const Procedure& procedure);
 
+/// A tensor in memory, stored as a file would store it. `file` names it in messages.
+TensorSource held(const Tensor& tensor, std::string file);
+
+/// The call as a dump would have recorded it from the backend of `result`: with the very inputs that were
+/// run, and that backend's outputs.
+Call as_recorded(const Call& call, const Result& result, const Procedure& procedure);
+
+/// The exact value of each recorded output, by the reading that `result` settled on.
+std::vector<Tensor> exact_answer(const Call& call, const Result& result, const Procedure& procedure);
+
 }  // namespace opcheck

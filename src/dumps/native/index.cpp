@@ -1,0 +1,108 @@
+// The lines of an opcheck.jsonl: a header, records, and an end mark.
+
+#include <set>
+
+#include "base/errors.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "dumps/native/format.hpp"
+#include "dumps/native/record.hpp"
+
+namespace opcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
+/// The text after the header.
+std::string read_records(const fs::path& index) {
+  std::string text;
+  std::string_view rest;
+  Json version;
+  try {
+    text = read_text(index);
+    rest = text;
+    const Json header = parse_json(take_line(rest));
+    version = member(header, "version");
+    if (member(header, "format") != std::string(native::kFormat) || !version.is_number_unsigned() ||
+        version == 0)
+      reject("its first line is not the header of an opcheck dump");
+  } catch (const Error& error) {
+    reject("{}: {}. Copy or capture it again", index.string(), error.what());
+  }
+  if (version != native::kVersion) {
+    reject(
+        "{}: it is in version {} of the dump format, and this opcheck reads up to version {}. Upgrade "
+        "opcheck",
+        index.string(), version.dump(), native::kVersion);
+  }
+  return std::string(rest);
+}
+
+Call gap(std::string id) {
+  Call call;
+  call.id = std::move(id);
+  call.op_name = "index";
+  return call;
+}
+
+}  // namespace
+
+void read_native_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
+  const std::string text = read_records(index);
+  const fs::path folder = fs::canonical(fs::absolute(index).parent_path());
+  const auto add = [&](Call call) {
+    call.id.insert(0, prefix);
+    dump.calls.push_back(std::move(call));
+  };
+  std::set<std::string> unknown_kinds;
+  Index whole_lines = 1;
+  bool ended = false;
+  for (std::string_view rest = text; !rest.empty(); ++whole_lines) {
+    const std::string_view line = take_line(rest);
+    if (trimmed(line).empty()) continue;
+    ended = false;
+    const std::string place = fmt::format("{}:{}", index.filename().string(), whole_lines + 1);
+    Call call = gap(place);
+    Json record;
+    call.obstacle = attempt([&] { record = parse_json(line); });
+    if (call.obstacle && rest.empty() && !text.ends_with('\n')) break;
+    const Json& kind = member(record, "record");
+    if (kind == "call") {
+      call.obstacle = attempt([&] { native::read_call(record, folder, hints, call); });
+    } else if (kind.is_string()) {
+      ended = kind == "end";
+      if (kind == "note" && member(record, "text").is_string()) {
+        dump.notes.push_back(record["text"].get<std::string>());
+      } else if (!ended && unknown_kinds.insert(kind.dump()).second) {
+        dump.notes.push_back(
+            fmt::format("{}: records of the kind {} were ignored", index.string(), kind.dump()));
+      }
+      continue;
+    } else if (!call.obstacle) {
+      call.obstacle = {Verdict::error, "it has no member 'record'"};
+    }
+    if (call.obstacle && call.obstacle->verdict == Verdict::error) {
+      call.obstacle->message = fmt::format("{}, line {}: {}. Correct the record, or capture again",
+                                           index.string(), whole_lines + 1, call.obstacle->message);
+    }
+    call.is_gap = call.id == place;
+    add(std::move(call));
+  }
+  if (ended) return;
+  Call lost = gap(index.filename().string());
+  lost.is_gap = true;
+  lost.obstacle = {
+      Verdict::error,
+      fmt::format("{}: the file is cut short, as when a job is killed. It has {} whole lines; later "
+                  "calls were not checked. Copy or capture it again",
+                  index.string(), whole_lines)};
+  add(std::move(lost));
+}
+
+}  // namespace opcheck

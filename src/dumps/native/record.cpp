@@ -1,0 +1,140 @@
+#include "dumps/native/record.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "tensor/tensor_file.hpp"
+
+namespace opcheck::native {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A member that is absent, null, or of the kind that `is_right` tests for.
+const Json& optional_member(const Json& object, const std::string& key,
+                            bool (Json::*is_right)() const noexcept) {
+  const Json& value = member(object, key);
+  if (!value.is_null() && !(value.*is_right)()) reject("its '{}' has the wrong type", key);
+  return value;
+}
+
+std::string text(const Json& object, const std::string& key) {
+  const Json& value = optional_member(object, key, &Json::is_string);
+  return value.is_null() ? "" : value.get<std::string>();
+}
+
+std::optional<int> small_number(const Json& object, const std::string& key) {
+  const Json& value = optional_member(object, key, &Json::is_number_unsigned);
+  if (value.is_null()) return std::nullopt;
+  if (value.get<std::uint64_t>() > std::numeric_limits<int>::max()) reject("its '{}' is too large", key);
+  return value.get<int>();
+}
+
+bool is_index(const Json& value) {
+  return value.is_number_integer() && (!value.is_number_unsigned() || value.get<Index>() >= 0);
+}
+
+bool is_index_list(const Json& value) {
+  return value.is_array() && std::all_of(value.begin(), value.end(), is_index);
+}
+
+Attribute attribute_of(const std::string& name, const Json& value) {
+  const auto real = [&](const Json& item) {
+    const std::optional<double> number = number_of(item.is_number() ? item : member(item, "float"));
+    if (!number)
+      reject("its attribute '{}' is not null, a bool, a number, a string or a list of numbers", name);
+    return *number;
+  };
+  if (value.is_null()) return {};
+  if (value.is_boolean()) return value.get<bool>();
+  if (value.is_string()) return value.get<std::string>();
+  if (is_index(value)) return value.get<Index>();
+  if (is_index_list(value)) return value.get<Shape>();
+  if (!value.is_array()) return real(value);
+  std::vector<double> reals;
+  for (const Json& item : value) reals.push_back(real(item));
+  return reals;
+}
+
+/// Dumps come from strangers, so neither a name nor a link may lead out of one.
+fs::path file_within(const fs::path& folder, const std::string& name) {
+  const fs::path relative(name);
+  const bool plain = relative.is_relative() && name.find('\0') == std::string::npos &&
+                     std::find(relative.begin(), relative.end(), "..") == relative.end();
+  std::error_code error;
+  fs::path file = plain ? fs::weakly_canonical(folder / relative, error) : fs::path();
+  if (error) reject("its file '{}' cannot be reached ({})", name, error.message());
+  if (!plain || !is_within(file, folder)) reject("its file '{}' lies outside the dump", name);
+  return file;
+}
+
+Tensor load(const fs::path& file, const std::string& key, const Statistics& listed) {
+  for (const auto& [stored_key, tensor] : read_tensors(file)) {
+    if (stored_key != key) continue;
+    if (tensor.dtype() == listed.dtype && tensor.shape() == listed.shape) return tensor;
+    reject("{}: it holds {} {}, but the index says {} {}. Copy or capture the dump again", file.string(),
+           name(tensor.dtype()), to_string(tensor.shape()), name(listed.dtype), to_string(listed.shape));
+  }
+  reject("{}: it has no tensor '{}'. Copy or capture the dump again", file.string(), key);
+}
+
+TensorSource source_of(const Json& reference, const fs::path& folder) {
+  const std::string dtype_name = text(reference, "dtype");
+  if (dtype_name.empty() || !is_index_list(member(reference, "shape")))
+    reject("a tensor lacks its dtype or shape");
+  const std::optional<DType> dtype = parse_dtype(dtype_name);
+  if (!dtype) decline("the dtype {} is not supported", dtype_name);
+  const auto figure = [&](const char* key) { return number_of(member(reference, key)); };
+  const auto listed = std::make_shared<const Statistics>(Statistics{
+      *dtype, reference["shape"].get<Shape>(), figure("min"), figure("max"), figure("mean"), figure("norm")});
+  const std::string name = text(reference, "file");
+  if (name.empty())
+    return {folder.string(), []() -> Tensor { decline("a tensor of it was not saved"); }, listed, false};
+  const fs::path file = file_within(folder, name);
+  return {file.string(), [file, key = text(reference, "key"), listed] { return load(file, key, *listed); },
+          listed};
+}
+
+Origin origin_of(const Json& record) {
+  Origin origin{text(record, "module"), std::nullopt, small_number(record, "step"),
+                small_number(record, "rank")};
+  if (const Json& at = optional_member(record, "source", &Json::is_object); !at.is_null())
+    origin.source = {text(at, "file"), small_number(at, "line").value_or(0), text(at, "function"),
+                     text(at, "code")};
+  return origin;
+}
+
+}  // namespace
+
+void read_call(const Json& record, const fs::path& folder, const DumpHints& hints, Call& call) {
+  const std::string id = text(record, "id");
+  const std::string op = text(record, "op");
+  if (id.empty() || op.empty()) reject("it lacks its 'id' or its 'op'");
+  const std::string direction = text(record, "direction");
+  if (!direction.empty() && direction != "forward" && direction != "backward")
+    reject("its direction is '{}', not forward or backward", direction);
+  call.origin = origin_of(record);
+  call.id = id;
+  call.op_name = op;
+  call.backward = direction == "backward";
+  call.from_module = optional_member(record, "inferred", &Json::is_boolean) == true;
+  const std::string formula = text(record, "formula");
+  call.op = find_operator(!formula.empty() ? formula : op + (call.backward ? "_backward" : ""));
+  if (const std::string reason = text(record, "skip"); !reason.empty()) decline("{}", reason);
+  if (call.op == nullptr) decline("this operator is not supported");
+
+  for (const auto& item : optional_member(record, "attributes", &Json::is_object).items())
+    call.attributes[item.key()] = attribute_of(item.key(), item.value());
+  for (const auto& item : optional_member(record, "inputs", &Json::is_object).items())
+    call.inputs[item.key()] = source_of(item.value(), folder);
+  for (const Json& output : optional_member(record, "outputs", &Json::is_array))
+    call.outputs.push_back(source_of(output, folder));
+  for (const auto& [name, value] : hints.attributes) {
+    if (call.op->signature.find(name) != nullptr && !call.inputs.contains(name))
+      call.attributes.emplace(name, value);
+  }
+}
+
+}  // namespace opcheck::native

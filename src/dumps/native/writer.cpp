@@ -1,0 +1,87 @@
+#include "dumps/native/writer.hpp"
+
+#include <cmath>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "dumps/native/format.hpp"
+#include "opcheck/opcheck.hpp"
+#include "tensor/safetensors_writer.hpp"
+
+namespace opcheck::native {
+namespace {
+
+struct AttributeJson {
+  OrderedJson operator()(std::monostate /*none*/) const { return nullptr; }
+
+  /// A bare "NaN" would read as a string attribute.
+  OrderedJson operator()(double value) const {
+    return std::isfinite(value) ? OrderedJson(value) : OrderedJson{{"float", json_number(value)}};
+  }
+
+  OrderedJson operator()(const std::vector<double>& values) const {
+    OrderedJson list = OrderedJson::array();
+    for (const double value : values) list.push_back((*this)(value));
+    return list;
+  }
+
+  template <class Plain>
+  OrderedJson operator()(const Plain& value) const {
+    return value;
+  }
+};
+
+void add_origin(const Origin& origin, OrderedJson& record) {
+  if (!origin.module.empty()) record["module"] = origin.module;
+  if (const std::optional<SourceLine>& at = origin.source)
+    record["source"] = {
+        {"file", at->file}, {"line", at->line}, {"function", at->function}, {"code", at->code}};
+  if (origin.step) record["step"] = *origin.step;
+  if (origin.rank) record["rank"] = *origin.rank;
+}
+
+}  // namespace
+
+Writer::Writer(std::filesystem::path folder) : folder_(std::move(folder)), index_(folder_ / kIndexName) {
+  append({{"format", kFormat}, {"version", kVersion}, {"writer", fmt::format("opcheck {}", version())}});
+}
+
+OrderedJson Writer::store(const Tensor& tensor) {
+  const std::string key = "tensor";
+  const std::string bytes = safetensors_bytes(key, tensor);
+  // The hash only proposes a name: the bytes decide whether a file is this tensor.
+  for (std::uint64_t hash = stable_hash(bytes);; ++hash) {
+    const std::string file = fmt::format("tensors/{:016x}.safetensors", hash);
+    if (!std::filesystem::exists(folder_ / file)) {
+      write_atomically(folder_ / file, bytes);
+    } else if (map_file(folder_ / file).bytes != bytes) {
+      continue;
+    }
+    return {{"file", file}, {"key", key}, {"dtype", name(tensor.dtype())}, {"shape", tensor.shape()}};
+  }
+}
+
+void Writer::add(const Call& call, const OrderedJson& more) {
+  OrderedJson record = {{"record", "call"},
+                        {"id", call.id},
+                        {"op", call.op_name},
+                        {"direction", call.backward ? "backward" : "forward"}};
+  if (call.op->name != call.op_name + (call.backward ? "_backward" : "")) record["formula"] = call.op->name;
+  if (call.from_module) record["inferred"] = true;
+  record["attributes"] = OrderedJson::object();
+  for (const auto& [name, value] : call.attributes)
+    record["attributes"][name] = std::visit(AttributeJson(), value);
+  record["inputs"] = OrderedJson::object();
+  for (const auto& [name, source] : call.inputs) record["inputs"][name] = store(source.load());
+  record["outputs"] = OrderedJson::array();
+  for (const TensorSource& source : call.outputs) record["outputs"].push_back(store(source.load()));
+  add_origin(call.origin, record);
+  record.update(more);
+  append(record);
+}
+
+void Writer::finish() { append({{"record", "end"}}); }
+
+void Writer::append(const OrderedJson& record) { index_.append(json_line(record) + "\n"); }
+
+}  // namespace opcheck::native

@@ -1,0 +1,160 @@
+#include "runner/extract/extract.hpp"
+
+#include <unistd.h>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "dumps/native/writer.hpp"
+#include "runner/check.hpp"
+#include "runner/extract/shrink.hpp"
+#include "runner/result_json.hpp"
+#include "runner/selection.hpp"
+#include "tensor/tensor_file.hpp"
+
+namespace opcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Without links, and without a final slash.
+fs::path real_path(const fs::path& path) {
+  std::error_code error;
+  const fs::path real = fs::weakly_canonical(fs::absolute(path), error);
+  if (error) reject("{}: cannot reach it: {}. Check the path", path.string(), error.message());
+  return real.has_filename() ? real : real.parent_path();
+}
+
+/// A hidden folder beside the target, which takes the target's place or is removed.
+class Draft {
+ public:
+  explicit Draft(const fs::path& target)
+      : target_(real_path(target)),
+        path_(target_.parent_path() / fmt::format(".opcheck-{}.partial", getpid())) {
+    std::error_code error;
+    if (fs::exists(target_, error) && !(fs::is_directory(target_, error) && fs::is_empty(target_, error)))
+      reject("{}: it exists, and is not an empty folder. Name a new folder with -o", target.string());
+    if (fs::equivalent(target_, ".", error))
+      reject("{}: the current folder cannot be replaced. Name a new folder with -o", target.string());
+    fs::create_directories(target_.parent_path(), error);
+    if (error || !fs::create_directory(path_, error))
+      reject("{}: cannot write beside it: {}. Choose another place", target.string(),
+             error ? error.message() : "a draft is in the way");
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+  void publish() const {
+    std::error_code error;
+    fs::rename(path_, target_, error);
+    if (error) reject("{}: cannot write it: {}. Choose another place", target_.string(), error.message());
+  }
+
+ private:
+  fs::path target_;
+  fs::path path_;
+};
+
+/// The options that say how to judge. What the others did is in the records.
+Options rerun_options(const Options& options) {
+  Options rerun;
+  rerun.input = ".";
+  rerun.reference = options.reference;
+  rerun.mpfr_bits = options.mpfr_bits;
+  rerun.standard = options.standard;
+  rerun.threshold_overrides = options.threshold_overrides;
+  if (!options.thresholds.empty()) rerun.thresholds = "thresholds.json";
+  return rerun;
+}
+
+Reproducer reproduce(const Call& call, const Result& result, const Procedure& procedure) {
+  Reproducer whole{as_recorded(call, result, procedure), {}, {}, {}};
+  if (result.backend != kCaptured) whole.call.id += fmt::format("@{}", result.backend);
+  const Procedure recorded{
+      procedure.thresholds, procedure.bench, {nullptr}, procedure.legacy_standard, false, std::nullopt, 0};
+  whole.result = check_call(whole.call, recorded)[0];
+  if (whole.result.verdict != result.verdict)
+    decline("its verdict did not repeat: the second time it was {}", to_string(whole.result.verdict));
+  whole.exact = exact_answer(whole.call, whole.result, recorded);
+  return shrunk(std::move(whole), recorded);
+}
+
+OrderedJson finding_json(const Reproducer& reproducer, const Result& original, native::Writer& writer) {
+  OrderedJson exact = OrderedJson::array();
+  for (const Tensor& tensor : reproducer.exact) exact.push_back(writer.store(tensor));
+  const Result& result = reproducer.result;
+  return {{"verdict", to_string(result.verdict)},
+          {"cause", or_null(result.cause)},
+          {"message", result.message},
+          {"variant", or_null(result.variant)},
+          {"backend", original.backend},
+          {"implementation", or_null(original.implementation)},
+          {"generated_inputs", original.generated_inputs},
+          {"output", result.worst ? result.worst->output : 0},
+          {"original_shape", original.shape},
+          {"offset", reproducer.offset.empty() ? Shape(result.shape.size()) : reproducer.offset},
+          {"exact", exact},
+          {"rerun", result.rerun}};
+}
+
+std::string readme(const std::vector<Extracted>& written) {
+  std::string text = fmt::format(
+      "# Operator calls with wrong results\n\n"
+      "Written by opcheck {}. `opcheck.jsonl` has a line of JSON for each call, with its operator and\n"
+      "attributes, and the safetensors files of its `inputs`, of the `outputs` that the kernel gave, and of\n"
+      "the exact answer (`finding.exact`). Run the commands below in this folder.\n",
+      version());
+  for (const auto& [result, original_shape] : written) {
+    text += fmt::format(
+        "\n## {}\n\n{}: {} ({}), {} {}{}.\n\n{}.\n\n    {}\n", printable(result.id),
+        to_string(result.verdict), printable(result.op), direction_of(result), result.dtype,
+        to_string(result.shape),
+        result.shape == original_shape ? "" : fmt::format(", cut from {}", to_string(original_shape)),
+        printable(result.message), printable(result.rerun));
+  }
+  return text;
+}
+
+}  // namespace
+
+bool lies_in_dump(const fs::path& path, const fs::path& input) {
+  std::error_code ignored;
+  const bool is_index = fs::is_regular_file(input, ignored) && !is_tensor_file(input);
+  return is_within(real_path(path), real_path(is_index ? fs::absolute(input).parent_path() : input));
+}
+
+Extraction extract(const Options& options, const fs::path& folder, bool warnings_too) {
+  if (lies_in_dump(folder, options.input))
+    reject("{}: it lies in the dump, which opcheck never changes. Name a folder outside it", folder.string());
+  const Draft draft(folder);
+  const Options rerun = rerun_options(options);
+  native::Writer writer(draft.path());
+  Extraction extraction;
+  extraction.report =
+      check_and_visit(options, [&](const Call& call, const Result& result, const Procedure& procedure) {
+        if (result.verdict != Verdict::fail && !(warnings_too && result.verdict == Verdict::warn)) return;
+        Reproducer reproducer;
+        if (const auto obstacle = attempt([&] { reproducer = reproduce(call, result, procedure); })) {
+          extraction.left_out.emplace_back(result.id, obstacle->message);
+          return;
+        }
+        reproducer.result.rerun = rerun_command(rerun, reproducer.result);
+        if (result.verdict == Verdict::warn) reproducer.result.rerun += " --fail-on warn";
+        writer.add(reproducer.call, {{"finding", finding_json(reproducer, result, writer)}});
+        extraction.written.push_back({reproducer.result, result.shape});
+      });
+  if (extraction.written.empty()) return extraction;
+  writer.finish();
+  if (!options.thresholds.empty())
+    write_atomically(draft.path() / rerun.thresholds, read_text(options.thresholds));
+  write_atomically(draft.path() / "README.md", readme(extraction.written));
+  draft.publish();
+  return extraction;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "opcheck/opcheck.hpp"
+
+namespace opcheck {
+
+struct Extracted {
+  Result result;  ///< As a check of the folder gives it. Its rerun command is for use in the folder
+  std::vector<std::int64_t> original_shape;
+};
+
+struct Extraction {
+  Report report;  ///< Of the whole dump
+  std::vector<Extracted> written;
+  std::vector<std::pair<std::string, std::string>> left_out;  ///< The id of a failing call, and the reason
+};
+
+/// Whether writing to `path` would change the dump that `input` names, or add to it.
+bool lies_in_dump(const std::filesystem::path& path, const std::filesystem::path& input);
+
+/// Checks a dump, and writes its failing calls to `folder`, which appears whole or, if none fails, not at
+/// all.
+Extraction extract(const Options& options, const std::filesystem::path& folder, bool warnings_too);
+
+}  // namespace opcheck

@@ -1,0 +1,102 @@
+#include "dumps/dump.hpp"
+#include "dumps/native/writer.hpp"
+#include "support.hpp"
+
+namespace opcheck::test {
+namespace {
+
+class NativeDump : public ::testing::Test {
+ protected:
+  NativeDump() { fs::copy(source_path("tests/fixtures/dump-v1"), folder, fs::copy_options::recursive); }
+
+  [[nodiscard]] Report checked(const std::string& text) const {
+    scratch.write("dump/opcheck.jsonl", text);
+    return check(with_input(folder));
+  }
+
+  [[nodiscard]] Report checked_with(const std::string& old, const std::string& replacement) const {
+    return checked(std::string(index).replace(index.find(old), old.size(), replacement));
+  }
+
+  Scratch scratch;
+  fs::path folder = scratch.path() / "dump";
+  std::string index = read_file(source_path("tests/fixtures/dump-v1/opcheck.jsonl"));
+};
+
+TEST_F(NativeDump, ReadsVersion1) {
+  const Report report = checked(index);
+  ASSERT_EQ(report.results.size(), 4U);
+  EXPECT_TRUE(has_verdict(report.results[0], Verdict::pass));
+  EXPECT_TRUE(has_verdict(report.results[1], Verdict::fail));
+  EXPECT_TRUE(has_verdict(report.results[2], Verdict::pass));
+  EXPECT_TRUE(has_verdict(report.results[3], Verdict::skip));
+  EXPECT_TRUE(report.results[2].backward);
+  const Origin& origin = report.results[0].origin;
+  EXPECT_EQ(origin.module, "block.mlp");
+  EXPECT_EQ(origin.source.value_or(SourceLine()).line, 12);
+  EXPECT_EQ(origin.step, 3);
+  EXPECT_EQ(origin.rank, 1);
+  EXPECT_EQ(report.notes, std::vector<std::string>{"only step 3 was captured"});
+}
+
+TEST_F(NativeDump, ACutIsReportedWhereverItFalls) {
+  const std::size_t third_line = index.find('\n', index.find("relu.0")) + 1;
+  for (const std::size_t length : {third_line - 1, third_line, third_line + 40}) {
+    const Report report = checked(index.substr(0, length));
+    ASSERT_EQ(report.results.size(), 2U);
+    EXPECT_TRUE(has_verdict(report.results[0], Verdict::pass));
+    EXPECT_TRUE(contains(report.results[1].message, "cut short"));
+    EXPECT_EQ(report.exit_status(), 3);
+  }
+}
+
+TEST_F(NativeDump, ABrokenRecordSpoilsNoOther) {
+  const Report report = checked_with(R"("op": "relu")", "op");
+  EXPECT_TRUE(contains(report.results.at(0).message, "opcheck.jsonl, line 2"));
+  EXPECT_TRUE(has_verdict(report.results.at(1), Verdict::fail));
+  EXPECT_TRUE(contains(checked_with("[2, 2]", "[4]").results.at(0).message, "the index says"));
+}
+
+TEST_F(NativeDump, RefusesANewerVersion) {
+  EXPECT_TRUE(contains(error_of([&] { (void)checked_with(R"("version": 1)", R"("version": 2)"); }),
+                       "Upgrade opcheck"));
+}
+
+TEST_F(NativeDump, NoFileNameLeadsOut) {
+  const fs::path outside = scratch.path() / "a.safetensors";
+  fs::copy(folder / "tensors/a.safetensors", outside);
+  fs::create_symlink(outside, folder / "link");
+  for (const std::string& name : std::vector<std::string>{"../a.safetensors", outside.string(), "link"})
+    EXPECT_TRUE(
+        contains(checked_with("tensors/a.safetensors", name).results.at(0).message, "outside the dump"));
+}
+
+TEST_F(NativeDump, WhatIsWrittenReadsBackAndEqualTensorsShareAFile) {
+  Call call;
+  call.id = call.op_name = "relu";
+  call.op = find_operator("relu");
+  call.attributes = {{"a", -kInf},       {"b", 1.0},
+                     {"c", Index{1}},    {"d", std::string("NaN")},
+                     {"e", {}},          {"f", std::vector<double>{kInf, 2}},
+                     {"g", Shape{1, 2}}, {"h", true}};
+  for (const DType dtype : all_dtypes())
+    call.outputs.push_back({"", [dtype] { return Tensor::of(dtype, {2, 2}, {0, 1, 0, 0}).transposed(); }});
+  call.inputs["input"] = call.outputs[0];
+  native::Writer writer(scratch.path() / "new");
+  writer.add(call);
+  writer.finish();
+
+  const Dump dump = read_dump(scratch.path() / "new", {});
+  ASSERT_EQ(dump.calls.size(), 1U);
+  EXPECT_EQ(dump.calls[0].attributes, call.attributes);
+  for (std::size_t i = 0; i < all_dtypes().size(); ++i) {
+    const Tensor tensor = dump.calls[0].outputs.at(i).load();
+    EXPECT_EQ(tensor.dtype(), all_dtypes()[i]);
+    EXPECT_EQ(tensor.values(), (std::vector<double>{0, 0, 1, 0}));
+  }
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path() / "new/tensors"), {}),
+            std::ssize(all_dtypes()));
+}
+
+}  // namespace
+}  // namespace opcheck::test
