@@ -1,5 +1,6 @@
 // Operators that join tensors, or cut one into pieces.
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/errors.hpp"

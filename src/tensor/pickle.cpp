@@ -79,7 +79,7 @@ class Machine {
   }
 
   std::string line() {
-    const std::string text(take(bytes_.find('\n')));
+    std::string text(take(bytes_.find('\n')));
     take(1);
     return text;
   }

@@ -1,5 +1,6 @@
 // safetensors: the length of a JSON header in 8 bytes, that header, then row-major elements.
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/errors.hpp"

@@ -1,5 +1,6 @@
 #include "reference/evaluator.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 

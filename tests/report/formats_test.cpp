@@ -1,5 +1,7 @@
 #include "report/formats.hpp"
 
+#include <algorithm>
+
 #include "base/json.hpp"
 #include "support.hpp"
 

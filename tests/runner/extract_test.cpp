@@ -1,5 +1,7 @@
 #include "runner/extract/extract.hpp"
 
+#include <algorithm>
+
 #include "base/json.hpp"
 #include "support.hpp"
 #include "tensor/tensor_file.hpp"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/errors.hpp"
 #include "dumps/atb/binding.hpp"

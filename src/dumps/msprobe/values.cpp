@@ -1,5 +1,6 @@
 #include "dumps/msprobe/values.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/errors.hpp"
