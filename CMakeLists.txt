@@ -42,6 +42,17 @@ target_compile_definitions(opcheck_library PRIVATE EIGEN_DONT_PARALLELIZE)
 set_source_files_properties(src/runner/check.cpp PROPERTIES COMPILE_DEFINITIONS OPCHECK_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/tensor/shape.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
+# The HTML report's page is compiled in, so that the program is one file.
+file(GLOB page_sources CONFIGURE_DEPENDS src/report/html/*)
+set(page ${PROJECT_BINARY_DIR}/generated/html_page.inc)
+add_custom_command(OUTPUT ${page}
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}/src/report/html -DOUTPUT=${page}
+          -P ${PROJECT_SOURCE_DIR}/cmake/html_page.cmake
+  DEPENDS ${page_sources} cmake/html_page.cmake VERBATIM)
+target_sources(opcheck_library PRIVATE ${page})
+set_source_files_properties(src/report/html_report.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+
 # For the program, the tests and the benchmarks, which also use the headers in src/.
 add_library(opcheck_internals INTERFACE)
 target_include_directories(opcheck_internals INTERFACE src)

@@ -61,6 +61,21 @@ struct WorstElement {
   double ulp = 0;
 };
 
+/// What the plots of a warning or a failure show. It comes from a sample, and from the worst element.
+struct Evidence {
+  struct Point {
+    double x = 0;
+    double error = 0;  ///< In magnitude
+    double allowed = 0;
+  };
+
+  std::string against;  ///< The input that `x` is; empty where it is the exact result
+  std::vector<Point> points;
+  std::vector<std::int64_t> ulps;  ///< Sampled elements within 1/2 ULP, then within 1, 2, 4 and so on
+  std::int64_t map_columns = 0;
+  std::string map;  ///< A character for each cell, row by row: docs/report.md has the key
+};
+
 struct SourceLine {
   std::string file;
   int line = 0;
@@ -93,6 +108,7 @@ struct Result {
   std::string reference;       ///< The arithmetic that had the last word: fp32, fp64 or mpfr
   std::optional<Metrics> metrics;
   std::optional<WorstElement> worst;
+  std::optional<Evidence> evidence;
   std::vector<OutputDetails> details;  ///< Only on request, or under another tool's standard
   Origin origin;
   std::string repeats;  ///< The id of the call that was checked in place of this one

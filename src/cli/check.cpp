@@ -59,7 +59,7 @@ class ProgressBar {
 void require_safe_targets(const Invocation& invocation) {
   const Options& options = invocation.options;
   std::set<fs::path> taken;
-  for (const fs::path& target : {invocation.json, invocation.csv, options.resume}) {
+  for (const fs::path& target : {invocation.json, invocation.csv, invocation.html, options.resume}) {
     if (target.empty()) continue;
     std::error_code ignored;
     const fs::path real = fs::weakly_canonical(fs::absolute(target), ignored);
@@ -111,6 +111,7 @@ int publish(const Invocation& invocation, const std::function<Report()>& make_re
       invocation.output.empty() ? "" : write_output_folder(invocation.output, report, status);
   if (!invocation.json.empty()) write_atomically(invocation.json, json_report(report, status));
   if (!invocation.csv.empty()) write_atomically(invocation.csv, csv_report(report));
+  if (!invocation.html.empty()) write_atomically(invocation.html, html_report(report, status));
   show(invocation, terminal_report(report, style) + written);
   if (status == 2)
     reject("{}: nothing in it could be checked. The reasons are listed under SKIP", report.input);
@@ -123,6 +124,12 @@ int run_check(const Invocation& invocation) {
   Options options = invocation.options;
   options.details = options.details || !invocation.output.empty();
   return publish(invocation, [&] { return check_with_progress(options); });
+}
+
+int run_report(const Invocation& invocation) {
+  if (invocation.options.input.empty())
+    reject("name a JSON report, as in `opcheck report --input report.json --html report.html`");
+  return publish(invocation, [&] { return read_report(invocation.options.input); });
 }
 
 int run_versus(const Invocation& invocation) {

@@ -12,6 +12,7 @@ struct Invocation {
   Options options;
   std::filesystem::path json;
   std::filesystem::path csv;
+  std::filesystem::path html;
   std::filesystem::path output;  ///< A folder, for msProbe's tables
   std::filesystem::path golden;
   std::string fail_on = "fail";
@@ -22,6 +23,7 @@ struct Invocation {
 int run_check(const Invocation& invocation);
 int run_extract(const Invocation& invocation);
 int run_versus(const Invocation& invocation);
+int run_report(const Invocation& invocation);
 int run_ops(const Invocation& invocation);
 int run_thresholds(const Invocation& invocation);
 

@@ -69,8 +69,14 @@ void add_selection_options(CLI::App& app, Options& options) {
 
 void add_report_options(CLI::App& app, Invocation& invocation) {
   add_path(app, "--csv", invocation.csv, "Write every result as CSV; - is standard output");
+  add_path(app, "--html", invocation.html, "Write one page with findings, plots and every result");
   app.add_option("--color", invocation.colour, "auto, always or never")->type_name("WHEN");
   app.add_flag("-v,--verbose", invocation.verbose, "Show every result, not one screen");
+}
+
+void add_fail_on(CLI::App& app, Invocation& invocation) {
+  app.add_option("--fail-on", invocation.fail_on, "fail, or warn to let warnings fail the run")
+      ->type_name("VERDICT");
 }
 
 void add_check_options(CLI::App& app, Invocation& invocation) {
@@ -94,8 +100,7 @@ void add_check_options(CLI::App& app, Invocation& invocation) {
   app.add_option("--standard", options.standard, "budget, tolerance, ulp, msprobe or msit (default: budget)")
       ->type_name("NAME");
   add_threshold_options(app, options);
-  app.add_option("--fail-on", invocation.fail_on, "fail, or warn to let warnings fail the run")
-      ->type_name("VERDICT");
+  add_fail_on(app, invocation);
   app.add_option("--threads", options.threads, "Threads to use (default: all cores)")->type_name("N");
   app.add_option("--isa", options.instruction_set, "auto, avx512, avx2 or portable, for the reference")
       ->type_name("NAME");
@@ -116,6 +121,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   CLI::App& check = *app.add_subcommand("check", "Check a dump (the default command)");
   CLI::App& versus = *app.add_subcommand("versus", "Judge one device's JSON report against another's");
+  CLI::App& report = *app.add_subcommand("report", "Turn a saved JSON report into any format");
   CLI::App& ops = *app.add_subcommand("ops", "List the operators, and the backends that run them");
   CLI::App& thresholds = *app.add_subcommand("thresholds", "Print the table of thresholds");
   CLI::App& extract =
@@ -124,10 +130,12 @@ int run(int argc, char** argv) {
   add_path(versus, "-i,--input", invocation.options.input,
            "The report of the device under test, with --details");
   add_path(versus, "--golden", invocation.golden, "The report of the trusted device, with --details");
-  for (CLI::App* command : {&app, &check, &versus}) add_report_options(*command, invocation);
+  add_path(report, "-i,--input", invocation.options.input, "A report that --json wrote");
+  add_fail_on(report, invocation);
+  for (CLI::App* command : {&app, &check, &versus, &report}) add_report_options(*command, invocation);
   add_threshold_options(thresholds, invocation.options);
   ops.add_flag("-v,--verbose", invocation.verbose, "Also list every spelling");
-  for (CLI::App* command : {&app, &check, &extract, &versus, &ops, &thresholds})
+  for (CLI::App* command : {&app, &check, &extract, &versus, &report, &ops, &thresholds})
     add_path(*command, "--json", invocation.json, "Write the result as JSON; - is standard output");
 
   // CLI11 takes the last argument first.
@@ -140,6 +148,7 @@ int run(int argc, char** argv) {
     reject("{}. `opcheck --help` lists the options", error.what());
   }
   if (versus.parsed()) return run_versus(invocation);
+  if (report.parsed()) return run_report(invocation);
   if (ops.parsed()) return run_ops(invocation);
   if (thresholds.parsed()) return run_thresholds(invocation);
   if (invocation.options.input.empty())
@@ -152,7 +161,8 @@ int run(int argc, char** argv) {
 }  // namespace
 
 void show(const Invocation& invocation, const std::string& text) {
-  std::fputs(text.c_str(), invocation.json == "-" || invocation.csv == "-" ? stderr : stdout);
+  const bool taken = invocation.json == "-" || invocation.csv == "-" || invocation.html == "-";
+  std::fputs(text.c_str(), taken ? stderr : stdout);
 }
 
 }  // namespace opcheck::cli

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "judge/diagnosis/diagnosis.hpp"
+#include "judge/evidence.hpp"
 #include "judge/sweep.hpp"
 
 namespace opcheck {
@@ -23,6 +24,7 @@ struct Finding {
       0;  ///< Of `shown` in the output itself, whose axes may be in another order than the formula's
   int output = 0;
   std::string reference;
+  std::optional<Evidence> evidence;
   std::function<std::optional<Diagnosis>()> diagnose;  ///< Set where elements are beyond the budget
   std::vector<Finding> lesser;                         ///< Of the call's other outputs, worst first
 
@@ -151,6 +153,17 @@ std::vector<std::pair<std::string, double>> inputs_at(const Operator& op, const 
   return values;
 }
 
+Evidence illustrate(const Operator& op, const Arguments& arguments, const Output& expected, Sweep& sweep,
+                    const Tally& tally, const Element& shown) {
+  std::vector<Element> notable;
+  if (tally.spread) notable = {sweep.element_at(tally.spread->first), sweep.element_at(tally.spread->last)};
+  if (tally.worst) notable.push_back(*tally.worst);
+  notable.push_back(shown);
+  const auto inputs = inputs_at(op, arguments, expected.shape, 0);
+  return evidence_of(sweep.sampled(tally), notable, expected, arguments,
+                     inputs.size() == 1 ? inputs[0].first : "");
+}
+
 class Hearing {
  public:
   Hearing(const Operator& op, const Arguments& arguments, const std::vector<Candidate>& outputs,
@@ -193,6 +206,8 @@ class Hearing {
         finding.verdict = Verdict::warn;
         finding.message += ". This may be no fault: " + expected[i].caveat;
       }
+      if (whole && finding.shown && (finding.verdict == Verdict::warn || finding.verdict == Verdict::fail))
+        finding.evidence = illustrate(op_, arguments_, expected[i], sweep, tally, *finding.shown);
       // An objection or a caveat says more than the elements can.
       if (whole && tally.beyond > 0 && finding.shown && finding.message == measured && rule.uses_budget() &&
           is_float(got.dtype())) {
@@ -283,6 +298,7 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
   result.shape = got.shape();
   result.reference = finding.reference;
   result.metrics = finding.metrics;
+  result.evidence = std::move(finding.evidence);
   if (!explained && !finding.matches() && !reading->guessed.empty() && readings.size() > 1) {
     std::vector<std::string> names;
     for (const auto& [attribute, value] : reading->guessed) names.push_back(attribute);

@@ -25,6 +25,12 @@ constexpr Index kWholesaleShare = 8;
 /// How many of the blocks' worst passing elements get their full budget, so that its share is not overstated.
 constexpr std::size_t kFinalists = 4;
 
+/// The distance between sampled elements. An odd one keeps clear of power-of-two patterns.
+Index sample_step(Index elements) { return std::max<Index>(elements / kSampleSize, 1) | 1; }
+
+/// The first sampled position in a tile, after `before` elements of its block.
+Index first_sampled(Index before, Index step) { return (step - (before + step / 2) % step) % step; }
+
 }  // namespace
 
 /// One thread's work on one block.
@@ -66,12 +72,11 @@ class Sweep::Block {
                         got.data() + element.offset(got.strides().data()) * size_of(got.dtype()));
   }
 
-  /// The positions in a tile that belong to the sample. An odd step keeps clear of power-of-two patterns.
+  /// The positions in a tile that belong to the sample.
   template <class Take>
   void sample(Index count, Take take) {
-    const Index step = std::max<Index>(sweep_.got_.size() / kSampleSize, 1) | 1;
-    for (Index i = (step - (tally.elements + step / 2) % step) % step; i < count; i += step)
-      tally.sample.push_back(take(i));
+    const Index step = sample_step(sweep_.got_.size());
+    for (Index i = first_sampled(tally.elements, step); i < count; i += step) tally.sample.push_back(take(i));
     tally.elements += count;
   }
 
@@ -304,6 +309,34 @@ Tally Sweep::run() {
     tally = all_blocks();
   }
   return tally;
+}
+
+std::vector<Element> Sweep::sampled(const Tally& tally) {
+  const Trust trust = (ladder_.wide ? ladder_.wide : ladder_.precise)->trust;
+  const Index step = sample_step(got_.size());
+  // The screen's budget may be a lower bound, so it is believed only where violations are common.
+  const bool believed = tally.beyond > tally.elements / kWholesaleShare;
+  Block judge(*this);
+  std::vector<Element> elements;
+  // Walking the tiles again spares every passing call the positions.
+  for (Index block = 0; block < tiling_.blocks.count(); ++block) {
+    const Partition tiles(tiling_.blocks[block], tiling_.tile_elements);
+    for (Index number = 0, before = 0; number < tiles.count(); ++number) {
+      const Box box = tiles[number];
+      for (Index i = first_sampled(before, step); i < box.size(); i += step) {
+        const SampledElement& seen = tally.sample.at(elements.size());
+        Element element = rule_.assess({seen.exact, 0, seen.error}, trust, seen.got);
+        element.position = box.element(i).offset(strides_.data());
+        elements.push_back(element.violates() && !believed ? judge.settle(box.element(i), false) : element);
+      }
+      before += box.size();
+    }
+  }
+  return elements;
+}
+
+Element Sweep::element_at(Index position) {
+  return Block(*this).settle(Box::whole(got_.shape()).element(position), false);
 }
 
 Tally Sweep::all_blocks() {

@@ -18,6 +18,11 @@ class Sweep {
   /// The first block alone, unconfirmed: enough to tell rival formulas apart.
   Tally probe();
 
+  /// The sample of what run() returned, judged and with positions.
+  std::vector<Element> sampled(const Tally& tally);
+
+  Element element_at(Index position);
+
   /// The arithmetic that had the last word.
   [[nodiscard]] const std::string& reference() const { return reference_; }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -19,9 +20,16 @@ struct TerminalStyle {
   bool everything = false;  ///< Every result, not one screen
 };
 
+/// The page leaves out what it does not show, so that it loads quickly.
+enum class JsonExtent : unsigned char { whole, page };
+
 std::string terminal_report(const Report& report, const TerminalStyle& style);
-std::string json_report(const Report& report, int exit_status);
+std::string json_report(const Report& report, int exit_status, JsonExtent extent = JsonExtent::whole);
+std::string html_report(const Report& report, int exit_status);
 std::string csv_report(const Report& report);
+
+/// Reads what json_report() wrote.
+Report read_report(const std::filesystem::path& file);
 
 /// The two files that msProbe's acc_check writes for one dump.json.
 struct MsprobeTables {

@@ -1,10 +1,48 @@
+#include <set>
+
 #include "opcheck/opcheck.hpp"
+#include "report/evidence_json.hpp"
+#include "report/findings.hpp"
 #include "report/formats.hpp"
 #include "runner/result_json.hpp"
 
 namespace opcheck {
+namespace {
 
-std::string json_report(const Report& report, int exit_status) {
+OrderedJson finding_json(const Report& report, const FindingGroup& finding) {
+  std::set<std::string> ids;
+  std::set<std::string> backends;
+  for (const std::size_t i : finding.results) {
+    ids.insert(report.results[i].id);
+    backends.insert(report.results[i].backend);
+  }
+  const Result& example = report.results[finding.example];
+  return {{"op", example.op},
+          {"direction", direction_of(example)},
+          {"cause", or_null(example.cause)},
+          {"verdict", to_string(example.verdict)},
+          {"calls", ids.size()},
+          {"backends", backends},
+          {"example", finding.example},
+          {"results", finding.results}};
+}
+
+OrderedJson for_page(const Result& result, OrderedJson json) {
+  OrderedJson kept = OrderedJson::object();
+  if (result.verdict == Verdict::pass) json.erase("worst");
+  for (const char* key : {"details", "reference", "step", "rank"}) json.erase(key);
+  if (result.metrics) {
+    for (const char* key : {"unprovable", "max_rel", "rms", "cosine"}) json["metrics"].erase(key);
+  }
+  for (const auto& item : json.items()) {
+    if (!item.value().is_null() && item.value() != false) kept[item.key()] = std::move(item.value());
+  }
+  return kept;
+}
+
+}  // namespace
+
+std::string json_report(const Report& report, int exit_status, JsonExtent extent) {
   OrderedJson summary = {
       {"calls", report.calls}, {"not_selected", report.not_selected}, {"results", report.results.size()}};
   for (const Verdict verdict : kVerdicts) summary[std::string(to_string(verdict))] = report.count(verdict);
@@ -26,14 +64,25 @@ std::string json_report(const Report& report, int exit_status) {
                             {"backends", backends},
                             {"notes", report.notes},
                             {"summary", summary},
-                            {"results", OrderedJson::array()}};
+                            {"findings", OrderedJson::array()}};
 
-  // One line for each result, so that a long report is never held as a tree, and reads well in grep and diff.
+  // One line for each entry, so that a long report is never held as a tree, and reads well in grep and diff.
   std::string text = json_text(head);
   text.erase(text.rfind(']'));
-  for (const Result& result : report.results) {
-    text += &result == report.results.data() ? "\n  " : ",\n  ";
-    text += json_line(result_json(result));
+  const std::vector<FindingGroup> findings = findings_of(report);
+  for (const FindingGroup& finding : findings) {
+    text += &finding == findings.data() ? "\n  " : ",\n  ";
+    text += json_line(finding_json(report, finding));
+  }
+  text += "\n ],\n \"results\": [";
+  const std::vector<bool> with_evidence = illustrated(report, findings);
+  for (std::size_t i = 0; i < report.results.size(); ++i) {
+    const Result& result = report.results[i];
+    OrderedJson json = result_json(result);
+    json["evidence"] = with_evidence[i] ? evidence_json(result.evidence) : OrderedJson();
+    if (extent == JsonExtent::page) json = for_page(result, std::move(json));
+    text += i == 0 ? "\n  " : ",\n  ";
+    text += json_line(json);
   }
   return text + "\n ]\n}\n";
 }

@@ -51,7 +51,7 @@ std::string worst_line(const Result& result) {
     return result.dtype.ends_with("64") ? fmt::format("{}", value) : fmt::format("{:.9g}", value);
   };
   std::string text = to_string(worst.index) + ": ";
-  for (const auto& [name, value] : worst.inputs) text += name + " " + number(value) + ", ";
+  for (const auto& [name, value] : worst.inputs) text += printable(name) + " " + number(value) + ", ";
   return text + fmt::format("got {}, exact {}, allowed error {:.3g}", number(worst.got), number(worst.exact),
                             worst.allowed);
 }
@@ -110,12 +110,12 @@ class Screen {
         counted(report_.calls, "call"),
         report_.not_selected > 0 ? fmt::format(" selected of {}", report_.calls + report_.not_selected) : "",
         report_.resumed > 0 ? fmt::format(" ({} from the journal)", report_.resumed) : "",
-        report_.dtype.empty() ? "" : ", replayed in " + report_.dtype, report_.standard,
+        report_.dtype.empty() ? "" : ", replayed in " + printable(report_.dtype), printable(report_.standard),
         printable(report_.reference), report_.seconds);
     Table table{{"backend"}};
     for (const Verdict verdict : kVerdicts) table[0].emplace_back(to_string(verdict));
     for (const BackendInfo& backend : report_.backends) {
-      auto& row = table.emplace_back(1, printable(backend.name) + " " + backend.version);
+      auto& row = table.emplace_back(1, printable(backend.name + " " + backend.version));
       for (const Verdict verdict : kVerdicts) {
         const auto count =
             std::count_if(report_.results.begin(), report_.results.end(),
@@ -132,11 +132,13 @@ class Screen {
   }
 
   void details(const Result& r) {
-    text_ += fmt::format("  {}  {} {}{}{}\n", painted("1", printable(r.id)), printable(r.dtype),
-                         to_string(r.shape), r.implementation.empty() ? "" : "  " + r.implementation,
-                         r.generated_inputs ? "  generated inputs" : "");
+    text_ +=
+        fmt::format("  {}  {} {}{}{}\n", painted("1", printable(r.id)), printable(r.dtype),
+                    to_string(r.shape), r.implementation.empty() ? "" : "  " + printable(r.implementation),
+                    r.generated_inputs ? "  generated inputs" : "");
     Table rows;
-    if (!r.message.empty()) rows.push_back({r.cause.empty() ? "what" : r.cause, printable(r.message)});
+    if (!r.message.empty())
+      rows.push_back({r.cause.empty() ? "what" : printable(r.cause), printable(r.message)});
     if (const auto& source = r.origin.source; source || !r.origin.module.empty()) {
       std::vector<std::string> places;
       if (!r.origin.module.empty()) places.push_back(r.origin.module);
@@ -202,7 +204,7 @@ class Screen {
       Table table;
       for (const Result* r : passed)
         table.push_back({printable(r->id) + on_backend(*r), printable(r->dtype),
-                         r->metrics ? metrics_line(*r->metrics) : "", r->implementation,
+                         r->metrics ? metrics_line(*r->metrics) : "", printable(r->implementation),
                          r->generated_inputs ? "generated inputs" : ""});
       text_ += aligned(table, "  ");
     }

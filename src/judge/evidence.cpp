@@ -1,0 +1,103 @@
+#include "judge/evidence.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace opcheck {
+namespace {
+
+constexpr std::size_t kSlices = 96;
+constexpr std::size_t kEvenPoints = 64;
+constexpr Index kMapRows = 12;
+constexpr Index kMapColumns = 32;
+constexpr std::size_t kLastUlpBin = 25;
+
+bool has_error(const Element& element) {
+  return element.status == Element::Status::within || element.violates();
+}
+
+std::vector<std::int64_t> ulp_histogram(const std::vector<Element>& sample) {
+  std::vector<std::int64_t> counts;
+  for (const Element& element : sample) {
+    if (!has_error(element)) continue;
+    const double ulps = element.miss == 0 ? 0 : std::abs(element.miss) / element.ulp;
+    std::size_t bin = 0;
+    while (bin < kLastUlpBin && !(ulps <= std::ldexp(0.5, static_cast<int>(bin)))) ++bin;
+    counts.resize(std::max(counts.size(), bin + 1));
+    ++counts[bin];
+  }
+  return counts;
+}
+
+/// Ordered so that the worse of two is the larger.
+char map_mark(const Element& element) {
+  if (!element.violates()) return '0';
+  const double share = element.share();
+  return share <= 10 ? '1' : share <= 100 ? '2' : share <= 1000 ? '3' : '4';
+}
+
+/// The last axis runs across, and all the others down.
+void draw_map(const std::vector<Element>& elements, const Shape& shape, Evidence& evidence) {
+  const Index width = shape.empty() ? 1 : shape.back();
+  const Index height = element_count(shape) / width;
+  const Index columns = std::min(width, kMapColumns);
+  const Index rows = std::min(height, kMapRows);
+  evidence.map_columns = columns;
+  evidence.map.assign(rows * columns, '.');
+  for (const Element& element : elements) {
+    const Index row = element.position / width * rows / height;
+    char& cell = evidence.map[row * columns + element.position % width * columns / width];
+    cell = std::max(cell, map_mark(element));
+  }
+}
+
+/// An even choice shows what is usual, the worst of each slice of x the envelope, and the last `notable`
+/// points a fault that few elements have.
+std::vector<Evidence::Point> thinned(const std::vector<Evidence::Point>& all, std::size_t notable) {
+  if (all.size() <= kSlices + kEvenPoints) return all;
+  const auto [low, high] = std::ranges::minmax(all, {}, &Evidence::Point::x);
+  const double span = high.x / 2 - low.x / 2;  // Halves cannot overflow
+  const auto severity = [&](std::size_t i) { return std::pair(all[i].error > all[i].allowed, all[i].error); };
+  std::vector<std::size_t> kept(kSlices, all.size());
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const double place = span > 0 ? (all[i].x / 2 - low.x / 2) / span : 0;
+    std::size_t& worst = kept[std::min(static_cast<std::size_t>(place * kSlices), kSlices - 1)];
+    if (worst == all.size() || severity(i) > severity(worst)) worst = i;
+  }
+  std::erase(kept, all.size());
+  for (std::size_t i = 0; i < kEvenPoints; ++i) kept.push_back(i * all.size() / kEvenPoints);
+  for (std::size_t i = 1; i <= notable; ++i) kept.push_back(all.size() - i);
+  std::ranges::sort(kept);
+  kept.erase(std::unique(kept.begin(), kept.end()), kept.end());
+  std::vector<Evidence::Point> points(kept.size());
+  std::ranges::transform(kept, points.begin(), [&](std::size_t i) { return all[i]; });
+  return points;
+}
+
+}  // namespace
+
+Evidence evidence_of(std::vector<Element> sample, const std::vector<Element>& notable, const Output& expected,
+                     const Arguments& arguments, const std::string& against) {
+  for (const Element& element : notable) {
+    std::erase_if(sample, [&](const Element& other) { return other.position == element.position; });
+    sample.push_back(element);
+  }
+  for (Element& element : sample) element.position = expected.place_of(element.position);
+
+  Evidence evidence;
+  evidence.against = against;
+  evidence.ulps = ulp_histogram(sample);
+  draw_map(sample, expected.shape, evidence);
+  std::optional<Tensor> input;
+  if (!against.empty()) input = arguments.tensor(against).expanded(expected.shape);
+  std::vector<Evidence::Point> points;
+  for (const Element& element : sample) {
+    const double x = input ? static_cast<double>(input->at(element.position)) : element.exact;
+    if (has_error(element) && std::isfinite(x))
+      points.push_back({x, std::abs(element.miss), element.allowed});
+  }
+  evidence.points = thinned(points, notable.size());
+  return evidence;
+}
+
+}  // namespace opcheck
