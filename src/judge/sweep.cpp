@@ -314,9 +314,6 @@ Tally Sweep::run() {
 std::vector<Element> Sweep::sampled(const Tally& tally) {
   const Trust trust = (ladder_.wide ? ladder_.wide : ladder_.precise)->trust;
   const Index step = sample_step(got_.size());
-  // The screen's budget may be a lower bound, so it is believed only where violations are common.
-  const bool believed = tally.beyond > tally.elements / kWholesaleShare;
-  Block judge(*this);
   std::vector<Element> elements;
   // Walking the tiles again spares every passing call the positions.
   for (Index block = 0; block < tiling_.blocks.count(); ++block) {
@@ -325,12 +322,20 @@ std::vector<Element> Sweep::sampled(const Tally& tally) {
       const Box box = tiles[number];
       for (Index i = first_sampled(before, step); i < box.size(); i += step) {
         const SampledElement& seen = tally.sample.at(elements.size());
-        Element element = rule_.assess({seen.exact, 0, seen.error}, trust, seen.got);
-        element.position = box.element(i).offset(strides_.data());
-        elements.push_back(element.violates() && !believed ? judge.settle(box.element(i), false) : element);
+        elements.push_back(rule_.assess({seen.exact, 0, seen.error}, trust, seen.got));
+        elements.back().position = box.element(i).offset(strides_.data());
       }
       before += box.size();
     }
+  }
+  // The screen's budget may be a lower bound. It is believed where violations are common, and it finds
+  // about as many as there are.
+  const Index apparent = std::ranges::count_if(elements, &Element::violates);
+  const Index due = tally.beyond * std::ssize(elements) / tally.elements;
+  if (tally.beyond > tally.elements / kWholesaleShare && apparent <= due + due / 10) return elements;
+  Block block(*this);
+  for (Element& element : elements) {
+    if (element.violates()) element = block.settle(Box::whole(got_.shape()).element(element.position), false);
   }
   return elements;
 }

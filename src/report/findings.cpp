@@ -22,7 +22,7 @@ std::vector<FindingGroup> findings_of(const Report& report) {
     finding.results.push_back(i);
     if (severity(i) > severity(finding.example)) finding.example = i;
   }
-  std::ranges::stable_partition(findings, [&](const FindingGroup& finding) {
+  std::stable_partition(findings.begin(), findings.end(), [&](const FindingGroup& finding) {
     return report.results[finding.example].verdict == Verdict::fail;
   });
   return findings;
