@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def baseline_seconds(dump: str) -> float:

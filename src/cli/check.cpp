@@ -67,9 +67,10 @@ void require_safe_targets(const Invocation& invocation) {
       reject("{}: two options name it. Give each its own file", target.string());
     const std::string name = real.filename().string();
     const std::array inputs = {options.input, options.thresholds, options.config, invocation.golden};
-    if (name == "dump.json" || name == "stack.json" || name == "construct.json" || is_tensor_file(real) ||
-        std::ranges::any_of(inputs,
-                            [&](const fs::path& input) { return fs::equivalent(target, input, ignored); })) {
+    if (name == "dump.json" || name == "opcheck.jsonl" || name == "stack.json" || name == "construct.json" ||
+        is_tensor_file(real) || std::ranges::any_of(inputs, [&](const fs::path& input) {
+          return fs::equivalent(target, input, ignored);
+        })) {
       reject("{}: that is the name of an input, which opcheck never changes. Choose another",
              target.string());
     }
