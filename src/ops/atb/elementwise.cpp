@@ -126,6 +126,7 @@ std::vector<Operator> elementwise_family() {
       {.name = "atb_elementwise",
        .signature = "Tensor input, Tensor other=None, function",
        .formula = elementwise,
+       .yields = Yields::like_input,  // Its comparisons give int8, so the operands imply no dtype
        .elementwise = true},
       {.name = "atb_swish", .signature = "Tensor input, scale=1", .formula = swish, .elementwise = true},
       {"atb_swiglu", "Tensor input, dim=-1", swiglu},
