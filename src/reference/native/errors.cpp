@@ -34,7 +34,7 @@ struct Step {
 /// slope·error, where no error outweighs an infinite slope, and a flat function an infinite error.
 template <class T>
 T carry(T slope, T error) {
-  return (error == 0) | (slope == 0) ? T{0} : slope * error;
+  return ((error == 0) | (slope == 0)) ? T{0} : slope * error;
 }
 
 /// e^(x+e) - e^x is at most y·(e + e²) while e ≤ 1. Masked scores have a far larger e, yet stay at 0.

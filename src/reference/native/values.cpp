@@ -65,7 +65,7 @@ T sum(const T* x, Count n, Term term) {
 
 template <class T>
 T maximum(T a, T b) {
-  return (a > b) | (a != a) ? a : b;  // NOLINT(misc-redundant-expression): a is NaN
+  return ((a > b) | (a != a)) ? a : b;  // NOLINT(misc-redundant-expression): a is NaN
 }
 
 template <class T>
