@@ -1,142 +1,25 @@
-#include <fmt/chrono.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <chrono>
-#include <cstdio>
-#include <cstdlib>
-#include <set>
-
 #include "base/errors.hpp"
-#include "base/files.hpp"
-#include "base/text.hpp"
-#include "cli/commands.hpp"
-#include "report/formats.hpp"
-#include "runner/versus.hpp"
-#include "tensor/tensor_file.hpp"
+#include "cli/output.hpp"
 
 namespace opcheck::cli {
-namespace {
 
-namespace fs = std::filesystem;
-
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): read before any thread starts
-  return value != nullptr ? value : "";
-}
-
-bool is_terminal(int descriptor) { return isatty(descriptor) != 0 && environment("TERM") != "dumb"; }
-
-bool wants_colour(const Invocation& invocation) {
-  const std::size_t when = choose(invocation.colour, {"auto", "always", "never"}, "--color value");
-  return when == 1 || (when == 0 && is_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty());
-}
-
-/// Drawn on standard error, and gone when the run ends.
-class ProgressBar {
- public:
-  ProgressBar() = default;
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar() {
-    if (drawn_) std::fputs("\r\x1b[K", stderr);
-  }
-
-  void update(std::int64_t done, std::int64_t total) {
-    constexpr int kWidth = 30;
-    const auto now = std::chrono::steady_clock::now();
-    if (drawn_ && now - *drawn_ < std::chrono::milliseconds(80)) return;
-    drawn_ = now;
-    const std::string filled(done * kWidth / total, '#');
-    std::fputs(fmt::format("\r[{:.<{}}] {}/{} calls", filled, kWidth, done, total).c_str(), stderr);
-  }
-
- private:
-  std::optional<std::chrono::steady_clock::time_point> drawn_;
-};
-
-/// A report must not take the place of a file that the run reads, nor of another report.
-void require_safe_targets(const Invocation& invocation) {
-  const Options& options = invocation.options;
-  std::set<fs::path> taken;
-  for (const fs::path& target : {invocation.json, invocation.csv, invocation.html, options.resume}) {
-    if (target.empty()) continue;
-    std::error_code ignored;
-    const fs::path real = fs::weakly_canonical(fs::absolute(target), ignored);
-    if (!taken.insert(real).second)
-      reject("{}: two options name it. Give each its own file", target.string());
-    const std::string name = real.filename().string();
-    const std::array inputs = {options.input, options.thresholds, options.config, invocation.golden};
-    if (name == "dump.json" || name == "opcheck.jsonl" || name == "stack.json" || name == "construct.json" ||
-        is_tensor_file(real) || std::ranges::any_of(inputs, [&](const fs::path& input) {
-          return fs::equivalent(target, input, ignored);
-        })) {
-      reject("{}: that is the name of an input, which opcheck never changes. Choose another",
-             target.string());
-    }
-    require_writable(target);
-  }
-  if (!invocation.output.empty()) require_writable(invocation.output / "opcheck_result.json");
-}
-
-/// The files are named for the time, as msProbe's are, and never replace those of an earlier run.
-std::string write_output_folder(const fs::path& folder, const Report& report, int status) {
-  std::string stamp;
-  const auto json = [&] { return folder / fmt::format("opcheck_result_{}.json", stamp); };
-  for (std::time_t time = std::time(nullptr); stamp.empty() || fs::exists(json()); ++time)
-    stamp = fmt::format("{:%Y%m%d%H%M%S}", fmt::localtime(time));
-  write_atomically(json(), json_report(report, status));
-  for (const MsprobeTables& tables : msprobe_tables(report)) {
-    const fs::path place = folder / tables.folder;
-    write_atomically(place / fmt::format("accuracy_checking_result_{}.csv", stamp), tables.result);
-    write_atomically(place / fmt::format("accuracy_checking_details_{}.csv", stamp), tables.details);
-  }
-  return fmt::format("Wrote {} and msProbe's tables.\n", printable(json().string()));
-}
-
-Report check_with_progress(Options options) {
-  ProgressBar bar;
-  if (is_terminal(STDERR_FILENO))
-    options.progress = [&bar](std::int64_t done, std::int64_t total) { bar.update(done, total); };
-  return check(options);
-}
-
-int publish(const Invocation& invocation, const std::function<Report()>& make_report) {
-  const bool fail_on_warn = choose(invocation.fail_on, {"fail", "warn"}, "--fail-on value") == 1;
-  const TerminalStyle style{wants_colour(invocation), invocation.verbose};
-  require_safe_targets(invocation);
-  const Report report = make_report();
-  const int status = report.exit_status(fail_on_warn);
-  // Files come first: a closed pipe ends the program.
-  const std::string written =
-      invocation.output.empty() ? "" : write_output_folder(invocation.output, report, status);
-  if (!invocation.json.empty()) write_atomically(invocation.json, json_report(report, status));
-  if (!invocation.csv.empty()) write_atomically(invocation.csv, csv_report(report));
-  if (!invocation.html.empty()) write_atomically(invocation.html, html_report(report, status));
-  show(invocation, terminal_report(report, style) + written);
-  if (status == 2)
-    reject("{}: nothing in it could be checked. The reasons are listed under SKIP", report.input);
-  return status;
-}
-
-}  // namespace
-
-int run_check(const Invocation& invocation) {
-  Options options = invocation.options;
-  options.details = options.details || !invocation.output.empty();
-  return publish(invocation, [&] { return check_with_progress(options); });
-}
-
-int run_report(const Invocation& invocation) {
-  if (invocation.options.input.empty())
-    reject("name a JSON report, as in `opcheck report --input report.json --html report.html`");
-  return publish(invocation, [&] { return read_report(invocation.options.input); });
-}
-
-int run_versus(const Invocation& invocation) {
-  if (invocation.options.input.empty() || invocation.golden.empty())
-    reject("name two JSON reports, as in `opcheck versus --input npu.json --golden gpu.json`");
-  return publish(invocation, [&] { return judge_versus(invocation.options.input, invocation.golden); });
+Run check_command(const Flags& flags, Invocation& invocation) {
+  add_check_options(flags, invocation);
+  flags.add("-o,--output", &invocation.output, "FOLDER",
+            "Write msProbe's two CSV files and the JSON report here");
+  add_report_options(flags, invocation);
+  return [&invocation] {
+    if (invocation.options.input.empty())
+      reject(
+          "name a dump with --input, as in `opcheck --op GELU --input dump/`. `opcheck --help` lists the "
+          "options");
+    return publish(invocation, [&] {
+      Options options = invocation.options;
+      options.details = options.details || !invocation.output.empty();
+      options.progress = progress_bar();
+      return check(options);
+    });
+  };
 }
 
 }  // namespace opcheck::cli

@@ -1,36 +1,47 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
+#include "cli/flags.hpp"
 #include "opcheck/opcheck.hpp"
 
 namespace opcheck::cli {
 
-/// Everything that the command line says. Each command returns the exit status.
+/// The options that several commands have. A command keeps those that are its alone.
 struct Invocation {
   Options options;
-  std::filesystem::path json;
+  std::filesystem::path json;  ///< Every command has it
   std::filesystem::path csv;
   std::filesystem::path html;
-  std::filesystem::path output;  ///< A folder, for msProbe's tables
+  std::filesystem::path output;  ///< A folder
   std::filesystem::path golden;
   std::string fail_on = "fail";
   std::string colour = "auto";
   bool verbose = false;
 };
 
-int run_check(const Invocation& invocation);
-int run_extract(const Invocation& invocation);
-int run_versus(const Invocation& invocation);
-int run_report(const Invocation& invocation);
-int run_ops(const Invocation& invocation);
-int run_thresholds(const Invocation& invocation);
+/// Does a command's work once its options are parsed, and returns the exit status.
+using Run = std::function<int()>;
+
+// Each command adds its options.
+Run check_command(const Flags& flags, Invocation& invocation);
+Run extract_command(const Flags& flags, Invocation& invocation);
+Run versus_command(const Flags& flags, Invocation& invocation);
+Run report_command(const Flags& flags, Invocation& invocation);
+Run ops_command(const Flags& flags, Invocation& invocation);
+Run thresholds_command(const Flags& flags, Invocation& invocation);
+
+void add_threshold_options(const Flags& flags, Options& options);
+void add_selection_options(const Flags& command, Options& options);
+void add_backend_options(const Flags& flags, Options& options);
+void add_judging_options(const Flags& flags, Options& options);
+void add_report_options(const Flags& flags, Invocation& invocation);
+void add_fail_on(const Flags& flags, Invocation& invocation);
+void add_check_options(const Flags& flags, Invocation& invocation);
 
 /// An argument, with a flag of msProbe's or msit's turned into opcheck's. An Error if there is no such one.
 std::string own_spelling(const std::string& argument);
-
-/// Prints text for people, unless a machine-readable report goes to standard output.
-void show(const Invocation& invocation, const std::string& text);
 
 }  // namespace opcheck::cli

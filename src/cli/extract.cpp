@@ -3,7 +3,7 @@
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
-#include "cli/commands.hpp"
+#include "cli/output.hpp"
 #include "runner/result_json.hpp"
 #include "tensor/shape.hpp"
 
@@ -12,10 +12,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void require_safe_targets(const Invocation& invocation) {
+void require_usable_places(const Invocation& invocation) {
   const Options& options = invocation.options;
-  if (invocation.output.empty())
-    reject("name a new folder with -o, as in `opcheck extract --input dump/ -o repro/`");
+  if (options.input.empty() || invocation.output.empty())
+    reject(
+        "name a dump with --input and a new folder with -o, as in `opcheck extract --input dump/ -o repro/`");
   if (!options.resume.empty())
     reject("extract keeps no journal. Leave out --resume, and choose calls with --id");
   if (invocation.json.empty() || invocation.json == "-") return;
@@ -70,11 +71,9 @@ OrderedJson extraction_json(const Extraction& extraction, const fs::path& folder
           {"left_out", left_out}};
 }
 
-}  // namespace
-
 int run_extract(const Invocation& invocation) {
   const bool warnings_too = choose(invocation.fail_on, {"fail", "warn"}, "--fail-on value") == 1;
-  require_safe_targets(invocation);
+  require_usable_places(invocation);
   const Extraction extraction = extract(invocation.options, invocation.output, warnings_too);
   const Report& report = extraction.report;
   if (report.exit_status(warnings_too) == 2)
@@ -85,6 +84,14 @@ int run_extract(const Invocation& invocation) {
     write_atomically(invocation.json, json_text(extraction_json(extraction, invocation.output, status)));
   show(invocation, summary(extraction, invocation.output));
   return status;
+}
+
+}  // namespace
+
+Run extract_command(const Flags& flags, Invocation& invocation) {
+  add_check_options(flags, invocation);
+  flags.add("-o,--output", &invocation.output, "FOLDER", "A new folder for the failing calls");
+  return [&invocation] { return run_extract(invocation); };
 }
 
 }  // namespace opcheck::cli

@@ -4,7 +4,7 @@
 #include "base/files.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
-#include "cli/commands.hpp"
+#include "cli/output.hpp"
 #include "dumps/spellings.hpp"
 #include "report/formats.hpp"
 #include "report/table.hpp"
@@ -29,8 +29,6 @@ std::vector<std::string> spellings_of(const Operator& op) {
   return names;
 }
 
-}  // namespace
-
 int run_ops(const Invocation& invocation) {
   Table table{{"operator", "backends", "its gradient, NAME_backward", "arguments"}};
   OrderedJson operators = OrderedJson::array();
@@ -52,6 +50,13 @@ int run_ops(const Invocation& invocation) {
                        "\nAn Operand is a tensor or a number. A backend may still decline a dtype that it "
                        "lacks on this processor.\n");
   return 0;
+}
+
+}  // namespace
+
+Run ops_command(const Flags& flags, Invocation& invocation) {
+  flags.add_switch("-v,--verbose", invocation.verbose, "Also list every spelling");
+  return [&invocation] { return run_ops(invocation); };
 }
 
 }  // namespace opcheck::cli

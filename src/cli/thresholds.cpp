@@ -4,10 +4,11 @@
 
 #include "base/files.hpp"
 #include "base/json.hpp"
-#include "cli/commands.hpp"
+#include "cli/output.hpp"
 #include "report/table.hpp"
 
 namespace opcheck::cli {
+namespace {
 
 int run_thresholds(const Invocation& invocation) {
   const ThresholdTable thresholds(invocation.options.thresholds, invocation.options.threshold_overrides);
@@ -39,6 +40,13 @@ int run_thresholds(const Invocation& invocation) {
   if (!invocation.json.empty()) write_atomically(invocation.json, json_text(document));
   show(invocation, aligned(table) + "\nu is 2^-24, or 2^-53 for fp64. Integers and bool must be exact.\n");
   return 0;
+}
+
+}  // namespace
+
+Run thresholds_command(const Flags& flags, Invocation& invocation) {
+  add_threshold_options(flags, invocation.options);
+  return [&invocation] { return run_thresholds(invocation); };
 }
 
 }  // namespace opcheck::cli

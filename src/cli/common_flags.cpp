@@ -1,0 +1,78 @@
+// The groups of options that several commands have.
+
+#include "cli/commands.hpp"
+
+namespace opcheck::cli {
+
+void add_threshold_options(const Flags& flags, Options& options) {
+  flags.add("--thresholds", &options.thresholds, "FILE", "Override thresholds by dtype and by operator");
+  flags.add("--set", &options.threshold_overrides, "NAME=VALUE",
+            "Override one threshold everywhere, such as max_ulp=100");
+}
+
+void add_selection_options(const Flags& command, Options& options) {
+  const Flags flags = command.under("Selection");
+  flags.add("--op", &options.ops, "NAMES",
+            "Only these operators, such as GELU,linear; for a plain folder, its operator");
+  flags.add("--id", &options.ids, "ID", "Only the calls with this id; * matches anything");
+  flags.add("--include", &options.includes, "NAMES", "Allow list of operators, APIs or ids");
+  flags.add("--exclude", &options.excludes, "NAMES", "Deny list, which wins");
+  flags.add("--config", &options.config, "FILE", "msProbe's JSON with a white_list and a black_list");
+  flags.add("--module", &options.modules, "PATHS",
+            "Only the calls in these modules, such as encoder.layers.*.mlp");
+  flags.add("--step", &options.steps, "NUMBERS", "Only these steps, such as 0,2-4");
+  flags.add("--rank", &options.ranks, "NUMBERS", "Only these ranks");
+  flags.add("--direction", &options.direction, "WAY", "forward, backward or both");
+  flags.add("--operation-ids", &options.operation_ids, "IDS",
+            "Only these ATB operations and those in them, such as 2_0");
+  flags.add("--operation-name", &options.operation_names, "TEXTS",
+            "Only the calls whose name contains one of these");
+  flags.add_switch("-f,--unique", options.unique,
+                   "Skip calls that repeat an earlier one's attributes and shapes");
+}
+
+void add_backend_options(const Flags& flags, Options& options) {
+  flags.add("--backend", &options.backends, "NAMES",
+            "captured, onednn, eigen (default: captured, or onednn without outputs)");
+}
+
+void add_judging_options(const Flags& flags, Options& options) {
+  flags.add("--reference", &options.reference, "NAME", "auto, fp32, fp64 or mpfr (default: auto)");
+  flags.add("--mpfr-bits", &options.mpfr_bits, "N", "Precision of MPFR (default: 128)");
+  flags.add("--standard", &options.standard, "NAME",
+            "budget, tolerance, ulp, msprobe or msit (default: budget)");
+  add_threshold_options(flags, options);
+  flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
+  flags.add("--isa", &options.instruction_set, "NAME", "auto, avx512, avx2 or portable, for the reference");
+}
+
+void add_report_options(const Flags& flags, Invocation& invocation) {
+  flags.add("--csv", &invocation.csv, "FILE", "Write every result as CSV; - is standard output");
+  flags.add("--html", &invocation.html, "FILE", "Write one page with findings, plots and every result");
+  flags.add("--color", &invocation.colour, "WHEN", "auto, always or never");
+  flags.add_switch("-v,--verbose", invocation.verbose, "Show every result, not one screen");
+}
+
+void add_fail_on(const Flags& flags, Invocation& invocation) {
+  flags.add("--fail-on", &invocation.fail_on, "VERDICT", "fail, or warn to let warnings fail the run");
+}
+
+void add_check_options(const Flags& flags, Invocation& invocation) {
+  Options& options = invocation.options;
+  flags.add("-i,--input", &options.input, "PATH", "A dump, or a folder of input_N and output_N tensors");
+  add_selection_options(flags, options);
+  flags.add("--attr", &options.attributes, "NAME=VALUE",
+            "An attribute that the dump does not record, such as eps=1e-6");
+  add_backend_options(flags, options);
+  flags.add("--dtype", &options.dtype, "NAME",
+            "Replay with floating-point inputs converted to this, such as bf16");
+  flags.add("--seed", &options.seed, "N", "Seed of the inputs generated from statistics (default: 0)");
+  add_judging_options(flags, options);
+  add_fail_on(flags, invocation);
+  flags.add("--resume", &options.resume, "FILE",
+            "Keep a journal in this file, and go on from it if it exists");
+  flags.add_switch("--details", options.details,
+                   "Add msProbe's measures of each output, which `versus` needs");
+}
+
+}  // namespace opcheck::cli

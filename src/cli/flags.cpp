@@ -1,0 +1,67 @@
+#include "cli/flags.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "base/errors.hpp"
+
+namespace opcheck::cli {
+namespace {
+
+template <class T>
+CLI::Option* bind_option(CLI::App& app, const std::string& names, T& target) {
+  return app.add_option(names, target);
+}
+
+/// CLI11 would read a path as far as its first space.
+CLI::Option* bind_option(CLI::App& app, const std::string& names, std::filesystem::path& path) {
+  return app.add_option_function<std::string>(names, [&path](const std::string& text) { path = text; });
+}
+
+}  // namespace
+
+Flags::Flags(const std::string& summary, const std::string& footer, std::string (*versions)())
+    : app_(std::make_shared<CLI::App>(summary, "opcheck")) {
+  app_->footer(footer);
+  app_->set_version_flag("--version", versions);
+  app_->require_subcommand(0, 1);
+}
+
+Flags Flags::command(const std::string& name, const std::string& summary) const {
+  Flags flags = *this;
+  flags.app_ = {app_, app_->add_subcommand(name, summary)};
+  return flags;
+}
+
+Flags Flags::under(std::string heading) const {
+  Flags flags = *this;
+  flags.heading_ = std::move(heading);
+  return flags;
+}
+
+void Flags::add(const std::string& names, Target target, const std::string& type,
+                const std::string& help) const {
+  CLI::Option* option = std::visit([&](auto* value) { return bind_option(*app_, names, *value); }, target);
+  option->description(help)->type_name(type)->group(heading_);
+  if (names.starts_with('-')) option->allow_extra_args(false);
+}
+
+void Flags::add_switch(const std::string& names, bool& target, const std::string& help) const {
+  app_->add_flag(names, target, help)->group(heading_);
+}
+
+bool Flags::parse(std::vector<std::string> arguments) const {
+  std::reverse(arguments.begin(), arguments.end());  // CLI11 takes the last one first
+  try {
+    app_->parse(arguments);
+    return true;
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0) reject("{}. `opcheck --help` lists the options", error.what());
+    app_->exit(error);
+    return false;
+  }
+}
+
+bool Flags::was_chosen() const { return app_->parsed(); }
+
+}  // namespace opcheck::cli

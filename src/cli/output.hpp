@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "cli/commands.hpp"
+
+namespace opcheck::cli {
+
+/// Prints text for people, unless a machine-readable report goes to standard output.
+void show(const Invocation& invocation, const std::string& text);
+
+bool wants_colour(const Invocation& invocation);
+
+/// For Options::progress. On a terminal it draws a bar, which goes with the function's last copy.
+std::function<void(std::int64_t done, std::int64_t total)> progress_bar();
+
+/// A report must not take the place of a file that the run reads, nor of another report.
+void require_safe_targets(const Invocation& invocation, std::vector<std::filesystem::path> more_targets = {});
+
+/// Writes a report in every format that was asked for, and returns its exit status.
+int publish(const Invocation& invocation, const std::function<Report()>& make_report);
+
+}  // namespace opcheck::cli

@@ -1,0 +1,18 @@
+#include "base/errors.hpp"
+#include "cli/output.hpp"
+#include "report/formats.hpp"
+
+namespace opcheck::cli {
+
+Run report_command(const Flags& flags, Invocation& invocation) {
+  flags.add("-i,--input", &invocation.options.input, "FILE", "A report that --json wrote");
+  add_fail_on(flags, invocation);
+  add_report_options(flags, invocation);
+  return [&invocation] {
+    if (invocation.options.input.empty())
+      reject("name a JSON report, as in `opcheck report --input report.json --html report.html`");
+    return publish(invocation, [&] { return read_report(invocation.options.input); });
+  };
+}
+
+}  // namespace opcheck::cli
