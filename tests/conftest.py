@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-PROGRAM = os.environ.get("OPCHECK", Path(__file__).parents[2] / "build" / "opcheck")
+PROGRAM = os.environ.get("OPCHECK", Path(__file__).parents[1] / "build" / "opcheck")
 
 
 def pytest_addoption(parser):

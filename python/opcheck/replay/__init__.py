@@ -1,0 +1,1 @@
+"""Runs the checker's calls on a framework's kernels. It never judges them."""

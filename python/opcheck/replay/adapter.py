@@ -1,0 +1,40 @@
+"""What the worker needs of a framework.
+
+The backend NAME:ARGUMENT is `open_adapter(argument)` of the module `opcheck.replay.NAME_backend`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ..arrays import Array
+
+
+class Unavailable(Exception):
+    """The package or the device is missing. The message says which, and the remedy."""
+
+
+class Declined(Exception):
+    """The framework has no kernel for this call, which becomes a `skip`."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call in the names that `opcheck ops` lists."""
+
+    op: str
+    inputs: dict[str, Array]  # A list's items are "tensors.0", "tensors.1" and so on
+    attributes: dict[str, Any]  # Every other argument, defaults included. A gradient's "wrt" is always there
+    dtype: str  # Of the first result
+    shape: tuple[int, ...]  # Of the first result
+
+
+class Adapter(Protocol):
+    version: str
+    operators: Collection[str]
+
+    def run(self, call: Call) -> tuple[Sequence[Array], str]:
+        """The results, and the name of the kernel that gave them."""
+        ...
