@@ -120,12 +120,24 @@ struct BackendInfo {
   std::string version;
 };
 
+/// The part of a run that one machine did.
+struct Shard {
+  int index = 1;  ///< From 1
+  int count = 1;
+  std::string run;         ///< A digest of the whole run's calls and options, alike in all its shards
+  std::int64_t calls = 0;  ///< In the whole run
+  std::vector<std::int64_t> places;  ///< For each result, the place of its call among those
+};
+
 /// One result for each selected call and backend, in execution order.
 struct Report {
   std::string input;
   std::string standard;
   std::string reference;
   std::string instruction_set;
+  std::string processor;
+  std::string started;  ///< In UTC, as ISO 8601
+  std::optional<Shard> shard;
   std::string dtype;  ///< That of the replay, where it is not the recorded one
   std::int64_t seed = 0;
   std::vector<BackendInfo> backends;

@@ -27,6 +27,8 @@ struct Obstacle {
   std::string message;
 };
 
+struct Trace;
+
 /// One operator call, in opcheck's own names: a framework's spellings end at its reader.
 struct Call {
   std::string id;
@@ -40,6 +42,7 @@ struct Call {
   bool is_gap = false;  ///< It stands for calls that the dump has lost, so no choice of operators hides it
   Origin origin;
   std::optional<Obstacle> obstacle;
+  std::shared_ptr<const Trace> trace;  ///< Its place in the network, for questions about a whole run
 
   [[nodiscard]] bool has_unsaved_input() const;
   [[nodiscard]] bool has_saved_outputs() const;
