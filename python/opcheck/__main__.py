@@ -1,0 +1,28 @@
+"""python -m opcheck COMMAND ..."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+# A command's module, which has `main(arguments: list[str]) -> int`, and its summary.
+COMMANDS: dict[str, tuple[str, str]] = {
+    "capture": ("pytorch.script", "Run a PyTorch script, and record its operator calls"),
+}
+
+
+def main(arguments: list[str]) -> int:
+    if arguments and arguments[0] in COMMANDS:
+        module = importlib.import_module(f"opcheck.{COMMANDS[arguments[0]][0]}")
+        return int(module.main(arguments[1:]))
+    asked = arguments[:1] in (["-h"], ["--help"])
+    lines = ["usage: python -m opcheck COMMAND [--help] ...", ""]
+    lines += [f"  {name:<14}{summary}" for name, (_, summary) in COMMANDS.items()]
+    if arguments and not asked:
+        lines += ["", f"'{arguments[0]}' is not one of these. To check a dump, run the opcheck program."]
+    print("\n".join(lines), file=sys.stdout if asked else sys.stderr)
+    return 0 if asked else 2
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Capture and override at PyTorch's dispatcher."""

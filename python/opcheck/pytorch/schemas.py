@@ -1,0 +1,126 @@
+"""What an operator's schema says of a call: its name, its arguments, and what it writes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ..dump import encoded
+from .tensors import dtype_name
+
+# These compute nothing, though their schemas do not mark them as views.
+NO_COMPUTATION = {
+    *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
+    *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "lift_fresh_copy"),
+    *("resize_", "resize_as_", "set_", "record_stream", "detach_", "_efficientzerotensor"),
+    *("wait_tensor", "_wrap_tensor_autograd", "barrier", "monitored_barrier_"),
+}
+
+# These replace their first argument without reading it.
+OVERWRITERS = {
+    *("copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", "recv_", "recv_any_source_"),
+    *("uniform_", "normal_", "bernoulli_", "random_", "exponential_", "geometric_", "cauchy_", "log_normal_"),
+}
+
+# A schema gives the defaults of these types as bare numbers.
+ENUMERATIONS: dict[str, dict[int, Any]] = {
+    "ScalarType": {3: torch.int32, 4: torch.int64, 6: torch.float32},
+    "MemoryFormat": {0: torch.contiguous_format, 1: torch.preserve_format},
+    "Layout": {0: torch.strided},
+}
+
+
+class Schema:
+    def __init__(self, operator: Any) -> None:
+        schema = operator._schema
+        self.namespace, self.name = schema.name.split("::")
+        self.op: str = schema.name + (f".{schema.overload_name}" if schema.overload_name else "")
+        self.defaults = {argument.name: _default(argument) for argument in schema.arguments}
+        names = list(self.defaults)
+        self.written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+        self.overwritten = {a.name for a in schema.arguments if a.kwarg_only and a.name in self.written}
+        if self.namespace == "c10d" and self.name.endswith("_"):  # Its schemas mark no writes
+            self.written = names[:1]
+            self.overwritten = {name for name in self.written if name.startswith("output")}
+        if self.name in OVERWRITERS:
+            self.overwritten.update(self.written)
+        self.returns_tensors = any("Tensor" in str(result.type) for result in schema.returns)
+        is_view = any(r.alias_info and not r.alias_info.is_write for r in schema.returns)
+        self.computes = (
+            (self.returns_tensors or bool(self.written) or self.namespace == "c10d")
+            and not is_view
+            and self.name not in NO_COMPUTATION
+            and torch.Tag.inplace_view not in operator.tags
+        )
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Every argument by name, defaults included."""
+        return {**self.defaults, **dict(zip(self.defaults, args)), **kwargs}
+
+    def outputs(self, arguments: dict[str, Any], result: Any) -> list[torch.Tensor | None]:
+        """The tensors returned or, where there are none, those written. An undefined one is None."""
+        if not self.returns_tensors:
+            result = [arguments[name] for name in self.written]
+        return [item for _, item in leaves("", result) if item is None or isinstance(item, torch.Tensor)]
+
+
+@functools.cache
+def schema_of(operator: Any) -> Schema:
+    return Schema(operator)
+
+
+def _default(argument: Any) -> Any:
+    kind = str(getattr(argument, "real_type", ""))
+    for name, values in ENUMERATIONS.items():
+        if name in kind:
+            return values.get(argument.default_value, argument.default_value)
+    return argument.default_value
+
+
+def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The items of nested lists, named as "tensors.0"."""
+    if isinstance(value, (list, tuple)):
+        for index, item in enumerate(value):
+            yield from leaves(f"{name}.{index}", item)
+    else:
+        yield name, value
+
+
+def split(arguments: dict[str, Any]) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+    """A call's inputs, and its attributes as a record holds them."""
+    inputs, attributes = {}, {}
+    for name, value in arguments.items():
+        tensors = {key: item for key, item in leaves(name, value) if isinstance(item, torch.Tensor)}
+        if tensors:
+            inputs.update(tensors)
+        else:
+            attributes[name] = _attribute(value)
+    return inputs, attributes
+
+
+def _attribute(value: Any) -> Any:
+    if value is None or isinstance(value, (bool, int, float, str)):
+        return encoded(value)
+    if isinstance(value, (list, tuple)):
+        if all(isinstance(item, (int, float)) for item in value):
+            return encoded([int(item) if isinstance(item, bool) else item for item in value])
+        return ",".join(str(_attribute(item)) for item in value)
+    if isinstance(value, torch.dtype):
+        return dtype_name(value)
+    if isinstance(value, (torch.device, torch.layout, torch.memory_format, complex)):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, torch.ScriptObject):
+        return _script_object(value)
+    return type(value).__name__  # Its text would hold an address
+
+
+def _script_object(value: Any) -> str:
+    kind = str(value._type().name())
+    if kind == "ReduceOp":
+        return str(torch.distributed.ReduceOp.RedOpType(value.op()).name).lower()
+    if kind == "ProcessGroup":
+        return str(torch.distributed.ProcessGroup.unbox(value).group_name)
+    return kind
