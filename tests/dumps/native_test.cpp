@@ -57,6 +57,20 @@ TEST_F(NativeDump, ABrokenRecordSpoilsNoOther) {
   EXPECT_TRUE(contains(checked_with("[2, 2]", "[4]").results.at(0).message, "the index says"));
 }
 
+TEST_F(NativeDump, AMisspeltArgumentIsAnError) {
+  const Result result = checked_with(R"("min": 0)", R"("minimum": 0)").results.at(1);
+  EXPECT_TRUE(has_verdict(result, Verdict::error));
+  EXPECT_TRUE(contains(result.message, "no argument 'minimum'"));
+}
+
+TEST_F(NativeDump, ACallOfAnUnknownNamespaceIsSkippedAndKeepsItsTensors) {
+  EXPECT_TRUE(
+      contains(checked_with(R"("op": "relu")", R"("op": "mine::relu")").results.at(0).message, "'mine'"));
+  const Call call = read_dump(folder, {}).calls.at(0);
+  EXPECT_EQ(call.inputs.size(), 1U);
+  EXPECT_EQ(call.outputs.size(), 1U);
+}
+
 TEST_F(NativeDump, RefusesANewerVersion) {
   EXPECT_TRUE(contains(error_of([&] { (void)checked_with(R"("version": 1)", R"("version": 2)"); }),
                        "Upgrade opcheck"));

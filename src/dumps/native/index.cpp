@@ -74,7 +74,10 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
     if (call.obstacle && rest.empty() && !text.ends_with('\n')) break;
     const Json& kind = member(record, "record");
     if (kind == "call") {
-      call.obstacle = attempt([&] { native::read_call(record, folder, hints, call); });
+      call.obstacle = attempt([&] {
+        for (Call& read : native::read_call(record, folder, hints, call)) add(std::move(read));
+      });
+      if (!call.obstacle) continue;
     } else if (kind.is_string()) {
       ended = kind == "end";
       if (kind == "note" && member(record, "text").is_string()) {

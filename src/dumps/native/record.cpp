@@ -5,6 +5,8 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "dumps/aten/aten.hpp"
+#include "dumps/native/foreign.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck::native {
@@ -53,6 +55,10 @@ Attribute attribute_of(const std::string& name, const Json& value) {
   if (is_index(value)) return value.get<Index>();
   if (is_index_list(value)) return value.get<Shape>();
   if (!value.is_array()) return real(value);
+  if (std::ranges::all_of(value, &Json::is_boolean)) {
+    const auto flags = value.get<std::vector<bool>>();
+    return Shape(flags.begin(), flags.end());
+  }
   std::vector<double> reals;
   for (const Json& item : value) reals.push_back(real(item));
   return reals;
@@ -106,9 +112,49 @@ Origin origin_of(const Json& record) {
   return origin;
 }
 
+Binder binder_of(const std::string& space) {
+  static const std::map<std::string, Binder> binders = {
+      {"aten", aten::bind},
+  };
+  const auto found = binders.find(space);
+  if (found == binders.end()) decline("operators of the namespace '{}' are not supported", space);
+  return found->second;
+}
+
+/// A misspelt name would otherwise be ignored, and the call judged with that argument's default.
+void require_known_names(const Call& call) {
+  std::vector<std::string> known = call.op->signature.names();
+  known.emplace_back("dtype");
+  if (!call.op->forward.empty()) known.insert(known.end(), {"result", "saved"});
+  const auto require = [&](const std::string& name) {
+    if (std::ranges::find(known, name.substr(0, name.find('.'))) == known.end())
+      reject("{}({}) has no argument '{}'", call.op->name, call.op->signature.text(), name);
+  };
+  for (const auto& [name, source] : call.inputs) require(name);
+  for (const auto& [name, value] : call.attributes) require(name);
+}
+
+/// Into `call` as well, which keeps them if it is declined: other commands than the check still read them.
+ForeignCall read_arguments(const Json& record, const fs::path& folder, Call& call) {
+  ForeignCall foreign;
+  for (const auto& item : optional_member(record, "inputs", &Json::is_object).items()) {
+    if (!item.value().is_null()) call.inputs[item.key()] = source_of(item.value(), folder);
+  }
+  for (const Json& output : optional_member(record, "outputs", &Json::is_array)) {
+    if (!output.is_null()) call.outputs.push_back(source_of(output, folder));
+    foreign.outputs.push_back(output.is_null() ? std::nullopt : std::optional(call.outputs.back()));
+  }
+  for (const auto& item : optional_member(record, "attributes", &Json::is_object).items())
+    call.attributes[item.key()] = attribute_of(item.key(), item.value());
+  foreign.inputs = call.inputs;
+  foreign.attributes = call.attributes;
+  foreign.opset = small_number(record, "opset");
+  return foreign;
+}
+
 }  // namespace
 
-void read_call(const Json& record, const fs::path& folder, const DumpHints& hints, Call& call) {
+std::vector<Call> read_call(const Json& record, const fs::path& folder, const DumpHints& hints, Call& call) {
   const std::string id = text(record, "id");
   const std::string op = text(record, "op");
   if (id.empty() || op.empty()) reject("it lacks its 'id' or its 'op'");
@@ -122,19 +168,26 @@ void read_call(const Json& record, const fs::path& folder, const DumpHints& hint
   call.from_module = optional_member(record, "inferred", &Json::is_boolean) == true;
   const std::string formula = text(record, "formula");
   call.op = find_operator(!formula.empty() ? formula : op + (call.backward ? "_backward" : ""));
+  const Call blank = call;
+  ForeignCall foreign;
+  const std::optional<Obstacle> unreadable = attempt([&] { foreign = read_arguments(record, folder, call); });
   if (const std::string reason = text(record, "skip"); !reason.empty()) decline("{}", reason);
-  if (call.op == nullptr) decline("this operator is not supported");
-
-  for (const auto& item : optional_member(record, "attributes", &Json::is_object).items())
-    call.attributes[item.key()] = attribute_of(item.key(), item.value());
-  for (const auto& item : optional_member(record, "inputs", &Json::is_object).items())
-    call.inputs[item.key()] = source_of(item.value(), folder);
-  for (const Json& output : optional_member(record, "outputs", &Json::is_array))
-    call.outputs.push_back(source_of(output, folder));
+  const std::size_t colons = formula.empty() ? op.find("::") : std::string::npos;
+  const Binder binder = colons != std::string::npos ? binder_of(op.substr(0, colons)) : nullptr;
+  if (binder == nullptr && call.op == nullptr) decline("this operator is not supported");
+  if (unreadable && unreadable->verdict == Verdict::skip) decline("{}", unreadable->message);
+  if (unreadable) reject("{}", unreadable->message);
+  if (binder != nullptr) {
+    foreign.name = op.substr(colons + 2);
+    return binder(foreign, blank);
+  }
+  // A reproducer may hold what its first reader told the formula beside the signature.
+  if (member(record, "finding").is_null()) require_known_names(call);
   for (const auto& [name, value] : hints.attributes) {
     if (call.op->signature.find(name) != nullptr && !call.inputs.contains(name))
       call.attributes.emplace(name, value);
   }
+  return {call};
 }
 
 }  // namespace opcheck::native

@@ -7,7 +7,9 @@
 
 namespace opcheck::native {
 
-/// Fills in `call` from a record of the dump in the canonical `folder`. Errors give the cause alone.
-void read_call(const Json& record, const std::filesystem::path& folder, const DumpHints& hints, Call& call);
+/// The calls that a record of the dump in the canonical `folder` stands for: nearly always one. If it throws,
+/// the error gives the cause alone, and `call` holds what could be read.
+std::vector<Call> read_call(const Json& record, const std::filesystem::path& folder, const DumpHints& hints,
+                            Call& call);
 
 }  // namespace opcheck::native
