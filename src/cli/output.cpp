@@ -12,6 +12,8 @@
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "report/answer.hpp"
+#include "report/csv.hpp"
 #include "report/formats.hpp"
 #include "tensor/tensor_file.hpp"
 
@@ -124,6 +126,24 @@ int publish(const Invocation& invocation, const std::function<Report()>& make_re
   if (status == 2)
     reject("{}: nothing in it could be checked. The reasons are listed under SKIP", report.input);
   return status;
+}
+
+int publish(const Invocation& invocation, const char* command, const std::function<Answer()>& make_answer) {
+  const bool colour = wants_colour(invocation);
+  require_safe_targets(invocation);
+  const Answer answer = make_answer();
+  if (!invocation.json.empty()) {
+    OrderedJson document = {{"schema", kJsonSchema},
+                            {"opcheck", version()},
+                            {"command", command},
+                            {"exit_status", answer.exit_status}};
+    document.update(answer.json());
+    write_atomically(invocation.json, json_text(document));
+  }
+  if (!invocation.csv.empty()) write_atomically(invocation.csv, csv_table(answer.table()));
+  if (!invocation.html.empty()) write_atomically(invocation.html, html_page(answer.page()));
+  show(invocation, answer.text(colour, invocation.verbose));
+  return answer.exit_status;
 }
 
 }  // namespace opcheck::cli

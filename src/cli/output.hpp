@@ -6,6 +6,10 @@
 
 #include "cli/commands.hpp"
 
+namespace opcheck {
+struct Answer;
+}
+
 namespace opcheck::cli {
 
 /// Prints text for people, unless a machine-readable report goes to standard output.
@@ -21,5 +25,8 @@ void require_safe_targets(const Invocation& invocation, std::vector<std::filesys
 
 /// Writes a report in every format that was asked for, and returns its exit status.
 int publish(const Invocation& invocation, const std::function<Report()>& make_report);
+
+/// The same for any other command. `command` is its name, which the JSON document records.
+int publish(const Invocation& invocation, const char* command, const std::function<Answer()>& make_answer);
 
 }  // namespace opcheck::cli

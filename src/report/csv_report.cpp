@@ -58,6 +58,18 @@ std::string text_cell(std::string_view raw) {
   return quoted + "\"";
 }
 
+std::string csv_table(const Table& table) {
+  std::string text;
+  for (std::vector<std::string> row : table) {
+    for (std::string& cell : row) {
+      const bool number = parse_real(cell) && cell.find_first_not_of("0123456789+-.e") == std::string::npos;
+      if (!number) cell = text_cell(cell);
+    }
+    text += join(row, ",") + "\r\n";
+  }
+  return text;
+}
+
 std::string csv_report(const Report& report) {
   std::string text =
       "id,op,backend,verdict,cause,dtype,shape,elements,beyond,max_ulp,max_abs,max_rel,cosine,budget_used,"

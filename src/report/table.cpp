@@ -1,6 +1,7 @@
 #include "report/table.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace opcheck {
 namespace {
@@ -33,6 +34,12 @@ std::string aligned(const Table& rows, std::string_view indent) {
     text += line.erase(line.find_last_not_of(' ') + 1) + "\n";
   }
   return text;
+}
+
+std::string coloured(Verdict verdict, const std::string& text, bool wanted) {
+  constexpr std::array<const char*, 5> kCodes = {"\x1b[32m", "\x1b[1;33m", "\x1b[1;31m", "\x1b[2m",
+                                                 "\x1b[1;35m"};
+  return wanted ? kCodes.at(static_cast<std::size_t>(verdict)) + text + "\x1b[0m" : text;
 }
 
 }  // namespace opcheck

@@ -3,11 +3,16 @@
 #include <string>
 #include <vector>
 
+#include "opcheck/report.hpp"
+
 namespace opcheck {
 
 using Table = std::vector<std::vector<std::string>>;
 
 /// Rows as lines, with the columns lined up. Colour codes take no room.
 std::string aligned(const Table& rows, std::string_view indent = "");
+
+/// Text in the verdict's colour, if colour is wanted.
+std::string coloured(Verdict verdict, const std::string& text, bool wanted);
 
 }  // namespace opcheck

@@ -82,8 +82,7 @@ class Screen {
   }
 
   [[nodiscard]] std::string painted(Verdict verdict, const std::string& text) const {
-    constexpr std::array<std::string_view, 5> kCodes = {"32", "1;33", "1;31", "2", "1;35"};
-    return painted(kCodes.at(static_cast<std::size_t>(verdict)), text);
+    return coloured(verdict, text, style_.colour);
   }
 
   [[nodiscard]] Group with(Verdict verdict) const {
