@@ -22,7 +22,7 @@ include(cmake/dependencies.cmake)
 include(cmake/native_kernels.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|reference/native|backends/onednn)/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|plugin_host|reference/native|backends/onednn)/[^/]*$")
 
 # Apart, so that the headers beside another oneDNN reach no other file.
 file(GLOB onednn_sources CONFIGURE_DEPENDS src/backends/onednn/*.cpp)
@@ -52,6 +52,8 @@ add_custom_command(OUTPUT ${page}
 target_sources(opcheck_library PRIVATE ${page})
 set_source_files_properties(src/report/html_report.cpp src/report/page.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+
+include(cmake/workers.cmake)
 
 # For the program, the tests and the benchmarks, which also use the headers in src/.
 add_library(opcheck_internals INTERFACE)

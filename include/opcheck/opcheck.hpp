@@ -44,6 +44,10 @@ struct Options {
 
   /// Told of each finished call, by one thread at a time.
   std::function<void(std::int64_t done, std::int64_t total)> progress;
+
+  std::string python = "python3";  ///< The interpreter of the backends that need one
+  double timeout = 120;            ///< Seconds for one call in a worker or plugin; 0 for no limit
+  int repeat = 1;
 };
 
 /// Checks every selected call. Throws Error for bad options or an unreadable dump; a call that is broken

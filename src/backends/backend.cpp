@@ -1,20 +1,12 @@
 #include "backends/backend.hpp"
 
 #include "base/errors.hpp"
-#include "base/text.hpp"
 
 namespace opcheck {
 
 const std::vector<const Backend*>& replay_backends() {
   static const std::vector<const Backend*> all = {&onednn_backend(), &eigen_backend()};
   return all;
-}
-
-const Backend* find_backend(std::string_view name) {
-  std::vector<std::string> names{std::string(kCaptured)};
-  for (const Backend* backend : replay_backends()) names.push_back(backend->name());
-  const std::size_t which = choose(name, names, "backend");
-  return which == 0 ? nullptr : replay_backends()[which - 1];
 }
 
 Tensor operand_in_call_dtype(const Replay& replay, const std::string& name) {

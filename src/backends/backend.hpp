@@ -18,6 +18,8 @@ struct Replay {
 struct Computed {
   std::vector<Tensor> outputs;
   std::string implementation;
+  std::string fault = {};   ///< What the kernel did wrong in memory. The call fails whatever its values are
+  std::string remark = {};  ///< What a reader of the verdict should know
 };
 
 /// A library whose kernels are under test. It may be called from several threads at once.
@@ -31,6 +33,12 @@ class Backend {
   /// Whether it has a kernel for the operator, in any dtype.
   [[nodiscard]] virtual bool offers(const Operator& op) const = 0;
 
+  /// Whether its kernels live in one process that keeps state, so that the order of calls may matter.
+  [[nodiscard]] virtual bool keeps_state() const { return false; }
+
+  /// Changes when code that is not built into opcheck does. Empty for what is built in.
+  [[nodiscard]] virtual std::string fingerprint() const { return {}; }
+
   /// Runs the library's own kernel in the call's dtype, or throws Unsupported with the reason.
   [[nodiscard]] virtual Computed run(const Replay& replay) const = 0;
 };
@@ -38,10 +46,8 @@ class Backend {
 /// The outputs that a dump records. It is the one backend that runs nothing.
 inline constexpr std::string_view kCaptured = "captured";
 
+/// Those that are built in. backends/open.hpp opens any backend by its name.
 const std::vector<const Backend*>& replay_backends();
-
-/// Null for "captured". An Error for an unknown name.
-const Backend* find_backend(std::string_view name);
 
 /// An operand in the call's dtype, converted as the framework would before it calls the kernel.
 /// Unsupported where that would change the question.

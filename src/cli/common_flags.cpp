@@ -33,7 +33,12 @@ void add_selection_options(const Flags& command, Options& options) {
 
 void add_backend_options(const Flags& flags, Options& options) {
   flags.add("--backend", &options.backends, "NAMES",
-            "captured, onednn, eigen (default: captured, or onednn without outputs)");
+            "captured, onednn, eigen, torch:DEVICE, onnxruntime[:PROVIDER], tvm[:TARGET], python:FILE or "
+            "PLUGIN.so (default: captured, or onednn without outputs)");
+  flags.add("--python", &options.python, "PROGRAM", "The interpreter for Python backends (default: python3)");
+  flags.add("--timeout", &options.timeout, "SECONDS",
+            "Limit for one call in a Python backend or plugin; 0 for none (default: 120)");
+  flags.add("--repeat", &options.repeat, "N", "Run each replay N times, to find results that change");
 }
 
 void add_judging_options(const Flags& flags, Options& options) {

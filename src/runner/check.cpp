@@ -6,25 +6,18 @@
 #include <chrono>
 #include <mutex>
 
+#include "backends/open.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "reference/mpfr_arithmetic.hpp"
 #include "runner/journal.hpp"
 #include "runner/repeats.hpp"
 #include "runner/selection.hpp"
+#include "runner/turns.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
 namespace {
-
-std::vector<const Backend*> named_backends(const Options& options) {
-  std::vector<const Backend*> backends;
-  for (const std::string& name : list_items(options.backends)) {
-    const Backend* backend = find_backend(name);
-    if (std::find(backends.begin(), backends.end(), backend) == backends.end()) backends.push_back(backend);
-  }
-  return backends;
-}
 
 std::optional<DType> replay_dtype(const Options& options) {
   if (options.dtype.empty()) return std::nullopt;
@@ -65,17 +58,19 @@ std::vector<Result> dropped(const Call& call, const Call& original, const Proced
 std::vector<std::vector<Result>> check_all(const std::vector<const Call*>& calls, const Procedure& procedure,
                                            const Options& options, std::int64_t& resumed) {
   std::optional<Journal> journal;
-  if (!options.resume.empty()) journal.emplace(options, calls);
+  if (!options.resume.empty()) journal.emplace(options, calls, procedure.backends);
   const std::vector<const Call*> originals =
       options.unique ? find_repeats(calls) : std::vector<const Call*>(calls.size());
   std::vector<std::vector<Result>> results(calls.size());
+  Turns turns(procedure.backends, calls.size());
   std::mutex finishing;
   Index done = 0;
   procedure.bench.pool.for_each(std::ssize(calls), [&](Index i) {
+    Turn turn(turns, i);
     const std::vector<Result>* earlier = journal ? journal->earlier(i) : nullptr;
     results[i] = originals[i] != nullptr ? dropped(*calls[i], *originals[i], procedure)
                  : earlier != nullptr    ? *earlier
-                                         : check_call(*calls[i], procedure);
+                                         : check_call(*calls[i], procedure, &turn);
     const std::lock_guard lock(finishing);
     if (earlier != nullptr) ++resumed;
     if (journal && earlier == nullptr && originals[i] == nullptr) journal->record(i, results[i]);
@@ -84,12 +79,14 @@ std::vector<std::vector<Result>> check_all(const std::vector<const Call*>& calls
   return results;
 }
 
-void list_backends(Report& report) {
+void list_backends(std::vector<const Backend*> known, Report& report) {
+  known.insert(known.end(), replay_backends().begin(), replay_backends().end());
+  std::erase(known, nullptr);
   for (const Result& result : report.results) {
     const auto is_listed = [&](const BackendInfo& listed) { return listed.name == result.backend; };
     if (std::any_of(report.backends.begin(), report.backends.end(), is_listed)) continue;
-    const Backend* backend = find_backend(result.backend);
-    report.backends.push_back({result.backend, backend != nullptr ? backend->version() : ""});
+    const auto backend = std::ranges::find(known, result.backend, &Backend::name);
+    report.backends.push_back({result.backend, backend != known.end() ? (*backend)->version() : ""});
   }
 }
 
@@ -102,6 +99,7 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit) {
   const auto start = std::chrono::steady_clock::now();
   if (options.threads < 0 || options.threads > kMostThreads)
     reject("--threads must be from 1 to {}, or 0 for all cores", kMostThreads);
+  if (options.repeat < 1) reject("--repeat must be 1 or more");
   std::vector<std::string> standards = standard_names();
   standards.insert(standards.end(), legacy_standard_names().begin(), legacy_standard_names().end());
   const std::size_t standard = choose(options.standard, standards, "standard");
@@ -110,19 +108,20 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit) {
     legacy = static_cast<LegacyStandard>(standard - standard_names().size());
   const std::optional<DType> dtype = replay_dtype(options);
   const std::size_t reference = choose(options.reference, reference_names(), "reference");
-  const std::vector<const Backend*> backends = named_backends(options);
   const ThresholdTable thresholds(options.thresholds, options.threshold_overrides);
   const auto mpfr = make_mpfr_arithmetic(options.mpfr_bits);
   const InstructionSet& instruction_set = find_instruction_set(options.instruction_set);
   const DumpHints hints = hints_from(options);
   Dump dump = read_dump(options.input, hints);
-  require_tensors_or_backend(dump, backends, options);
+  const OpenBackends backends = open_backends(options);
+  require_tensors_or_backend(dump, backends.list, options);
   const std::vector<const Call*> calls = select_calls(dump, hints, options);
 
   ThreadPool pool(options.threads);
   const Bench bench{legacy ? Standard::budget : static_cast<Standard>(standard),
                     static_cast<ReferenceMode>(reference), instruction_set, *mpfr, pool};
-  const Procedure procedure{thresholds, bench, backends, legacy, options.details, dtype, options.seed};
+  const Procedure procedure{thresholds,      bench, backends.list, legacy,
+                            options.details, dtype, options.seed,  options.repeat};
   const auto total = static_cast<Index>(calls.size());
 
   Report report;
@@ -144,7 +143,10 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit) {
       report.results.push_back(std::move(result));
     }
   }
-  list_backends(report);
+  list_backends(backends.list, report);
+  if (options.repeat > 1 && report.backends.size() == 1 && report.backends[0].name == kCaptured)
+    report.notes.emplace_back(
+        "--repeat did nothing, since recorded outputs cannot be run again. Add a --backend");
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;
 }

@@ -6,6 +6,8 @@
 #include "base/text.hpp"
 #include "runner/extract/exact.hpp"
 #include "runner/filters.hpp"
+#include "runner/runs.hpp"
+#include "runner/turns.hpp"
 
 namespace opcheck {
 namespace {
@@ -15,6 +17,10 @@ Tensor generated(const Call& call, const std::string& name, std::int64_t seed) {
   const Statistics& statistics = *call.inputs.at(name).statistics;
   const std::uint64_t own_seed = stable_hash(fmt::format("{} {} {}", seed, entry_name(call.id), name));
   return name == "target" ? generate_labels(statistics, own_seed) : generate(statistics, own_seed);
+}
+
+std::string name_of(const Backend* backend) {
+  return backend != nullptr ? backend->name() : std::string(kCaptured);
 }
 
 void require_kernel(const Backend& backend, const Operator& op) {
@@ -50,21 +56,13 @@ class LoadedCall {
     give_verdict(readings_, recorded_, result);
   }
 
-  /// The backend runs the likeliest reading, and may treat wide operands either way.
-  void replay(const Backend& backend, Result& result) const {
+  void replay(const Backend& backend, Result& result, Turn* turn) const {
     result.dtype = name(arguments_.dtype);
     result.shape = shape_;
     require_kernel(backend, op_);
     if (element_count(shape_) == 0) decline("the result is empty, so there is nothing to run");
-    const Computed computed = run(backend);
-    result.implementation = computed.implementation;
+    result = worst_run(backend, result, turn).result;
     result.generated_inputs = call_.has_unsaved_input();
-    std::vector<Candidate> outputs;
-    outputs.reserve(computed.outputs.size());
-    for (const Tensor& output : computed.outputs) outputs.push_back({output, backend.name()});
-    std::vector<Reading> readings = readings_;
-    std::erase_if(readings, [&](const Reading& reading) { return reading.guessed != readings_[0].guessed; });
-    give_verdict(readings, outputs, result);
   }
 
   [[nodiscard]] Call as_recorded(const Backend* backend, const std::string& variant) const {
@@ -79,7 +77,7 @@ class LoadedCall {
     if (backend == nullptr) {
       for (const Candidate& output : recorded_) call.outputs.push_back(held(output.tensor, output.source));
     } else {
-      for (const Tensor& output : run(*backend).outputs)
+      for (const Tensor& output : worst_run(*backend, {}, nullptr).outputs)
         call.outputs.push_back(held(output, backend->name()));
     }
     return call;
@@ -102,6 +100,28 @@ class LoadedCall {
     });
     if (named == readings_.end()) throw std::logic_error("no reading has the result's variant");
     return *named;
+  }
+
+  /// The backend runs the likeliest reading, and may treat wide operands either way.
+  [[nodiscard]] WorstRun worst_run(const Backend& backend, const Result& blank, Turn* turn) const {
+    std::vector<Reading> readings = readings_;
+    std::erase_if(readings, [&](const Reading& reading) { return reading.guessed != readings_[0].guessed; });
+    const auto run_once = [&](bool is_last) {
+      if (turn != nullptr) turn->await(&backend);
+      Computed computed = run(backend);
+      if (turn != nullptr && is_last) turn->leave(&backend);
+      return computed;
+    };
+    const auto judge_run = [&](const std::vector<Tensor>& tensors) {
+      std::vector<Candidate> outputs;
+      outputs.reserve(tensors.size());
+      for (const Tensor& output : tensors) outputs.push_back({output, backend.name()});
+      Result result = blank;
+      give_verdict(readings, outputs, result);
+      return result;
+    };
+    const bool random = op_.name.find("dropout") != std::string::npos;
+    return worst_of({procedure_.repeat, random, run_once, judge_run});
   }
 
   [[nodiscard]] Computed run(const Backend& backend) const {
@@ -186,7 +206,14 @@ TensorSource held(const Tensor& tensor, std::string file) {
 }
 
 Call as_recorded(const Call& call, const Result& result, const Procedure& procedure) {
-  return LoadedCall(call, procedure).as_recorded(find_backend(result.backend), result.variant);
+  const bool values_pass = result.metrics && result.metrics->beyond == 0;
+  if (values_pass && (result.cause == kMemoryCause || result.cause == kNondeterminismCause))
+    decline("its values are right, and a dump cannot hold a fault of the kind '{}'", result.cause);
+  for (const Backend* backend : backends_for(call, procedure)) {
+    if (name_of(backend) == result.backend)
+      return LoadedCall(call, procedure).as_recorded(backend, result.variant);
+  }
+  throw std::logic_error("the result is of no backend of this run");
 }
 
 std::vector<Tensor> exact_answer(const Call& call, const Result& result, const Procedure& procedure) {
@@ -200,13 +227,13 @@ std::vector<Result> blank_results(const Call& call, const Procedure& procedure) 
     result.id = call.id;
     result.op = call.op_name;
     result.backward = call.backward;
-    result.backend = backend != nullptr ? backend->name() : kCaptured;
+    result.backend = name_of(backend);
     result.origin = call.origin;
   }
   return results;
 }
 
-std::vector<Result> check_call(const Call& call, const Procedure& procedure) {
+std::vector<Result> check_call(const Call& call, const Procedure& procedure, Turn* turn) {
   const std::vector<const Backend*> backends = backends_for(call, procedure);
   std::vector<Result> results = blank_results(call, procedure);
   std::optional<LoadedCall> loaded;
@@ -214,8 +241,10 @@ std::vector<Result> check_call(const Call& call, const Procedure& procedure) {
     const std::optional<Obstacle> obstacle = call.obstacle ? call.obstacle : attempt([&] {
       require_suitable(call, backends[i], procedure);
       if (!loaded) loaded.emplace(call, procedure);
-      backends[i] != nullptr ? loaded->replay(*backends[i], results[i]) : loaded->judge_recorded(results[i]);
+      backends[i] != nullptr ? loaded->replay(*backends[i], results[i], turn)
+                             : loaded->judge_recorded(results[i]);
     });
+    if (turn != nullptr) turn->leave(backends[i]);
     if (obstacle) {
       results[i].verdict = obstacle->verdict;
       results[i].message = obstacle->message;

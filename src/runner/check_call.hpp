@@ -8,6 +8,8 @@
 
 namespace opcheck {
 
+class Turn;
+
 /// How every call of a run is checked.
 struct Procedure {
   const ThresholdTable& thresholds;
@@ -17,13 +19,15 @@ struct Procedure {
   bool details;
   std::optional<DType> dtype;  ///< Floating-point inputs are converted to this
   std::int64_t seed;           ///< Of generated inputs
+  int repeat = 1;              ///< Runs of each replay
 };
 
 /// One result for each backend, with what the call itself says and no verdict yet.
 std::vector<Result> blank_results(const Call& call, const Procedure& procedure);
 
 /// One result for each backend. Whatever goes wrong ends up in a result, never in an exception.
-std::vector<Result> check_call(const Call& call, const Procedure& procedure);
+/// Calls that are checked at the same time need a `turn`, for their results not to depend on timing.
+std::vector<Result> check_call(const Call& call, const Procedure& procedure, Turn* turn = nullptr);
 
 /// A tensor in memory, stored as a file would store it. `file` names it in messages.
 TensorSource held(const Tensor& tensor, std::string file);

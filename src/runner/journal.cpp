@@ -45,13 +45,22 @@ std::string fingerprint(const std::vector<const Call*>& calls) {
 }
 
 /// All that results depend on. Each key ends the sentence "it was written with another ...".
-OrderedJson description(const Options& options, const std::vector<const Call*>& calls) {
+/// Keys that older journals lack are null where those runs had no choice.
+OrderedJson description(const Options& options, const std::vector<const Call*>& calls,
+                        const std::vector<const Backend*>& backends) {
+  OrderedJson code;
+  for (const Backend* backend : backends) {
+    if (backend != nullptr && !backend->fingerprint().empty()) code.push_back(backend->fingerprint());
+  }
   std::error_code ignored;
   const std::string thresholds = options.thresholds.empty() ? "" : read_text(options.thresholds);
   return {{"version of opcheck", version()},
           {"--input", fs::canonical(options.input, ignored).string()},
           {"--attr", options.attributes},
           {"--backend", list_items(options.backends)},
+          {"--python", options.python == Options().python ? OrderedJson() : OrderedJson(options.python)},
+          {"version of a backend's code", code},
+          {"--repeat", options.repeat == 1 ? OrderedJson() : OrderedJson(options.repeat)},
           {"--dtype", options.dtype},
           {"--seed", options.seed},
           {"--details or --output", options.details},
@@ -79,10 +88,12 @@ void require_same_run(const std::string& line, const std::string& header) {
 
 }  // namespace
 
-Journal::Journal(const Options& options, const std::vector<const Call*>& calls)
+Journal::Journal(const Options& options, const std::vector<const Call*>& calls,
+                 const std::vector<const Backend*>& backends)
     : calls_(calls), earlier_(calls.size()), file_(std::make_unique<AppendedFile>(options.resume)) {
   for (const Call* call : calls) stamps_.push_back(stamp_of(*call));
-  const std::string header = json_line({{"opcheck_journal", kVersion}, {"run", description(options, calls)}});
+  const std::string header =
+      json_line({{"opcheck_journal", kVersion}, {"run", description(options, calls, backends)}});
   std::string kept = header + "\n";
   try {
     std::vector<std::string> lines =

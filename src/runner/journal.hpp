@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "backends/backend.hpp"
 #include "base/files.hpp"
 #include "dumps/call.hpp"
 #include "opcheck/opcheck.hpp"
@@ -16,7 +17,8 @@ class Journal {
   static constexpr int kVersion = 1;
 
   /// Starts the file or goes on with it. An Error, with the file untouched, if it is of another run.
-  Journal(const Options& options, const std::vector<const Call*>& calls);
+  Journal(const Options& options, const std::vector<const Call*>& calls,
+          const std::vector<const Backend*>& backends);
 
   /// The results of a call from an earlier run, or null if there are none or its files have changed.
   [[nodiscard]] const std::vector<Result>* earlier(std::size_t call) const {

@@ -81,6 +81,9 @@ std::string rerun_command(const Options& options, const Result& result) {
   for (const std::string& op : options.ops) add("op", op);
   for (const std::string& attribute : options.attributes) add("attr", attribute);
   if (!options.backends.empty()) add("backend", result.backend);
+  if (options.python != defaults.python) add("python", options.python);
+  if (options.timeout != defaults.timeout) add("timeout", fmt::format("{}", options.timeout));
+  if (options.repeat != defaults.repeat) add("repeat", std::to_string(options.repeat));
   if (!options.dtype.empty()) add("dtype", options.dtype);
   if (options.seed != defaults.seed) add("seed", std::to_string(options.seed));
   if (options.reference != defaults.reference) add("reference", options.reference);

@@ -9,6 +9,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from numpy.typing import NDArray
+
 from ..arrays import Array
 
 
@@ -29,9 +31,17 @@ class Call:
     attributes: dict[str, Any]  # Every other argument, defaults included. A gradient's "wrt" is always there
     dtype: str  # Of the first result
     shape: tuple[int, ...]  # Of the first result
+    defaults: Collection[str] = ()  # The attributes that have their default values
+    buffers: Sequence[Array] = ()  # Guarded room for each result. An adapter may fill these, and return them
+    memory: NDArray[Any] | None = None  # The bytes that hold the inputs, the buffers and their guards
 
 
 class Adapter(Protocol):
+    """After `run` raises anything but Declined, the worker is restarted, since the device may be poisoned.
+
+    An adapter that can tell saves that time with a method `is_healthy() -> bool`.
+    """
+
     version: str
     operators: Collection[str]
 

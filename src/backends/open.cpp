@@ -1,0 +1,48 @@
+#include "backends/open.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/worker/worker.hpp"
+#include "base/errors.hpp"
+#include "base/text.hpp"
+
+namespace opcheck {
+namespace {
+
+const Backend* built_in(const std::string& name) {
+  std::vector<std::string> names{std::string(kCaptured)};
+  for (const Backend* backend : replay_backends()) names.push_back(backend->name());
+  // These are only for the message: a name of their form never comes here.
+  names.insert(names.end(), {"torch:DEVICE", "onnxruntime", "tvm", "python:FILE", "PLUGIN.so"});
+  const std::size_t which = choose(name, names, "backend");
+  return which == 0 ? nullptr : replay_backends().at(which - 1);
+}
+
+}  // namespace
+
+OpenBackends open_backends(const Options& options) {
+  if (!std::isfinite(options.timeout) || options.timeout < 0)
+    reject("--timeout must be a number of seconds, or 0 for no limit");
+  // Every name is read before anything starts, so that a slip in the last costs no wait.
+  std::vector<std::pair<std::optional<worker::Launch>, const Backend*>> named;
+  for (const std::string& name : list_items(options.backends)) {
+    std::optional<worker::Launch> launch = worker::launch_of(name, options);
+    const Backend* backend = launch ? nullptr : built_in(name);
+    named.emplace_back(std::move(launch), backend);
+  }
+  OpenBackends backends;
+  for (const auto& entry : named) {
+    const std::optional<worker::Launch>& launch = entry.first;
+    const Backend* backend = entry.second;
+    if (launch) {
+      if (std::ranges::any_of(backends.owned, [&](const auto& open) { return open->name() == launch->name; }))
+        continue;
+      backend = backends.owned.emplace_back(worker::start(*launch)).get();
+    }
+    if (std::ranges::find(backends.list, backend) == backends.list.end()) backends.list.push_back(backend);
+  }
+  return backends;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,182 @@
+// A worker as a Backend: what it is given, and what is made of its answer.
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+#include "backends/worker/session.hpp"
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "reference/node.hpp"
+
+namespace opcheck::worker {
+namespace {
+
+// The first is NaN in every float. Any pattern is some true result, so an element counts as unwritten only
+// if it keeps the second too, in a second run.
+constexpr std::byte kPoison{0xff};
+constexpr std::byte kOtherPoison{0x5a};
+
+/// A framework applies autocast by its own rules. A bare kernel gets what the framework would have given it.
+std::map<std::string, Tensor> inputs_of(const Replay& replay, bool bare_kernel) {
+  std::map<std::string, Tensor> inputs = replay.arguments.tensors;
+  const DType dtype = replay.arguments.dtype;
+  if (!bare_kernel || replay.op.wide_operands != WideOperands::autocast || !is_16_bit_float(dtype))
+    return inputs;
+  for (auto& [name, tensor] : inputs) {
+    if (is_float(tensor.dtype()) && !holds(dtype, tensor.dtype())) tensor = tensor.converted(dtype);
+  }
+  return inputs;
+}
+
+std::vector<Placement> outputs_of(const Replay& replay) {
+  const Arguments& arguments = replay.arguments;
+  const Outputs expected = replay.op.formula(arguments);
+  const auto dtype_of = [&](std::size_t i) {
+    if (i == 0) return arguments.dtype;
+    if (i < arguments.outputs.size()) return arguments.outputs[i].dtype();
+    if (!replay.op.forward.empty())
+      return arguments.tensor(wanted_gradients(replay.op, arguments).at(i)).dtype();
+    const std::optional<Tensor>& positions = expected[i].value.node()->tensor;
+    return positions && !is_float(positions->dtype()) ? positions->dtype() : arguments.dtype;
+  };
+  std::vector<Placement> outputs;
+  outputs.reserve(expected.size());
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    outputs.push_back({dtype_of(i), expected[i].shape, {}, 0});
+  return outputs;
+}
+
+bool keeps(const Tensor& tensor, Index element, std::byte poison) {
+  const Index width = size_of(tensor.dtype());
+  const std::byte* first = tensor.data() + element * width;
+  return std::all_of(first, first + width, [poison](std::byte byte) { return byte == poison; });
+}
+
+bool keeps_any(const Tensor& tensor, std::byte poison) {
+  for (Index i = 0, size = tensor.size(); i < size; ++i) {
+    if (keeps(tensor, i, poison)) return true;
+  }
+  return false;
+}
+
+std::optional<std::string> unwritten(std::size_t output, const Tensor& first, const Tensor& second) {
+  Index count = 0;
+  Index earliest = 0;
+  for (Index i = 0, size = first.size(); i < size; ++i) {
+    if (keeps(first, i, kPoison) && keeps(second, i, kOtherPoison) && count++ == 0) earliest = i;
+  }
+  if (count == 0) return std::nullopt;
+  return fmt::format("left {} of {} elements of output {} unwritten (or only added to them), the first at {}",
+                     count, first.size(), output, to_string(unravel(earliest, first.shape())));
+}
+
+class WorkerBackend final : public Backend {
+ public:
+  explicit WorkerBackend(const Launch& launch)
+      : session_(launch),
+        operators_(session_.greeting().operators.begin(), session_.greeting().operators.end()) {
+    if (std::ranges::any_of(all_operators(), [this](const Operator& op) { return offers(op); })) return;
+    std::vector<std::string> known;
+    for (const Operator& op : all_operators()) known.push_back(op.name);
+    std::string hint;
+    for (const std::string& offered : operators_) {
+      if (hint.empty()) hint = suggestion(offered, known);
+    }
+    reject("--backend {}: none of its kernels ({}) is named after an operator that `opcheck ops` lists.{}",
+           launch.name, operators_.empty() ? "it has none" : join(session_.greeting().operators, ", "), hint);
+  }
+
+  [[nodiscard]] std::string name() const override { return session_.launch().name; }
+  [[nodiscard]] std::string version() const override { return session_.greeting().version; }
+  [[nodiscard]] bool offers(const Operator& op) const override { return operators_.contains(op.name); }
+  [[nodiscard]] bool keeps_state() const override { return true; }
+
+  [[nodiscard]] std::string fingerprint() const override {
+    return join({name(), version(), session_.launch().code_hash}, " ");
+  }
+
+  [[nodiscard]] Computed run(const Replay& replay) const override {
+    if (replay.arguments.has("holds")) decline("the entry may hold the gradient of a part of this operator");
+    std::map<std::string, Tensor> inputs = inputs_of(replay, session_.launch().runs_users_code());
+    const std::vector<Placement> due = outputs_of(replay);
+    const std::lock_guard lock(mutex_);
+    Arena arena(session_.memory(), std::move(inputs), due, session_.greeting().strided);
+    Computed computed = run_guarded(replay, arena);
+    for (std::size_t i = 0; i < computed.outputs.size(); ++i) conform(i, due, computed);
+    const std::size_t recorded = replay.arguments.outputs.size();
+    if (computed.outputs.size() < (recorded > 0 && replay.op.forward.empty() ? recorded : due.size())) {
+      computed.remark = fmt::format("it gave only the first {} of the operator's {} results",
+                                    computed.outputs.size(), due.size());
+    }
+    return computed;
+  }
+
+ private:
+  Computed run_guarded(const Replay& replay, Arena& arena) const {
+    const std::vector<Placement>& buffers = arena.layout().outputs;
+    arena.fill(kPoison);
+    const Reply reply = session_.run(replay, arena.layout());
+    if (reply.outputs.empty() || reply.outputs.size() > buffers.size()) {
+      reject("{}: the kernel gave {} results, but this call has {}", name(), reply.outputs.size(),
+             buffers.size());
+    }
+    Computed computed{{}, reply.implementation};
+    std::vector<std::size_t> suspects;
+    for (std::size_t i = 0; i < reply.outputs.size(); ++i) {
+      const Placement& output = reply.outputs[i];
+      if (output.shape != buffers[i].shape) {
+        reject("{}: the kernel's result {} has shape {}, but this call must give {}", name(), i,
+               to_string(output.shape), to_string(buffers[i].shape));
+      }
+      const bool in_buffer = output.offset == buffers[i].offset && output.dtype == buffers[i].dtype;
+      if (!in_buffer && output.offset < arena.layout().spare)
+        reject("{}: the worker's result {} lies in none of the places that it was given", name(), i);
+      computed.outputs.push_back(arena.copy_of(output));
+      if (in_buffer && keeps_any(computed.outputs[i], kPoison)) suspects.push_back(i);
+    }
+    std::vector<std::string> faults = arena.damage();
+    if (!suspects.empty()) {
+      arena.fill(kOtherPoison);
+      session_.run(replay, arena.layout());
+      for (const std::size_t i : suspects) {
+        if (const auto fault = unwritten(i, computed.outputs[i], arena.copy_of(buffers[i])))
+          faults.push_back(*fault);
+      }
+    }
+    if (!faults.empty()) computed.fault = fmt::format("the kernel {}", join(faults, ", and "));
+    return computed;
+  }
+
+  /// A result is judged by its own dtype, so a narrower one would earn a larger budget, and a wider one,
+  /// which NumPy gives easily, a smaller.
+  void conform(std::size_t i, const std::vector<Placement>& due, Computed& computed) const {
+    Tensor& output = computed.outputs[i];
+    const DType got = output.dtype();
+    if (got == DType::boolean) {
+      std::byte* bytes = output.writable_data();
+      std::for_each(bytes, bytes + output.size(), [](std::byte& b) { b = std::byte{b != std::byte{0}}; });
+    }
+    // After the first, the dtype that is due may be a guess.
+    const bool as_first = i > 0 && is_float(got) && holds(got, due[0].dtype);
+    if (got == due[i].dtype || as_first || (!is_float(got) && !is_float(due[i].dtype))) return;
+    if (!is_float(got) && i > 0) return;
+    if (!is_float(due[i].dtype) || !is_float(got) || !holds(got, due[i].dtype)) {
+      reject("{}: the kernel's result {} is {}, but this call must give {}", name(), i, opcheck::name(got),
+             opcheck::name(due[i].dtype));
+    }
+    output = output.converted(due[i].dtype);
+    computed.implementation +=
+        fmt::format(" ({} rounded to {})", opcheck::name(got), opcheck::name(due[i].dtype));
+  }
+
+  mutable std::mutex mutex_;
+  mutable Session session_;
+  std::set<std::string> operators_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> start(const Launch& launch) { return std::make_unique<WorkerBackend>(launch); }
+
+}  // namespace opcheck::worker

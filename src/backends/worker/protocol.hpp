@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/backend.hpp"
+
+/// The lines of JSON that pass between the checker and a worker: docs/workers.md.
+namespace opcheck::worker {
+
+/// Where a tensor lies in the shared memory.
+struct Placement {
+  DType dtype = DType::fp32;
+  Shape shape;
+  Shape strides;     ///< In elements, none negative
+  Index offset = 0;  ///< In bytes
+
+  /// From its first element to the end of its last.
+  [[nodiscard]] Index bytes() const;
+};
+
+/// The shared memory during one call.
+struct Layout {
+  std::map<std::string, Placement> inputs;
+  std::vector<Placement> outputs;  ///< Buffers that a kernel may fill
+  Index spare = 0;                 ///< From here to the end is room for results that it allocates itself
+  Index size = 0;
+};
+
+std::string request_line(Index id, const Replay& replay, const Layout& layout);
+
+struct Reply {
+  enum class Status : unsigned char { ready, unavailable, done, declined, failed };
+
+  Status status = Status::failed;
+  std::string message;  ///< Unless ready or done
+
+  // When ready
+  std::string version;
+  std::vector<std::string> operators;
+  bool strided = false;  ///< It takes inputs that are not row-major
+
+  // After a call
+  Index id = 0;
+  std::vector<Placement> outputs;  ///< Each row-major, and within `memory_size`
+  std::string implementation;
+  bool restart = false;
+};
+
+/// Reads any bytes at all. An Error unless they are one well-formed reply. Its text is short and printable.
+Reply parse_reply(std::string_view bytes, Index memory_size);
+
+}  // namespace opcheck::worker
