@@ -31,6 +31,7 @@ class Call:
     attributes: dict[str, Any]  # Every other argument, defaults included. A gradient's "wrt" is always there
     dtype: str  # Of the first result
     shape: tuple[int, ...]  # Of the first result
+    parameters: Sequence[str] = ()  # The operator's, in order
     defaults: Collection[str] = ()  # The attributes that have their default values
     buffers: Sequence[Array] = ()  # Guarded room for each result. An adapter may fill these, and return them
     memory: NDArray[Any] | None = None  # The bytes that hold the inputs, the buffers and their guards

@@ -88,6 +88,7 @@ def call_of(request: dict[str, Any], memory: NDArray[Any]) -> Call:
         attributes={name: value_of(attribute) for name, attribute in request["attributes"].items()},
         dtype=buffers[0].dtype,
         shape=buffers[0].data.shape,
+        parameters=request["parameters"],
         defaults={name for name, attribute in request["attributes"].items() if attribute["default"]},
         buffers=buffers,
         memory=memory[: request["spare"]],
@@ -102,7 +103,8 @@ def deliver(
         raise ValueError(f"the kernel gave {len(results)} results, but this call has {len(call.buffers)}")
     outputs = []
     free = request["spare"]
-    for i, (result, buffer) in enumerate(zip(results, call.buffers)):
+    for i, result in enumerate(results):
+        buffer = call.buffers[i]
         shape = list(result.data.shape)
         if result.data.shape != buffer.data.shape:
             raise ValueError(

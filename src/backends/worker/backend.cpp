@@ -97,8 +97,10 @@ class WorkerBackend final : public Backend {
   }
 
   [[nodiscard]] Computed run(const Replay& replay) const override {
-    if (replay.arguments.has("holds")) decline("the entry may hold the gradient of a part of this operator");
-    std::map<std::string, Tensor> inputs = inputs_of(replay, session_.launch().runs_users_code());
+    const bool bare_kernel = session_.launch().runs_users_code();
+    if (bare_kernel && replay.arguments.has("holds"))
+      decline("the entry may hold the gradient of a part of this operator");
+    std::map<std::string, Tensor> inputs = inputs_of(replay, bare_kernel);
     const std::vector<Placement> due = outputs_of(replay);
     const std::lock_guard lock(mutex_);
     Arena arena(session_.memory(), std::move(inputs), due, session_.greeting().strided);

@@ -53,9 +53,16 @@ OrderedJson attributes_json(const Operator& op, const Arguments& arguments) {
   for (const Parameter& parameter : op.signature.parameters()) {
     if (arguments.tensors.contains(parameter.name) || arguments.tensors.contains(parameter.name + ".0"))
       continue;
-    const Attribute& value = arguments.attribute(parameter.name);
+    Attribute value = arguments.attribute(parameter.name);
+    // PyTorch's word for GELU's exact form
+    if (parameter.name == "approximate" && arguments.text(parameter.name) == "none")
+      value = parameter.default_value.value_or(value);
     attributes[parameter.name] =
         attribute_json(value, means_the_same(value, parameter.default_value.value_or(Attribute())));
+  }
+  // Those beyond the signature are a reader's notes on the entry.
+  for (const auto& [name, value] : arguments.attributes) {
+    if (op.signature.find(name) == nullptr) attributes[name] = attribute_json(value, true);
   }
   if (!op.forward.empty()) {
     const std::vector<std::string> wanted = wanted_gradients(op, arguments);
@@ -114,6 +121,7 @@ std::string request_line(Index id, const Replay& replay, const Layout& layout) {
   for (const Placement& placement : layout.outputs) outputs.push_back(placement_json(placement));
   return json_line({{"id", id},
                     {"op", replay.op.name},
+                    {"parameters", replay.op.signature.names()},
                     {"inputs", inputs},
                     {"attributes", attributes_json(replay.op, replay.arguments)},
                     {"outputs", outputs},

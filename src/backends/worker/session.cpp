@@ -10,10 +10,10 @@ namespace {
 
 // Losses in a row are weighed by the time that they cost, but counted, so that every run gives up alike.
 constexpr int kCrash = 1;
-constexpr int kTimeout = 4;
-constexpr int kFailedStart = 8;
-constexpr int kMostForOperator = 12;
-constexpr int kMostForWorker = 24;
+constexpr int kTimeout = 7;
+constexpr int kFailedStart = 14;
+constexpr int kMostForOperator = 20;
+constexpr int kMostForWorker = 40;
 
 constexpr std::size_t kMostShown = 1 << 16;
 
