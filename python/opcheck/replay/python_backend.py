@@ -73,7 +73,7 @@ class PythonAdapter:
 
 
 def imports_of(tree: ast.AST) -> dict[str, str]:
-    """The package behind each name that the file imports at its top level. Those names are not its kernels."""
+    """The package behind each name that the file imports at its top level. None of those is a kernel."""
     names = {}
     for node in ast.iter_child_nodes(tree):
         if isinstance(node, (ast.Import, ast.ImportFrom)):
@@ -130,9 +130,8 @@ def bind(signature: inspect.Signature, call: Call, tensors: dict[str, Any]) -> d
             taken.update({name: name for name in values if name not in taken.values()})
         elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
             if place >= len(call.parameters) or call.parameters[place] in signature.parameters:
-                raise Declined(
-                    f"{call.op}() needs '{parameter.name}', but the operator has ({', '.join(call.parameters)})"
-                )
+                known = ", ".join(call.parameters)
+                raise Declined(f"{call.op}() needs '{parameter.name}', but the operator has only ({known})")
             taken[parameter.name] = call.parameters[place]
     # A gradient need not read every tensor of the forward call.
     harmless = {*call.defaults, *taken.values(), *(tensors if call.op.endswith("_backward") else ())}
