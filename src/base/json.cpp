@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "base/strict_json.hpp"
 #include "base/text.hpp"
 
 namespace opcheck {
@@ -24,8 +25,19 @@ std::size_t opaque_length(std::string_view text) {
   return std::min(end, text.size());
 }
 
-/// Quotes the non-finite numbers, and bounds the nesting so that no later recursion can overflow the stack.
-std::string made_strict(std::string_view text) {
+/// Whether the parser stopped in the last token. A crash may leave zeros where the rest should be.
+bool stopped_at_end(std::string_view text, const Json::exception& error) {
+  const auto* syntax = dynamic_cast<const Json::parse_error*>(&error);
+  if (syntax == nullptr) return false;
+  text = text.substr(0, text.find_last_not_of(std::string_view("\0 \r\n", 4)) + 1);
+  if (syntax->byte > text.size()) return true;
+  const std::string_view rest = text.substr(std::max<std::size_t>(syntax->byte, 1) - 1);
+  return std::string_view("Infinity").starts_with(rest) || std::string_view("NaN").starts_with(rest);
+}
+
+}  // namespace
+
+std::string with_non_finite_quoted(std::string_view text) {
   std::string strict;
   strict.reserve(text.size());
   int depth = 0;
@@ -50,20 +62,8 @@ std::string made_strict(std::string_view text) {
   return strict;
 }
 
-/// Whether the parser stopped in the last token. A crash may leave zeros where the rest should be.
-bool stopped_at_end(std::string_view text, const Json::exception& error) {
-  const auto* syntax = dynamic_cast<const Json::parse_error*>(&error);
-  if (syntax == nullptr) return false;
-  text = text.substr(0, text.find_last_not_of(std::string_view("\0 \r\n", 4)) + 1);
-  if (syntax->byte > text.size()) return true;
-  const std::string_view rest = text.substr(std::max<std::size_t>(syntax->byte, 1) - 1);
-  return std::string_view("Infinity").starts_with(rest) || std::string_view("NaN").starts_with(rest);
-}
-
-}  // namespace
-
 Json parse_json(std::string_view text, const Json::parser_callback_t& visit) {
-  const std::string strict = made_strict(text);
+  const std::string strict = with_non_finite_quoted(text);
   try {
     return Json::parse(strict, visit, true, true);
   } catch (const Json::exception& error) {

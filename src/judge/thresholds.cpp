@@ -2,11 +2,9 @@
 
 #include <array>
 #include <cmath>
-#include <set>
 
 #include "base/errors.hpp"
-#include "base/files.hpp"
-#include "base/json.hpp"
+#include "base/strict_json.hpp"
 #include "base/text.hpp"
 #include "dumps/spellings.hpp"
 
@@ -72,72 +70,56 @@ class ThresholdTable::FileReader {
 
   void read(const std::filesystem::path& file) {
     try {
-      each_member(parse_json(read_text(file), refuse_repeated_keys()),
-                  [&](const std::string& key, const Json& value) { section(key, value); });
+      read_sections(StrictJson::read(file));
     } catch (const Error& error) {
-      reject("{}: {}{}. `opcheck thresholds --json FILE` writes a valid file to start from", file.string(),
-             place_.empty() ? "" : "at " + join(place_, " > ") + ": ", error.what());
+      const std::string_view cause = error.what();
+      reject("{}{} `opcheck thresholds --json FILE` writes a valid file to start from", cause,
+             cause.ends_with('?') ? "" : ".");
     }
   }
 
  private:
-  /// JSON parsers keep the last of two equal keys, which would silently drop the first.
-  static Json::parser_callback_t refuse_repeated_keys() {
-    return
-        [open = std::vector<std::set<std::string>>()](int, Json::parse_event_t event, Json& parsed) mutable {
-          if (event == Json::parse_event_t::object_start) open.emplace_back();
-          if (event == Json::parse_event_t::object_end) open.pop_back();
-          if (event == Json::parse_event_t::key &&
-              !open.back().insert(lowercase(parsed.get<std::string>())).second) {
-            reject("the key '{}' stands twice in one object", parsed.get<std::string>());
-          }
-          return true;
-        };
-  }
-
-  template <class Visit>
-  void each_member(const Json& object, Visit visit) {
-    if (!object.is_object()) reject("expected an object in braces");
-    for (const auto& item : object.items()) {
-      place_.push_back(item.key());
-      visit(item.key(), item.value());
-      place_.pop_back();
+  void read_sections(const StrictJson& root) {
+    if (const StrictJson* schema = root.find("schema"); schema != nullptr && schema->integer() != kSchema)
+      schema->refuse(fmt::format("this opcheck reads schema {}, not {}", kSchema, schema->integer()));
+    root.allow_only({"schema", "dtypes", "operators"});
+    if (const StrictJson* dtypes = root.find("dtypes")) by_dtype("", *dtypes);
+    if (const StrictJson* operators = root.find("operators")) {
+      for (const StrictJson& op : operators->members()) {
+        for (const Spelling* spelling : op.placed([&] { return find_typed_name(op.key()); }))
+          by_dtype(spelling->op->name, op);
+      }
     }
   }
 
-  void section(const std::string& key, const Json& value) {
-    const std::size_t which = choose(key, {"schema", "dtypes", "operators"}, "key");
-    if (which == 0 && value != kSchema)
-      reject("this opcheck reads schema {}, not {}", kSchema, json_text(value).substr(0, 20));
-    if (which == 1) by_dtype("", value);
-    if (which != 2) return;
-    each_member(value, [&](const std::string& op, const Json& dtypes) {
-      for (const Spelling* spelling : find_typed_name(op)) by_dtype(spelling->op->name, dtypes);
-    });
-  }
-
   /// Thresholds may also stand directly in the object, where they count for all dtypes.
-  void by_dtype(const std::string& op, const Json& dtypes) {
-    each_member(dtypes, [&](const std::string& key, const Json& value) {
-      if (!value.is_object()) return add(op, "", key, value);
-      std::vector<std::string> names{"all"};
-      for (const DType dtype : float_dtypes()) names.emplace_back(name(dtype));
-      const auto dtype = parse_dtype(key);
-      const std::size_t which = choose(dtype ? name(*dtype) : key, names, "floating-point dtype");
-      each_member(value, [&](const std::string& field, const Json& number) {
-        add(op, which == 0 ? "" : names[which], field, number);
-      });
-    });
+  void by_dtype(const std::string& op, const StrictJson& dtypes) {
+    std::vector<std::string> names{"all"};
+    for (const DType dtype : float_dtypes()) names.emplace_back(name(dtype));
+    for (const StrictJson& member : dtypes.members()) {
+      const auto dtype = parse_dtype(member.key());
+      if (!member.is(StrictJson::Kind::object) && !dtype && lowercase(member.key()) != "all") {
+        add(op, "", member);
+        continue;
+      }
+      const std::size_t which = member.placed(
+          [&] { return choose(dtype ? name(*dtype) : member.key(), names, "floating-point dtype"); });
+      for (const StrictJson& field : member.members()) add(op, which == 0 ? "" : names[which], field);
+    }
   }
 
-  void add(const std::string& op, const std::string& dtype, const std::string& field, const Json& number) {
-    std::optional<double> value;
-    if (number.is_number()) value = number.get<double>();
-    table_.overrides_[{op, dtype}].push_back(parse_override(field, value));
+  /// Two spellings of one operator or dtype would otherwise hide one of their values.
+  void add(const std::string& op, const std::string& dtype, const StrictJson& field) {
+    const auto added = field.placed([&] { return parse_override(field.key(), field.real()); });
+    Overrides& overrides = table_.overrides_[{op, dtype}];
+    for (const auto& [member, value] : overrides) {
+      if (member == added.first && value != added.second)
+        field.refuse(fmt::format("it is set twice, before to {} under another spelling. Remove one", value));
+    }
+    overrides.push_back(added);
   }
 
   ThresholdTable& table_;
-  std::vector<std::string> place_;
 };
 
 ThresholdTable::ThresholdTable(const std::filesystem::path& file,

@@ -40,11 +40,16 @@ TEST(Thresholds, MistakesAreRefusedWithTheirPlace) {
   const auto error_for = [&](const std::string& text) {
     return error_of([&] { ThresholdTable(scratch.write("t.json", text), {}); });
   };
-  EXPECT_TRUE(contains(error_for(R"({"dtypes": {"fp16": {"rtoll": 1}}})"),
-                       "t.json: at dtypes > fp16 > rtoll: unknown threshold 'rtoll'. Did you mean 'rtol'?"));
+  EXPECT_TRUE(
+      contains(error_for(R"({"dtypes": {"fp16": {"rtoll": 1}}})"),
+               "t.json:1: at dtypes > fp16 > rtoll: unknown threshold 'rtoll'. Did you mean 'rtol'?"));
   EXPECT_TRUE(contains(error_for(R"({"operators": {"gleu": {}}})"), "Did you mean 'gelu'?"));
   EXPECT_TRUE(contains(error_for(R"({"dtypes": {"fp16": {"rtol": -1}}})"), "0 or more"));
   EXPECT_TRUE(contains(error_for(R"({"dtypes": {"fp16": {}, "fp16": {}}})"), "twice"));
+  EXPECT_TRUE(contains(error_for(R"({"dtypes": {"fp16": {"rtol": 1}, "half": {"rtol": 2}}})"), "twice"));
+  EXPECT_TRUE(contains(error_for("{\"dtypes\":\n{\"fp16\": {\n\"rtol\": \"1\"\n}}}"),
+                       "t.json:3: at dtypes > fp16 > rtol: expected a number, but found text"));
+  EXPECT_TRUE(contains(error_for("{\n\"schema\": 1,\n}"), "t.json:3: it is not valid JSON"));
   EXPECT_TRUE(contains(error_for(R"({"schema": 2})"), "reads schema 1"));
 }
 
