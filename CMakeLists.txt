@@ -63,7 +63,11 @@ target_link_libraries(opcheck_internals INTERFACE opcheck_library fmt::fmt nlohm
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(opcheck ${program_sources})
 target_link_libraries(opcheck PRIVATE opcheck_internals CLI11::CLI11)
+install(TARGETS opcheck DESTINATION bin)
 
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(examples)
+endif()
 if(OPCHECK_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -10,6 +10,9 @@ target_compile_definitions(opcheck_tests PRIVATE
 # The work is done in the library, so optimising the tests would only slow their build.
 target_compile_options(opcheck_tests PRIVATE -O0)
 add_dependencies(opcheck_tests opcheck)
+opcheck_add_plugin(faulty_plugin backends/faulty_plugin.c)
+target_link_libraries(faulty_plugin PRIVATE m)
+add_dependencies(opcheck_tests faulty_plugin)
 gtest_discover_tests(opcheck_tests DISCOVERY_MODE PRE_TEST)
 
 if(TARGET native_avx2)
