@@ -148,44 +148,35 @@ Expr rotary_embedding(const Arguments& a) {
   return stored(Expr(x) * a.tensor("cos"), a.dtype) + stored(turned * a.tensor("sin"), a.dtype);
 }
 
-/// The mask is read from the output: each element is either dropped, or kept and scaled.
-Output dropout(const Arguments& a) {
-  constexpr double kSigmas = 6;
-  const Tensor x = a.tensor("input");
-  const double p = a.real("p");
-  if (p < 0 || p > 1) reject("'p' must be from 0 to 1, not {}", p);
-  if (p == 0 || !a.flag("training")) return exactly(Expr(x));
-  if (p == 1) return Expr(x) * 0;
-  const Tensor* y = claimed_output(a, 0);
-  if (y == nullptr || y->shape() != x.shape())
-    decline("dropout is random, and can only be checked against its own output");
-  Output output = where(equal(*y, 0), 0, Expr(x) * stored(1 / stored(1 - Expr(p), a.dtype), a.dtype));
-  double candidates = 0;
-  double dropped = 0;
-  const std::vector<double> inputs = x.values();
-  const std::vector<double> outputs = y->values();
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const bool telling = std::isfinite(inputs[i]) && round_to(y->dtype(), inputs[i]) != 0;
-    candidates += telling ? 1 : 0;
-    dropped += telling && outputs[i] == 0 ? 1 : 0;
-  }
-  // The second term covers the binomial's skew at small counts, and the third a threshold of 8 bits.
-  if (std::abs(dropped - p * candidates) >
-      kSigmas * std::sqrt(p * (1 - p) * candidates) + kSigmas + candidates / 256) {
-    output.objection = fmt::format("{} of {} elements were dropped, a rate of {:.3g} where p is {}", dropped,
-                                   candidates, dropped / candidates, p);
-  }
-  return output;
+Output threshold(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  return exactly(where(at_most(x, a.tensor("threshold")), a.tensor("value"), x));
 }
 
-/// Where the input is 0, the output does not show the mask.
-Output dropout_gradient(const Arguments& a, const std::string& argument) {
-  Output output = differentiated(dropout, a, argument);
-  if (a.real("p") < 1)
-    output.also =
-        where(equal(a.tensor("input"), 0),
-              stored_at_any_scale(Expr(a.tensor("grad_output")) / (1 - a.real("p")), a.dtype), output.value);
-  return output;
+// CUDA's kernels for the next two store each step in the tensors' own dtype.
+
+Expr tanh_gradient(const Arguments& a) {
+  const Expr y = a.tensor("output");
+  return a.tensor("grad_output") * stored(1 - stored(y * y, a.dtype), a.dtype);
+}
+
+Expr sigmoid_gradient(const Arguments& a) {
+  const Expr y = a.tensor("output");
+  return stored(a.tensor("grad_output") * stored(1 - y, a.dtype), a.dtype) * y;
+}
+
+Expr elu_gradient(const Arguments& a) {
+  const Expr y = a.tensor("output");
+  const Expr scale = a.real("scale");
+  return a.tensor("grad_output") *
+         where(at_most(y, 0), a.real("input_scale") * (y + scale * a.real("alpha")), scale);
+}
+
+/// The weight broadcasts, and its gradient is not yet summed.
+Outputs prelu_gradients(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  const Expr g = a.tensor("grad_output");
+  return {where(less(0, x), g, g * a.tensor("weight")), where(less(0, x), 0, g * x)};
 }
 
 }  // namespace
@@ -228,9 +219,12 @@ std::vector<Operator> activation_operators() {
       Operator{"rotary_embedding", "Tensor input, Tensor cos, Tensor sin, rotary_mode=half", rotary_embedding,
                Yields::like_input}
           .with_gradient("input cos sin"),
-      Operator{"dropout", "Tensor input, p=0.5, training=True", dropout}
-          .with_gradient("input", dropout_gradient)
-          .reading_outputs(),
+      elementwise_operator("threshold", "Tensor input, threshold, value", threshold, Yields::promoted),
+      gradient_from_result("tanh", "Tensor grad_output, Tensor output", tanh_gradient),
+      gradient_from_result("sigmoid", "Tensor grad_output, Tensor output", sigmoid_gradient),
+      gradient_from_result("elu", "Tensor grad_output, Tensor output, alpha=1, scale=1, input_scale=1",
+                           elu_gradient),
+      gradient_from_result("prelu", "Tensor grad_output, Tensor input, Tensor weight", prelu_gradients),
   };
 }
 

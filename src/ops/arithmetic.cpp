@@ -82,6 +82,53 @@ Expr lerp(const Arguments& a) {
   return with_library_error(start + stored(a.tensor("weight"), a.dtype) * step, step);
 }
 
+/// x·log(y), which is 0 where x is, unless y is NaN. Kernels may store the logarithm.
+Expr xlogy(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  const Expr y = a.tensor("other");
+  return where(equal(x, 0) * equal(y, y), 0, x * stored(log(y), a.dtype));
+}
+
+/// Kernels may store each step.
+Expr logit(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  return log(stored(x / stored(1 - x, a.dtype), a.dtype));
+}
+
+/// The parameter, its two moments, with AMSGrad the largest second moment, and the unscaled gradient.
+Outputs adam_step(const Arguments& a) {
+  const auto kept = [&](const Expr& x) { return stored(x, a.dtype); };
+  const Expr rate = a.tensor("lr");
+  const Expr beta1 = a.real("beta1");
+  const Expr beta2 = a.real("beta2");
+  const Expr unscaled =
+      a.has("grad_scale") ? Expr(a.tensor("grad")) / a.tensor("grad_scale") : a.tensor("grad");
+  Expr x = a.tensor("input");
+  Expr g = a.flag("maximize") ? -unscaled : unscaled;
+  if (const double decay = a.real("weight_decay"); decay != 0 && a.flag("decoupled")) {
+    x = x - rate * decay * x;
+  } else if (decay != 0) {
+    g = g + decay * x;
+  }
+  // Kernels take β·m + (1 - β)·g, or m + (1 - β)·(g - m).
+  const Expr m = with_library_error(beta1 * a.tensor("mean") + (1 - beta1) * g, 0.25 * abs(g));
+  const Expr v = beta2 * a.tensor("square") + (1 - beta2) * (g * g);
+  const Expr largest = a.has("largest_square") ? maximum(a.tensor("largest_square"), v) : v;
+  const Expr root = sqrt(kept(largest)) / sqrt(1 - pow(beta2, a.tensor("step"))) + a.real("eps");
+  Outputs outputs;
+  const auto add = [&](const char* name, const Expr& updated) {
+    if (!a.has(name)) return;
+    outputs.emplace_back(
+        a.has("found_inf") ? where(a.tensor("found_inf").reshaped({}), a.tensor(name), updated) : updated);
+  };
+  add("input", x - rate / (1 - pow(beta1, a.tensor("step"))) * kept(m) / root);
+  add("mean", m);
+  add("square", v);
+  add("largest_square", largest);
+  add("grad", unscaled);
+  return outputs;
+}
+
 }  // namespace
 
 std::vector<Operator> arithmetic_operators() {
@@ -103,6 +150,13 @@ std::vector<Operator> arithmetic_operators() {
                            "input tensor1 tensor2"),
       elementwise_operator("lerp", "Tensor input, Tensor end, Operand weight", lerp, Yields::floating,
                            "input end weight"),
+      elementwise_operator("xlogy", "Operand input, Operand other", xlogy, Yields::floating, ""),
+      elementwise_operator("logit", "Tensor input", logit, Yields::floating, ""),
+      {"adam_step",
+       "Tensor input, Tensor grad, Tensor mean, Tensor square, Tensor largest_square=None, Operand step, "
+       "Operand lr, beta1=0.9, beta2=0.999, weight_decay=0, eps=1e-8, decoupled=False, maximize=False, "
+       "Tensor grad_scale=None, Tensor found_inf=None",
+       adam_step, Yields::like_input},
       Operator{"cast", "Tensor input, dtype=None", cast, Yields::promoted, WideOperands::via_fp32, true}
           .with_gradient("input", cast_gradient),
   };

@@ -48,7 +48,30 @@ Attention described(const Arguments& a) {
     is_float(mask.dtype()) ? attention.add(mask) : attention.hide(mask, false);
   }
   if (a.flag("is_causal")) attention.keep_band(kInfinity, 0);
+  if (a.has("saved.output")) attention.take_saved(a.tensor("saved.output"), a.tensor("saved.logsumexp"));
   return attention;
+}
+
+/// A second output is the logsumexp of each query's scores. Kernels may add up the weights as they stored
+/// them.
+Outputs attend(const Arguments& a) {
+  const Attention attention = described(a);
+  Outputs outputs = attention.result();
+  if (const Tensor* claimed = claimed_output(a, 1)) {
+    const auto [peak, total] = attention.row_statistics();
+    const Expr all_masked = equal(exact(peak), -kInfinity);
+    const Expr sum_of_stored = stored_at_any_scale(total, factor_dtype(a.tensor("query"), a.dtype));
+    // For a row with every key masked, kernels give 0 or either infinity.
+    const Expr any =
+        claimed->size() == element_count(peak.shape()) ? Expr(claimed->reshaped(peak.shape())) : 0;
+    outputs.emplace_back(where(all_masked, any, peak + log(sum_of_stored)), without_last(peak.shape(), 1));
+  }
+  return outputs;
+}
+
+/// Kernels work in base 2, so they round the logarithm once more.
+Expr recomputed_weights(const Expr& scores, const Expr& logsumexp) {
+  return exp(scores - literal(where(equal(logsumexp, -kInfinity), 0, logsumexp)));
 }
 
 }  // namespace
@@ -102,6 +125,10 @@ void Attention::keep_band(double before, double after) {
   if (before < kInfinity) bias_ = where(less(key, query - before), -kInfinity, *bias_);
 }
 
+void Attention::take_saved(const Tensor& result, const Tensor& logsumexp) {
+  saved_ = {grouped(result), grouped(logsumexp.unsqueezed(-1))};
+}
+
 Expr Attention::scores() const {
   const Expr scaled = contract(q_, k_, Layout::transposed, dtype_) * scale_;
   return bias_ ? scaled + *bias_ : scaled;
@@ -124,16 +151,18 @@ Output Attention::result() const {
 /// As fused kernels do it: from the saved result, with the weights and the scores' gradient stored.
 Output Attention::gradient(const Tensor& g, const std::string& argument) const {
   const Tensor incoming = grouped(g);
-  const Expr p = stored_at_any_scale(weights(scores(), true), dtype_);
+  const Expr p = stored_at_any_scale(
+      saved_ ? recomputed_weights(scores(), saved_->second) : weights(scores(), true), dtype_);
   const auto summed = [&](const Expr& full, const Tensor& operand) {
     return full.shape() == operand.shape() ? full : sum_to(stored(full, dtype_), operand.shape());
   };
   if (argument == "value") return summed(contract(transpose(p), incoming, Layout::plain, dtype_), v_);
-  const Expr saved = shared(stored(contract(p, v_, Layout::plain, dtype_), dtype_));
+  const Expr saved = saved_ ? saved_->first : shared(stored(contract(p, v_, Layout::plain, dtype_), dtype_));
   const Expr excess =
       contract(incoming, v_, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
   const Expr of_scores = stored_at_any_scale(p * excess, dtype_);
   if (argument == "query") return summed(contract(of_scores, k_, Layout::plain, dtype_) * scale_, q_);
+  if (argument != "key") return of_scores;
   return summed(contract(transpose(of_scores), q_, Layout::plain, dtype_) * scale_, k_);
 }
 
@@ -147,13 +176,15 @@ std::pair<Expr, Expr> Attention::row_statistics() const {
 
 std::vector<Operator> attention_operators() {
   const auto gradient = [](const Arguments& a, const std::string& argument) {
-    return described(a).gradient(a.tensor("grad_output"), argument);
+    Output output = described(a).gradient(a.tensor("grad_output"), argument);
+    if (argument == "attn_mask" && element_count(output.shape) != a.tensor(argument).size())
+      decline("the gradient of a mask that is broadcast is not supported");
+    return output;
   };
   return {Operator{"scaled_dot_product_attention",
                    "Tensor query, Tensor key, Tensor value, Tensor attn_mask=None, dropout_p=0, "
                    "is_causal=False, scale=None, enable_gqa=False",
-                   [](const Arguments& a) { return described(a).result(); }, Yields::like_input,
-                   WideOperands::autocast}
+                   attend, Yields::like_input, WideOperands::autocast}
               .with_gradient("query key value", gradient)};
 }
 

@@ -23,7 +23,10 @@ class Attention {
 
   [[nodiscard]] Output result() const;
 
-  /// Of "query", "key" or "value".
+  /// Gives gradients the forward call's result and logsumexp, in place of the exact ones.
+  void take_saved(const Tensor& result, const Tensor& logsumexp);
+
+  /// Of "query", "key", "value", or else of the scores.
   [[nodiscard]] Output gradient(const Tensor& g, const std::string& argument) const;
 
   /// Each query's largest score, and the sum of its exponentials relative to that, as [..., tokens, 1].
@@ -39,6 +42,7 @@ class Attention {
   DType dtype_;
   Index key_heads_ = 0;  ///< Set if query heads share them
   std::optional<Expr> bias_;
+  std::optional<std::pair<Tensor, Tensor>> saved_;
 };
 
 }  // namespace opcheck

@@ -25,9 +25,11 @@ std::vector<Operator> normalization_operators();
 std::vector<Operator> npu_operators();
 std::vector<Operator> pooling_operators();
 std::vector<Operator> product_operators();
+std::vector<Operator> random_operators();
 std::vector<Operator> ranking_operators();
 std::vector<Operator> reduction_operators();
 std::vector<Operator> softmax_operators();
+std::vector<Operator> subscript_operators();
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
@@ -38,6 +40,10 @@ Operator unary_operator(std::string name, Expr (*function)(const Expr&));
 /// An elementwise operator whose operands broadcast, and may be numbers.
 Operator elementwise_operator(std::string name, const char* signature, Formula formula,
                               Yields yields = Yields::floating, std::string differentiable = "input");
+
+/// "<forward>_backward_data": a gradient that takes what the forward call gave in place of its arguments.
+Operator gradient_from_result(const std::string& forward, const char* signature, Formula formula,
+                              bool elementwise = true);
 
 // Formulas that several families build on.
 

@@ -77,6 +77,16 @@ Output differentiated(const Formula& formula, const Arguments& arguments, const 
   return differentiate(seeds, arguments.tensor(argument), arguments.dtype);
 }
 
+Operator gradient_from_result(const std::string& forward, const char* signature, Formula formula,
+                              bool elementwise) {
+  return {.name = forward + "_backward_data",
+          .signature = signature,
+          .formula = std::move(formula),
+          .yields = Yields::like_input,
+          .elementwise = elementwise,
+          .forward = forward};
+}
+
 Operator gradient_operator(const Operator& forward) {
   Operator op{forward.name + "_backward",
               ("Tensor grad_output, " + forward.signature.text() + ", wrt=None").c_str(),

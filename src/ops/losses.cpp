@@ -95,8 +95,9 @@ Expr divergence(const Expr& x, const Expr& target, const Arguments& a) {
   return stored(gate(log(target), target), a.dtype) - stored(target * x, a.dtype);
 }
 
-/// The loss of log-probabilities [batch, class, ...], for targets that are classes or probabilities.
-Output class_loss(const Expr& log_p, const Arguments& a) {
+/// The loss of log-probabilities [batch, class, ...], for targets that are classes or probabilities. With
+/// classes, a second output is their total weight.
+Outputs class_loss(const Expr& log_p, const Arguments& a) {
   const Tensor target = a.tensor("target");
   const int axis = log_p.rank() > 1 ? 1 : 0;
   const Index classes = a.tensor("input").extent(axis);
@@ -132,16 +133,18 @@ Output class_loss(const Expr& log_p, const Arguments& a) {
         kept(kept(losses * (1 - smoothing)) + kept(uniform * (smoothing / static_cast<double>(classes))));
   }
   const Expr count = a.has("weight") ? sum(where(chosen, weights, 0), {axis}) : at_most(0, label);
-  return reduced(losses, shape, shared(stored(sum_to(count, {}), a.dtype)), a);
+  if (a.has("saved.total_weight")) return reduced(losses, shape, a.tensor("saved.total_weight"), a);
+  const Expr total = sum_to(count, {});
+  return {reduced(losses, shape, shared(stored(total, a.dtype)), a), Output(total, {})};
 }
 
-Output nll_loss(const Arguments& a) { return class_loss(a.tensor("input"), a); }
+Outputs nll_loss(const Arguments& a) { return class_loss(a.tensor("input"), a); }
 
 Output cross_entropy(const Arguments& a) {
   const Tensor x = a.tensor("input");
   if (x.rank() == 0) reject("the scores need an axis of classes");
   // Under autocast the result is fp32, but the log-probabilities may still have been stored in 16 bits.
-  return class_loss(stored(log_softmax_along(x, x.rank() > 1 ? 1 : 0), x.dtype()), a);
+  return class_loss(stored(log_softmax_along(x, x.rank() > 1 ? 1 : 0), x.dtype()), a)[0];
 }
 
 Output cross_entropy_gradient(const Arguments& a, const std::string& argument) {

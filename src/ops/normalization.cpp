@@ -28,9 +28,18 @@ Axes last_axes(int count) {
   return axes;
 }
 
+/// What the forward call gave to its gradient's kernel, which is not to blame for an error in it.
+Expr saved_statistic(const Arguments& a, const char* name, const Expr& x, const Axes& axes) {
+  return a.tensor(name).reshaped(sum(x, axes).shape());
+}
+
 /// A parameter's gradient sums over all rows, so it needs every row's statistics at once.
 Norm standardized(const Expr& x, const Axes& axes, const Shape& parameter, const Arguments& a,
                   bool for_gradient) {
+  if (a.has("saved.mean") && a.has("saved.rstd")) {
+    const Expr centre = saved_statistic(a, "saved.mean", x, axes);
+    return {x - centre, saved_statistic(a, "saved.rstd", x, axes), axes, true, parameter, centre};
+  }
   const Moments moments(x, axes, static_cast<double>(sum(x, axes).node()->terms));
   const Expr centre = for_gradient ? shared(moments.centre) : moments.centre;
   const Expr scale = rsqrt(moments.variance + a.real("eps"));
@@ -49,6 +58,8 @@ Norm layer_norm(const Arguments& a, bool for_gradient) {
 Norm rms_norm(const Arguments& a, bool for_gradient) {
   const Expr x = a.tensor("input");
   const Axes axes = last_axes(normalized_rank(a));
+  if (a.has("saved.rstd"))
+    return {x, saved_statistic(a, "saved.rstd", x, axes), axes, false, normalized_shape(a)};
   const Expr scale = rsqrt(mean(x * x, axes) + a.real("eps"));
   return {x, for_gradient ? shared(scale) : scale, axes, false, normalized_shape(a)};
 }
@@ -104,6 +115,20 @@ Output normalize(const Norm& norm, const Arguments& a) {
   return {y, a.tensor("input").shape()};
 }
 
+/// Kernels may also give the mean, if they subtract one, and the scale. Axes of 1 in these are free.
+Outputs with_statistics(const Norm& norm, const Arguments& a) {
+  Outputs outputs = normalize(norm, a);
+  const auto add = [&](const Expr& statistic) {
+    const Tensor* claimed = claimed_output(a, outputs.size());
+    if (claimed == nullptr || norm.axes.empty()) return;
+    const bool fits = claimed->size() == element_count(statistic.shape());
+    outputs.emplace_back(statistic, fits ? claimed->shape() : statistic.shape());
+  };
+  if (norm.centred) add(norm.centre);
+  add(norm.scale);
+  return outputs;
+}
+
 Output norm_gradient(const Norm& norm, const Arguments& a, const std::string& argument) {
   const Expr g = a.tensor("grad_output").reshaped(norm.deviation.shape());
   const Expr normalized = norm.deviation * norm.scale;
@@ -151,7 +176,7 @@ std::vector<Guess> group_norm_guesses(const Arguments& a, bool from_module) {
 
 Operator norm_operator(std::string name, const char* signature, Describe describe, const char* differentiable,
                        decltype(Operator::guesses) guesses = nullptr) {
-  const auto formula = [describe](const Arguments& a) { return normalize(describe(a, false), a); };
+  const auto formula = [describe](const Arguments& a) { return with_statistics(describe(a, false), a); };
   const auto gradient = [describe](const Arguments& a, const std::string& argument) {
     return norm_gradient(describe(a, argument == "weight"), a, argument);
   };

@@ -121,18 +121,36 @@ Outputs largest(const Arguments& a, int dimensions) {
   return {exactly(take_flat(p.input, table, p.shape)), exactly(Expr(Tensor::of_indices(p.shape, places)))};
 }
 
+/// Each window's gradient goes to the place that the forward call chose, where that is known.
+Output gradient_of_largest(const Arguments& a, int dimensions) {
+  if (!a.has("saved.indices"))
+    return differentiated([dimensions](const Arguments& b) { return largest(b, dimensions); }, a, "input");
+  const Pooling p(a, dimensions);
+  Shape table = integers_of(a.tensor("saved.indices").reshaped(p.shape));
+  for (Index i = 0; i < std::ssize(table); ++i) {
+    if (table[i] < 0 || table[i] >= p.places)
+      reject("the index {} is outside a plane of {} elements", table[i], p.places);
+    table[i] += i / p.segments.count() * p.places;
+  }
+  return scatter_add(a.tensor("grad_output").reshaped({std::ssize(table)}), 0, table, p.input.size());
+}
+
 }  // namespace
 
 std::vector<Operator> pooling_operators() {
   std::vector<Operator> operators;
   for (int dimensions = 1; dimensions <= 3; ++dimensions) {
-    const auto add = [&](const char* name, const char* signature, const Formula& formula) {
+    const auto add = [&](const char* name, const char* signature, const Formula& formula,
+                         const Gradient& gradient = nullptr) {
       operators.push_back(
           Operator{fmt::format("{}_pool{}d", name, dimensions), signature, formula, Yields::promoted}
-              .with_gradient("input"));
+              .with_gradient("input", gradient));
     };
     const Formula by_average = [dimensions](const Arguments& a) { return average(a, dimensions); };
     const Formula by_maximum = [dimensions](const Arguments& a) { return largest(a, dimensions); };
+    const Gradient to_maximum = [dimensions](const Arguments& a, const std::string&) {
+      return gradient_of_largest(a, dimensions);
+    };
     add("avg",
         "Tensor input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, "
         "divisor_override=None",
@@ -141,8 +159,8 @@ std::vector<Operator> pooling_operators() {
     add("max",
         "Tensor input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, "
         "return_indices=False",
-        by_maximum);
-    add("adaptive_max", "Tensor input, output_size, return_indices=False", by_maximum);
+        by_maximum, to_maximum);
+    add("adaptive_max", "Tensor input, output_size, return_indices=False", by_maximum, to_maximum);
   }
   return operators;
 }

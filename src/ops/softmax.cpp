@@ -10,13 +10,27 @@ Expr softmax(const Arguments& a) { return softmax_along(a.tensor("input"), softm
 
 Expr log_softmax(const Arguments& a) { return log_softmax_along(a.tensor("input"), softmax_axis(a)); }
 
+/// A row with every score masked gives zeros.
+Expr safe_softmax(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  const Expr all_masked = equal(exact(max(x, {softmax_axis(a)})), -kInfinity);
+  return where(all_masked, 0, softmax_along(where(all_masked, 0, x), softmax_axis(a), a.dtype));
+}
+
+/// CUDA's kernel takes g·y - y·Σ(g·y), with g·y stored.
+Expr through_softmax(const Expr& g, const Expr& y, Index axis, DType dtype) {
+  const Expr weighted = stored(g * y, dtype);
+  return with_storage_error(y * (g - sum(weighted, {axis})), g * y, dtype) + with_library_error(0, weighted);
+}
+
+Expr through_log_softmax(const Expr& g, const Expr& y, Index axis) { return g - exp(y) * sum(g, {axis}); }
+
 Output gradient_of_softmax(const Arguments& a, const std::string&) {
   return softmax_gradient(a.tensor("grad_output"), softmax(a), softmax_axis(a), a.dtype);
 }
 
 Output gradient_of_log_softmax(const Arguments& a, const std::string&) {
-  const Expr g = a.tensor("grad_output");
-  return g - exp(stored(log_softmax(a), a.dtype)) * sum(g, {softmax_axis(a)});
+  return through_log_softmax(a.tensor("grad_output"), stored(log_softmax(a), a.dtype), softmax_axis(a));
 }
 
 std::vector<Guess> softmax_guesses(const Arguments& a, bool from_module) {
@@ -47,17 +61,24 @@ Expr log_softmax_along(const Expr& x, Index axis) {
   return s - log(sum(exp(s), {axis}));
 }
 
-/// CUDA's kernel takes g·y - y·Σ(g·y), with g·y stored.
 Expr softmax_gradient(const Expr& g, const Expr& y, Index axis, DType dtype) {
-  const Expr saved = stored(y, dtype);
-  const Expr weighted = stored(g * saved, dtype);
-  return with_storage_error(saved * (g - sum(weighted, {axis})), g * saved, dtype) +
-         with_library_error(0, weighted);
+  return through_softmax(g, stored(y, dtype), axis, dtype);
 }
 
 std::vector<Operator> softmax_operators() {
+  const char* from_result = "Tensor grad_output, Tensor output, dim=-1, dtype=None";
+  const auto of_softmax = [](const Arguments& a) {
+    return through_softmax(a.tensor("grad_output"), a.tensor("output"), a.integer("dim"), a.dtype);
+  };
+  const auto of_log_softmax = [](const Arguments& a) {
+    return through_log_softmax(a.tensor("grad_output"), a.tensor("output"), a.integer("dim"));
+  };
   return {softmax_operator("softmax", softmax, gradient_of_softmax),
-          softmax_operator("log_softmax", log_softmax, gradient_of_log_softmax)};
+          softmax_operator("log_softmax", log_softmax, gradient_of_log_softmax),
+          {"safe_softmax", "Tensor input, dim=-1, dtype=None", safe_softmax, Yields::floating,
+           WideOperands::autocast},
+          gradient_from_result("softmax", from_result, of_softmax, false),
+          gradient_from_result("log_softmax", from_result, of_log_softmax, false)};
 }
 
 }  // namespace opcheck

@@ -37,7 +37,7 @@ std::string counted(std::size_t count, std::string_view noun) {
 }
 
 std::string operator_of(const Result& result) {
-  return result.backward ? result.op + " backward" : result.op;
+  return result.backward ? result.op + " (backward pass)" : result.op;
 }
 
 std::string metrics_line(const Metrics& m) {

@@ -30,12 +30,16 @@ void require_kernel(const Backend& backend, const Operator& op) {
 /// A call with its tensors read.
 class LoadedCall {
  public:
-  LoadedCall(const Call& call, const Procedure& procedure)
+  /// A backend runs its own forward pass, so a replay goes without what the recorded one saved for a
+  /// gradient.
+  LoadedCall(const Call& call, const Procedure& procedure, bool for_replay)
       : call_(call), op_(*call.op), procedure_(procedure) {
     arguments_.signature = &op_.signature;
     arguments_.attributes = call.attributes;
-    for (const auto& [name, source] : call.inputs)
+    for (const auto& [name, source] : call.inputs) {
+      if (for_replay && name.starts_with("saved.")) continue;
       arguments_.tensors.emplace(name, source.saved ? source.load() : generated(call, name, procedure.seed));
+    }
     if (call.has_saved_outputs()) {
       for (const TensorSource& source : call.outputs) recorded_.push_back({source.load(), source.file});
     }
@@ -72,6 +76,7 @@ class LoadedCall {
     if (call.op == nullptr) decline("the dump format has no name for its formula");
     if (call.op != &op_ || backend != nullptr)
       call.attributes = arguments_.with(reading_of(variant).guessed).attributes;
+    std::erase_if(call.inputs, [&](const auto& input) { return !arguments_.tensors.contains(input.first); });
     for (auto& [name, source] : call.inputs) source = held(arguments_.tensors.at(name), source.file);
     call.outputs.clear();
     if (backend == nullptr) {
@@ -211,13 +216,13 @@ Call as_recorded(const Call& call, const Result& result, const Procedure& proced
     decline("its values are right, and a dump cannot hold a fault of the kind '{}'", result.cause);
   for (const Backend* backend : backends_for(call, procedure)) {
     if (name_of(backend) == result.backend)
-      return LoadedCall(call, procedure).as_recorded(backend, result.variant);
+      return LoadedCall(call, procedure, backend != nullptr).as_recorded(backend, result.variant);
   }
   throw std::logic_error("the result is of no backend of this run");
 }
 
 std::vector<Tensor> exact_answer(const Call& call, const Result& result, const Procedure& procedure) {
-  return LoadedCall(call, procedure).exact(result.variant);
+  return LoadedCall(call, procedure, false).exact(result.variant);
 }
 
 std::vector<Result> blank_results(const Call& call, const Procedure& procedure) {
@@ -240,9 +245,9 @@ std::vector<Result> check_call(const Call& call, const Procedure& procedure, Tur
   for (std::size_t i = 0; i < backends.size(); ++i) {
     const std::optional<Obstacle> obstacle = call.obstacle ? call.obstacle : attempt([&] {
       require_suitable(call, backends[i], procedure);
-      if (!loaded) loaded.emplace(call, procedure);
-      backends[i] != nullptr ? loaded->replay(*backends[i], results[i], turn)
-                             : loaded->judge_recorded(results[i]);
+      const bool replays = backends[i] != nullptr;
+      if (!loaded || replays != (backends[i - 1] != nullptr)) loaded.emplace(call, procedure, replays);
+      replays ? loaded->replay(*backends[i], results[i], turn) : loaded->judge_recorded(results[i]);
     });
     if (turn != nullptr) turn->leave(backends[i]);
     if (obstacle) {

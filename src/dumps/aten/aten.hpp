@@ -4,7 +4,7 @@
 
 namespace opcheck::aten {
 
-/// The Binder of PyTorch's dispatcher operators, such as "add.Tensor".
+/// The Binder of PyTorch's dispatcher operators, such as "add.Tensor", and of torch_npu's.
 std::vector<Call> bind(const native::ForeignCall& foreign, const Call& blank);
 
 }  // namespace opcheck::aten

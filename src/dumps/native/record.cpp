@@ -115,6 +115,7 @@ Origin origin_of(const Json& record) {
 Binder binder_of(const std::string& space) {
   static const std::map<std::string, Binder> binders = {
       {"aten", aten::bind},
+      {"npu", aten::bind},
   };
   const auto found = binders.find(space);
   if (found == binders.end()) decline("operators of the namespace '{}' are not supported", space);

@@ -13,7 +13,7 @@ const whole = (count) => count.toLocaleString("en");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const badge = (verdict) => html("span", { class: `verdict ${verdict}` }, verdict);
 const code = (text) => text && html("code", {}, text);
-const operatorOf = ({ op, direction }) => (direction === "backward" ? `${op} backward` : op);
+const operatorOf = ({ op, direction }) => (direction === "backward" ? `${op} (backward pass)` : op);
 const causeOf = (finding) => finding.cause ?? "no known cause";
 const outputOf = ({ dtype, shape }) => (dtype ? `${dtype} [${shape.join(", ")}]` : "");
 const sourceOf = ({ source }) => source && `${source.file}:${source.line}  ${source.code}`;

@@ -1,0 +1,45 @@
+#pragma once
+
+// What a Row cannot say with names alone.
+
+#include "dumps/aten/binding.hpp"
+
+namespace opcheck::aten {
+
+void only_first_output(Binding& b);
+
+/// A gradient's outputs belong to "wrt", less those that "output_mask" turns off or that are undefined.
+void masked_gradients(Binding& b);
+
+void elu(Binding& b);
+void elu_gradient(Binding& b);
+void threshold_gradient(Binding& b);
+void dropout(Binding& b);
+void bernoulli(Binding& b);
+void safe_softmax(Binding& b);
+void nll_loss(Binding& b);
+void adam(Binding& b);
+
+void matrix_times_vector(Binding& b);
+void vector_times_vector(Binding& b);
+void convolution(Binding& b);
+void convolution_gradient(Binding& b);
+void batch_norm(Binding& b);
+void batch_norm_gradient(Binding& b);
+void attention(Binding& b);
+void flash_attention(Binding& b);
+void npu_attention(Binding& b);
+
+void adaptive_pool_gradient(Binding& b);
+void upsample(Binding& b);
+
+void copy(Binding& b);
+void fill(Binding& b);
+void embedding(Binding& b);
+void along_one_axis(Binding& b);
+void masked_select(Binding& b);
+void repeat_interleave(Binding& b);
+void slice_gradient(Binding& b);
+void select_gradient(Binding& b);
+
+}  // namespace opcheck::aten

@@ -1,0 +1,172 @@
+#include "dumps/aten/adapters.hpp"
+
+namespace opcheck::aten {
+
+const std::vector<Row>& rows() {
+  static const std::vector<Row> all = {
+      // Activations
+      {"gelu_backward", "gelu_backward"},
+      {"silu_backward", "silu_backward"},
+      {"mish_backward", "mish_backward"},
+      {"softplus_backward", "softplus_backward"},
+      {"hardtanh_backward", "hardtanh_backward"},
+      {"hardsigmoid_backward", "hardsigmoid_backward"},
+      {"hardswish_backward", "hardswish_backward"},
+      {"glu_backward", "glu_backward"},
+      {"leaky_relu_backward", "leaky_relu_backward", "self_is_result:_"},
+      {"threshold_backward", "threshold_backward", "value=0", threshold_gradient},
+      {"tanh_backward", "tanh_backward_data"},
+      {"sigmoid_backward", "sigmoid_backward_data"},
+      {"elu", "elu", "", elu},
+      {"elu_backward", "elu_backward", "", elu_gradient},
+      {"log_sigmoid_forward", "logsigmoid", "", only_first_output},
+      {"log_sigmoid_backward", "logsigmoid_backward", "buffer:_"},
+      {"_prelu_kernel", "prelu"},
+      {"_prelu_kernel_backward", "prelu_backward_data"},
+      {"sgn", "sign"},
+      {"native_dropout", "dropout", "train:training", dropout},
+      {"native_dropout_backward", "dropout_backward_data"},
+      {"bernoulli", "bernoulli", "", bernoulli},
+
+      // Products
+      {"addmv", "addmm", "mat:mat1 vec:mat2", matrix_times_vector},
+      {"addr", "addmm", "vec1:mat1 vec2:mat2", vector_times_vector},
+      {"vdot", "matmul"},
+      {"einsum", "einsum", "tensors:operands path:_"},
+      {"linear_backward", "linear_backward", "wrt=input,weight,bias", masked_gradients},
+      {"matmul_backward", "matmul_backward", "grad:grad_output mask:output_mask wrt=input,other",
+       masked_gradients},
+      {"convolution _convolution convolution_overrideable cudnn_convolution miopen_convolution "
+       "mkldnn_convolution",
+       "", "", convolution},
+      {"cudnn_convolution_transpose miopen_convolution_transpose", "", "transposed=True", convolution},
+      {"convolution_backward convolution_backward_overrideable", "", "bias_sizes:_ wrt=input,weight,bias",
+       convolution_gradient},
+
+      // Softmax and the norms
+      {"_safe_softmax", "safe_softmax", "", safe_softmax},
+      {"_softmax_backward_data", "softmax_backward_data", "input_dtype:dtype"},
+      {"_log_softmax_backward_data", "log_softmax_backward_data", "input_dtype:dtype"},
+      {"native_layer_norm", "layer_norm"},
+      {"native_layer_norm_backward", "layer_norm_backward",
+       "mean:saved.mean rstd:saved.rstd wrt=input,weight,bias", masked_gradients},
+      {"_fused_rms_norm", "rms_norm"},
+      {"_fused_rms_norm_backward npu_rms_norm_backward", "rms_norm_backward",
+       "rstd:saved.rstd eps=1e-6 wrt=input,weight", masked_gradients},
+      {"native_group_norm", "group_norm", "group:num_groups N:_ C:_ HxW:_"},
+      {"native_group_norm_backward", "group_norm_backward",
+       "group:num_groups N:_ C:_ HxW:_ mean:saved.mean rstd:saved.rstd wrt=input,weight,bias",
+       masked_gradients},
+      {"native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
+       "_batch_norm_no_update "
+       "cudnn_batch_norm miopen_batch_norm",
+       "batch_norm", "exponential_average_factor:momentum", batch_norm},
+      {"_batch_norm_with_update", "batch_norm", "training=True", batch_norm},
+      // In spite of its name, save_var holds the reciprocal of the standard deviation.
+      {"native_batch_norm_backward batch_norm_backward cudnn_batch_norm_backward miopen_batch_norm_backward",
+       "batch_norm_backward",
+       "save_mean:saved.mean save_invstd:saved.rstd save_var:saved.rstd train:training update:training "
+       "reserve:_ reserveSpace:_ training=True wrt=input,weight,bias",
+       batch_norm_gradient},
+
+      // Attention
+      {"_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_efficient_attention "
+       "_scaled_dot_product_cudnn_attention",
+       "scaled_dot_product_attention", "attn_bias:attn_mask", attention},
+      {"_scaled_dot_product_flash_attention_for_cpu_backward "
+       "_scaled_dot_product_efficient_attention_backward "
+       "_scaled_dot_product_cudnn_attention_backward",
+       "scaled_dot_product_attention_backward",
+       "attn_bias:attn_mask out:saved.output logsumexp:saved.logsumexp grad_input_mask:output_mask",
+       attention},
+      {"_scaled_dot_product_flash_attention", "scaled_dot_product_attention", "", flash_attention},
+      {"_scaled_dot_product_flash_attention_backward", "scaled_dot_product_attention_backward",
+       "out:saved.output logsumexp:saved.logsumexp", flash_attention},
+
+      // Images
+      {"_adaptive_avg_pool#d", "adaptive_avg_pool#d"},
+      {"avg_pool#d_backward", "avg_pool#d_backward"},
+      {"_adaptive_avg_pool#d_backward adaptive_avg_pool#d_backward", "adaptive_avg_pool#d_backward", "",
+       adaptive_pool_gradient},
+      {"max_pool#d_with_indices_backward", "max_pool#d_backward", "indices:saved.indices"},
+      {"adaptive_max_pool#d_backward", "adaptive_max_pool#d_backward", "indices:saved.indices",
+       adaptive_pool_gradient},
+      {"upsample_nearest#d", "interpolate", "mode=nearest", upsample},
+      {"upsample_nearest#d_backward", "interpolate_backward", "mode=nearest", upsample},
+      {"_upsample_nearest_exact#d", "interpolate", "mode=nearest-exact", upsample},
+      {"_upsample_nearest_exact#d_backward", "interpolate_backward", "mode=nearest-exact", upsample},
+      {"upsample_linear1d", "interpolate", "mode=linear", upsample},
+      {"upsample_linear1d_backward", "interpolate_backward", "mode=linear", upsample},
+      {"upsample_bilinear2d", "interpolate", "mode=bilinear", upsample},
+      {"upsample_bilinear2d_backward", "interpolate_backward", "mode=bilinear", upsample},
+      {"upsample_trilinear3d", "interpolate", "mode=trilinear", upsample},
+      {"upsample_trilinear3d_backward", "interpolate_backward", "mode=trilinear", upsample},
+      {"upsample_bicubic2d", "interpolate", "mode=bicubic", upsample},
+      {"upsample_bicubic2d_backward", "interpolate_backward", "mode=bicubic", upsample},
+
+      // Losses
+      {"nll_loss_forward nll_loss2d_forward nll_loss2d nll_loss_nd", "nll_loss", "", nll_loss},
+      {"nll_loss_backward nll_loss2d_backward", "nll_loss_backward",
+       "total_weight:saved.total_weight wrt=input", nll_loss},
+      {"cross_entropy_loss", "cross_entropy"},
+      {"mse_loss_backward", "mse_loss_backward", "wrt=input"},
+      {"smooth_l1_loss_backward", "smooth_l1_loss_backward", "wrt=input"},
+      {"huber_loss_backward", "huber_loss_backward", "wrt=input"},
+      {"binary_cross_entropy_backward", "binary_cross_entropy_backward", "wrt=input"},
+
+      // Data movement
+      {"_to_copy copy npu_dtype_cast _npu_dtype_cast", "cast", "", copy},
+      {"full full_like new_full fill", "full", "value:fill_value", fill},
+      {"scalar_tensor", "full", "s:fill_value", fill},
+      {"zeros zeros_like new_zeros zero", "full", "fill_value=0", fill},
+      {"ones ones_like new_ones", "full", "fill_value=1", fill},
+      {"embedding", "embedding", "indices:input", embedding},
+      {"embedding_dense_backward", "embedding_backward", "indices:input", embedding},
+      {"_unsafe_index", "index"},
+      {"_index_put_impl _unsafe_index_put", "index_put", "unsafe:_"},
+      {"index_copy index_fill", "index_put", "source:values value:values", along_one_axis},
+      {"masked_select", "index", "", masked_select},
+      {"repeat_interleave", "repeat_interleave", "output_size:_", repeat_interleave},
+      {"slice_backward", "narrow_backward", "", slice_gradient},
+      {"select_backward", "narrow_backward", "index:start length=1", select_gradient},
+      {"constant_pad_nd", "pad"},
+      {"reflection_pad#d", "pad", "padding:pad mode=reflect"},
+      {"reflection_pad#d_backward", "pad_backward", "padding:pad mode=reflect"},
+      {"replication_pad#d", "pad", "padding:pad mode=replicate"},
+      {"replication_pad#d_backward", "pad_backward", "padding:pad mode=replicate"},
+
+      // Over lists. The other _foreach_ operators have the arguments of their namesakes.
+      {"_foreach_add", "add", "scalar:other scalars:other"},
+      {"_foreach_sub", "sub", "scalar:other scalars:other"},
+      {"_foreach_mul", "mul", "scalar:other scalars:other"},
+      {"_foreach_div", "div", "scalar:other scalars:other"},
+      {"_foreach_maximum", "maximum", "scalar:other scalars:other"},
+      {"_foreach_minimum", "minimum", "scalar:other scalars:other"},
+      {"_foreach_clamp_min", "clamp", "scalar:min scalars:min other:min"},
+      {"_foreach_clamp_max", "clamp", "scalar:max scalars:max other:max"},
+      {"_foreach_addcmul", "addcmul", "scalars:value"},
+      {"_foreach_addcdiv", "addcdiv", "scalars:value"},
+      {"_foreach_lerp", "lerp", "tensors1:end weights:weight"},
+      {"_foreach_norm", "norm", "ord:p"},
+      {"_fused_adam", "adam_step",
+       "grads:grad exp_avgs:mean exp_avg_sqs:square max_exp_avg_sqs:largest_square state_steps:step", adam},
+      {"_fused_adamw", "adam_step",
+       "grads:grad exp_avgs:mean exp_avg_sqs:square max_exp_avg_sqs:largest_square state_steps:step "
+       "decoupled=True",
+       adam},
+
+      // torch_npu. Its other operators have the arguments of its functions.
+      {"npu_fusion_attention", "npu_fusion_attention", "", npu_attention},
+      {"npu_fusion_attention_grad", "npu_fusion_attention_backward",
+       "scale_value:scale softmax_max:_ softmax_sum:_ softmax_in:_ attention_in:_ seed:_ offset:_ numels:_ "
+       "wrt=query,key,value",
+       masked_gradients},
+      {"npu_fast_gelu_backward", "gelu_backward", "grad:grad_output approximate=quick"},
+      {"npu_swiglu_backward", "swiglu_backward"},
+      {"npu_rotary_mul_backward", "rotary_embedding_backward",
+       "grad:grad_output r1:cos r2:sin wrt=input,cos,sin", masked_gradients},
+  };
+  return all;
+}
+
+}  // namespace opcheck::aten

@@ -1,0 +1,111 @@
+// Operators that draw a mask. It is read from their output, and only its rate can be wrong.
+
+#include <cmath>
+
+#include "base/errors.hpp"
+#include "ops/families.hpp"
+
+namespace opcheck {
+namespace {
+
+/// Counts independent events beside their probabilities.
+struct Draws {
+  void add(double probability, bool happened) {
+    trials += 1;
+    events += happened ? 1 : 0;
+    expected += probability;
+    variance += probability * (1 - probability);
+  }
+
+  /// The second term covers the binomial's skew at small counts, and the third a threshold of 8 bits.
+  [[nodiscard]] std::string objection(std::string_view event) const {
+    constexpr double kSigmas = 6;
+    if (std::abs(events - expected) <= kSigmas * std::sqrt(variance) + kSigmas + trials / 256) return "";
+    return fmt::format("{} of {} elements were {}, a rate of {:.3g} where p is {:.6g}", events, trials, event,
+                       events / trials, expected / trials);
+  }
+
+  double trials = 0;
+  double events = 0;
+  double expected = 0;
+  double variance = 0;
+};
+
+const Tensor& drawn(const Arguments& a, const Shape& shape) {
+  const Tensor* y = claimed_output(a, 0);
+  if (y == nullptr || y->shape() != shape)
+    decline("it is random, and can only be checked against its own output");
+  return *y;
+}
+
+/// Each element is either dropped, or kept and scaled.
+Output thinned(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const double p = a.real("p");
+  if (p < 0 || p > 1) reject("'p' must be from 0 to 1, not {}", p);
+  if (p == 0 || !a.flag("training")) return exactly(Expr(x));
+  if (p == 1) return Expr(x) * 0;
+  const Tensor& y = drawn(a, x.shape());
+  Output output = where(equal(y, 0), 0, Expr(x) * stored(1 / stored(1 - Expr(p), a.dtype), a.dtype));
+  Draws draws;
+  const std::vector<double> inputs = x.values();
+  const std::vector<double> outputs = y.values();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (std::isfinite(inputs[i]) && round_to(y.dtype(), inputs[i]) != 0) draws.add(p, outputs[i] == 0);
+  }
+  output.objection = draws.objection("dropped");
+  return output;
+}
+
+/// A second output is the mask. It must say what the first shows, or the gradient will drop other elements.
+Outputs dropout(const Arguments& a) {
+  Outputs outputs = thinned(a);
+  const Tensor x = a.tensor("input");
+  if (const Tensor* mask = claimed_output(a, 1)) {
+    const Expr telling = less(0, abs(x)) * less(abs(x), kInfinity);
+    const Expr unseen = mask->shape() == x.shape() ? Expr(*mask) : 1;
+    outputs.push_back(exactly(where(telling, equal(equal(drawn(a, x.shape()), 0), 0), unseen)));
+  }
+  return outputs;
+}
+
+/// Where the input is 0, the output does not show the mask.
+Output dropout_gradient(const Arguments& a, const std::string& argument) {
+  Output output = differentiated(thinned, a, argument);
+  if (a.real("p") < 1)
+    output.also =
+        where(equal(a.tensor("input"), 0),
+              stored_at_any_scale(Expr(a.tensor("grad_output")) / (1 - a.real("p")), a.dtype), output.value);
+  return output;
+}
+
+/// Kernels may round the scale to the tensor's dtype.
+Expr masked_gradient(const Arguments& a) {
+  return Expr(a.tensor("grad_output")) * a.tensor("mask") * stored(a.real("scale"), a.dtype);
+}
+
+Output bernoulli(const Arguments& a) {
+  const Tensor& y = drawn(a, a.integers("size"));
+  const Tensor p = a.tensor("p").expanded(y.shape());
+  Output output = exactly(where(equal(p, 0), 0, where(equal(p, 1), 1, equal(equal(y, 0), 0))));
+  Draws draws;
+  const std::vector<double> probabilities = p.values();
+  const std::vector<double> outputs = y.values();
+  for (std::size_t i = 0; i < outputs.size(); ++i) draws.add(probabilities[i], outputs[i] != 0);
+  output.objection = draws.objection("set");
+  return output;
+}
+
+}  // namespace
+
+std::vector<Operator> random_operators() {
+  return {
+      Operator{"dropout", "Tensor input, p=0.5, training=True", dropout}
+          .with_gradient("input", dropout_gradient)
+          .reading_outputs(),
+      gradient_from_result("dropout", "Tensor grad_output, Tensor mask, scale", masked_gradient),
+      Operator{"bernoulli", "Operand p, size", bernoulli}.reading_outputs(),
+  };
+}
+
+}  // namespace opcheck

@@ -1,0 +1,114 @@
+// NumPy's advanced indexing: x[i, :, j], read and written.
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "ops/families.hpp"
+
+namespace opcheck {
+namespace {
+
+/// The elements of the input that "indices" selects. An item that is absent from the list is a colon.
+class Selection {
+ public:
+  explicit Selection(const Arguments& a)
+      : extents_(a.tensor("input").shape()), strides_(row_major_strides(extents_)) {
+    std::size_t before = 0;  // Axes ahead of the indices' own in the result
+    std::vector<std::pair<Index, Index>> whole_axes;
+    for (int item = 0; axis_ < rank_of(extents_); ++item) {
+      const auto index = a.tensors.find(fmt::format("indices.{}", item));
+      if (index == a.tensors.end()) {
+        whole_axes.emplace_back(extents_[axis_], strides_[axis_]);
+        ++axis_;
+        continue;
+      }
+      // The indices' axes stand where they were, unless a colon comes between two of them.
+      before = parts_.empty() || before == whole_axes.size() ? whole_axes.size() : 0;
+      const DType dtype = index->second.dtype();
+      parts_.push_back(dtype == DType::boolean || dtype == DType::uint8 ? by_mask(index->second)
+                                                                        : by_number(index->second));
+    }
+    if (std::ranges::count_if(a.tensors, [](const auto& each) {
+          return each.first.starts_with("indices.");
+        }) != std::ssize(parts_))
+      reject("there are too many indices for the shape {}", to_string(extents_));
+    for (const Tensor& part : parts_) shape = broadcast_shapes(shape, part.shape());
+    Shape picked(element_count(shape));
+    for (const Tensor& part : parts_)
+      std::ranges::transform(picked, integers_of(part.expanded(shape)), picked.begin(), std::plus());
+    const auto middle = whole_axes.begin() + static_cast<std::ptrdiff_t>(before);
+    offsets = {merged_offsets({whole_axes.begin(), middle}), picked,
+               merged_offsets({middle, whole_axes.end()})};
+    for (std::size_t i = 0; i < whole_axes.size(); ++i)
+      shape.insert(i < before ? shape.begin() + static_cast<std::ptrdiff_t>(i) : shape.end(),
+                   whole_axes[i].first);
+  }
+
+  Shape shape;
+  std::vector<Shape> offsets;  ///< As gathered() takes them
+
+ private:
+  Tensor by_number(const Tensor& index) {
+    const Index extent = extents_[axis_];
+    Shape places = integers_of(index);
+    for (Index& place : places) {
+      if (place < -extent || place >= extent)
+        reject("the index {} is outside an axis of {} elements", place, extent);
+      place = (place < 0 ? place + extent : place) * strides_[axis_];
+    }
+    ++axis_;
+    return Tensor::of_indices(index.shape(), places);
+  }
+
+  Tensor by_mask(const Tensor& mask) {
+    if (mask.rank() == 0) decline("a single truth value as an index is not supported");
+    if (axis_ + mask.rank() > rank_of(extents_) ||
+        !std::equal(mask.shape().begin(), mask.shape().end(), extents_.begin() + axis_))
+      reject("a mask of shape {} does not fit the shape {}", to_string(mask.shape()), to_string(extents_));
+    axis_ += mask.rank();
+    const Shape flags = integers_of(mask);
+    Shape places;
+    for (Index i = 0; i < std::ssize(flags); ++i) {
+      if (flags[i] != 0) places.push_back(i * strides_[axis_ - 1]);
+    }
+    return Tensor::of_indices({std::ssize(places)}, places);
+  }
+
+  Shape extents_;
+  Shape strides_;
+  int axis_ = 0;
+  std::vector<Tensor> parts_;  ///< Each index's share of the offsets
+};
+
+Output read_at(const Arguments& a) {
+  const Selection selection(a);
+  return exactly({gathered(a.tensor("input").contiguous(), selection.offsets), selection.shape});
+}
+
+/// A scatter over the flattened input.
+Output write_at(const Arguments& a) {
+  const Selection selection(a);
+  const Tensor x = a.tensor("input");
+  const Shape places = outer_sum(outer_sum(selection.offsets[0], selection.offsets[1]), selection.offsets[2]);
+  const Shape line{std::ssize(places)};
+  Arguments flat = a.with({{"dim", Index{0}}});
+  flat.tensors = {{"input", x.reshaped({x.size()})},
+                  {"index", Tensor::of_indices(line, places)},
+                  {"src", a.tensor("values").converted(x.dtype()).expanded(selection.shape).reshaped(line)}};
+  Output output = find_operator(a.flag("accumulate") ? "scatter_add" : "scatter")->formula(flat)[0];
+  output.shape = x.shape();
+  return output;
+}
+
+}  // namespace
+
+std::vector<Operator> subscript_operators() {
+  return {
+      {"index", "Tensor input, Tensor[] indices", read_at, Yields::like_input},
+      Operator{"index_put", "Tensor input, Tensor[] indices, Operand values, accumulate=False", write_at,
+               Yields::like_input}
+          .reading_outputs(),
+  };
+}
+
+}  // namespace opcheck
