@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "dumps/atb/reader.hpp"
 #include "dumps/native/format.hpp"
+#include "dumps/trace.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -104,10 +105,16 @@ void read_index(const fs::path& index, const std::string& prefix, const DumpHint
   (is_native_index(index) ? read_native_index : read_msprobe_index)(index, prefix, hints, dump);
 }
 
-}  // namespace
+/// For a reader whose calls hold all that it knows.
+Trace trace_from(const Call& call) {
+  Trace trace{.name = call.op_name, .scalars = call.attributes};
+  for (const auto& [name, source] : call.inputs) trace.inputs.push_back({name, source});
+  for (const TensorSource& source : call.outputs)
+    trace.outputs.push_back({fmt::format("output.{}", trace.outputs.size()), source});
+  return trace;
+}
 
-Dump read_dump(const fs::path& path, const DumpHints& hints) {
-  check_attribute_names(hints);
+Dump read_any(const fs::path& path, const DumpHints& hints) {
   std::error_code error;
   if (!fs::exists(path, error))
     reject("{}: {}. {}", path.string(), error ? error.message() : "no such file or folder", kExpected);
@@ -149,6 +156,17 @@ Dump read_dump(const fs::path& path, const DumpHints& hints) {
     const std::string id = found.place.empty() ? fs::canonical(path).filename().string()
                                                : found.place.substr(0, found.place.size() - 1);
     dump.calls.push_back(read_plain_case(found.files, id, hints));
+  }
+  return dump;
+}
+
+}  // namespace
+
+Dump read_dump(const fs::path& path, const DumpHints& hints) {
+  check_attribute_names(hints);
+  Dump dump = read_any(path, hints);
+  for (Call& call : dump.calls) {
+    if (hints.traces && !call.trace && !call.is_gap) call.trace = std::make_shared<Trace>(trace_from(call));
   }
   return dump;
 }

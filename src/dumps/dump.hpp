@@ -13,6 +13,7 @@ namespace opcheck {
 struct DumpHints {
   std::vector<const Spelling*> operators;
   Attributes attributes;
+  bool traces = false;  ///< Give each call its Trace, and list ATB's graphs as calls too
 };
 
 struct Dump {

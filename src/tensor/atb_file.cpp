@@ -53,6 +53,8 @@ AtbRecord::AtbRecord(const MappedFile& file) : payload(file) {
   for (const std::string& extent : split(fields["dims"], ',')) dims.push_back(number("dims", extent));
   element_count(dims);
   reference = fields["data"];
+  figures = {parse_real(fields["min"]), parse_real(fields["max"]), parse_real(fields["mean"]),
+             parse_real(fields["l2norm"])};
   has_payload = fields.contains("$Object.data");
   if (!has_payload) return;
 

@@ -2,6 +2,8 @@
 
 // ATB's .bin tensor files: lines of key=value, then a copy of device memory.
 
+#include <array>
+#include <optional>
 #include <string>
 
 #include "base/files.hpp"
@@ -29,6 +31,7 @@ struct AtbRecord {
   bool has_payload = false;
   MappedFile payload;
   std::string reference;  ///< The name of the file that holds the bytes, if another does
+  std::array<std::optional<double>, 4> figures;  ///< Least, greatest, mean and L2 norm, where recorded
 };
 
 /// The shape in which FRACTAL_NZ stores matrices of shape [..., rows, columns], in strips of `c0` columns.

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "dumps/atb/binding.hpp"
+#include "dumps/atb/tracing.hpp"
 
 namespace opcheck {
 namespace atb {
@@ -39,7 +40,7 @@ class Reader {
   Index closed_graphs = 0;  ///< Those whose children were not saved
 
   /// `id` is empty for the input itself.
-  void visit(const fs::path& folder, const std::string& id, bool in_built_in) {
+  void visit(const fs::path& folder, const std::string& id, bool in_built_in, const std::string& parent) {
     const std::string name = operation_name(folder);
     std::vector<fs::path> children = child_operations(folder);
     std::erase_if(children, is_kernel);
@@ -47,15 +48,19 @@ class Reader {
     const bool is_call =
         holds(folder, "op_param.json") ||
         (name.ends_with("Operation") && (children.empty() || find_operation(name) != nullptr));
-    if (is_call) add(Folder(folder, input_), id.empty() ? folder.filename().string() : id);
+    const std::string own_id = id.empty() ? folder.filename().string() : id;
+    if (is_call) add(Folder(folder, input_), own_id, parent);
     if (!is_call && children.empty() && !in_built_in) ++closed_graphs;
     for (const fs::path& child : children) {
       if (std::error_code error; fs::is_symlink(child, error)) {
         dump_.notes.push_back(fmt::format("{} was not searched: it is a link to a folder", child.string()));
       } else {
-        visit(child, (fs::path(id) / child.filename()).string(), is_call);
+        visit(child, (fs::path(id) / child.filename()).string(), is_call, own_id);
       }
     }
+    if (!is_call && hints_.traces)
+      listed(Folder(folder, input_), own_id, parent, true).obstacle = {Verdict::skip,
+                                                                       "a graph of operations"};
   }
 
   /// Among calls that have outputs, one that has none has lost them, and a replay would hide that.
@@ -70,7 +75,7 @@ class Reader {
   }
 
  private:
-  void add(const Folder& folder, const std::string& id) {
+  Call& listed(const Folder& folder, const std::string& id, const std::string& parent, bool is_graph) {
     Call& call = dump_.calls.emplace_back();
     call.id = id;
     call.op_name = operation_name(folder.path());
@@ -79,6 +84,16 @@ class Reader {
     for (const fs::path& graph : folder.path().parent_path().lexically_relative(folder.round())) {
       if (graph != ".") call.origin.module += (call.origin.module.empty() ? "" : ".") + graph.string();
     }
+    if (hints_.traces) {
+      Trace trace = trace_of(folder, is_graph);
+      trace.parent = parent;
+      call.trace = std::make_shared<Trace>(std::move(trace));
+    }
+    return call;
+  }
+
+  void add(const Folder& folder, const std::string& id, const std::string& parent) {
+    Call& call = listed(folder, id, parent, false);
     call.obstacle = attempt([&] { bind(folder, call); });
     saw_outputs_ = saw_outputs_ || !call.outputs.empty();
     if (!call.obstacle && call.outputs.empty())
@@ -126,7 +141,8 @@ void read_atb_operations(const std::filesystem::path& input,
                          Dump& dump) {
   atb::Reader reader(input, hints, dump);
   for (const std::filesystem::path& folder : folders)
-    reader.visit(canonical(folder), folder == input ? "" : folder.lexically_relative(input).string(), false);
+    reader.visit(canonical(folder), folder == input ? "" : folder.lexically_relative(input).string(), false,
+                 "");
   reader.report_lost_outputs();
   if (reader.closed_graphs == 0) return;
   const std::string advice = fmt::format(

@@ -129,6 +129,11 @@ Origin Context::origin(const EntryName& name) const {
   return origin;
 }
 
+std::string Context::parent(const std::string& entry) const {
+  const auto found = parents_.find(entry);
+  return found == parents_.end() ? "" : found->second;
+}
+
 const std::vector<std::string>& Context::children(const std::string& module) const {
   static const std::vector<std::string> none;
   const auto found = children_.find(module);

@@ -33,6 +33,9 @@ class Context {
 
   [[nodiscard]] Origin origin(const EntryName& name) const;
 
+  /// The module's entry that holds an entry; empty if none does.
+  [[nodiscard]] std::string parent(const std::string& entry) const;
+
   /// The forward entries made directly inside a module's.
   [[nodiscard]] const std::vector<std::string>& children(const std::string& module) const;
 

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "dumps/msprobe/backward.hpp"
 #include "dumps/msprobe/context.hpp"
+#include "dumps/msprobe/tracing.hpp"
 
 namespace opcheck::msprobe {
 namespace {
@@ -61,6 +62,11 @@ class Reader final : public EntryReader {
         decline("{}", name.is_module ? "a module that is not one known operator" : "unknown operator");
       call.backward ? fill_backward(call, name, entry) : fill_forward(call, name, *spelling, entry);
     });
+    if (hints_.traces) {
+      Trace trace = trace_of(name, entry, index_);
+      if (const std::string parent = context_.parent(key); !parent.empty()) trace.parent = prefix + parent;
+      call.trace = std::make_shared<Trace>(std::move(trace));
+    }
     positions_[key] = dump_.calls.size();
     dump_.calls.push_back(std::move(call));
     if (name.direction == "backward") complete_parameter_gradients(name);

@@ -1,0 +1,134 @@
+#include "analysis/summary.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+#include <utility>
+
+#include "reference/instruction_set.hpp"
+
+namespace opcheck {
+namespace {
+
+constexpr Index kChunk = 4096;
+
+void set_specials(Summary& summary, const std::array<Index, 3>& counts) {
+  summary.nans = counts[0];
+  summary.positive_infinities = counts[1];
+  summary.negative_infinities = counts[2];
+  summary.has_nan = counts[0] > 0;
+  summary.has_positive_infinity = counts[1] > 0;
+  summary.has_negative_infinity = counts[2] > 0;
+}
+
+/// Σx and Σx² of the finite elements, each multiplied by `scale`.
+std::pair<double, double> scaled_sums(const Tensor& tensor, double scale) {
+  std::pair<double, double> sums;
+  ValueReader reader(tensor);
+  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
+    for (const double x : values) {
+      if (std::isfinite(x)) sums = {sums.first + x * scale, sums.second + x * scale * (x * scale)};
+    }
+  }
+  return sums;
+}
+
+}  // namespace
+
+ValueReader::ValueReader(Tensor tensor)
+    : tensor_(std::move(tensor)),
+      size_(tensor_.size()),
+      row_major_(tensor_.is_row_major()),
+      values_(std::min(size_, kChunk)) {}
+
+std::span<const double> ValueReader::next() {
+  static const NativeArithmetic& doubles = find_instruction_set("auto").arithmetic(DType::fp64);
+  const Index count = std::min(kChunk, size_ - position_);
+  const Shape& shape = tensor_.shape();
+  for (Index done = 0; done < count;) {
+    Index offset = position_ + done;
+    Index run = count - done;
+    if (!row_major_) {
+      Index rest = std::exchange(offset, 0);
+      run = std::min(run, shape.back() - rest % shape.back());
+      for (int axis = tensor_.rank() - 1; axis >= 0; rest /= shape[axis--])
+        offset += rest % shape[axis] * tensor_.strides()[axis];
+    }
+    doubles.load(&values_[done], tensor_.dtype(), tensor_.data() + offset * size_of(tensor_.dtype()),
+                 row_major_ ? 1 : tensor_.strides().back(), run);
+    done += run;
+  }
+  position_ += count;
+  return {values_.data(), static_cast<std::size_t>(count)};
+}
+
+Summary summarize(const Tensor& tensor) {
+  const double min_normal = info(tensor.dtype()).min_normal;
+  double low = HUGE_VAL, high = -HUGE_VAL, smallest = HUGE_VAL, sum = 0, squares = 0;
+  std::array<Index, 3> specials{};
+  Index zeros = 0, subnormals = 0;
+  ValueReader reader(tensor);
+  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
+    for (const double x : values) {
+      if (!std::isfinite(x)) {
+        ++specials[std::isnan(x) ? 0 : x > 0 ? 1 : 2];
+        continue;
+      }
+      const double size = std::abs(x);
+      low = std::min(low, x);
+      high = std::max(high, x);
+      smallest = std::min(smallest, size > 0 ? size : HUGE_VAL);
+      sum += x;
+      squares += x * x;
+      zeros += size == 0;
+      subnormals += size < min_normal;
+    }
+  }
+  Summary summary;
+  summary.dtype = tensor.dtype();
+  summary.shape = tensor.shape();
+  summary.from_values = true;
+  set_specials(summary, specials);
+  summary.zeros = zeros;
+  summary.subnormals = subnormals - zeros;
+  if (low > high) return summary;
+  // Only the squares of fp64 data can leave the range of double.
+  double scale = 1;
+  if (const double largest = std::max(-low, high); largest > 0 && !std::isnormal(squares)) {
+    scale = largest > 1 ? 0x1p-600 : 0x1p600;
+    std::tie(sum, squares) = scaled_sums(tensor, scale);
+  }
+  summary.min = low;
+  summary.max = high;
+  summary.mean = sum / static_cast<double>(tensor.size() - specials[0] - specials[1] - specials[2]) / scale;
+  summary.norm = std::sqrt(squares) / scale;
+  if (smallest < HUGE_VAL) summary.smallest = smallest;
+  return summary;
+}
+
+Summary summarize(const TracedTensor& tensor) {
+  return tensor.source.saved ? summarize(tensor.source.load()) : listed_summary(tensor);
+}
+
+Summary listed_summary(const TracedTensor& tensor) {
+  Summary summary;
+  if (!tensor.source.statistics) return summary;
+  const Statistics& listed = *tensor.source.statistics;
+  summary.dtype = listed.dtype;
+  summary.shape = listed.shape;
+  // A norm or a mean may have overflowed although every element is finite, so only the ends tell.
+  for (const double end : {listed.min.value_or(0), listed.max.value_or(0)}) {
+    summary.has_nan = summary.has_nan || std::isnan(end);
+    summary.has_positive_infinity = summary.has_positive_infinity || end == HUGE_VAL;
+    summary.has_negative_infinity = summary.has_negative_infinity || end == -HUGE_VAL;
+  }
+  if (tensor.specials) set_specials(summary, *tensor.specials);
+  const auto finite = [](std::optional<double> x) { return x && std::isfinite(*x) ? x : std::nullopt; };
+  summary.min = finite(listed.min);
+  summary.max = finite(listed.max);
+  summary.mean = finite(listed.mean);
+  summary.norm = finite(listed.norm);
+  return summary;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "dumps/trace.hpp"
+
+namespace opcheck {
+
+/// What is known of a tensor's values: all of it if they were saved, and otherwise what the index says.
+struct Summary {
+  DType dtype = DType::fp32;
+  Shape shape;
+  bool from_values = false;
+
+  /// Of the finite elements. msProbe and ATB round theirs to the dtype, and lose them beside a NaN.
+  std::optional<double> min, max, mean, norm;
+
+  /// If the index gives no figure at all, these say nothing: see is_known().
+  bool has_nan = false;
+  bool has_positive_infinity = false;
+  bool has_negative_infinity = false;
+
+  std::optional<Index> nans, positive_infinities, negative_infinities, zeros, subnormals;
+  std::optional<double> smallest;  ///< The least magnitude above zero
+
+  [[nodiscard]] bool has_infinity() const { return has_positive_infinity || has_negative_infinity; }
+  [[nodiscard]] bool is_finite() const { return !has_nan && !has_infinity(); }
+  [[nodiscard]] bool is_known() const { return from_values || min || max || !is_finite(); }
+};
+
+Summary summarize(const Tensor& tensor);
+
+/// From its values if they were saved, with the errors of reading them.
+Summary summarize(const TracedTensor& tensor);
+
+/// From the index alone, with no file read.
+Summary listed_summary(const TracedTensor& tensor);
+
+/// Visits the values in row-major order, a few thousand at a time, and never copies the whole tensor.
+/// Tensors of one size are cut at the same places, whatever their strides.
+class ValueReader {
+ public:
+  explicit ValueReader(Tensor tensor);
+
+  /// Empty at the end.
+  std::span<const double> next();
+
+ private:
+  Tensor tensor_;
+  Index size_;
+  Index position_ = 0;
+  bool row_major_;
+  std::vector<double> values_;
+};
+
+}  // namespace opcheck

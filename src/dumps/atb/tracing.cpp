@@ -1,0 +1,51 @@
+#include "dumps/atb/tracing.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/errors.hpp"
+#include "dumps/atb/tensors.hpp"
+
+namespace opcheck::atb {
+namespace {
+
+bool is_collective(const std::string& name) {
+  constexpr std::array kStarts = {"AllGather",      "AllReduce", "AllToAll",      "Broadcast",
+                                  "LinearParallel", "Recv",      "ReduceScatter", "Send"};
+  return std::ranges::any_of(kStarts, [&](const char* start) { return name.starts_with(start); });
+}
+
+TensorSource source_of(const Folder& folder, const fs::path& file) {
+  const AtbRecord record = read_record(folder, file);
+  const auto& [min, max, mean, norm] = record.figures;
+  return {file.string(), [folder, file] { return load_tensor(folder, file); },
+          std::make_shared<Statistics>(Statistics{record.dtype(), record.dims, min, max, mean, norm}),
+          record.has_payload || !record.reference.empty()};
+}
+
+}  // namespace
+
+Trace trace_of(const Folder& folder, bool is_graph) {
+  Trace trace;
+  trace.name = operation_name(folder.path());
+  trace.token = folder.round_number();
+  if (is_graph) {
+    trace.kind = Trace::Kind::module;
+  } else if (is_collective(trace.name)) {
+    trace.kind = Trace::Kind::collective;
+  }
+  const auto add = [&](const Files& files, const char* kind, std::vector<TracedTensor>& side) {
+    for (const auto& file : files) {
+      const std::string name = fmt::format("{}{}", kind, file.first);
+      trace.add(side, name, [&] { return TracedTensor{name, source_of(folder, file.second)}; });
+    }
+  };
+  if (const auto obstacle = attempt([&] {
+        add(folder.inputs(), "intensor", trace.inputs);
+        add(folder.outputs(), "outtensor", trace.outputs);
+      }))
+    trace.unreadable.push_back(obstacle->message);
+  return trace;
+}
+
+}  // namespace opcheck::atb

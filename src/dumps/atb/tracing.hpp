@@ -1,0 +1,11 @@
+#pragma once
+
+#include "dumps/atb/folder.hpp"
+#include "dumps/trace.hpp"
+
+namespace opcheck::atb {
+
+/// The tensors of an operation or a graph, from their files' headers.
+Trace trace_of(const Folder& folder, bool is_graph);
+
+}  // namespace opcheck::atb

@@ -1,0 +1,79 @@
+#include "analysis/summary.hpp"
+
+#include <cmath>
+
+#include "dumps/dump.hpp"
+#include "support.hpp"
+
+namespace opcheck::test {
+namespace {
+
+TEST(Summary, CountsSpecialValuesAndMeasuresTheRest) {
+  const Summary s = summarize(Tensor::of(DType::fp16, {8}, {3, -4, 0, 0x1p-20, kNaN, kInf, kInf, -kInf}));
+  EXPECT_EQ(std::tuple(s.nans, s.positive_infinities, s.negative_infinities), std::tuple(1, 2, 1));
+  EXPECT_EQ(std::tuple(s.zeros, s.subnormals, s.smallest), std::tuple(1, 1, 0x1p-20));
+  EXPECT_EQ(std::tuple(s.min, s.max, s.mean), std::tuple(-4, 3, (0x1p-20 - 1) / 4));
+  EXPECT_NEAR(s.norm.value(), 5, 1e-12);
+}
+
+TEST(Summary, KeepsTheNormOfHugeAndTinyValues) {
+  for (const double unit : {1e300, 1e-300})
+    EXPECT_DOUBLE_EQ(summarize(Tensor::of(DType::fp64, {2}, {3 * unit, 4 * unit})).norm.value(), 5 * unit);
+}
+
+TEST(Summary, DoesNotTakeAnOverflowedNormForAnInfiniteElement) {
+  const auto listed = [](double max, double norm) {
+    const Statistics statistics{DType::fp16, {9}, -1, max, 0, norm};
+    return summarize({"x", {"", nullptr, std::make_shared<Statistics>(statistics), false}});
+  };
+  EXPECT_TRUE(listed(60000, kInf).is_finite());
+  EXPECT_TRUE(listed(kInf, kInf).has_positive_infinity);
+  EXPECT_TRUE(listed(kNaN, kNaN).has_nan);
+}
+
+TEST(ValueReader, GivesAStridedTensorInRowMajorOrder) {
+  const Tensor tensor = random_tensor(DType::bf16, {7, 33, 50}, 1).permuted({2, 0, 1}).sliced(2, 1, 16, 2);
+  std::vector<double> values;
+  ValueReader reader(tensor);
+  for (auto chunk = reader.next(); !chunk.empty(); chunk = reader.next())
+    values.insert(values.end(), chunk.begin(), chunk.end());
+  EXPECT_EQ(values, tensor.values());
+}
+
+TEST(Trace, ListsTheTensorsOfAnEntryThatNoOperatorFits) {
+  const Scratch scratch;
+  const std::string t = R"({"dtype": "torch.float16", "shape": [2], "Max": Infinity, "Min": 0})";
+  scratch.write("construct.json", R"({"Distributed.all_reduce.0.forward": "Module.a.b.Odd.forward.0"})");
+  scratch.write("dump.json", R"({"data": {"Distributed.all_reduce.0.forward": {"input_args": [[)" + t +
+                                 R"(], {"type": "int", "value": 3}], "output": [{"logits": )" + t + R"(}]},
+      "Module.a.b.Odd.forward.0": {"parameters": {"weight": )" +
+                                 t + R"(},
+                                   "output": [{"dtype": "torch.complex64", "shape": [1]}]}}})");
+  const Dump dump = read_dump(scratch.path(), {{}, {}, true});
+  const Trace& collective = *dump.calls.at(0).trace;
+  EXPECT_EQ(collective.kind, Trace::Kind::collective);
+  EXPECT_EQ(collective.parent, dump.calls.at(1).id);
+  EXPECT_EQ(collective.inputs.at(0).name, "input.0.0");
+  EXPECT_TRUE(collective.scalars.contains("input.1"));
+  EXPECT_EQ(collective.outputs.at(0).name, "output.0.logits");
+  EXPECT_TRUE(summarize(collective.outputs[0]).has_positive_infinity);
+  const Trace& module = *dump.calls[1].trace;
+  EXPECT_EQ(module.inputs.at(0).parameter, "a.b.weight");
+  EXPECT_TRUE(contains(module.unreadable.at(0), "complex64"));
+}
+
+TEST(Trace, ListsAnAtbGraphAfterItsOperations) {
+  const Scratch scratch;
+  const std::string header = "$Version=1.0\nformat=2\ndtype=1\ndims=2\nmax=inf\nmin=-1\nmean=N/A\n$End=1\n";
+  scratch.write("0_7/3/0_Mlp/0_OddOperation/after/outtensor0.bin", header);
+  scratch.write("0_7/3/0_Mlp/before/intensor1.bin", header);
+  const Dump dump = read_dump(scratch.path(), {{}, {}, true});
+  ASSERT_EQ(dump.calls.size(), 2);
+  EXPECT_EQ(dump.calls[0].trace->parent, dump.calls[1].id);
+  EXPECT_EQ(dump.calls[1].trace->kind, Trace::Kind::module);
+  const Summary summary = summarize(dump.calls[1].trace->inputs.at(0));
+  EXPECT_EQ(std::tuple(summary.min, summary.has_positive_infinity), std::tuple(-1, true));
+}
+
+}  // namespace
+}  // namespace opcheck::test
