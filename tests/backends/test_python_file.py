@@ -131,6 +131,27 @@ def test_guards_surround_out_and_the_inputs(run, library):
     assert "of the input 'input'" in done.messages[3]
 
 
+def test_only_results_that_were_asked_for_must_be_written(run):
+    done = run(
+        """
+        def max_pool2d(input, kernel_size, return_indices, outs):
+            outs[0][...] = input.reshape(1, 2, 2, 3, 2).max((2, 4))
+        def max(input, dim): return input.max(dim)
+        def matmul(a, b, out): out += a @ b
+        """,
+        [
+            call("max_pool2d", {"kernel_size": 2}, input=X[None]),
+            call("max_pool2d", {"kernel_size": 2, "return_indices": True}, input=X[None]),
+            call("max", {"dim": 0}, input=X),
+            call("matmul", input=X * 1e8, other=X.T * 1e8),
+        ],
+    )
+    assert done.verdicts == ["pass", "fail", "pass", "fail"], done.messages
+    assert "6 of 6 elements of output 1 unwritten" in done.messages[1]
+    assert "only the first 1 of the call's 2 results" in done.messages[2]
+    assert "or only added to them" in done.messages[3]
+
+
 @pytest.mark.parametrize(("setting", "strides"), [("", "(4, 16)"), ("CONTIGUOUS = True", "(24, 4)")])
 def test_inputs_keep_their_strides(run, tmp_path, setting, strides):
     (tmp_path / "dump").mkdir()

@@ -12,8 +12,8 @@
 namespace opcheck::worker {
 namespace {
 
-// The first is NaN in every float. Any pattern is some true result, so an element counts as unwritten only
-// if it keeps the second too, in a second run.
+// The first is NaN in every float. Any pattern is some true result, so an element that keeps it counts as
+// unwritten only if it changes with the poison, in a second run.
 constexpr std::byte kPoison{0xff};
 constexpr std::byte kOtherPoison{0x5a};
 
@@ -47,24 +47,40 @@ std::vector<Placement> outputs_of(const Replay& replay) {
   return outputs;
 }
 
+/// A formula also has results that the call did not ask for, such as a max pool's indices.
+std::size_t outputs_asked_for(const Replay& replay, std::size_t all) {
+  const Arguments& arguments = replay.arguments;
+  if (!replay.op.forward.empty()) return all;
+  if (!arguments.outputs.empty()) return arguments.outputs.size();
+  return replay.op.signature.find("return_indices") != nullptr && !arguments.flag("return_indices") ? 1 : all;
+}
+
 bool keeps(const Tensor& tensor, Index element, std::byte poison) {
   const Index width = size_of(tensor.dtype());
   const std::byte* first = tensor.data() + element * width;
   return std::all_of(first, first + width, [poison](std::byte byte) { return byte == poison; });
 }
 
-bool keeps_any(const Tensor& tensor, std::byte poison) {
-  for (Index i = 0, size = tensor.size(); i < size; ++i) {
-    if (keeps(tensor, i, poison)) return true;
+Index count_poisoned(const Tensor& tensor) {
+  const Index width = size_of(tensor.dtype());
+  const std::string_view bytes(reinterpret_cast<const char*>(tensor.data()), tensor.size() * width);
+  Index count = 0;
+  for (std::size_t at = 0; (at = bytes.find(static_cast<char>(kPoison), at)) != std::string_view::npos;) {
+    count += keeps(tensor, at / width, kPoison) ? 1 : 0;
+    at = (at / width + 1) * width;
   }
-  return false;
+  return count;
 }
 
 std::optional<std::string> unwritten(std::size_t output, const Tensor& first, const Tensor& second) {
+  // An integer may be -1 in one run and rightly another in the next. A float or bool may not.
+  const bool is_integer = !is_float(first.dtype()) && first.dtype() != DType::boolean;
   Index count = 0;
   Index earliest = 0;
   for (Index i = 0, size = first.size(); i < size; ++i) {
-    if (keeps(first, i, kPoison) && keeps(second, i, kOtherPoison) && count++ == 0) earliest = i;
+    if (!keeps(first, i, kPoison)) continue;
+    const bool follows_poison = is_integer ? keeps(second, i, kOtherPoison) : !keeps(second, i, kPoison);
+    if (follows_poison && count++ == 0) earliest = i;
   }
   if (count == 0) return std::nullopt;
   return fmt::format("left {} of {} elements of output {} unwritten (or only added to them), the first at {}",
@@ -104,18 +120,18 @@ class WorkerBackend final : public Backend {
     const std::vector<Placement> due = outputs_of(replay);
     const std::lock_guard lock(mutex_);
     Arena arena(session_.memory(), std::move(inputs), due, session_.greeting().strided);
-    Computed computed = run_guarded(replay, arena);
+    const std::size_t asked_for = outputs_asked_for(replay, due.size());
+    Computed computed = run_guarded(replay, arena, asked_for);
     for (std::size_t i = 0; i < computed.outputs.size(); ++i) conform(i, due, computed);
-    const std::size_t recorded = replay.arguments.outputs.size();
-    if (computed.outputs.size() < (recorded > 0 && replay.op.forward.empty() ? recorded : due.size())) {
-      computed.remark = fmt::format("it gave only the first {} of the operator's {} results",
-                                    computed.outputs.size(), due.size());
+    if (computed.outputs.size() < asked_for) {
+      computed.remark = fmt::format("it gave only the first {} of the call's {} results",
+                                    computed.outputs.size(), asked_for);
     }
     return computed;
   }
 
  private:
-  Computed run_guarded(const Replay& replay, Arena& arena) const {
+  Computed run_guarded(const Replay& replay, Arena& arena, std::size_t asked_for) const {
     const std::vector<Placement>& buffers = arena.layout().outputs;
     arena.fill(kPoison);
     const Reply reply = session_.run(replay, arena.layout());
@@ -134,8 +150,11 @@ class WorkerBackend final : public Backend {
       const bool in_buffer = output.offset == buffers[i].offset && output.dtype == buffers[i].dtype;
       if (!in_buffer && output.offset < arena.layout().spare)
         reject("{}: the worker's result {} lies in none of the places that it was given", name(), i);
-      computed.outputs.push_back(arena.copy_of(output));
-      if (in_buffer && keeps_any(computed.outputs[i], kPoison)) suspects.push_back(i);
+      Tensor copy = arena.copy_of(output);
+      const Index poisoned = in_buffer ? count_poisoned(copy) : 0;
+      if (i >= asked_for && poisoned == copy.size()) break;
+      if (poisoned > 0) suspects.push_back(i);
+      computed.outputs.push_back(std::move(copy));
     }
     std::vector<std::string> faults = arena.damage();
     if (!suspects.empty()) {
