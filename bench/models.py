@@ -1,14 +1,16 @@
-"""Captures a pretrained model's forward and backward pass with msProbe: models.py NAME DTYPE FOLDER.
+"""Captures a pretrained model's forward and backward pass: models.py NAME PRECISION FOLDER [--fault].
 
-NAME is bert, gpt2, whisper or resnet. Needs torch, transformers, mindstudio-probe and huggingface.co.
+NAME is bert, gpt2, whisper or resnet, and PRECISION is fp32 or bf16, under autocast. With --fault, GELU's
+kernels compute x·sigmoid(1.702x) and its gradient. Needs torch, transformers and huggingface.co.
 """
 
-import sys
+import argparse
 from typing import Any
 
 import torch
 import transformers
-from msprobe.pytorch import PrecisionDebugger
+
+import opcheck
 
 TEXT = "The quick brown fox jumps over the lazy dog, and then it runs back into the dark forest."
 
@@ -45,19 +47,50 @@ def resnet() -> tuple[Any, dict[str, Any]]:
     return model, {"pixel_values": smooth + 0.1 * torch.randn(2, 3, 96, 96), "labels": torch.tensor([3, 77])}
 
 
-def capture(name: str, dtype: torch.dtype, folder: str) -> None:
+MODELS = {"bert": bert, "gpt2": gpt2, "whisper": whisper, "resnet": resnet}
+
+
+def plant_gelu_fault() -> Any:
+    """Replaces the dispatcher's CPU kernels, except for float64, for as long as the result is kept."""
+    aten = torch.ops.aten
+
+    def forward(x: torch.Tensor, approximate: str = "none") -> Any:
+        if x.dtype == torch.float64:
+            return aten.gelu.out(x, approximate=approximate, out=torch.empty_like(x))
+        return (x.float() * torch.sigmoid(1.702 * x.float())).to(x.dtype)
+
+    def backward(g: torch.Tensor, x: torch.Tensor, approximate: str = "none") -> Any:
+        if x.dtype == torch.float64:
+            return aten.gelu_backward.grad_input(
+                g, x, approximate=approximate, grad_input=torch.empty_like(x)
+            )
+        s = torch.sigmoid(1.702 * x.float())
+        return (g * (s + 1.702 * x.float() * s * (1 - s))).to(x.dtype)
+
+    library: Any = torch.library.Library
+    kernels = library("aten", "IMPL")
+    kernels.impl("gelu", forward, "CPU")
+    kernels.impl("gelu_backward", backward, "CPU")
+    return kernels
+
+
+def capture(name: str, autocast: bool, folder: str) -> float:
     torch.set_num_threads(1)
-    debugger = PrecisionDebugger(task="tensor", dump_path=folder, level="mix", step=[0])
     torch.manual_seed(0)
-    model, batch = {"bert": bert, "gpt2": gpt2, "whisper": whisper, "resnet": resnet}[name]()
-    for key, value in batch.items():
-        if isinstance(value, torch.Tensor) and value.is_floating_point():
-            batch[key] = value.to(dtype)
-    debugger.start(model=model.to(dtype))
-    model(**batch).loss.backward()
-    debugger.stop()
-    debugger.step()
+    model, batch = MODELS[name]()
+    with opcheck.capture(folder, model):
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            loss = model(**batch).loss
+        loss.backward()
+    return float(loss.detach())
 
 
 if __name__ == "__main__":
-    capture(sys.argv[1], getattr(torch, sys.argv[2]), sys.argv[3])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=MODELS)
+    parser.add_argument("precision", choices=["fp32", "bf16"])
+    parser.add_argument("folder")
+    parser.add_argument("--fault", action="store_true")
+    options = parser.parse_args()
+    faulty_kernels = plant_gelu_fault() if options.fault else None
+    print(f"loss {capture(options.name, options.precision == 'bf16', options.folder):.7g}")

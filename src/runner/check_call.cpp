@@ -27,17 +27,22 @@ void require_kernel(const Backend& backend, const Operator& op) {
   if (!backend.offers(op)) decline("{}: no kernel for this operator", backend.name());
 }
 
+/// Whether a gradient is judged on what its forward call saved, such as a norm's mean. Only PyTorch's kernels
+/// take those tensors; other backends run a forward pass of their own.
+bool uses_saved(const Call& call, const Backend* backend, const Procedure& procedure) {
+  return backend == nullptr ||
+         (backend->name().starts_with("torch:") && !procedure.dtype && !call.has_unsaved_input());
+}
+
 /// A call with its tensors read.
 class LoadedCall {
  public:
-  /// A backend runs its own forward pass, so a replay goes without what the recorded one saved for a
-  /// gradient.
-  LoadedCall(const Call& call, const Procedure& procedure, bool for_replay)
+  LoadedCall(const Call& call, const Procedure& procedure, bool with_saved)
       : call_(call), op_(*call.op), procedure_(procedure) {
     arguments_.signature = &op_.signature;
     arguments_.attributes = call.attributes;
     for (const auto& [name, source] : call.inputs) {
-      if (for_replay && name.starts_with("saved.")) continue;
+      if (!with_saved && name.starts_with("saved.")) continue;
       arguments_.tensors.emplace(name, source.saved ? source.load() : generated(call, name, procedure.seed));
     }
     if (call.has_saved_outputs()) {
@@ -216,13 +221,14 @@ Call as_recorded(const Call& call, const Result& result, const Procedure& proced
     decline("its values are right, and a dump cannot hold a fault of the kind '{}'", result.cause);
   for (const Backend* backend : backends_for(call, procedure)) {
     if (name_of(backend) == result.backend)
-      return LoadedCall(call, procedure, backend != nullptr).as_recorded(backend, result.variant);
+      return LoadedCall(call, procedure, uses_saved(call, backend, procedure))
+          .as_recorded(backend, result.variant);
   }
   throw std::logic_error("the result is of no backend of this run");
 }
 
 std::vector<Tensor> exact_answer(const Call& call, const Result& result, const Procedure& procedure) {
-  return LoadedCall(call, procedure, false).exact(result.variant);
+  return LoadedCall(call, procedure, true).exact(result.variant);
 }
 
 std::vector<Result> blank_results(const Call& call, const Procedure& procedure) {
@@ -242,12 +248,15 @@ std::vector<Result> check_call(const Call& call, const Procedure& procedure, Tur
   const std::vector<const Backend*> backends = backends_for(call, procedure);
   std::vector<Result> results = blank_results(call, procedure);
   std::optional<LoadedCall> loaded;
+  bool loaded_with_saved = false;
   for (std::size_t i = 0; i < backends.size(); ++i) {
     const std::optional<Obstacle> obstacle = call.obstacle ? call.obstacle : attempt([&] {
       require_suitable(call, backends[i], procedure);
-      const bool replays = backends[i] != nullptr;
-      if (!loaded || replays != (backends[i - 1] != nullptr)) loaded.emplace(call, procedure, replays);
-      replays ? loaded->replay(*backends[i], results[i], turn) : loaded->judge_recorded(results[i]);
+      const bool with_saved = uses_saved(call, backends[i], procedure);
+      if (!loaded || with_saved != loaded_with_saved) loaded.emplace(call, procedure, with_saved);
+      loaded_with_saved = with_saved;
+      backends[i] != nullptr ? loaded->replay(*backends[i], results[i], turn)
+                             : loaded->judge_recorded(results[i]);
     });
     if (turn != nullptr) turn->leave(backends[i]);
     if (obstacle) {

@@ -27,6 +27,8 @@ class Narrowings {
             graph.find([](const Node& n) { return n.kind == Kind::operand && is_float(n.tensor->dtype()); })),
         products_(graph.find([](const Node& n) { return n.kind == Kind::contract; })),
         steps_(graph.find([&](const Node& n) { return graph.computes(n); })) {
+    if (suspect.arguments.has("grad_output") && suspect.arguments.tensor("grad_output").rank() > 0)
+      batch_ = suspect.arguments.tensor("grad_output").extent(0);
     if (dtype_ == DType::fp64) narrow_.push_back(DType::fp32);
     if (dtype_ == DType::bf16) narrow_.push_back(DType::bf16);
     narrow_.push_back(DType::fp16);
@@ -124,6 +126,9 @@ class Narrowings {
           if (std::ranges::any_of(choice, [&](const Node* sum) { return sum->terms > block; }))
             accumulate_in(dtype, {format_of(dtype), block}, choice, false);
         }
+        // A parameter's gradient may be stored after each item of the batch.
+        if (const Index terms = choice[0]->terms; batch_ > 1 && terms > batch_ && terms % batch_ == 0)
+          accumulate_in(dtype, {format_of(dtype), terms / batch_}, choice, false);
       }
     }
   }
@@ -228,6 +233,7 @@ class Narrowings {
   Steps operands_;
   Steps products_;
   Steps steps_;
+  Index batch_ = 1;
   std::vector<DType> narrow_;  ///< The formats that a kernel for this dtype may slip into, likeliest first
 };
 
