@@ -102,6 +102,7 @@ static int is_asked(const char* fault) {
 
 static OpcheckStatus open_plugin(char* message) {
   if (is_asked("crash at start")) abort();
+  if (is_asked("hang at start")) hang();
   snprintf(message, OPCHECK_MESSAGE_SIZE, is_asked("no device") ? "no device here" : "faulty 1.0");
   return is_asked("no device") ? OPCHECK_FAILED : OPCHECK_DONE;
 }

@@ -193,6 +193,7 @@ TEST_F(Plugin, OneThatCannotRunGivesOneMessage) {
       {"FAULTY_PLUGIN='no device' $opcheck", "no device here"},
       {"FAULTY_PLUGIN='later version' $opcheck", "version 2 of the plugin interface"},
       {"FAULTY_PLUGIN='crash at start' $opcheck", "crashed with SIGABRT"},
+      {"FAULTY_PLUGIN='hang at start' $opcheck --timeout 0.5", "no answer within 5.5 s"},
       {"OPCHECK_RUNTIME=dump $opcheck", "plugin-host is missing"},
       {"$opcheck,absent.so", "absent.so"},
       {"$opcheck,text.so", "-shared"},
