@@ -1,10 +1,32 @@
 """Captures a model's operator calls for the opcheck program. Importing it loads no framework."""
 
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
 
+if TYPE_CHECKING:
+    from .pytorch.environment import seed_everything as seed_everything
+    from .pytorch.overriding import override as override
+    from .pytorch.recorder import capture as capture
+    from .pytorch.recorder import step as step
 
-def capture(folder: str, model: object = None) -> object:
-    """Records the operator calls of a `with` block."""
-    from .pytorch.recorder import Capture
+# Each public name's module, which is imported on first use.
+_HOMES = {
+    "capture": "pytorch.recorder",
+    "override": "pytorch.overriding",
+    "seed_everything": "pytorch.environment",
+    "step": "pytorch.recorder",
+}
 
-    return Capture(folder, model)
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'opcheck' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

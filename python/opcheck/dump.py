@@ -15,6 +15,11 @@ from . import __version__
 from .arrays import DTYPES, Array
 
 INDEX = "opcheck.jsonl"
+BLOCK = 4096  # What a file system gives the smallest file
+
+
+class CapReached(OSError):
+    """The next tensor or call would take the dump beyond its limit on disk use."""
 
 
 def encoded(attribute: Any) -> Any:
@@ -26,44 +31,85 @@ def encoded(attribute: Any) -> Any:
     return attribute
 
 
+def _file_parts(array: Array) -> tuple[bytes, memoryview, str]:
+    """The head and the body of a tensor's safetensors file, and their digest."""
+    content = np.ascontiguousarray(array.data).reshape(-1).view(np.uint8)
+    shape = list(array.data.shape)
+    entry = {"dtype": DTYPES[array.dtype].safetensors, "shape": shape, "data_offsets": [0, content.size]}
+    header = json.dumps({"tensor": entry}).encode()
+    header += b" " * (-(len(header) + 8) % 64)  # Mapped elements are then aligned for any vector
+    digest = hashlib.sha256(header)
+    digest.update(content.data)
+    return len(header).to_bytes(8, "little") + header, content.data, digest.hexdigest()
+
+
+def checksum(array: Array) -> str:
+    """What `DumpWriter.tensor` gives as a tensor's checksum."""
+    return _file_parts(array)[2][:16]
+
+
 class DumpWriter:
     """One process's dump, in a folder that holds none yet."""
 
-    def __init__(self, folder: str | os.PathLike[str], environment: dict[str, Any]) -> None:
-        self.folder = Path(folder)
+    def __init__(
+        self, folder: str | os.PathLike[str], environment: dict[str, Any], max_bytes: int | None = None
+    ) -> None:
+        self.folder = Path(folder).absolute()
         (self.folder / "tensors").mkdir(parents=True, exist_ok=True)
-        self._index = (self.folder / INDEX).open("x", encoding="utf-8")
+        # Unbuffered, so that a killed job loses nothing and a forked child has nothing to flush.
+        self._index = (self.folder / INDEX).open("xb", buffering=0)
         self._stored: set[str] = set()
+        # The two folders and the closing notes need room too.
+        self._room = math.inf if max_bytes is None else max_bytes - 4 * BLOCK
         writer = f"opcheck {__version__} (Python)"
         self._write({"format": "opcheck-dump", "version": 1, "writer": writer, "environment": environment})
 
     def tensor(self, array: Array) -> dict[str, Any]:
         """Stores a tensor, unless an equal one is stored, and returns what a record says of it."""
-        shape = list(array.data.shape)
-        content = np.ascontiguousarray(array.data).reshape(-1).view(np.uint8)
-        entry = {"dtype": DTYPES[array.dtype].safetensors, "shape": shape, "data_offsets": [0, content.size]}
-        header = json.dumps({"tensor": entry}).encode()
-        header += b" " * (-len(header) % 8)
-        digest = hashlib.sha256(header)
-        digest.update(content.data)
-        name = f"tensors/{digest.hexdigest()[:32]}.safetensors"
+        head, body, digest = _file_parts(array)
+        name = f"tensors/{digest[:32]}.safetensors"
         if name not in self._stored:
-            with (self.folder / name).open("wb") as file:
-                file.write(len(header).to_bytes(8, "little") + header)
-                file.write(content.data)
+            # The file's entry in its folder takes about a hundred bytes.
+            self._spend(math.ceil((len(head) + len(body)) / BLOCK) * BLOCK + 128)
+            try:
+                with (self.folder / name).open("wb") as file:
+                    file.write(head)
+                    file.write(body)
+            except OSError:
+                (self.folder / name).unlink(missing_ok=True)  # On a full disk, this makes room for a note
+                raise
             self._stored.add(name)
-        return {"file": name, "key": "tensor", "dtype": array.dtype, "shape": shape}
+        shape = list(array.data.shape)
+        return {"file": name, "key": "tensor", "dtype": array.dtype, "shape": shape, "checksum": digest[:16]}
 
     def call(self, **members: Any) -> None:
-        self._write({"record": "call", **members})
+        self._write({"record": "call", **members}, capped=True)
+
+    def environment(self, **members: Any) -> None:
+        """Says that parts of the header's environment have changed."""
+        self._write({"record": "environment", **members}, capped=True)
 
     def note(self, text: str) -> None:
         self._write({"record": "note", "text": text})
 
     def close(self) -> None:
-        self._write({"record": "end"})
-        self._index.close()
+        with self._index:
+            self._write({"record": "end"})
 
-    def _write(self, record: dict[str, Any]) -> None:
-        self._index.write(json.dumps(record, allow_nan=False, separators=(",", ":")) + "\n")
-        self._index.flush()
+    def reopen(self) -> None:
+        """Goes on after `close`."""
+        self._index = (self.folder / INDEX).open("ab", buffering=0)
+
+    def _spend(self, size: int) -> None:
+        if size > self._room:
+            raise CapReached("the cap on disk use was reached")
+        self._room -= size
+
+    def _write(self, record: dict[str, Any], capped: bool = False) -> None:
+        line = (json.dumps(record, allow_nan=False, separators=(",", ":")) + "\n").encode()
+        if capped:
+            self._spend(len(line))
+        else:
+            self._room -= len(line)
+        while line:
+            line = line[self._index.write(line) :]

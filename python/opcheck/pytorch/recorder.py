@@ -2,44 +2,229 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import sys
+import threading
 from collections import Counter
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..dump import DumpWriter
-from .schemas import schema_of, split
-from .tensors import to_array
+from .mode import KernelMode
+from .origins import Origin
+from .output import Output
+from .schemas import Schema, leaves, split
+from .selection import Counts, Numbers, Selection, Words, byte_count
+from .steps import Steps
+from .store import Store, obstacle
+
+_running: list[capture] = []
 
 
-class Capture(TorchDispatchMode):
-    def __init__(self, folder: Any, model: Any = None) -> None:
-        super().__init__()
-        self._writer = DumpWriter(folder, {"torch": torch.__version__})
-        self._counts: Counter[tuple[str, str]] = Counter()
+def step() -> None:
+    """Ends a step of the running capture, if there is one. From then on, optimizers end none."""
+    for each in _running:
+        each.step()
 
-    def __exit__(self, *exception: Any) -> None:
-        super().__exit__(*exception)
-        self._writer.close()
 
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        schema = schema_of(operator)
-        if not schema.computes:
-            return operator(*args, **(kwargs or {}))
-        arguments = schema.bind(args, kwargs or {})
-        tensors, attributes = split(arguments)
-        inputs = {name: self._writer.tensor(to_array(tensor)) for name, tensor in tensors.items()}
-        result = operator(*args, **(kwargs or {}))
-        outputs = schema.outputs(arguments, result)
-        direction = "forward" if torch._C._current_graph_task_id() < 0 else "backward"
-        self._writer.call(
-            id=f"step0/rank0/{schema.name}.{self._counts[schema.name, direction]}.{direction}",
-            op=schema.op,
-            direction=direction,
-            inputs=inputs,
-            attributes=attributes,
-            outputs=[None if tensor is None else self._writer.tensor(to_array(tensor)) for tensor in outputs],
-        )
-        self._counts[schema.name, direction] += 1
+class Unfinished(NamedTuple):
+    """A call that has started, and whose outputs are yet to be recorded."""
+
+    record: dict[str, Any]
+    outputs: list[torch.Tensor | None]
+
+
+class capture(KernelMode):
+    """Records the operator calls of a `with` block in `folder`. docs/capture.md describes the arguments."""
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        model: Any = None,
+        *,
+        ops: Words = None,
+        modules: Words = None,
+        steps: Counts = None,
+        tokens: Counts = None,
+        ranks: Counts = None,
+        statistics: bool = False,
+        max_disk: int | float | str | None = None,
+    ) -> None:
+        super().__init__(model)
+        self.calls = 0
+        self._selection = Selection(ops, modules)
+        self._chosen_steps, self._chosen_tokens = Numbers("steps", steps), Numbers("tokens", tokens)
+        ranks_chosen = Numbers("ranks", ranks)
+        max_bytes = None if max_disk is None else byte_count(max_disk)
+        self._output = Output(Path(folder).expanduser().absolute(), max_bytes)
+        self.folder = self._output.folder
+        self._is_chosen = self.active = self._output.rank in ranks_chosen
+        self._steps = Steps(self.origins)
+        self._store = Store(self.origins.modules, keeps_data=not statistics)
+        self._counts: Counter[tuple[int, str, str]] = Counter()
+        self._receiving: list[Unfinished] = []
+        self._said: set[str] = set()
+        self._lock = threading.RLock()  # Autograd has a thread for each device
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise torch.compile would fall back to eager kernels, whose results differ."""
+        return True
+
+    def step(self) -> None:
+        """Ends a step. From then on, optimizers end none."""
+        self._steps.mark()
+
+    def __enter__(self) -> capture:
+        if self in _running:
+            raise RuntimeError("this capture is already running")
+        self._steps.follow_optimizers()
+        _running.append(self)
+        super().__enter__()  # type: ignore[no-untyped-call,unused-ignore]
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        super().__exit__(kind, error, traceback)  # type: ignore[no-untyped-call,unused-ignore]
+        self._steps.stop_following()
+        _running.remove(self)
+        if os.getpid() != self._process or not self._is_chosen:
+            return
+        with self._recording():
+            for call in self._receiving:
+                self._finish(call)
+            self._receiving.clear()
+            if unused := self._selection.unused():
+                self._say(f"no recorded call matches {', '.join(unused)}")
+            elif self.calls == 0 and not self._said:
+                self._say(f"no call was recorded; the run ended in step {self._steps.number}")
+            if kind is not None and issubclass(kind, Exception):
+                self._say(f"the run ended with {kind.__name__} in step {self._steps.number}")
+        with self._recording():
+            self._output.close()
+
+    def handle_opaque(self, name: str) -> None:
+        with self._recording():
+            self._say(f"the calls inside {name} are not captured")
+
+    def handle(self, schema: Schema, origin: Origin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments, record = schema.bind(args, kwargs), None
+        with self._recording():
+            record = self._begin(schema, origin, arguments)
+        result = schema.operator(*args, **kwargs)
+        if not self.active:
+            return result
+        is_message = schema.is_collective and ("send" in schema.name or "recv" in schema.name)
+        if record is not None and schema.is_collective and not is_message:
+            _wait(schema, result)
+        with self._recording():
+            for tensor in schema.changed(arguments):
+                self._store.written(tensor)
+            if record is not None:
+                call = Unfinished(record, schema.outputs(arguments, result))
+                if is_message and call.outputs:
+                    self._receiving.append(call)  # Waiting now could block this rank's own send
+                else:
+                    self._finish(call)
         return result
+
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[None]:
+        """Hides capture's own calls from other modes, and keeps its failures from ending the user's run."""
+        with self._lock, torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            try:
+                yield
+            except Exception as error:
+                self.active = False
+                cause = error.strerror or error if isinstance(error, OSError) else repr(error)
+                with contextlib.suppress(OSError):
+                    self._say(f"capture stopped in step {self._steps.number}, after {self.calls} calls: {cause}")
+
+    def _say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            print(f"opcheck: {self.folder}: {text}", file=sys.stderr)
+            self._output.writer().note(text)
+
+    def _begin(self, schema: Schema, origin: Origin, arguments: dict[str, Any]) -> dict[str, Any] | None:
+        """The record of a chosen call, with its inputs as they are before it runs."""
+        self._steps.see(origin)
+        number, rank = self._steps.number, self._output.rank
+        # A second optimizer may yet reopen the step before this one.
+        if self._chosen_steps.ends_before(number - 1) and not self._receiving:
+            self.active = False
+            return None
+        tensors, attributes = split(arguments)
+        self._finish_received(tensors)
+        device = _device(tensors, arguments)
+        if device.type == "meta":
+            return None
+        direction = "backward" if origin.backward else "forward"
+        # Calls that are not chosen count too, so an id does not depend on the filters.
+        count = self._counts[number, schema.name, direction]
+        self._counts[number, schema.name, direction] += 1
+        is_chosen = number in self._chosen_steps and origin.token in self._chosen_tokens
+        if not (is_chosen and self._selection.admits(schema, origin, arguments)):
+            return None
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            self._say("the calls inside CUDA graphs are not captured")
+            return None
+        record: dict[str, Any] = {"id": f"step{number}/rank{rank}/{schema.name}.{count}.{direction}"}
+        record.update(op=schema.op, direction=direction, step=number, rank=rank, token=origin.token)
+        record.update({key: value for key in ("module", "source") if (value := getattr(origin, key))})
+        record.update(device=str(device), attributes=attributes)
+        self._output.watch(device, record["id"])
+        if reason := next(filter(None, map(obstacle, tensors.values())), None):
+            return {**record, "skip": reason}
+        record["inputs"] = {}
+        for name, tensor in tensors.items():
+            is_read = name.partition(".")[0] not in schema.overwritten
+            describe = self._store.input if is_read else self._store.overwritten
+            record["inputs"][name] = describe(self._output.writer(), tensor)
+        return record
+
+    def _finish_received(self, tensors: dict[str, torch.Tensor]) -> None:
+        """A script has waited for a message by the time that it uses it."""
+        if not self._receiving:
+            return
+        used = {id(t.untyped_storage()) for t in tensors.values() if not obstacle(t)}
+        waiting, self._receiving = self._receiving, []
+        for call in waiting:
+            if any(t is not None and id(t.untyped_storage()) in used for t in call.outputs):
+                self._finish(call)
+            else:
+                self._receiving.append(call)
+
+    def _finish(self, call: Unfinished) -> None:
+        record, writer = call.record, self._output.writer()
+        tensors = [tensor for tensor in call.outputs if tensor is not None]
+        if any(tensor.is_meta for tensor in tensors):
+            return
+        if reason := next(filter(None, map(obstacle, tensors)), None):
+            record["skip"] = reason
+        if "skip" not in record:
+            record["outputs"] = [
+                None if tensor is None else self._store.output(writer, tensor, record["id"], number)
+                for number, tensor in enumerate(call.outputs)
+            ]
+        writer.call(**record)
+        self.calls += 1
+
+
+def _device(tensors: dict[str, torch.Tensor], arguments: dict[str, Any]) -> torch.device:
+    """Where a call runs. Scalars may lie on the CPU beside the tensors of a device."""
+    devices = [tensor.device for tensor in tensors.values()]
+    if isinstance(arguments.get("device"), torch.device):
+        devices.append(arguments["device"])
+    return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+
+
+def _wait(schema: Schema, result: Any) -> None:
+    """A collective returns before its outputs are written."""
+    for _, item in leaves("", result):
+        if isinstance(item, torch.ScriptObject):
+            item.wait()
+        elif isinstance(item, torch.Tensor) and schema.namespace != "c10d":
+            torch.ops._c10d_functional.wait_tensor(item)

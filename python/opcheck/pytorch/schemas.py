@@ -11,6 +11,8 @@ import torch
 from ..dump import encoded
 from .tensors import dtype_name
 
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
 # These compute nothing, though their schemas do not mark them as views.
 NO_COMPUTATION = {
     *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
@@ -36,6 +38,7 @@ ENUMERATIONS: dict[str, dict[int, Any]] = {
 class Schema:
     def __init__(self, operator: Any) -> None:
         schema = operator._schema
+        self.operator = operator
         self.namespace, self.name = schema.name.split("::")
         self.op: str = schema.name + (f".{schema.overload_name}" if schema.overload_name else "")
         self.defaults = {argument.name: _default(argument) for argument in schema.arguments}
@@ -45,8 +48,15 @@ class Schema:
         if self.namespace == "c10d" and self.name.endswith("_"):  # Its schemas mark no writes
             self.written = names[:1]
             self.overwritten = {name for name in self.written if name.startswith("output")}
+        if "batch_norm" in self.name and "backward" not in self.name:  # Nor do most of these
+            self.written += [n for n in names if n.startswith("running_") and n not in self.written]
         if self.name in OVERWRITERS:
             self.overwritten.update(self.written)
+        self.is_collective = "c10d" in self.namespace
+        is_registered = torch._C._dispatch_has_kernel(operator.name())
+        self.is_composite = is_registered and torch._C._dispatch_has_kernel_for_dispatch_key(
+            operator.name(), COMPOSITE
+        )
         self.returns_tensors = any("Tensor" in str(result.type) for result in schema.returns)
         is_view = any(r.alias_info and not r.alias_info.is_write for r in schema.returns)
         self.computes = (
@@ -65,6 +75,13 @@ class Schema:
         if not self.returns_tensors:
             result = [arguments[name] for name in self.written]
         return [item for _, item in leaves("", result) if item is None or isinstance(item, torch.Tensor)]
+
+    def changed(self, arguments: dict[str, Any]) -> list[torch.Tensor]:
+        """The arguments that the call writes."""
+        if "running_mean" in self.written and not arguments.get("training", True):
+            return []
+        values = [arguments[name] for name in self.written]
+        return [item for _, item in leaves("", values) if isinstance(item, torch.Tensor)]
 
 
 @functools.cache

@@ -1,0 +1,63 @@
+"""What capture and override share: seeing each call in the form that a kernel gets."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .origins import Origin, Origins
+from .schemas import COMPOSITE, Schema, leaves, schema_of
+
+
+class KernelMode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()  # type: ignore[no-untyped-call,unused-ignore]
+        self.origins = Origins(model)
+        self.active = True
+        self._process = os.getpid()
+
+    def handle(self, schema: Schema, origin: Origin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs a call that computes something, and returns its result."""
+        raise NotImplementedError
+
+    def handle_opaque(self, name: str) -> None:
+        """Hears of an operator such as torch.cond, whose inner calls no mode sees."""
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        # A forked child, such as a DataLoader's worker, inherits the mode.
+        if not self.active or os.getpid() != self._process:
+            return operator(*args, **kwargs)
+        if not isinstance(operator, torch._ops.OpOverload):
+            self.handle_opaque(operator.name())
+            return operator(*args, **kwargs)
+        if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
+            return NotImplemented  # A subclass such as DTensor goes first, and its plain calls come back here
+        schema = schema_of(operator)
+        if schema.is_composite and _uses_composite(operator, args):
+            # Under inference_mode, `linear` and its like arrive whole.
+            TorchDispatchMode.__enter__(self)  # type: ignore[no-untyped-call,unused-ignore]
+            try:
+                return operator._op_dk(COMPOSITE, *args, **kwargs)
+            finally:
+                TorchDispatchMode.__exit__(self, None, None, None)  # type: ignore[no-untyped-call,unused-ignore]
+        origin = self.origins.locate(schema)
+        return self.handle(schema, origin, args, kwargs) if schema.computes else operator(*args, **kwargs)
+
+
+def _uses_composite(operator: Any, args: tuple[Any, ...]) -> bool:
+    """Whether the dispatcher would now break the call up, for lack of a kernel for its device."""
+    for _, tensor in leaves("", args):
+        if not isinstance(tensor, torch.Tensor):
+            continue
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+            return False
+        backend = torch._C._dispatch_key_for_device(tensor.device.type)
+        if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), backend):  # type: ignore[arg-type]
+            return False
+    return True

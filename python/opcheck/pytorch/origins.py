@@ -1,0 +1,138 @@
+"""Finds where a call comes from. It reads Python's stack, since hooks would turn off fused fast paths."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+import threading
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import Module
+
+from .modules import Modules, has_weights
+from .schemas import Schema
+
+MODULE_CALL = Module._wrapped_call_impl.__code__
+ENGINE_CALL = getattr(torch.autograd.graph, "_engine_run_backward", torch.autograd.backward).__code__
+LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+REMEMBERED_NODES = 1 << 20
+
+
+class Origin(NamedTuple):
+    module: str = ""
+    source: dict[str, Any] | None = None
+    token: int = 0
+    backward: bool = False
+    forward: Schema | None = None  # Going backward: the call whose gradient this is part of
+
+
+@functools.cache
+def shareable(file: str) -> str:
+    """A source file's path, without the folders that tell of the user's machine."""
+    path = Path(file)
+    for marker in ("site-packages", "dist-packages"):
+        if marker in path.parts:
+            return "/".join(path.parts[path.parts.index(marker) + 1 :])
+    if not path.is_absolute():
+        return file
+    bases = [Path(base).absolute() for base in ("", *sys.path) if isinstance(base, str)]
+    for base in bases:
+        # From above the home folder, the path would hold the user's name.
+        if base in path.parents and base not in Path(os.path.expanduser("~")).parents:
+            return path.relative_to(base).as_posix()
+    return path.name
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _source(file: str, line: int, function: str) -> dict[str, Any]:
+    code = linecache.getline(file, line).strip()
+    return {"file": shareable(file), "line": line, "function": function, "code": code}
+
+
+def _read_stack() -> tuple[list[FrameType], dict[str, Any] | None]:
+    """The frames of the running modules, innermost first, and the user's line. Autograd's engine ends it."""
+    frames, source, direct = [], None, None
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (code := frame.f_code) is not ENGINE_CALL:
+        if code is MODULE_CALL:
+            frames.append(frame)
+            direct = None
+        elif code.co_name == "forward" and code.co_varnames[:1] == ("self",):
+            direct = frame
+        if source is None and not code.co_filename.startswith(LIBRARIES):
+            source = _source(code.co_filename, frame.f_lineno or 0, code.co_name)
+        frame = frame.f_back
+    if direct is not None and isinstance(direct.f_locals.get("self"), Module):  # As in model.forward(x)
+        frames.append(direct)
+    return frames, source
+
+
+class Origins:
+    def __init__(self, model: Any) -> None:
+        self.modules = Modules(model)
+        self.forwards = 0  # Of models, in this step
+        self._mark = f"opcheck {id(self)}"
+        self._thread = threading.get_ident()
+        self._next_node = {self._thread: torch.autograd._get_sequence_nr()}
+        # Each thread numbers the autograd nodes that it makes. The int is the backward pass that was running.
+        self._nodes: dict[tuple[int, int], tuple[Origin, int]] = {}
+
+    def locate(self, schema: Schema) -> Origin:
+        task = torch._C._current_graph_task_id()
+        frames, source = _read_stack()
+        origin = self._node_origin(task) if task >= 0 else Origin()
+        if frames:  # Going backward, these are modules that a checkpoint runs again
+            origin = origin._replace(module=self._enter(frames, task < 0), forward=None)
+        if task < 0:
+            origin = origin._replace(source=source, token=max(self.forwards - 1, 0))
+        elif source is not None:
+            origin = origin._replace(source=source)
+        self._remember(origin, schema, task)
+        return origin
+
+    def _enter(self, frames: list[FrameType], forward: bool) -> str:
+        scopes = [frame.f_locals for frame in frames]
+        stack = [scope["self"] for scope in scopes]
+        path = self.modules.path(stack)
+        for module, scope in zip(stack, scopes):
+            # A mark among a frame's variables tells a new call from an old one, and keeps nothing alive.
+            if self._mark in scope:
+                break
+            scope[self._mark] = True
+            self.modules.find_weights(module)
+            if forward and scope is scopes[-1] and has_weights(module):
+                self.forwards += 1
+        return path
+
+    def _remember(self, origin: Origin, schema: Schema, task: int) -> None:
+        """Autograd makes a call's node just before the call arrives here."""
+        thread, end = threading.get_ident(), torch.autograd._get_sequence_nr()
+        start = self._next_node.get(thread, end - 1)
+        self._next_node[thread] = end
+        for number in range(max(start, end - 8), end):
+            forward = schema if number == end - 1 else None
+            self._nodes[thread, number] = origin._replace(backward=True, forward=forward), task
+        if len(self._nodes) > REMEMBERED_NODES:
+            self._nodes = dict(list(self._nodes.items())[REMEMBERED_NODES // 2 :])
+
+    def _node_origin(self, task: int) -> Origin:
+        unknown = Origin(token=max(self.forwards - 1, 0), backward=True)
+        node = torch._C._current_autograd_node()
+        if node is None:
+            return unknown
+        if node.name() == "torch::autograd::AccumulateGrad":
+            name = self.modules.weight_name(node.variable) or ""  # type: ignore[attr-defined]
+            return unknown._replace(module=name.rpartition(".")[0])
+        number = node._sequence_nr()
+        # A device's thread makes nodes only for a pass that it starts itself, as a reentrant checkpoint does.
+        own = self._nodes.get((threading.get_ident(), number))
+        found = own if own is not None and own[1] == task - 1 else self._nodes.get((self._thread, number))
+        if found is None:
+            return unknown
+        is_custom = isinstance(node, torch.autograd.function.BackwardCFunction)
+        return found[0]._replace(forward=None) if is_custom else found[0]

@@ -1,0 +1,132 @@
+"""The names and numbers by which users choose calls."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any, Union
+
+from .origins import Origin
+from .schemas import Schema
+
+Words = Union[str, Iterable[str], None]  # noqa: UP007
+Counts = Union[int, str, Iterable[Union[int, str]], None]  # noqa: UP007
+
+# The operators of opcheck that reach the dispatcher under other names, as patterns of those names' stems.
+REACHES = {
+    "linear": "addmm mm",
+    "matmul": "mm bmm mv dot",
+    "einsum": "bmm",
+    "cast": "to_copy",
+    "relu": "threshold",
+    "prelu": "prelu_kernel",
+    "selu": "elu",
+    "logsigmoid": "log_sigmoid",
+    "sub": "rsub",
+    "clamp": "clamp_min clamp_max",
+    "softmax": "safe_softmax",
+    "rms_norm": "fused_rms_norm",
+    "batch_norm": "*batch_norm*",
+    "instance_norm": "*batch_norm*",
+    "norm": "linalg_vector_norm",
+    "var": "var_mean",
+    "std": "std_mean",
+    "cross_entropy": "log_softmax nll_loss nll_loss2d",
+    "nll_loss": "nll_loss2d",
+    "embedding": "embedding_dense",
+    "interpolate": "upsample_*",
+    "pad": "*_pad_nd *_pad?d",
+    "argsort": "sort",
+    "scaled_dot_product_attention": "scaled_dot_product_* flash_attention efficient_attention",
+    **{f"{kind}_pool1d": f"{kind}_pool2d" for kind in ("avg", "adaptive_avg", "adaptive_max")},
+    "max_pool1d": "max_pool2d_with_indices",
+    "max_pool2d": "max_pool2d_with_indices",
+    "max_pool3d": "max_pool3d_with_indices",
+}
+
+
+def words(value: Words) -> list[str]:
+    items = [] if value is None else [value] if isinstance(value, str) else list(value)
+    if not all(isinstance(item, str) for item in items):
+        raise TypeError(f"expected names such as 'gelu' or 'encoder.layers.0', not {value!r}")
+    return [word.strip() for item in items for word in item.split(",") if word.strip()]
+
+
+@functools.cache
+def _names(schema: Schema) -> frozenset[str]:
+    """Every name that a call answers to."""
+    plain = schema.name.removesuffix("_")
+    stem = re.sub(r"^_?(native_|foreach_)?|_(backward|backward_data|forward)$", "", plain)
+    names = {schema.op, schema.op.partition("::")[2], schema.name, plain, stem}
+    names |= {f"{schema.namespace}::{name}" for name in (schema.name, plain)}
+    names |= {name.replace("::", ".") for name in names}
+    ours = {n for n, stems in REACHES.items() if any(fnmatchcase(stem, each) for each in stems.split())}
+    if "_backward" in plain:
+        ours |= {f"{name}_backward" for name in (*ours, stem)}
+    return frozenset(name.lower() for name in names | ours)
+
+
+@functools.cache
+def _is_named(pattern: str, schema: Schema) -> bool:
+    return any(fnmatchcase(name, pattern.lower()) for name in _names(schema))
+
+
+def _convolution_name(arguments: dict[str, Any]) -> str:
+    return f"conv{'_transpose' if arguments['transposed'] else ''}{arguments['weight'].dim() - 2}d"
+
+
+class Selection:
+    """Calls by operator and by module. No names at all means every call."""
+
+    def __init__(self, operators: Words, modules: Words) -> None:
+        self.operators, self.modules = words(operators), words(modules)
+        self._used: set[str] = set()
+
+    def admits(self, schema: Schema, origin: Origin, arguments: dict[str, Any]) -> bool:
+        path = origin.module
+        modules = [m for m in self.modules if fnmatchcase(path, m) or fnmatchcase(path, m + ".*")]
+        # The gradient of exp is a mul, so a backward call also answers to its forward call's names.
+        schemas = [schema] if origin.forward is None else [schema, origin.forward]
+        operators = [name for name in self.operators if any(_is_named(name, each) for each in schemas)]
+        if schema.name in ("convolution", "convolution_backward"):
+            operators += [o for o in self.operators if fnmatchcase(_convolution_name(arguments), o.lower())]
+        if (self.modules and not modules) or (self.operators and not operators):
+            return False
+        self._used.update(modules, operators)
+        return True
+
+    def unused(self) -> list[str]:
+        return [name for name in self.operators + self.modules if name not in self._used]
+
+
+class Numbers:
+    """Numbers and ranges, as in 3, [0, 2], range(4) or "0,2-4". None means all."""
+
+    def __init__(self, what: str, value: Counts) -> None:
+        self.is_all = value is None
+        self._ranges = [value] if isinstance(value, range) else []
+        if value is None or isinstance(value, range):
+            return
+        for item in words([str(each) for each in ([value] if isinstance(value, (int, str)) else value)]):
+            ends = re.fullmatch(r"(\d+)(?:\s*-\s*(\d+))?", item)
+            if ends is None or int(ends[1]) > int(ends[2] or ends[1]):
+                raise ValueError(f"{what}: '{item}' must be a number from 0 or a range, as in 0,2-4")
+            self._ranges.append(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
+
+    def __contains__(self, number: int) -> bool:
+        return self.is_all or any(number in each for each in self._ranges)
+
+    def ends_before(self, number: int) -> bool:
+        return not self.is_all and all(number >= max(each.start + 1, each.stop) for each in self._ranges)
+
+
+def byte_count(size: int | float | str) -> int:
+    """A size such as 500MB or 2GiB."""
+    if not isinstance(size, str):
+        size = f"{size:.0f}"
+    parts = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", size.strip().lower())
+    if parts is None:
+        raise ValueError(f"max_disk: '{size}' must be a size such as 500MB or 2GiB")
+    return int(float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " "))
