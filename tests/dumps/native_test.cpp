@@ -1,4 +1,5 @@
 #include "dumps/dump.hpp"
+#include "dumps/native/layout.hpp"
 #include "dumps/native/writer.hpp"
 #include "support.hpp"
 
@@ -69,6 +70,46 @@ TEST_F(NativeDump, ACallOfAnUnknownNamespaceIsSkippedAndKeepsItsTensors) {
   const Call call = read_dump(folder, {}).calls.at(0);
   EXPECT_EQ(call.inputs.size(), 1U);
   EXPECT_EQ(call.outputs.size(), 1U);
+}
+
+TEST_F(NativeDump, ARepeatedIdIsAnError) {
+  const Report report = checked_with(R"("id": "clamp.0")", R"("id": "relu.0")");
+  EXPECT_TRUE(has_verdict(report.results.at(0), Verdict::pass));
+  EXPECT_TRUE(has_verdict(report.results.at(1), Verdict::error));
+  EXPECT_TRUE(contains(report.results.at(1).message, "also that of line 2"));
+}
+
+TEST_F(NativeDump, FlatTensorsGetTheirStridesBack) {
+  const fs::path strided = source_path("tests/fixtures/dump-v1-strided");
+  const Dump dump = read_dump(strided, {});
+  ASSERT_EQ(dump.calls.size(), 2U);
+  EXPECT_TRUE(dump.notes.empty());
+  EXPECT_EQ(dump.calls[0].id, "step0/rank1/neg.0.forward");
+  EXPECT_EQ(dump.calls[0].inputs.at("input").load().values(), (std::vector<double>{1, 3, 2, 4}));
+  const Tensor gapped = dump.calls[1].inputs.at("input").load();
+  EXPECT_EQ(gapped.strides(), (Shape{0, 2, 10}));
+  EXPECT_EQ(gapped.values(), (std::vector<double>{1, 3, 2, 4, 1, 3, 2, 4, 1, 3, 2, 4}));
+  for (const Result& result : check(with_input(strided)).results)
+    EXPECT_TRUE(has_verdict(result, Verdict::pass));
+}
+
+TEST_F(NativeDump, NoStridesReachBeyondTheFile) {
+  const Tensor flat = Tensor::of(DType::fp32, {4}, {1, 2, 3, 4});
+  for (const Shape& strides : {Shape{2}, Shape{-2, 1}, Shape{0, 1}})
+    EXPECT_THROW((void)native::laid_out(flat, {2, 2}, strides), Error);
+  EXPECT_EQ(native::laid_out(flat, {2, 2}, {1, Index{1} << 62}).values(), (std::vector<double>{1, 3, 2, 4}));
+}
+
+TEST_F(NativeDump, StatisticsAloneNeedABackend) {
+  const std::string figures =
+      R"({"dtype": "fp32", "shape": [3, 50], "min": -2, "max": 3, "mean": 0.5, "norm": 14, "nan": 1})";
+  const std::string text = fmt::format(
+      R"({}{{"record": "call", "id": "a", "op": "tanh", "inputs": {{"input": {}}}, "outputs": [{}]}}{}{{"record": "end"}})",
+      index.substr(0, index.find('\n') + 1), figures, figures, '\n');
+  EXPECT_TRUE(contains(error_of([&] { (void)checked(text); }), "--backend"));
+  Options options = with_input(folder);
+  options.backends = {"eigen"};
+  EXPECT_TRUE(has_verdict(check(options).results.at(0), Verdict::pass));
 }
 
 TEST_F(NativeDump, RefusesANewerVersion) {

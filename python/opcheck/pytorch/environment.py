@@ -58,7 +58,7 @@ _seeds: dict[str, int] = {}
 
 
 def seed_everything(seed: int = 0, *, deterministic: bool = False) -> None:
-    """Seeds Python, NumPy and every device. `deterministic` also asks for kernels that repeat their results."""
+    """Seeds Python, NumPy and every device. `deterministic` also asks for repeatable kernels."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.manual_seed(seed)

@@ -49,7 +49,7 @@ def has_weights(module: Module) -> bool:
 
 
 def _root_of(module: Module) -> Module:
-    """The outermost module that holds this one. A module does not know its parent, so the heap is searched."""
+    """The outermost module that holds this one. Modules know no parent, so this searches the heap."""
     parents = {}
     for candidate in gc.get_objects():
         if issubclass(type(candidate), Module):

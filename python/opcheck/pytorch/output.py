@@ -15,7 +15,11 @@ from . import environment
 def rank_and_world_size() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    for names in (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS")):
+    for names in (
+        ("RANK", "WORLD_SIZE"),
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ("SLURM_PROCID", "SLURM_NTASKS"),
+    ):
         rank, size = (os.environ.get(name, "") for name in names)
         if rank.isdigit() and size.isdigit():
             return int(rank), int(size)
@@ -69,7 +73,9 @@ class Output:
         for name, value in changes["switches"].items():
             if value is not None and name not in self._noted:
                 self._noted.add(name)
-                writer.note(f"the switch {name} changed from {old['switches'].get(name)} to {value} before {call}")
+                writer.note(
+                    f"the switch {name} changed from {old['switches'].get(name)} to {value} before {call}"
+                )
 
     def close(self) -> None:
         writer = self.writer()

@@ -21,7 +21,9 @@ from .tensors import TORCH_DTYPES
 def _float_dtype(dtype: torch.dtype | str) -> torch.dtype:
     found = TORCH_DTYPES.get(dtype.lower(), getattr(torch, dtype, None)) if isinstance(dtype, str) else dtype
     if not isinstance(found, torch.dtype) or not found.is_floating_point:
-        raise ValueError(f"dtype must be a floating-point one, such as torch.float32 or 'bf16', not {dtype!r}")
+        raise ValueError(
+            f"dtype must be a floating-point one, such as torch.float32 or 'bf16', not {dtype!r}"
+        )
     return found
 
 
@@ -108,7 +110,9 @@ class override(KernelMode):
             return torch.random.fork_rng([])
         return torch.random.fork_rng([device], device_type=device.type)
 
-    def _run_moved(self, schema: Schema, given: dict[str, Any], positional: int) -> tuple[dict[str, Any], Any]:
+    def _run_moved(
+        self, schema: Schema, given: dict[str, Any], positional: int
+    ) -> tuple[dict[str, Any], Any]:
         """The moved arguments and the result. Where a dtype has no kernel, fp32 runs on rounded inputs."""
 
         def run(dtype: torch.dtype | None) -> tuple[dict[str, Any], Any]:

@@ -140,7 +140,9 @@ class capture(KernelMode):
                 self.active = False
                 cause = error.strerror or error if isinstance(error, OSError) else repr(error)
                 with contextlib.suppress(OSError):
-                    self._say(f"capture stopped in step {self._steps.number}, after {self.calls} calls: {cause}")
+                    self._say(
+                        f"capture stopped in step {self._steps.number}, after {self.calls} calls: {cause}"
+                    )
 
     def _say(self, text: str) -> None:
         if text not in self._said:

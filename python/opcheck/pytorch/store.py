@@ -100,7 +100,7 @@ class Store:
         repeats = tensor.numel() // max(flat.numel(), 1)
         layout = flat.numel() if ordered.is_contiguous() else (ordered.shape, ordered.stride())
         key = (tensor.dtype, tensor.storage_offset(), layout, tensor.is_neg(), repeats)
-        # NumPy, Triton and compiled code write behind the dispatcher's back, so what is remembered is checked.
+        # NumPy, Triton and compiled code write behind the dispatcher's back, so the memory is checked.
         memory, mark = self._memory(tensor), fingerprint(flat)
         if key in memory.contents and memory.contents[key][0] != mark:
             self.written(tensor)

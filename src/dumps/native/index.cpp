@@ -1,5 +1,6 @@
 // The lines of an opcheck.jsonl: a header, records, and an end mark.
 
+#include <map>
 #include <set>
 
 #include "base/errors.hpp"
@@ -44,6 +45,14 @@ std::string read_records(const fs::path& index) {
   return std::string(rest);
 }
 
+/// Each rank writes a folder of its own, which ids such as step0/rank1/gelu.0.forward need not repeat.
+std::string full_id(const std::string& prefix, const std::string& id) {
+  const std::size_t last = prefix.size() < 2 ? 0 : prefix.rfind('/', prefix.size() - 2) + 1;
+  const std::string folder = prefix.substr(last);
+  const bool repeats = folder.starts_with("rank") && id.find(fmt::format("/{}", folder)) != std::string::npos;
+  return (repeats ? prefix.substr(0, last) : prefix) + id;
+}
+
 Call gap(std::string id) {
   Call call;
   call.id = std::move(id);
@@ -57,10 +66,11 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
   const std::string text = read_records(index);
   const fs::path folder = fs::canonical(fs::absolute(index).parent_path());
   const auto add = [&](Call call) {
-    call.id.insert(0, prefix);
+    call.id = full_id(prefix, call.id);
     dump.calls.push_back(std::move(call));
   };
   std::set<std::string> unknown_kinds;
+  std::map<std::string, Index> lines_of_ids;
   Index whole_lines = 1;
   bool ended = false;
   for (std::string_view rest = text; !rest.empty(); ++whole_lines) {
@@ -75,6 +85,10 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
     const Json& kind = member(record, "record");
     if (kind == "call") {
       call.obstacle = attempt([&] {
+        if (const Json& id = member(record, "id"); id.is_string()) {
+          const auto [first, is_new] = lines_of_ids.emplace(id.get<std::string>(), whole_lines + 1);
+          if (!is_new) reject("its id '{}' is also that of line {}", first->first, first->second);
+        }
         for (Call& read : native::read_call(record, folder, hints, call)) add(std::move(read));
       });
       if (!call.obstacle) continue;
@@ -82,7 +96,7 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
       ended = kind == "end";
       if (kind == "note" && member(record, "text").is_string()) {
         dump.notes.push_back(record["text"].get<std::string>());
-      } else if (!ended && unknown_kinds.insert(kind.dump()).second) {
+      } else if (!ended && kind != "environment" && unknown_kinds.insert(kind.dump()).second) {
         dump.notes.push_back(
             fmt::format("{}: records of the kind {} were ignored", index.string(), kind.dump()));
       }

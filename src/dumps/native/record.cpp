@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "dumps/aten/aten.hpp"
 #include "dumps/native/foreign.hpp"
+#include "dumps/native/layout.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck::native {
@@ -76,10 +77,18 @@ fs::path file_within(const fs::path& folder, const std::string& name) {
   return file;
 }
 
-Tensor load(const fs::path& file, const std::string& key, const Statistics& listed) {
+Tensor load(const fs::path& file, const std::string& key, const Statistics& listed,
+            const std::optional<Shape>& strides) {
   for (const auto& [stored_key, tensor] : read_tensors(file)) {
     if (stored_key != key) continue;
-    if (tensor.dtype() == listed.dtype && tensor.shape() == listed.shape) return tensor;
+    if (tensor.dtype() == listed.dtype && tensor.shape() == listed.shape && !strides) return tensor;
+    if (tensor.dtype() == listed.dtype && tensor.rank() == 1) {
+      try {
+        return laid_out(tensor, listed.shape, strides.value_or(row_major_strides(listed.shape)));
+      } catch (const Error& error) {
+        reject("{}: {}. Copy or capture the dump again", file.string(), error.what());
+      }
+    }
     reject("{}: it holds {} {}, but the index says {} {}. Copy or capture the dump again", file.string(),
            name(tensor.dtype()), to_string(tensor.shape()), name(listed.dtype), to_string(listed.shape));
   }
@@ -99,7 +108,13 @@ TensorSource source_of(const Json& reference, const fs::path& folder) {
   if (name.empty())
     return {folder.string(), []() -> Tensor { decline("a tensor of it was not saved"); }, listed, false};
   const fs::path file = file_within(folder, name);
-  return {file.string(), [file, key = text(reference, "key"), listed] { return load(file, key, *listed); },
+  std::optional<Shape> strides;
+  if (const Json& given = member(reference, "strides"); !given.is_null()) {
+    if (!is_index_list(given)) reject("a tensor's strides are not a list of integers");
+    strides = given.get<Shape>();
+  }
+  return {file.string(),
+          [file, key = text(reference, "key"), listed, strides] { return load(file, key, *listed, strides); },
           listed};
 }
 
