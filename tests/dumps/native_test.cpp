@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "dumps/dump.hpp"
 #include "dumps/native/layout.hpp"
 #include "dumps/native/writer.hpp"

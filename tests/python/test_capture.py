@@ -91,6 +91,15 @@ def test_results_and_random_numbers_keep_their_bits(tmp_path, run, context, stat
     assert bool(calls(tmp_path, "_transformer_encoder_layer_fwd")) == (run is infer)
 
 
+def test_inference_mode_keeps_matmuls_choice_of_kernel(tmp_path):
+    model, x = nn.Linear(8, 8), torch.randn(4, 6, 8).transpose(0, 1)
+    with torch.inference_mode():
+        expected = model(x)
+        with capture(tmp_path):
+            assert torch.equal(model(x), expected)
+    assert calls(tmp_path, "mm") and not calls(tmp_path, "bmm")
+
+
 def test_compiled_code_stays_compiled(tmp_path):
     graphs = []
 

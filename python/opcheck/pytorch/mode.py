@@ -43,7 +43,9 @@ class KernelMode(TorchDispatchMode):
             # Under inference_mode, `linear` and its like arrive whole.
             TorchDispatchMode.__enter__(self)  # type: ignore[no-untyped-call,unused-ignore]
             try:
-                return operator._op_dk(COMPOSITE, *args, **kwargs)
+                # matmul chooses its kernel by requires_grad, which views pass on only under this key.
+                with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
+                    return operator._op_dk(COMPOSITE, *args, **kwargs)
             finally:
                 TorchDispatchMode.__exit__(self, None, None, None)  # type: ignore[no-untyped-call,unused-ignore]
         origin = self.origins.locate(schema)

@@ -11,8 +11,8 @@ from typing import Any, Union
 from .origins import Origin
 from .schemas import Schema
 
-Words = Union[str, Iterable[str], None]  # noqa: UP007
-Counts = Union[int, str, Iterable[Union[int, str]], None]  # noqa: UP007
+Words = Union[str, Iterable[str], None]
+Counts = Union[int, str, Iterable[Union[int, str]], None]
 
 # The operators of opcheck that reach the dispatcher under other names, as patterns of those names' stems.
 REACHES = {
