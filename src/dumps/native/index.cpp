@@ -67,6 +67,7 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
   const fs::path folder = fs::canonical(fs::absolute(index).parent_path());
   const auto add = [&](Call call) {
     call.id = full_id(prefix, call.id);
+    if (call.has_unsaved_input()) dump.statistics_only = true;
     dump.calls.push_back(std::move(call));
   };
   std::set<std::string> unknown_kinds;
