@@ -30,7 +30,12 @@ PROGRAMS_KEPT = 256
 # Relax has no such operator, cannot compile it for truth values, or would leave it to NumPy in the importer.
 LACKING = {"celu", "normalize", "rotary_embedding", "cross_entropy", "arange", "all", "any"}
 
-NO_KERNEL = re.compile(r"not (?:yet |currently )?supported|unsupported|only supports?", re.IGNORECASE)
+NO_KERNEL = re.compile(
+    r"not (?:yet |currently )?supported|unsupported|only supports?|"
+    # How an operator that was written for fp32 alone refuses 16 bits
+    r"unknown intrinsic|must have the same datatype|only applies to float|to have float dtype",
+    re.IGNORECASE,
+)
 
 
 def target_named(text: str) -> Any:
