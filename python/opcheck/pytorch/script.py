@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, help="seed Python, NumPy and PyTorch first")
     add("--deterministic", action="store_true", help="seed, and ask for kernels that repeat their results")
     add("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for python -m")
-    add("script", metavar="SCRIPT ...", nargs=argparse.PARSER, help="the script and its arguments")
+    add("script", metavar="SCRIPT", nargs=argparse.PARSER, help="the script and its arguments")
     return parser
 
 
