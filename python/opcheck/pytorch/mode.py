@@ -60,6 +60,6 @@ def _uses_composite(operator: Any, args: tuple[Any, ...]) -> bool:
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
             return False
         backend = torch._C._dispatch_key_for_device(tensor.device.type)
-        if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), backend):  # type: ignore[arg-type]
+        if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), backend):
             return False
     return True

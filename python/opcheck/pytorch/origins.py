@@ -78,7 +78,7 @@ class Origins:
         self.forwards = 0  # Of models, in this step
         self._mark = f"opcheck {id(self)}"
         self._thread = threading.get_ident()
-        self._next_node = {self._thread: torch.autograd._get_sequence_nr()}
+        self._next_node = {self._thread: torch._C._autograd._get_sequence_nr()}
         # Each thread numbers the autograd nodes that it makes. The int is the backward pass that was running.
         self._nodes: dict[tuple[int, int], tuple[Origin, int]] = {}
 
@@ -111,7 +111,7 @@ class Origins:
 
     def _remember(self, origin: Origin, schema: Schema, task: int) -> None:
         """Autograd makes a call's node just before the call arrives here."""
-        thread, end = threading.get_ident(), torch.autograd._get_sequence_nr()
+        thread, end = threading.get_ident(), torch._C._autograd._get_sequence_nr()
         start = self._next_node.get(thread, end - 1)
         self._next_node[thread] = end
         for number in range(max(start, end - 8), end):

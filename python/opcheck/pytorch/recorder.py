@@ -227,6 +227,6 @@ def _wait(schema: Schema, result: Any) -> None:
     """A collective returns before its outputs are written."""
     for _, item in leaves("", result):
         if isinstance(item, torch.ScriptObject):
-            item.wait()
+            item.wait()  # type: ignore[attr-defined]
         elif isinstance(item, torch.Tensor) and schema.namespace != "c10d":
             torch.ops._c10d_functional.wait_tensor(item)

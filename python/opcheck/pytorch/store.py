@@ -114,5 +114,5 @@ class Store:
 
     def _content(self, writer: DumpWriter, flat: torch.Tensor, repeats: int) -> dict[str, Any]:
         stored = writer.tensor(to_array(flat)) if self._keeps_data else {}
-        kept = {member: stored[member] for member in ("file", "key", "checksum") if member in stored}
+        kept = {member: value for member, value in stored.items() if member not in ("dtype", "shape")}
         return {**kept, **statistics(flat, repeats)}
