@@ -14,7 +14,16 @@ from safetensors.torch import load_file
 
 
 def load(reference: dict[str, Any], folder: Path) -> torch.Tensor:
-    return load_file(folder / reference["file"])[reference["key"]]
+    stored = load_file(folder / reference["file"])[reference["key"]]
+    shape, strides = reference["shape"], reference.get("strides")
+    if strides is None:
+        return stored.reshape(shape)
+    # It is stored in memory order, without gaps or repeats.
+    dense, step = [0] * len(shape), 1
+    for axis in reversed(sorted(range(len(shape)), key=lambda axis: -strides[axis])):
+        if strides[axis]:
+            dense[axis], step = step, step * shape[axis]
+    return stored.as_strided(shape, dense)
 
 
 def recompute(record: dict[str, Any], folder: Path, dtype: torch.dtype) -> list[torch.Tensor]:
