@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "dumps/atb/reader.hpp"
 #include "dumps/native/format.hpp"
+#include "dumps/suite/suite.hpp"
 #include "dumps/trace.hpp"
 #include "tensor/tensor_file.hpp"
 
@@ -17,10 +18,14 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kExpected =
     "Expected an msProbe dump (a dump.json, or a folder with some below it), a folder of an ATB dump, a "
-    "folder with an opcheck.jsonl, or a folder with input_0.npy, "
+    "folder with an opcheck.jsonl, a suite of cases or a folder of them, or a folder with input_0.npy, "
     "input_1.npy and optionally output_0.npy, or a folder of such folders";
 
-/// Finds the indexes, the outermost ATB operations and the plain cases below a folder, in natural
+bool is_native_index(const fs::path& path) { return path.extension() == ".jsonl"; }
+
+bool is_json(const fs::path& path) { return lowercase(path.extension().string()) == ".json"; }
+
+/// Finds the indexes, the suites, the outermost ATB operations and the plain cases below a folder, in natural
 /// order.
 class Survey {
  public:
@@ -29,15 +34,30 @@ class Survey {
     std::vector<fs::path> files;
   };
 
-  explicit Survey(const fs::path& root) { visit(root, "", 0); }
+  explicit Survey(const fs::path& root) { visit(root, "", 0, false); }
 
   std::vector<Found> indexes;
+  std::vector<Found> suites;
   std::vector<fs::path> atb_operations;
   std::vector<Found> cases;
   std::vector<std::string> notes;
 
  private:
-  void visit(const fs::path& folder, const std::string& place, int depth) {
+  void find_suites(const std::vector<fs::path>& entries, const std::string& place) {
+    std::vector<fs::path> found;
+    std::vector<std::string> others;
+    for (const fs::path& entry : entries) {
+      if (!is_json(entry)) continue;
+      suite::is_suite(entry) ? found.push_back(entry) : others.push_back(entry.string());
+    }
+    if (found.empty()) return;
+    suites.push_back({place, found});
+    if (!others.empty())
+      notes.push_back(fmt::format("not read, since they are no suites: {}", join(others, ", ")));
+  }
+
+  /// `in_dump`: an opcheck.jsonl further up owns the tensor files.
+  void visit(const fs::path& folder, const std::string& place, int depth, bool in_dump) {
     constexpr int kDeepest = 16;
     std::error_code error;
     const fs::path real = fs::canonical(folder, error);
@@ -52,10 +72,14 @@ class Survey {
       if (!it->path().filename().string().starts_with('.')) entries.push_back(it->path());
     }
     std::ranges::sort(own_indexes);
-    if (!own_indexes.empty()) return indexes.push_back({place, own_indexes});
+    if (!own_indexes.empty()) indexes.push_back({place, own_indexes});
+    if (!std::ranges::all_of(own_indexes, is_native_index)) return;
+    in_dump = in_dump || !own_indexes.empty();
+    if (in_dump) std::erase_if(entries, is_tensor_file);
     if (error) reject("{}: cannot list it: {}. Check its permissions", folder.string(), error.message());
     std::sort(entries.begin(), entries.end(),
               [](const fs::path& a, const fs::path& b) { return natural_less(a.native(), b.native()); });
+    find_suites(entries, place);
     std::vector<fs::path> tensors;
     std::copy_if(entries.begin(), entries.end(), std::back_inserter(tensors), is_tensor_file);
     if (!tensors.empty()) cases.push_back({place, tensors});
@@ -71,7 +95,7 @@ class Survey {
         notes.push_back(
             fmt::format("{} was not searched: it is more than {} folders deep", entry.string(), kDeepest));
       } else {
-        visit(entry, place + entry.filename().string() + "/", depth + 1);
+        visit(entry, place + entry.filename().string() + "/", depth + 1, in_dump);
       }
     }
   }
@@ -99,8 +123,6 @@ void check_attribute_names(const DumpHints& hints) {
   }
 }
 
-bool is_native_index(const fs::path& path) { return path.extension() == ".jsonl"; }
-
 void read_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
   (is_native_index(index) ? read_native_index : read_msprobe_index)(index, prefix, hints, dump);
 }
@@ -122,7 +144,9 @@ Dump read_any(const fs::path& path, const DumpHints& hints) {
   if (!fs::is_directory(path, error)) {
     if (is_tensor_file(path)) {
       dump.calls.push_back(read_plain_case({path}, path.filename().string(), hints));
-    } else if (lowercase(path.extension().string()) == ".json" || is_native_index(path)) {
+    } else if (suite::is_suite(path)) {
+      suite::read_suites({path}, "", hints, dump);
+    } else if (is_json(path) || is_native_index(path)) {
       read_index(path, "", hints, dump);
     } else {
       reject("{}: this is not a dump. {}", path.string(), kExpected);
@@ -131,12 +155,14 @@ Dump read_any(const fs::path& path, const DumpHints& hints) {
   }
 
   const Survey survey(path);
-  if (survey.indexes.empty() && survey.atb_operations.empty() && survey.cases.empty())
+  if (survey.indexes.empty() && survey.suites.empty() && survey.atb_operations.empty() &&
+      survey.cases.empty())
     reject("{}: there is nothing to check in it. {}", path.string(), kExpected);
   dump.notes = survey.notes;
   for (const Survey::Found& index : survey.indexes) {
     for (const fs::path& file : index.files) read_index(file, index.place, hints, dump);
   }
+  for (const Survey::Found& found : survey.suites) suite::read_suites(found.files, found.place, hints, dump);
   if (!survey.atb_operations.empty()) {
     read_atb_operations(path, survey.atb_operations, hints, dump);
     // msit saves the PyTorch side of a comparison beside the ATB side, in a folder for each module.

@@ -13,7 +13,8 @@ namespace opcheck {
 struct DumpHints {
   std::vector<const Spelling*> operators;
   Attributes attributes;
-  bool traces = false;  ///< Give each call its Trace, and list ATB's graphs as calls too
+  bool traces = false;    ///< Give each call its Trace, and list ATB's graphs as calls too
+  std::int64_t seed = 0;  ///< Any other gives a suite fresh values
 };
 
 struct Dump {

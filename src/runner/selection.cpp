@@ -35,6 +35,7 @@ namespace {
 
 DumpHints hints_from(const Options& options) {
   DumpHints hints;
+  hints.seed = options.seed;
   for (const std::string& typed : list_items(options.ops)) {
     for (const Spelling* spelling : find_typed_name(typed)) {
       if (std::find(hints.operators.begin(), hints.operators.end(), spelling) == hints.operators.end())

@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/native/writer.hpp"
+#include "dumps/suite/suite.hpp"
 #include "runner/check.hpp"
 #include "runner/extract/shrink.hpp"
 #include "runner/result_json.hpp"
@@ -124,7 +125,8 @@ std::string readme(const std::vector<Extracted>& written) {
 
 bool lies_in_dump(const fs::path& path, const fs::path& input) {
   std::error_code ignored;
-  const bool is_index = fs::is_regular_file(input, ignored) && !is_tensor_file(input);
+  const bool is_index =
+      fs::is_regular_file(input, ignored) && !is_tensor_file(input) && !suite::is_suite(input);
   return is_within(real_path(path), real_path(is_index ? fs::absolute(input).parent_path() : input));
 }
 
