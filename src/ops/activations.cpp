@@ -33,10 +33,7 @@ GeluForm gelu_form(const Expr& x, const std::string& form) {
   return {weight, scale * (weight * (1 - weight))};
 }
 
-Expr gelu(const Arguments& a) {
-  const Expr x = a.tensor("input");
-  return gate(x, gelu_form(x, a.text("approximate")).weight);
-}
+Expr gelu(const Arguments& a) { return gelu_of(a.tensor("input"), a.text("approximate")); }
 
 Output gelu_gradient(const Arguments& a, const std::string&) {
   const Expr x = a.tensor("input");
@@ -180,6 +177,8 @@ Outputs prelu_gradients(const Arguments& a) {
 }
 
 }  // namespace
+
+Expr gelu_of(const Expr& x, const std::string& form) { return gate(x, gelu_form(x, form).weight); }
 
 Expr silu(const Expr& x) { return gate(x, sigmoid(x)); }
 

@@ -23,6 +23,7 @@ std::vector<Operator> logic_operators();
 std::vector<Operator> loss_operators();
 std::vector<Operator> normalization_operators();
 std::vector<Operator> npu_operators();
+std::vector<Operator> onnx_operators();
 std::vector<Operator> pooling_operators();
 std::vector<Operator> product_operators();
 std::vector<Operator> random_operators();
@@ -47,6 +48,7 @@ Operator gradient_from_result(const std::string& forward, const char* signature,
 
 // Formulas that several families build on.
 
+Expr gelu_of(const Expr& x, const std::string& form);
 Expr silu(const Expr& x);
 Expr softplus(const Expr& x);
 Expr softmax_along(const Expr& x, Index axis, DType dtype);

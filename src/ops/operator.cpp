@@ -100,6 +100,7 @@ const std::vector<Operator>& all_operators() {
                               subscript_operators,
                               creation_operators,
                               npu_operators,
+                              onnx_operators,
                               atb_operators}) {
       for (Operator& op : family()) operators.push_back(std::move(op));
     }

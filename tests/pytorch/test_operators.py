@@ -107,7 +107,7 @@ def test_backends_replay_every_operator_that_they_list(opcheck, tmp_path, seed):
     expect({"pass", "skip"}, document)
     ran = {(r["op"], r["backend"]) for r in document["results"] if r["verdict"] == "pass"}
     listed = {(op["name"], backend) for op in opcheck("ops")["operators"] for backend in op["backends"]}
-    elsewhere = ("cast", "npu_", "atb_", "scaled_mm", "swiglu", "rotary")
+    elsewhere = ("cast", "npu_", "onnx_", "atb_", "scaled_mm", "swiglu", "rotary")
     assert {
         (op, b) for op, b in listed - ran if not op.startswith(elsewhere) and "backward" not in op
     } == set()

@@ -8,6 +8,7 @@
 #include "dumps/aten/aten.hpp"
 #include "dumps/native/foreign.hpp"
 #include "dumps/native/layout.hpp"
+#include "dumps/onnx/onnx.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck::native {
@@ -131,6 +132,8 @@ Binder binder_of(const std::string& space) {
   static const std::map<std::string, Binder> binders = {
       {"aten", aten::bind},
       {"npu", aten::bind},
+      {"onnx", onnx::bind_standard},
+      {"com.microsoft", onnx::bind_microsoft},
   };
   const auto found = binders.find(space);
   if (found == binders.end()) decline("operators of the namespace '{}' are not supported", space);

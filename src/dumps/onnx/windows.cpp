@@ -1,0 +1,293 @@
+// Convolutions, pools and Resize.
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/errors.hpp"
+#include "dumps/onnx/binding.hpp"
+#include "reference/expr.hpp"
+
+namespace opcheck::onnx {
+namespace {
+
+/// Low enough that no product of two attributes overflows.
+constexpr Index kLargest = Index{1} << 30;
+
+Shape spatial(const Shape& shape) {
+  if (shape.size() < 3) reject("a tensor of shape {} has no spatial axis", to_string(shape));
+  return {shape.begin() + 2, shape.end()};
+}
+
+Shape list_of(Binding& b, const std::string& name, std::size_t count, Index least) {
+  Shape list = b.integers(name, Shape(count, least));
+  if (list.size() != count || std::ranges::min(list) < least || std::ranges::max(list) > kLargest)
+    reject("'{}' must be {} integers from {} to {}, not {}", name, count, least, kLargest, to_string(list));
+  return list;
+}
+
+/// Each list has an entry for each spatial axis.
+struct Geometry {
+  Geometry(Binding& b, Shape kernel_size)
+      : input(spatial(b.shape())),
+        kernel(std::move(kernel_size)),
+        stride(list_of(b, "strides", input.size(), 1)),
+        dilation(list_of(b, "dilations", input.size(), 1)),
+        auto_pad(b.text("auto_pad", "NOTSET")) {
+    if (kernel.size() != input.size()) reject("the kernel {} does not fit the input", to_string(kernel));
+    if (!is_same() && auto_pad != "NOTSET" && auto_pad != "VALID" && !auto_pad.empty())
+      decline("the auto_pad {} is not supported", auto_pad);
+    before = list_of(b, "pads", 2 * input.size(), 0);
+    if (auto_pad == "VALID") std::ranges::fill(before, 0);
+    after.assign(before.begin() + rank(), before.end());
+    before.resize(rank());
+    b.ignore("kernel_shape");
+  }
+
+  [[nodiscard]] int rank() const { return rank_of(input); }
+  [[nodiscard]] bool is_same() const { return auto_pad == "SAME_UPPER" || auto_pad == "SAME_LOWER"; }
+  [[nodiscard]] Index reach(int axis) const { return dilation[axis] * (kernel[axis] - 1) + 1; }
+
+  /// An odd element goes to the end for SAME_UPPER, and otherwise to the start.
+  void share_padding(int axis, Index total) {
+    total = std::max<Index>(total, 0);
+    before[axis] = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
+    after[axis] = total - before[axis];
+  }
+
+  /// For windows that slide over the input: SAME gives one for each stride.
+  Geometry& sliding() {
+    for (int axis = 0; axis < rank() && is_same(); ++axis)
+      share_padding(axis,
+                    (divide_up(input[axis], stride[axis]) - 1) * stride[axis] + reach(axis) - input[axis]);
+    return *this;
+  }
+
+  Shape input, kernel, stride, dilation, before, after;
+  std::string auto_pad;
+};
+
+void set_convolution(Binding& b, const Geometry& g) {
+  b.set("stride", g.stride).set("dilation", g.dilation).set("groups", b.integer("group", 1));
+}
+
+void convolution(Binding& b) {
+  const Geometry g = Geometry(b, spatial(b.shape(1))).sliding();
+  const std::string general = fmt::format("conv{}d", g.rank());
+  set_convolution(b, g);
+  if (g.before == g.after && !b.given("activation") && !b.has(3)) {
+    b.use(general, "input weight bias").set("padding", g.before);
+    return;
+  }
+  b.use("onnx_conv", "input weight bias addend", general).set("before", g.before).set("after", g.after);
+  b.set("activation", b.text("activation", "none"));
+  const std::vector<double> parameters = b.reals("activation_params");
+  if (!parameters.empty()) b.set("alpha", parameters[0]);
+  if (parameters.size() > 1) b.set("beta", parameters[1]);
+}
+
+Bind integer_convolution(const std::string& inputs, int weight) {
+  return [=](Binding& b) {
+    const Geometry g = Geometry(b, spatial(b.shape(weight))).sliding();
+    set_convolution(b, g);
+    b.use("onnx_integer_conv", inputs).set("before", g.before).set("after", g.after);
+    if (b.has(7)) b.set("dtype", std::string(name(b.dtype(7))));
+  };
+}
+
+void transposed_convolution(Binding& b) {
+  Geometry g(b, spatial(b.shape(1)));
+  Shape extra = list_of(b, "output_padding", g.rank(), 0);
+  Shape wanted = b.integers("output_shape");
+  if (rank_of(wanted) == g.rank() + 2) wanted = spatial(wanted);
+  if (!wanted.empty() && (rank_of(wanted) != g.rank() || std::ranges::min(wanted) < 0))
+    reject("the output_shape {} does not fit the input", to_string(wanted));
+  Shape crop(g.rank());
+  for (int axis = 0; axis < g.rank(); ++axis) {
+    const Index full = (g.input[axis] - 1) * g.stride[axis] + g.reach(axis);
+    Index extent = full + extra[axis] - g.before[axis] - g.after[axis];
+    if (!wanted.empty() || g.is_same()) {
+      extent = wanted.empty() ? std::min(g.input[axis] * g.stride[axis], full + extra[axis]) : wanted[axis];
+      g.share_padding(axis, full + extra[axis] - extent);
+    }
+    const Index beyond = extent - (full - 2 * g.before[axis]);
+    extra[axis] = std::max<Index>(beyond, 0);
+    crop[axis] = std::max<Index>(-beyond, 0);
+  }
+  const std::string general = fmt::format("conv_transpose{}d", g.rank());
+  const bool cropped = std::ranges::max(crop) > 0;
+  b.use(cropped ? "onnx_conv_transpose" : general, "input weight bias", general);
+  set_convolution(b, g);
+  b.set("padding", g.before).set("output_padding", extra).set("crop", cropped ? crop : Attribute());
+}
+
+/// A last window that would start in the padding is left out.
+Shape window_counts(const Geometry& g, bool ceil_mode) {
+  Shape counts;
+  for (int axis = 0; axis < g.rank(); ++axis) {
+    const Index room = g.input[axis] + g.before[axis] + g.after[axis] - g.reach(axis);
+    if (room <= (ceil_mode ? -g.stride[axis] : -1)) decline("the kernel is larger than the padded input");
+    Index last = ceil_mode ? divide_up(room, g.stride[axis]) : room / g.stride[axis];
+    if (ceil_mode && last * g.stride[axis] >= g.input[axis] + g.before[axis]) --last;
+    counts.push_back(last + 1);
+  }
+  return counts;
+}
+
+Bind pool(const std::string& function) {
+  return [function](Binding& b) {
+    if (!b.given("kernel_shape")) reject("it lacks its attribute 'kernel_shape'");
+    const Geometry g = Geometry(b, list_of(b, "kernel_shape", spatial(b.shape()).size(), 1)).sliding();
+    const bool ceil_mode = b.flag("ceil_mode") && !g.is_same();
+    const Shape counts = window_counts(g, ceil_mode);
+    const bool column_major = b.flag("storage_order");
+    const std::string general =
+        function == "lp" || g.rank() > 3 ? "" : fmt::format("{}_pool{}d", function, g.rank());
+    bool fits = !general.empty() && g.before == g.after && b.has_one_output();
+    for (int axis = 0; axis < g.rank(); ++axis)
+      fits = fits && 2 * g.before[axis] <= g.kernel[axis] && g.dilation[axis] == 1;
+    b.set("kernel_size", g.kernel).set("stride", g.stride);
+    if (function == "avg") b.set("count_include_pad", b.flag("count_include_pad"));
+    if (function == "lp") b.set("p", b.real("p", 2));
+    if (fits) {
+      b.use(general).set("padding", g.before).set("ceil_mode", ceil_mode);
+      return;
+    }
+    b.use("onnx_pool", "input", general).set("function", function).set("output_size", counts);
+    b.set("dilation", g.dilation)
+        .set("before", g.before)
+        .set("after", g.after)
+        .set("column_major", column_major);
+  };
+}
+
+Bind global_pool(const std::string& op) {
+  return [op](Binding& b) {
+    b.use(op)
+        .set("dim", outer_sum({2}, merged_offsets({{rank_of(spatial(b.shape())), 1}})))
+        .set("keepdim", true);
+    if (op == "norm") b.set("p", b.real("p", 2));
+  };
+}
+
+/// The result's shape, and for each axis its scale and its region of interest.
+struct Stretch {
+  explicit Stretch(Binding& b) : size(b.shape()), scales(size.size(), 1), roi(size.size()) {
+    roi.resize(2 * size.size(), 1);
+    Shape axes = b.integers("axes", merged_offsets({{b.rank(), 1}}));
+    if (size.empty() || axes.empty()) reject("it has no axis to resize");
+    for (Index& axis : axes) axis = normalize_axis(axis, b.rank());
+    const bool old = b.opset() < 11;
+    const int at = old ? 1 : 2;
+    const std::vector<double> factors = b.has(at) ? b.reals_at(at) : b.reals("scales");
+    const Shape sizes = b.has(3) ? b.integers_at(3) : Shape();
+    if ((sizes.empty() ? factors.size() : sizes.size()) != axes.size())
+      reject("it needs a scale or a size for each axis");
+    const std::string policy = b.text("keep_aspect_ratio_policy", "stretch");
+    sizes.empty() ? by_factors(axes, factors, b.output()) : by_sizes(axes, sizes, policy);
+    const std::vector<double> region = !old && b.has(1) ? b.reals_at(1) : std::vector<double>();
+    for (std::size_t i = 0; i < region.size() && region.size() == 2 * axes.size(); ++i)
+      roi[i / axes.size() * size.size() + axes[i % axes.size()]] = region[i];
+  }
+
+  /// A product just short of a whole number reaches it in fp32, and either size is then right.
+  void by_factors(const Shape& axes, const std::vector<double>& factors, const Statistics* recorded) {
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      const Index axis = axes[i];
+      const double length = factors[i] * static_cast<double>(size[axis]);
+      if (!(factors[i] > 0 && length <= kLargest))
+        reject("a scale of {} leaves no sensible size", factors[i]);
+      const auto in_fp32 = static_cast<Index>(static_cast<float>(length));
+      const bool as_recorded =
+          recorded != nullptr && recorded->shape.size() == size.size() && recorded->shape[axis] == in_fp32;
+      size[axis] = as_recorded ? in_fp32 : static_cast<Index>(length);
+      scales[axis] = factors[i];
+    }
+  }
+
+  void by_sizes(const Shape& axes, const Shape& sizes, const std::string& policy) {
+    std::vector<double> ratios;
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      if (sizes[i] < 1 || sizes[i] > kLargest || size[axes[i]] == 0)
+        decline("an empty or endless axis is not resized");
+      ratios.push_back(static_cast<double>(sizes[i]) / static_cast<double>(size[axes[i]]));
+    }
+    if (policy != "stretch" && policy != "not_larger" && policy != "not_smaller")
+      decline("the keep_aspect_ratio_policy {} is not supported", policy);
+    const double common = policy == "not_larger" ? std::ranges::min(ratios) : std::ranges::max(ratios);
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      scales[axes[i]] = policy == "stretch" ? ratios[i] : common;
+      size[axes[i]] = std::lround(scales[axes[i]] * static_cast<double>(size[axes[i]]));
+    }
+  }
+
+  Shape size;
+  std::vector<double> scales;
+  std::vector<double> roi;
+};
+
+/// The mode of PyTorch's interpolate that gives the same result, or nothing.
+std::string general_mode(const Shape& input, const Stretch& s, const std::string& mode,
+                         const std::string& coordinates, const std::string& rounding) {
+  if (input.size() < 3 || input.size() > 5 || s.scales[0] != 1 || s.scales[1] != 1) return "";
+  bool doubles = true;  // Other ratios leave ties to the arithmetic
+  for (std::size_t axis = 2; axis < input.size(); ++axis) {
+    if (s.size[axis] < 2 ||
+        s.scales[axis] != static_cast<double>(s.size[axis]) / static_cast<double>(input[axis]))
+      return "";
+    doubles = doubles && s.scales[axis] == std::exp2(std::ilogb(s.scales[axis]));
+  }
+  if (mode == "nearest") return doubles && coordinates == "asymmetric" && rounding == "floor" ? mode : "";
+  if (mode != "linear" ||
+      (coordinates != "half_pixel" && coordinates != "pytorch_half_pixel" && coordinates != "align_corners"))
+    return "";
+  return input.size() == 3 ? "linear" : input.size() == 4 ? "bilinear" : "trilinear";
+}
+
+void resize(Binding& b) {
+  if (b.opset() < 7) decline("Upsample before opset 7 is not supported");
+  const Stretch s(b);
+  const bool old = b.opset() < 11;
+  const std::string mode = b.text("mode", "nearest");
+  const std::string coordinates = b.text("coordinate_transformation_mode", old ? "asymmetric" : "half_pixel");
+  const std::string rounding = b.text("nearest_mode", old ? "floor" : "round_prefer_floor");
+  if (old && mode == "nearest" && std::ranges::min(s.scales) < 1)
+    decline("before opset 11, ONNX does not say which element is nearest in a reduction");
+  const Attributes options = {{"cubic_coeff_a", b.real("cubic_coeff_a", -0.75)},
+                              {"exclude_outside", b.flag("exclude_outside")},
+                              {"antialias", b.flag("antialias")},
+                              {"extrapolation_value", b.real("extrapolation_value", 0)}};
+  const std::string general = general_mode(b.shape(), s, mode, coordinates, rounding);
+  if (!general.empty() && !b.flag("antialias") && (b.dtype() == DType::fp32 || is_16_bit_float(b.dtype()))) {
+    b.use("interpolate").set("size", spatial(s.size)).set("mode", general);
+    if (mode != "nearest") b.set("align_corners", coordinates == "align_corners");
+    return;
+  }
+  b.use("onnx_resize", "input", "interpolate").set("size", s.size).set("scales", s.scales).set("mode", mode);
+  b.set("coordinate_transformation_mode", coordinates).set("nearest_mode", rounding).set("roi", s.roi);
+  for (const auto& [name, value] : options) b.set(name, value);
+}
+
+}  // namespace
+
+Table window_nodes() {
+  return {
+      {"Conv", convolution},
+      {"ConvTranspose", transposed_convolution},
+      {"ConvInteger", integer_convolution("input weight input_zero_point weight_zero_point", 1)},
+      {"QLinearConv",
+       integer_convolution(
+           "input input_scale input_zero_point weight weight_scale weight_zero_point scale zero_point bias",
+           3)},
+      {"MaxPool", pool("max")},
+      {"AveragePool", pool("avg")},
+      {"LpPool", pool("lp")},
+      {"GlobalAveragePool", global_pool("mean")},
+      {"GlobalMaxPool", global_pool("amax")},
+      {"GlobalLpPool", global_pool("norm")},
+      {"Resize", resize},
+      {"Upsample", resize},
+      {"ms:FusedConv", convolution},
+  };
+}
+
+}  // namespace opcheck::onnx

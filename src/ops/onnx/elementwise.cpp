@@ -1,0 +1,171 @@
+// Elementwise functions, and what the families share.
+
+#include <cmath>
+
+#include "base/errors.hpp"
+#include "ops/onnx/families.hpp"
+
+namespace opcheck {
+namespace onnx {
+namespace {
+
+Expr activation(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  return activated(a.has("bias") ? stored(x + a.tensor("bias"), a.dtype) : x, a);
+}
+
+Expr prelu(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  return where(less(x, 0), x * a.tensor("slope"), x);
+}
+
+Output variadic(const Arguments& a) {
+  const std::vector<Tensor> operands = a.tensor_list("tensors");
+  const std::string function = a.text("function");
+  const bool selects = function == "max" || function == "min";
+  if (!selects && function != "sum" && function != "mean")
+    reject("'function' must be sum, mean, max or min, not {}", function);
+  Expr y = operands[0];
+  for (const Tensor& x : std::span(operands).subspan(1))
+    y = !selects ? stored(y + x, a.dtype) : function == "max" ? maximum(y, x) : minimum(y, x);
+  if (selects) return exactly(y);
+  return function == "mean" ? y / static_cast<double>(operands.size()) : y;
+}
+
+/// For a function that long double arithmetic gives exactly.
+template <class Function>
+Tensor pairwise(const Arguments& a, DType dtype, Function function) {
+  const Shape shape = broadcast_shapes(a.tensor("input").shape(), a.tensor("other").shape());
+  const Tensor x = a.tensor("input").expanded(shape).contiguous();
+  const Tensor y = a.tensor("other").expanded(shape).contiguous();
+  const auto element = [](const Tensor& t, Index i) {
+    return read_element(t.dtype(), t.data() + i * size_of(t.dtype()));
+  };
+  Tensor result = Tensor::zeros(dtype, shape);
+  for (Index i = 0, count = result.size(); i < count; ++i)
+    write_element(dtype, result.writable_data() + i * size_of(dtype), function(element(x, i), element(y, i)));
+  return result;
+}
+
+/// C's remainder has the dividend's sign, and is exact. Python's has the divisor's.
+Output mod(const Arguments& a) {
+  const bool like_c = a.flag("fmod");
+  return exactly(constants(pairwise(a, a.dtype, [&](long double x, long double y) {
+    if (y == 0 && !is_float(a.dtype)) decline("an integer is divided by zero, which is undefined");
+    const long double rest = std::fmod(x, y);
+    return like_c || rest == 0 || (rest < 0) == (y < 0) ? rest : rest + y;
+  })));
+}
+
+Output bit_shift(const Arguments& a) {
+  const int bits = 8 * size_of(a.dtype);
+  const bool left = a.text("direction") == "left";
+  if (info(a.dtype).is_signed) decline("only unsigned integers are shifted");
+  return exactly(constants(pairwise(a, a.dtype, [&](long double x, long double count) {
+    if (!(count >= 0 && count < bits)) decline("a shift by {} bits is undefined", count);
+    const long double shifted = std::ldexp(x, static_cast<int>(left ? count : -count));
+    return std::fmod(std::floor(shifted), std::ldexp(1.0L, bits));
+  })));
+}
+
+/// An integer to a float's power is computed in floats, and cut.
+Output integer_power(const Arguments& a) {
+  Output output = trunc(pow(a.tensor("input"), a.tensor("exponent")));
+  output.quantized = true;
+  return output;
+}
+
+Output saturating_cast(const Arguments& a) {
+  return exactly(minimum(maximum(a.tensor("input"), -info(a.dtype).max), info(a.dtype).max));
+}
+
+/// Where the input is 0, the first output does not show what the mask should be.
+Outputs dropout_with_mask(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const Output y = by_general("dropout", a)[0];
+  if (!a.flag("training") || a.real("p") == 0) return {y, exactly(broadcast(1, x.shape()))};
+  if (a.outputs.size() < 2) decline("dropout is random, and can only be checked against its own output");
+  return {y, exactly(where(equal(x, 0), a.outputs[1], equal(equal(a.outputs[0], 0), 0)))};
+}
+
+}  // namespace
+
+Outputs by_general(const std::string& name, Arguments arguments) {
+  const Operator* op = find_operator(name);
+  if (op == nullptr) decline("the operator {} is not supported", name);
+  arguments.signature = &op->signature;
+  return op->formula(arguments);
+}
+
+Expr activated(const Expr& x, const Arguments& a) {
+  const std::string name = a.text("activation");
+  if (name == "none") return x;
+  if (name == "relu") return maximum(x, 0);
+  if (name == "sigmoid") return sigmoid(x);
+  if (name == "tanh") return tanh(x);
+  if (name == "gelu") return gelu_of(x, "erf");
+  if (name == "fastgelu") return gelu_of(x, "tanh");
+  if (name == "softsign") return x / (1 + abs(x));
+  const double alpha = a.has("alpha") ? a.real("alpha") : kNaN;
+  const double beta = a.has("beta") ? a.real("beta") : kNaN;
+  if (!std::isnan(alpha)) {
+    if (name == "leakyrelu") return where(less(x, 0), x * alpha, x);
+    if (name == "thresholdedrelu") return where(less(alpha, x), x, 0);
+    if (name == "swish") return gate(x, sigmoid(alpha * x));
+  }
+  if (!std::isnan(alpha) && !std::isnan(beta)) {
+    if (name == "clip") return minimum(maximum(x, alpha), beta);
+    if (name == "hardsigmoid") return minimum(maximum(stored(x * alpha, a.dtype) + beta, 0), 1);
+    if (name == "shrink") return where(less(x, -alpha), x + beta, where(less(alpha, x), x - beta, 0));
+    if (name == "selu")
+      return beta * where(less(0, x), x, alpha * with_library_error(expm1(minimum(x, 0)), 1));
+  }
+  decline("the activation {} is not supported with these parameters", name);
+}
+
+Outputs listed_results(const Outputs& all, const Arguments& a) {
+  if (!a.has("results")) return all;
+  Outputs listed;
+  for (const Index position : a.integers("results")) {
+    if (position < 0 || position >= std::ssize(all)) reject("it has no output {}", position);
+    listed.push_back(all[position]);
+  }
+  if (listed.empty()) reject("'results' is empty");
+  return listed;
+}
+
+Index from_front(Index index, Index extent) {
+  if (index < -extent || index >= extent)
+    reject("the index {} is outside an axis of {} elements", index, extent);
+  return index < 0 ? index + extent : index;
+}
+
+std::vector<Operator> elementwise_family() {
+  return {
+      {.name = "onnx_activation",
+       .signature = "Tensor input, Tensor bias=None, activation, alpha=None, beta=None",
+       .formula = activation,
+       .elementwise = true},
+      {"onnx_prelu", "Tensor input, Tensor slope", prelu, Yields::promoted, WideOperands::kept, true},
+      {"onnx_variadic", "Tensor[] tensors, function", variadic, Yields::promoted},
+      {"onnx_mod", "Tensor input, Tensor other, fmod=False", mod, Yields::promoted},
+      {"onnx_bit_shift", "Tensor input, Tensor other, direction", bit_shift, Yields::promoted},
+      {"onnx_integer_pow", "Tensor input, Tensor exponent, dtype=None", integer_power, Yields::promoted},
+      {"onnx_saturating_cast", "Tensor input, dtype", saturating_cast, Yields::promoted,
+       WideOperands::via_fp32},
+      Operator{"onnx_dropout", "Tensor input, p=0.5, training=False", dropout_with_mask}.reading_outputs(),
+  };
+}
+
+}  // namespace onnx
+
+std::vector<Operator> onnx_operators() {
+  std::vector<Operator> operators;
+  for (const auto family : {onnx::elementwise_family, onnx::indexing_family, onnx::quantization_family,
+                            onnx::row_family, onnx::window_family}) {
+    for (Operator& op : family()) operators.push_back(std::move(op));
+  }
+  return operators;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,27 @@
+#pragma once
+
+// What ONNX defines differently from the general operators, or fuses.
+
+#include "ops/families.hpp"
+
+namespace opcheck::onnx {
+
+std::vector<Operator> elementwise_family();
+std::vector<Operator> indexing_family();
+std::vector<Operator> quantization_family();
+std::vector<Operator> row_family();
+std::vector<Operator> window_family();
+
+/// The outputs of a general operator, with its own defaults for what `arguments` lack.
+Outputs by_general(const std::string& name, Arguments arguments);
+
+/// x through the function that "activation" names in ONNX's spelling, with "alpha" and "beta".
+Expr activated(const Expr& x, const Arguments& arguments);
+
+/// A node may leave out any of its optional outputs: "results" lists the positions of those that it has.
+Outputs listed_results(const Outputs& all, const Arguments& arguments);
+
+/// Counts negative indices from the end of an axis. An Error for one outside it.
+Index from_front(Index index, Index extent);
+
+}  // namespace opcheck::onnx

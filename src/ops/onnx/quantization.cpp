@@ -1,0 +1,133 @@
+// Linear quantisation, and products of quantised tensors.
+
+#include "base/errors.hpp"
+#include "ops/onnx/families.hpp"
+#include "ops/shapes.hpp"
+
+namespace opcheck::onnx {
+namespace {
+
+/// A scale or zero point for the whole input, for each index along "axis", or for each block along it.
+Expr spread(const Arguments& a, const std::string& name) {
+  if (!a.has(name)) return 0;
+  const Tensor x = a.tensor("input");
+  const Tensor given = a.tensor(name);
+  if (given.size() == 1) return given.reshaped({});
+  const int axis = normalize_axis(a.integer("axis"), x.rank());
+  const Index block = a.integer("block_size");
+  if (block <= 0) return per_channel(a, name, x.extent(axis), x.rank() - axis - 1);
+  Shape table(x.extent(axis));
+  for (Index i = 0; i < std::ssize(table); ++i) table[i] = i / block;
+  return take(given, axis, table);
+}
+
+Expr within(const Expr& x, DType dtype) {
+  const DTypeInfo& range = info(dtype);
+  return minimum(maximum(x, is_float(dtype) ? -range.max : range.is_signed ? -range.max - 1 : 0), range.max);
+}
+
+/// Ties go to the even neighbour. The floor carries the doubt of a quotient that lies near a tie.
+Output rounded(const Expr& quotient, const Expr& zero_point, DType dtype) {
+  const Expr q = minimum(maximum(quotient, -0x1p33), 0x1p33);
+  const Expr up = floor(q + 0.5);
+  const Expr odd = exact(up - 2 * floor(exact(up / 2)));
+  Output output = within(up - exact(equal(exact(up - q), 0.5) * odd) + zero_point, dtype);
+  output.quantized = true;
+  return output;
+}
+
+Output quantize(const Arguments& a) {
+  const DType precision = parse_dtype(a.text("precision")).value_or(a.tensor("scale").dtype());
+  const Expr quotient = stored(stored(a.tensor("input"), precision) / spread(a, "scale"), precision);
+  if (!is_float(a.dtype)) return rounded(quotient, spread(a, "zero_point"), a.dtype);
+  const Expr y = quotient + spread(a, "zero_point");
+  return a.flag("saturate") ? within(y, a.dtype) : y;
+}
+
+Expr dequantize(const Arguments& a) {
+  return (a.tensor("input") - spread(a, "zero_point")) * spread(a, "scale");
+}
+
+/// The elements are held to the scale and zero point that come with them, and those to the input's range.
+Outputs dynamic_quantize(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const Expr flat = x.reshaped({x.size()});
+  const Expr below = shared(maximum(reshape(max(-flat, {0}), {}), 0));
+  const Expr range = shared(maximum(reshape(max(flat, {0}), {}), 0)) + below;
+  const Expr scale = where(equal(range, 0), 1, range / 255);
+  const Output zero_point = rounded(below / scale, 0, DType::uint8);
+  Output own_scale = scale;
+  own_scale.also = where(equal(range, 0), 1 / Expr(255), scale);  // Any scale suits a tensor of zeros
+  const bool claimed = a.outputs.size() == 3 && a.outputs[1].rank() == 0 && a.outputs[2].rank() == 0;
+  return {claimed ? rounded(x / Expr(a.outputs[1]), a.outputs[2], DType::uint8)
+                  : rounded(x / scale, zero_point.value, DType::uint8),
+          own_scale, zero_point};
+}
+
+/// A scale or zero point of a factor, shaped to broadcast. A vector runs along the axis before `inner`
+/// others.
+Tensor along(const Arguments& a, const std::string& name, int inner) {
+  const Tensor given = a.tensor(name);
+  if (given.size() == 1) return given.reshaped({});
+  return given.rank() == 1 ? per_channel(a, name, given.size(), inner) : given;
+}
+
+Tensor less_zero_point(const Arguments& a, const std::string& factor, int inner) {
+  const Tensor x = a.tensor(factor);
+  if (!a.has(factor + "_zero_point")) return x;
+  std::vector<double> values = x.values();
+  const std::vector<double> zeros = along(a, factor + "_zero_point", inner).expanded(x.shape()).values();
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] -= zeros[i];
+  return Tensor::of(is_float(x.dtype()) ? DType::fp32 : DType::int32, x.shape(), values);
+}
+
+/// From the integer sums, through the factors' scales, to the result's own scale if it has one.
+Output rescaled(const Expr& sums, const Arguments& a, int input_inner, int weight_inner) {
+  if (!a.has("input_scale")) return sums;
+  const DType precision = a.tensor("input_scale").dtype();
+  const Expr scale =
+      stored(Expr(along(a, "input_scale", input_inner)) * along(a, "weight_scale", weight_inner), precision);
+  if (!a.has("scale")) return a.has("addend") ? sums * scale + a.tensor("addend") : sums * scale;
+  if (is_float(a.dtype)) decline("quantised products with a floating-point result are not supported");
+  return rounded(sums * stored(scale / along(a, "scale", input_inner), precision),
+                 along(a, "zero_point", input_inner), a.dtype);
+}
+
+Output integer_matmul(const Arguments& a) {
+  const Output sums = multiply(less_zero_point(a, "input", 1), less_zero_point(a, "weight", 0), DType::int32);
+  return rescaled(reshape(sums.value, sums.shape), a, 1, 0);
+}
+
+Output integer_convolution(const Arguments& a) {
+  const int dimensions = a.tensor("input").rank() - 2;
+  if (dimensions < 1) reject("the input must be [batch, channels, ...]");
+  Arguments centred = a;
+  centred.dtype = DType::int32;
+  centred.tensors.insert_or_assign("input", less_zero_point(a, "input", 0));
+  centred.tensors.insert_or_assign("weight", less_zero_point(a, "weight", dimensions + 1));
+  const Output sums = find_operator("onnx_conv")->formula(centred)[0];
+  return rescaled(reshape(sums.value, sums.shape), a, 0, dimensions);
+}
+
+}  // namespace
+
+std::vector<Operator> quantization_family() {
+  const std::string factors =
+      "Tensor input, Tensor weight, Tensor input_zero_point=None, Tensor weight_zero_point=None, "
+      "Tensor input_scale=None, Tensor weight_scale=None, Tensor scale=None, Tensor zero_point=None, ";
+  return {
+      {"onnx_quantize",
+       "Tensor input, Tensor scale, Tensor zero_point=None, axis=1, block_size=0, saturate=True, "
+       "precision=None, dtype=uint8",
+       quantize},
+      {"onnx_dequantize", "Tensor input, Tensor scale, Tensor zero_point=None, axis=1, block_size=0",
+       dequantize},
+      {"onnx_dynamic_quantize", "Tensor input, dtype=uint8", dynamic_quantize},
+      {"onnx_integer_matmul", (factors + "Tensor addend=None, dtype=int32").c_str(), integer_matmul},
+      {"onnx_integer_conv",
+       (factors + "Tensor bias=None, stride=1, before=0, after=0, dilation=1, groups=1, dtype=int32").c_str(),
+       integer_convolution},
+  };
+}
+
+}  // namespace opcheck::onnx

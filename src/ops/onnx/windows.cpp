@@ -1,0 +1,282 @@
+// Convolutions and pools whose padding differs between the ends of an axis, and Resize.
+
+#include "ops/windows.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/errors.hpp"
+#include "ops/onnx/families.hpp"
+
+namespace opcheck::onnx {
+namespace {
+
+int spatial_rank(const Tensor& x) {
+  if (x.rank() < 3) reject("the input must be [batch, channels, ...], not {}", to_string(x.shape()));
+  return x.rank() - 2;
+}
+
+Output convolution(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const int dimensions = spatial_rank(x);
+  Shape before = a.integers("before", dimensions, 0);
+  const Shape after = a.integers("after", dimensions, 0);
+  Shape shape = x.shape();
+  for (int axis = 0; axis < dimensions; ++axis) shape[axis + 2] += before[axis] + after[axis];
+  before.insert(before.begin(), 2, 0);
+  Arguments unpadded = a;
+  unpadded.tensors.insert_or_assign("input", padded(x, shape, before, Shape(shape.size(), 1)));
+  const Output y = by_general(fmt::format("conv{}d", dimensions), unpadded)[0];
+  if (!a.has("addend")) return {activated(y.value, a), y.shape};
+  const Expr addend = a.tensor("addend").reshaped(y.value.shape());
+  // The sum may start from the addend, whose size then counts in every rounding.
+  const double terms = static_cast<double>(element_count(std::span(a.tensor("weight").shape()).subspan(1)));
+  const Expr total = stored(y.value, a.dtype) + with_library_error(addend, addend * (std::sqrt(terms) / 4));
+  return {activated(total, a), y.shape};
+}
+
+/// The general operator's result, less "crop" elements at the end of each axis.
+Output cropped_transposed_convolution(const Arguments& a) {
+  const int dimensions = spatial_rank(a.tensor("input"));
+  const Output y = by_general(fmt::format("conv_transpose{}d", dimensions), a)[0];
+  const Shape crop = a.integers("crop", dimensions, 0);
+  const Shape strides = row_major_strides(y.shape);
+  Shape shape = y.shape;
+  std::vector<std::pair<Index, Index>> kept;
+  for (int axis = 2; axis < rank_of(shape); ++axis) {
+    shape[axis] -= crop[axis - 2];
+    if (shape[axis] < 0) reject("the padding is larger than the result");
+    kept.emplace_back(shape[axis], strides[axis]);
+  }
+  return {take(y.value, -1, merged_offsets(kept)), shape};
+}
+
+/// The windows over the flattened spatial axes, and how many taps of each lie within the padding's ends.
+struct Pool {
+  explicit Pool(const Arguments& a) : input(a.tensor("input")), shape(input.shape()) {
+    const int dimensions = spatial_rank(input);
+    const auto list = [&](const char* name, Index least) { return a.integers(name, dimensions, least); };
+    const Shape size = list("kernel_size", 1), stride = list("stride", 1), dilation = list("dilation", 1);
+    const Shape before = list("before", 0), after = list("after", 0), counts = list("output_size", 0);
+    std::ranges::copy(counts, shape.begin() + 2);
+    for (Index number = 0; number < element_count(counts); ++number) {
+      const Shape at = unravel(number, counts);
+      Shape members{0};
+      Index taps = 1;
+      for (int axis = 0; axis < dimensions; ++axis) {
+        const Index extent = input.extent(axis + 2);
+        Shape line;
+        Index reached = 0;
+        for (Index place = at[axis] * stride[axis] - before[axis];
+             reached < size[axis] && place < extent + after[axis]; ++reached, place += dilation[axis]) {
+          if (place >= 0 && place < extent) line.push_back(place);
+        }
+        for (Index& member : members) member *= extent;
+        members = outer_sum(members, line);
+        taps *= reached;
+      }
+      if (members.empty()) decline("a window holds nothing but padding, for which ONNX defines no result");
+      windows.positions.insert(windows.positions.end(), members.begin(), members.end());
+      windows.close();
+      divisors.push_back(static_cast<double>(a.flag("count_include_pad") ? taps : std::ssize(members)));
+    }
+    input = input.reshaped({shape[0] * shape[1], element_count(std::span(input.shape()).subspan(2))});
+  }
+
+  Tensor input;  ///< [plane, place]
+  Shape shape;
+  Segments windows;
+  std::vector<double> divisors;
+};
+
+/// The indices count over the whole input. Of equal maxima any may be named.
+Outputs largest(const Pool& pool, const Arguments& a) {
+  const Shape plane_shape(a.tensor("input").shape().begin() + 2, a.tensor("input").shape().end());
+  const Index places = pool.input.extent(1);
+  const auto index_of = [&](Index position) {
+    if (!a.flag("column_major")) return position;
+    const Shape at = unravel(position % places, plane_shape);
+    Index index = 0;
+    for (int axis = rank_of(at) - 1; axis >= 0; --axis) index = index * plane_shape[axis] + at[axis];
+    return position - position % places + index;
+  };
+  const Tensor* claimed = claimed_output(a, 1);
+  const Shape claims = claimed != nullptr && claimed->shape() == pool.shape ? integers_of(*claimed) : Shape();
+  const std::vector<double> x = pool.input.values();
+  Shape table;
+  Shape indices;
+  for (Index first = 0; first < std::ssize(x); first += places) {
+    for (Index window = 0; window < pool.windows.count(); ++window) {
+      Index best = -1;
+      for (Index i = pool.windows.starts[window]; i < pool.windows.starts[window + 1]; ++i) {
+        const Index at = first + pool.windows.positions[i];
+        if (best < 0 || x[at] > x[best] || std::isnan(x[at]) ||
+            (x[at] == x[best] && !claims.empty() && index_of(at) == claims[table.size()]))
+          best = at;
+      }
+      table.push_back(best);
+      indices.push_back(index_of(best));
+    }
+  }
+  return {exactly(take_flat(pool.input, table, pool.shape)),
+          exactly(Expr(Tensor::of_indices(pool.shape, indices)))};
+}
+
+Outputs pool(const Arguments& a) {
+  const Pool p(a);
+  const std::string function = a.text("function");
+  if (function == "max") return largest(p, a);
+  if (function == "lp")
+    return Output(pow(combine(pow(abs(p.input), a.real("p")), 1, p.windows), 1 / Expr(a.real("p"))), p.shape);
+  if (function != "avg") reject("'function' must be max, avg or lp, not {}", function);
+  const Expr divisors = constants(Tensor::of(DType::fp32, {p.windows.count()}, p.divisors));
+  return Output(combine(p.input, 1, p.windows) / divisors, p.shape);
+}
+
+/// One axis of a Resize.
+struct Stretch {
+  int axis;
+  Index from, to;
+  double scale, roi_start, roi_end;
+};
+
+/// Where each element of the result lies in the input. ONNX's own reference computes this in fp64 with the
+/// unrounded length scale·from; runtimes do in fp32 with the result's length.
+template <class Real>
+std::vector<double> source_places(const Stretch& s, const std::string& mode) {
+  const auto from = static_cast<Real>(s.from);
+  const auto to = static_cast<Real>(s.to);
+  const auto scale = static_cast<Real>(s.scale);
+  const Real length = std::is_same_v<Real, float> || std::abs(scale * from - to) < 1e-9 ? to : scale * from;
+  const auto start = static_cast<Real>(s.roi_start);
+  const auto end = static_cast<Real>(s.roi_end);
+  const Real half = 0.5;
+  const auto place = [&](Real i) -> Real {
+    const Real centred = (i + half) / scale - half;
+    if (mode == "half_pixel") return centred;
+    if (mode == "pytorch_half_pixel") return length > 1 ? centred : std::is_same_v<Real, float> ? 0 : -half;
+    if (mode == "half_pixel_symmetric") return from / 2 * (1 - to / (scale * from)) + centred;
+    if (mode == "asymmetric") return i / scale;
+    if (mode == "tf_half_pixel_for_nn") return (i + half) / scale;
+    if (mode == "align_corners") return length > 1 ? i * (from - 1) / (length - 1) : 0;
+    if (mode != "tf_crop_and_resize") decline("the coordinate transformation {} is not supported", mode);
+    return length > 1 ? start * (from - 1) + i * (end - start) * (from - 1) / (length - 1)
+                      : half * (start + end) * (from - 1);
+  };
+  std::vector<double> places(s.to);
+  for (Index i = 0; i < s.to; ++i) places[i] = place(static_cast<Real>(i));
+  return places;
+}
+
+Shape clamped(const std::vector<double>& places, double shift, Index extent) {
+  Shape table;
+  for (const double place : places)
+    table.push_back(
+        static_cast<Index>(std::fmin(std::fmax(place + shift, 0), static_cast<double>(extent - 1))));
+  return table;
+}
+
+double nearest(double place, const std::string& mode) {
+  if (mode == "floor") return std::floor(place);
+  if (mode == "ceil") return std::ceil(place);
+  if (mode == "round_prefer_ceil") return std::floor(place + 0.5);
+  if (mode != "round_prefer_floor") decline("the nearest mode {} is not supported", mode);
+  return std::ceil(place - 0.5);
+}
+
+/// A triangle, or Keys' cubic kernel. Antialiasing widens it by the factor of a reduction.
+Expr blended(const Expr& x, const Stretch& s, const Expr& place, std::vector<double> below,
+             const Arguments& a) {
+  constexpr double kWidest = 256;
+  const bool cubic = a.text("mode") == "cubic";
+  const double narrowing = a.flag("antialias") ? std::min(s.scale, 1.0) : 1;
+  const double reach = std::ceil((cubic ? 2 : 1) / narrowing);
+  if (!(reach <= kWidest)) decline("antialiasing over more than {} elements is not supported", 2 * kWidest);
+  for (double& at : below) at = std::floor(at);
+  const Expr first = constants(Tensor::of(DType::fp64, place.shape(), below));
+  const Expr c = a.real("cubic_coeff_a");
+  Expr total = 0;
+  Expr weights = 0;
+  for (auto step = static_cast<Index>(1 - reach); step <= static_cast<Index>(reach); ++step) {
+    const auto tap = static_cast<double>(step);
+    const Expr source = exact(first + tap);
+    const Expr d = abs(place - source) * narrowing;
+    Expr weight = !cubic ? maximum(1 - d, 0)
+                         : where(less(d, 1), ((c + 2) * d - (c + 3)) * d * d + 1,
+                                 where(at_most(d, 2), (((d - 5) * d + 8) * d - 4) * c, 0));
+    if (a.flag("exclude_outside"))
+      weight = where(at_most(0, source) * less(source, static_cast<double>(s.from)), weight, 0);
+    total = total + take(x, s.axis, clamped(below, tap, s.from)) * stored_at_any_scale(weight, a.dtype);
+    weights = weights + weight;
+  }
+  return narrowing < 1 || a.flag("exclude_outside") ? total / weights : total;
+}
+
+template <class Real>
+Expr resized(const Arguments& a) {
+  Expr x = a.tensor("input");
+  const int rank = x.rank();
+  const Shape size = a.integers("size", rank, 0);
+  const std::vector<double> scales = a.reals("scales", rank);
+  const std::string mode = a.text("coordinate_transformation_mode");
+  const bool crops = mode == "tf_crop_and_resize";
+  Expr outside = 0;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    const Stretch s{axis,
+                    x.shape()[axis],
+                    size[axis],
+                    scales[axis],
+                    crops ? a.reals("roi", 2 * rank)[axis] : 0,
+                    crops ? a.reals("roi", 2 * rank)[rank + axis] : 1};
+    if (s.from == s.to && s.scale == 1 && s.roi_start == 0 && s.roi_end == 1) continue;
+    std::vector<double> places = source_places<Real>(s, mode);
+    Shape line(rank - axis, 1);
+    line[0] = s.to;
+    const Expr place = constants(Tensor::of(DType::fp64, line, places));
+    if (crops) outside = exact(outside + less(place, 0) + less(static_cast<double>(s.from - 1), place));
+    if (a.text("mode") == "nearest") {
+      for (double& at : places) at = nearest(at, a.text("nearest_mode"));
+      x = take(x, axis, clamped(places, 0, s.from));
+    } else {
+      x = blended(x, s, with_library_error(place, (abs(place) + 1) / 2), places, a);
+    }
+  }
+  return crops ? where(outside, a.real("extrapolation_value"), x) : x;
+}
+
+Output resize(const Arguments& a) {
+  const std::string mode = a.text("mode");
+  if (mode != "nearest" && mode != "linear" && mode != "cubic") decline("the mode {} is not supported", mode);
+  if (mode != "nearest" && !is_float(a.dtype))
+    decline("ONNX does not say how interpolated integers are rounded");
+  Output output = resized<double>(a);
+  output.also = reshape(resized<float>(a), output.value.shape());
+  output.exact = mode == "nearest";
+  return output;
+}
+
+}  // namespace
+
+std::vector<Operator> window_family() {
+  return {
+      {"onnx_conv",
+       "Tensor input, Tensor weight, Tensor bias=None, Tensor addend=None, stride=1, before=0, after=0, "
+       "dilation=1, groups=1, activation=None, alpha=None, beta=None",
+       convolution, Yields::promoted},
+      {"onnx_conv_transpose",
+       "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, output_padding=0, crop=0, "
+       "groups=1, dilation=1",
+       cropped_transposed_convolution, Yields::promoted},
+      {"onnx_pool",
+       "Tensor input, function, kernel_size, output_size, stride=1, dilation=1, before=0, after=0, "
+       "count_include_pad=False, p=2, column_major=False",
+       pool, Yields::promoted},
+      {"onnx_resize",
+       "Tensor input, size, scales, roi=None, mode=nearest, coordinate_transformation_mode=half_pixel, "
+       "nearest_mode=round_prefer_floor, cubic_coeff_a=-0.75, exclude_outside=False, antialias=False, "
+       "extrapolation_value=0",
+       resize, Yields::promoted},
+  };
+}
+
+}  // namespace opcheck::onnx
