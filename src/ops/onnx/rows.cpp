@@ -187,6 +187,8 @@ Outputs attention(const Arguments& a) {
   Output y = like_input(contract(stages[3], for_each_query_head(v), Layout::plain, a.dtype),
                         a.tensor("query").rank());
   Output scores = stages[mode];
+  // Kernels may hide a key behind the lowest finite number.
+  if (mode == 2) scores.also = maximum(stages[2], -info(a.dtype).max);
   if (a.has("attn_mask") || a.has("key_lengths")) {
     y.also = where(blind, 0, y.value);
     if (mode == 3) scores.also = where(blind, 0, stages[3]);

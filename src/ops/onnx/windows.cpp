@@ -91,7 +91,8 @@ struct Pool {
 
 /// The indices count over the whole input. Of equal maxima any may be named.
 Outputs largest(const Pool& pool, const Arguments& a) {
-  const Shape plane_shape(a.tensor("input").shape().begin() + 2, a.tensor("input").shape().end());
+  Shape plane_shape = a.tensor("input").shape();
+  plane_shape.erase(plane_shape.begin(), plane_shape.begin() + 2);
   const Index places = pool.input.extent(1);
   const auto index_of = [&](Index position) {
     if (!a.flag("column_major")) return position;
