@@ -267,6 +267,8 @@ Table row_nodes() {
       {"SoftmaxCrossEntropyLoss", loss("cross_entropy")},
       {"Attention", attention},
       {"RotaryEmbedding", rotary_embedding},
+      {"ms:DynamicQuantizeMatMul",
+       plain("onnx_dynamic_matmul", "input weight weight_scale weight_zero_point addend")},
       {"ms:FusedGemm", gemm},
       {"ms:FusedMatMul", fused_matmul},
       {"ms:MatMulIntegerToFloat", matmul_to_float},

@@ -162,7 +162,7 @@ std::vector<Operator> elementwise_family() {
 std::vector<Operator> onnx_operators() {
   std::vector<Operator> operators;
   for (const auto family : {onnx::elementwise_family, onnx::indexing_family, onnx::quantization_family,
-                            onnx::row_family, onnx::window_family}) {
+                            onnx::resize_family, onnx::row_family, onnx::window_family}) {
     for (Operator& op : family()) operators.push_back(std::move(op));
   }
   return operators;

@@ -9,6 +9,7 @@ namespace opcheck::onnx {
 std::vector<Operator> elementwise_family();
 std::vector<Operator> indexing_family();
 std::vector<Operator> quantization_family();
+std::vector<Operator> resize_family();
 std::vector<Operator> row_family();
 std::vector<Operator> window_family();
 

@@ -48,20 +48,24 @@ Expr dequantize(const Arguments& a) {
   return (a.tensor("input") - spread(a, "zero_point")) * spread(a, "scale");
 }
 
-/// The elements are held to the scale and zero point that come with them, and those to the input's range.
-Outputs dynamic_quantize(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+/// The scale and zero point that spread a tensor's range, with 0 in it, over uint8.
+std::pair<Output, Output> own_scaling(const Tensor& x) {
   const Expr flat = x.reshaped({x.size()});
   const Expr below = shared(maximum(reshape(max(-flat, {0}), {}), 0));
   const Expr range = shared(maximum(reshape(max(flat, {0}), {}), 0)) + below;
-  const Expr scale = where(equal(range, 0), 1, range / 255);
-  const Output zero_point = rounded(below / scale, 0, DType::uint8);
-  Output own_scale = scale;
-  own_scale.also = where(equal(range, 0), 1 / Expr(255), scale);  // Any scale suits a tensor of zeros
+  Output scale = where(equal(range, 0), 1, range / 255);
+  scale.also = where(equal(range, 0), 1 / Expr(255), scale.value);  // Any scale suits a tensor of zeros
+  return {scale, rounded(below / scale.value, 0, DType::uint8)};
+}
+
+/// The elements are held to the scale and zero point that come with them, and those to the input's range.
+Outputs dynamic_quantize(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const auto [scale, zero_point] = own_scaling(x);
   const bool claimed = a.outputs.size() == 3 && a.outputs[1].rank() == 0 && a.outputs[2].rank() == 0;
   return {claimed ? rounded(x / Expr(a.outputs[1]), a.outputs[2], DType::uint8)
-                  : rounded(x / scale, zero_point.value, DType::uint8),
-          own_scale, zero_point};
+                  : rounded(x / scale.value, zero_point.value, DType::uint8),
+          scale, zero_point};
 }
 
 /// A scale or zero point of a factor, shaped to broadcast. A vector runs along the axis before `inner`
@@ -98,6 +102,18 @@ Output integer_matmul(const Arguments& a) {
   return rescaled(reshape(sums.value, sums.shape), a, 1, 0);
 }
 
+/// The input is quantised inside the kernel, so each doubtful rounding adds to the budget.
+Expr dynamic_matmul(const Arguments& a) {
+  const Tensor x = a.tensor("input");
+  const Tensor weight = less_zero_point(a, "weight", 0);
+  if (x.rank() < 2 || weight.rank() < 2) decline("a vector as a factor is not supported");
+  const auto [scale, zero_point] = own_scaling(x);
+  const Expr steps = rounded(x / scale.value, zero_point.value, DType::uint8).value - zero_point.value;
+  const Expr y =
+      contract(steps, weight, Layout::plain, DType::int32) * (scale.value * along(a, "weight_scale", 0));
+  return a.has("addend") ? y + a.tensor("addend") : y;
+}
+
 Output integer_convolution(const Arguments& a) {
   const int dimensions = a.tensor("input").rank() - 2;
   if (dimensions < 1) reject("the input must be [batch, channels, ...]");
@@ -124,6 +140,9 @@ std::vector<Operator> quantization_family() {
        dequantize},
       {"onnx_dynamic_quantize", "Tensor input, dtype=uint8", dynamic_quantize},
       {"onnx_integer_matmul", (factors + "Tensor addend=None, dtype=int32").c_str(), integer_matmul},
+      {"onnx_dynamic_matmul",
+       "Tensor input, Tensor weight, Tensor weight_scale, Tensor weight_zero_point=None, Tensor addend=None",
+       dynamic_matmul},
       {"onnx_integer_conv",
        (factors + "Tensor bias=None, stride=1, before=0, after=0, dilation=1, groups=1, dtype=int32").c_str(),
        integer_convolution},
