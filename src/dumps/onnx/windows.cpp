@@ -137,7 +137,10 @@ Bind pool(const std::string& function) {
   return [function](Binding& b) {
     if (!b.given("kernel_shape")) reject("it lacks its attribute 'kernel_shape'");
     const Geometry g = Geometry(b, list_of(b, "kernel_shape", spatial(b.shape()).size(), 1)).sliding();
-    const bool ceil_mode = b.flag("ceil_mode") && !g.is_same();
+    bool ceil_mode = b.flag("ceil_mode") && !g.is_same();
+    // Beside VALID, ONNX's text ignores ceil_mode and ONNX Runtime heeds it.
+    if (ceil_mode && g.auto_pad == "VALID" && b.output() != nullptr)
+      ceil_mode = spatial(b.output()->shape) != window_counts(g, false);
     const Shape counts = window_counts(g, ceil_mode);
     const bool column_major = b.flag("storage_order");
     const std::string general =
