@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from .onnx.capture import capture_onnx as capture_onnx
+    from .onnx.convert import convert_onnx as convert_onnx
     from .pytorch.environment import seed_everything as seed_everything
     from .pytorch.overriding import override as override
     from .pytorch.recorder import capture as capture
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 # Each public name's module, which is imported on first use.
 _HOMES = {
     "capture": "pytorch.recorder",
+    "capture_onnx": "onnx.capture",
+    "convert_onnx": "onnx.convert",
     "override": "pytorch.overriding",
     "seed_everything": "pytorch.environment",
     "step": "pytorch.recorder",

@@ -8,6 +8,7 @@ import sys
 # A command's module, which has `main(arguments: list[str]) -> int`, and its summary.
 COMMANDS: dict[str, tuple[str, str]] = {
     "capture": ("pytorch.script", "Run a PyTorch script, and record its operator calls"),
+    "onnx": ("onnx.commands", "Record the nodes of an ONNX model, or convert ONNX's test data"),
 }
 
 

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map
 
+from ..options import Words, words
 from .mode import KernelMode
 from .origins import Origin
 from .schemas import Schema, leaves
-from .selection import Selection, Words, words
+from .selection import Selection
 from .store import obstacle
 from .tensors import TORCH_DTYPES
 

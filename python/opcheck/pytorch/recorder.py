@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..options import Words, byte_count
 from .mode import KernelMode
 from .origins import Origin
 from .output import Output
 from .schemas import Schema, leaves, split
-from .selection import Counts, Numbers, Selection, Words, byte_count
+from .selection import Counts, Numbers, Selection
 from .steps import Steps
 from .store import Store, obstacle
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any, Union
 
+from ..options import Words, words
 from .origins import Origin
 from .schemas import Schema
 
-Words = Union[str, Iterable[str], None]
 Counts = Union[int, str, Iterable[Union[int, str]], None]
 
 # The operators of opcheck that reach the dispatcher under other names, as patterns of those names' stems.
@@ -45,13 +45,6 @@ REACHES = {
     "max_pool2d": "max_pool2d_with_indices",
     "max_pool3d": "max_pool3d_with_indices",
 }
-
-
-def words(value: Words) -> list[str]:
-    items = [] if value is None else [value] if isinstance(value, str) else list(value)
-    if not all(isinstance(item, str) for item in items):
-        raise TypeError(f"expected names such as 'gelu' or 'encoder.layers.0', not {value!r}")
-    return [word.strip() for item in items for word in item.split(",") if word.strip()]
 
 
 @functools.cache
@@ -120,13 +113,3 @@ class Numbers:
 
     def ends_before(self, number: int) -> bool:
         return not self.is_all and all(number >= max(each.start + 1, each.stop) for each in self._ranges)
-
-
-def byte_count(size: int | float | str) -> int:
-    """A size such as 500MB or 2GiB."""
-    if not isinstance(size, str):
-        size = f"{size:.0f}"
-    parts = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", size.strip().lower())
-    if parts is None:
-        raise ValueError(f"max_disk: '{size}' must be a size such as 500MB or 2GiB")
-    return int(float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " "))

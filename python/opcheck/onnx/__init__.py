@@ -1,0 +1,1 @@
+"""Dumps from ONNX models, and from ONNX's test-data folders."""
