@@ -78,30 +78,13 @@ Operator Operator::reading_outputs() const {
 const std::vector<Operator>& all_operators() {
   static const std::vector<Operator> all = [] {
     std::vector<Operator> operators;
-    for (const auto family : {activation_operators,
-                              arithmetic_operators,
-                              function_operators,
-                              logic_operators,
-                              product_operators,
-                              einsum_operators,
-                              convolution_operators,
-                              pooling_operators,
-                              interpolation_operators,
-                              softmax_operators,
-                              normalization_operators,
-                              reduction_operators,
-                              ranking_operators,
-                              attention_operators,
-                              loss_operators,
-                              indexing_operators,
-                              layout_operators,
-                              joining_operators,
-                              random_operators,
-                              subscript_operators,
-                              creation_operators,
-                              npu_operators,
-                              onnx_operators,
-                              atb_operators}) {
+    for (const auto family :
+         {activation_operators,    arithmetic_operators, function_operators,      logic_operators,
+          product_operators,       einsum_operators,     convolution_operators,   pooling_operators,
+          interpolation_operators, softmax_operators,    normalization_operators, reduction_operators,
+          ranking_operators,       attention_operators,  loss_operators,          indexing_operators,
+          layout_operators,        joining_operators,    random_operators,        subscript_operators,
+          creation_operators,      npu_operators,        onnx_operators,          atb_operators}) {
       for (Operator& op : family()) operators.push_back(std::move(op));
     }
     for (std::size_t i = 0, count = operators.size(); i < count; ++i) {
