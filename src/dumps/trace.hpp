@@ -14,12 +14,12 @@ struct TracedTensor {
   std::string name;  ///< The dump's own, such as "input.0", "mat1" or "parameters.weight"
   TensorSource source;
 
-  /// Counts of NaN, +∞ and -∞, where the index has them. Its figures are then those of the finite elements.
+  /// Counts of NaN, +∞ and -∞, where the index lists some. Its figures are then those of the finite elements.
   std::optional<std::array<Index, 3>> specials = {};
   std::string checksum = {};   ///< With the name of its kind; equal ones mean equal values
   std::string parameter = {};  ///< Its name in the model, if it is known to be a weight
   std::string producer = {};   ///< The id of the call that computed it, if that is recorded
-  int producer_output = 0;
+  int producer_output = 0;     ///< The N of that call's "output.N"
 };
 
 /// A call's place in the network. Readers give every call one under DumpHints::traces, except for gaps.

@@ -62,6 +62,31 @@ TEST(Trace, ListsTheTensorsOfAnEntryThatNoOperatorFits) {
   EXPECT_TRUE(contains(module.unreadable.at(0), "complex64"));
 }
 
+TEST(Trace, FollowsAnItemOfAListToItsConsumer) {
+  const Scratch scratch;
+  const std::string t = R"({"dtype": "fp32", "shape": [2], "min": 1, "max": 1)";
+  scratch.write(
+      "rank1/opcheck.jsonl",
+      R"({"format": "opcheck-dump", "version": 1})"
+      "\n"
+      R"({"record": "call", "id": "step0/rank1/a", "op": "aten::_foreach_neg", "inputs": {"self.0": )" +
+          t + R"(}, "self.1": )" + t + R"(, "parameter": "w"}}, "outputs": [)" + t + "}, " + t +
+          R"(, "nan": 1}]})"
+          "\n"
+          R"({"record": "call", "id": "step0/rank1/b", "op": "c10d::allreduce_", "token": 4, "inputs": {"x": )" +
+          t +
+          R"(, "producer": {"id": "step0/rank1/a", "output": 1}}}})"
+          "\n");
+  const Dump dump = read_dump(scratch.path(), {{}, {}, true});
+  const Trace& item = *dump.calls.at(1).trace;
+  ASSERT_EQ(std::pair(item.inputs.size(), item.outputs.size()), std::pair(1UL, 1UL));
+  EXPECT_EQ(item.inputs[0].parameter, "w");
+  EXPECT_EQ(summarize(item.outputs[0]).nans, 1);
+  const Trace& consumer = *dump.calls.at(2).trace;
+  EXPECT_EQ(std::tuple(consumer.kind, consumer.token), std::tuple(Trace::Kind::collective, 4));
+  EXPECT_EQ(consumer.inputs.at(0).producer, "step0/rank1/a[1]");
+}
+
 TEST(Trace, ListsAnAtbGraphAfterItsOperations) {
   const Scratch scratch;
   const std::string header = "$Version=1.0\nformat=2\ndtype=1\ndims=2\nmax=inf\nmin=-1\nmean=N/A\n$End=1\n";

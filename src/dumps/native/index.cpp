@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "dumps/native/format.hpp"
 #include "dumps/native/record.hpp"
+#include "dumps/native/tracing.hpp"
 
 namespace opcheck {
 namespace {
@@ -70,6 +71,7 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
     if (call.has_unsaved_input()) dump.statistics_only = true;
     dump.calls.push_back(std::move(call));
   };
+  native::Tracer tracer(folder);
   std::set<std::string> unknown_kinds;
   std::map<std::string, Index> lines_of_ids;
   Index whole_lines = 1;
@@ -84,6 +86,10 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
     call.obstacle = attempt([&] { record = parse_json(line); });
     if (call.obstacle && rest.empty() && !text.ends_with('\n')) break;
     const Json& kind = member(record, "record");
+    const std::size_t first_call = dump.calls.size();
+    const auto add_traces = [&] {
+      if (hints.traces) tracer.trace(record, std::span(dump.calls).subspan(first_call));
+    };
     if (kind == "call") {
       call.obstacle = attempt([&] {
         if (const Json& id = member(record, "id"); id.is_string()) {
@@ -92,7 +98,10 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
         }
         for (Call& read : native::read_call(record, folder, hints, call)) add(std::move(read));
       });
-      if (!call.obstacle) continue;
+      if (!call.obstacle) {
+        add_traces();
+        continue;
+      }
     } else if (kind.is_string()) {
       ended = kind == "end";
       if (kind == "note" && member(record, "text").is_string()) {
@@ -111,6 +120,7 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
     }
     call.is_gap = call.id == place;
     add(std::move(call));
+    if (!dump.calls.back().is_gap) add_traces();
   }
   if (ended) return;
   Call lost = gap(index.filename().string());

@@ -44,28 +44,6 @@ bool is_index_list(const Json& value) {
   return value.is_array() && std::all_of(value.begin(), value.end(), is_index);
 }
 
-Attribute attribute_of(const std::string& name, const Json& value) {
-  const auto real = [&](const Json& item) {
-    const std::optional<double> number = number_of(item.is_number() ? item : member(item, "float"));
-    if (!number)
-      reject("its attribute '{}' is not null, a bool, a number, a string or a list of numbers", name);
-    return *number;
-  };
-  if (value.is_null()) return {};
-  if (value.is_boolean()) return value.get<bool>();
-  if (value.is_string()) return value.get<std::string>();
-  if (is_index(value)) return value.get<Index>();
-  if (is_index_list(value)) return value.get<Shape>();
-  if (!value.is_array()) return real(value);
-  if (std::ranges::all_of(value, &Json::is_boolean)) {
-    const auto flags = value.get<std::vector<bool>>();
-    return Shape(flags.begin(), flags.end());
-  }
-  std::vector<double> reals;
-  for (const Json& item : value) reals.push_back(real(item));
-  return reals;
-}
-
 /// Dumps come from strangers, so neither a name nor a link may lead out of one.
 fs::path file_within(const fs::path& folder, const std::string& name) {
   const fs::path relative(name);
@@ -94,29 +72,6 @@ Tensor load(const fs::path& file, const std::string& key, const Statistics& list
            name(tensor.dtype()), to_string(tensor.shape()), name(listed.dtype), to_string(listed.shape));
   }
   reject("{}: it has no tensor '{}'. Copy or capture the dump again", file.string(), key);
-}
-
-TensorSource source_of(const Json& reference, const fs::path& folder) {
-  const std::string dtype_name = text(reference, "dtype");
-  if (dtype_name.empty() || !is_index_list(member(reference, "shape")))
-    reject("a tensor lacks its dtype or shape");
-  const std::optional<DType> dtype = parse_dtype(dtype_name);
-  if (!dtype) decline("the dtype {} is not supported", dtype_name);
-  const auto figure = [&](const char* key) { return number_of(member(reference, key)); };
-  const auto listed = std::make_shared<const Statistics>(Statistics{
-      *dtype, reference["shape"].get<Shape>(), figure("min"), figure("max"), figure("mean"), figure("norm")});
-  const std::string name = text(reference, "file");
-  if (name.empty())
-    return {folder.string(), []() -> Tensor { decline("a tensor of it was not saved"); }, listed, false};
-  const fs::path file = file_within(folder, name);
-  std::optional<Shape> strides;
-  if (const Json& given = member(reference, "strides"); !given.is_null()) {
-    if (!is_index_list(given)) reject("a tensor's strides are not a list of integers");
-    strides = given.get<Shape>();
-  }
-  return {file.string(),
-          [file, key = text(reference, "key"), listed, strides] { return load(file, key, *listed, strides); },
-          listed};
 }
 
 Origin origin_of(const Json& record) {
@@ -172,6 +127,51 @@ ForeignCall read_arguments(const Json& record, const fs::path& folder, Call& cal
 }
 
 }  // namespace
+
+Attribute attribute_of(const std::string& name, const Json& value) {
+  const auto real = [&](const Json& item) {
+    const std::optional<double> number = number_of(item.is_number() ? item : member(item, "float"));
+    if (!number)
+      reject("its attribute '{}' is not null, a bool, a number, a string or a list of numbers", name);
+    return *number;
+  };
+  if (value.is_null()) return {};
+  if (value.is_boolean()) return value.get<bool>();
+  if (value.is_string()) return value.get<std::string>();
+  if (is_index(value)) return value.get<Index>();
+  if (is_index_list(value)) return value.get<Shape>();
+  if (!value.is_array()) return real(value);
+  if (std::ranges::all_of(value, &Json::is_boolean)) {
+    const auto flags = value.get<std::vector<bool>>();
+    return Shape(flags.begin(), flags.end());
+  }
+  std::vector<double> reals;
+  for (const Json& item : value) reals.push_back(real(item));
+  return reals;
+}
+
+TensorSource source_of(const Json& reference, const fs::path& folder) {
+  const std::string dtype_name = text(reference, "dtype");
+  if (dtype_name.empty() || !is_index_list(member(reference, "shape")))
+    reject("a tensor lacks its dtype or shape");
+  const std::optional<DType> dtype = parse_dtype(dtype_name);
+  if (!dtype) decline("the dtype {} is not supported", dtype_name);
+  const auto figure = [&](const char* key) { return number_of(member(reference, key)); };
+  const auto listed = std::make_shared<const Statistics>(Statistics{
+      *dtype, reference["shape"].get<Shape>(), figure("min"), figure("max"), figure("mean"), figure("norm")});
+  const std::string name = text(reference, "file");
+  if (name.empty())
+    return {folder.string(), []() -> Tensor { decline("a tensor of it was not saved"); }, listed, false};
+  const fs::path file = file_within(folder, name);
+  std::optional<Shape> strides;
+  if (const Json& given = member(reference, "strides"); !given.is_null()) {
+    if (!is_index_list(given)) reject("a tensor's strides are not a list of integers");
+    strides = given.get<Shape>();
+  }
+  return {file.string(),
+          [file, key = text(reference, "key"), listed, strides] { return load(file, key, *listed, strides); },
+          listed};
+}
 
 std::vector<Call> read_call(const Json& record, const fs::path& folder, const DumpHints& hints, Call& call) {
   const std::string id = text(record, "id");

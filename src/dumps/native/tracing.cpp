@@ -1,0 +1,71 @@
+#include "dumps/native/tracing.hpp"
+
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "dumps/native/record.hpp"
+
+namespace opcheck::native {
+namespace {
+
+std::string text_or_empty(const Json& value) { return value.is_string() ? value.get<std::string>() : ""; }
+
+Index count_or_zero(const Json& value) {
+  return value.is_number_unsigned() ? std::max<Index>(value.get<Index>(), 0) : 0;
+}
+
+/// Whether an argument is not another item of a list.
+bool belongs_to(const std::string& argument, std::size_t item) {
+  const std::size_t dot = argument.rfind('.');
+  return dot == std::string::npos || argument.substr(dot + 1) == std::to_string(item);
+}
+
+}  // namespace
+
+TracedTensor Tracer::described(const std::string& name, const Json& reference) const {
+  TracedTensor tensor{name, source_of(reference, folder_)};
+  const std::array counts = {count_or_zero(member(reference, "nan")),
+                             count_or_zero(member(reference, "posinf")),
+                             count_or_zero(member(reference, "neginf"))};
+  if (counts != std::array<Index, 3>{}) tensor.specials = counts;
+  if (const std::string checksum = text_or_empty(member(reference, "checksum")); !checksum.empty())
+    tensor.checksum = fmt::format("sha256:{}", checksum);
+  tensor.parameter = text_or_empty(member(reference, "parameter"));
+  const Json& producer = member(reference, "producer");
+  if (const auto made = ids_.find(text_or_empty(member(producer, "id"))); made != ids_.end()) {
+    const Index output = count_or_zero(member(producer, "output"));
+    tensor.producer = made->second[output % std::ssize(made->second)];
+    tensor.producer_output = static_cast<int>(output / std::ssize(made->second));
+  }
+  return tensor;
+}
+
+void Tracer::trace(const Json& record, std::span<Call> calls) {
+  const std::string op = text_or_empty(member(record, "op"));
+  const Json& inputs = member(record, "inputs");
+  const Json& outputs = member(record, "outputs");
+  std::vector<std::string> ids;
+  for (std::size_t item = 0; item < calls.size(); ++item) {
+    Trace trace{.name = op};
+    if (op.substr(0, op.find("::")).find("c10d") != std::string::npos) trace.kind = Trace::Kind::collective;
+    if (const Json& token = member(record, "token"); token.is_number_unsigned())
+      trace.token = token.get<int>();
+    for (const auto& input : inputs.items()) {
+      const bool is_read = !input.value().is_null() && member(input.value(), "overwritten") != true;
+      if (is_read && (calls.size() == 1 || belongs_to(input.key(), item)))
+        trace.add(trace.inputs, input.key(), [&] { return described(input.key(), input.value()); });
+    }
+    for (std::size_t i = item; outputs.is_array() && i < outputs.size(); i += calls.size()) {
+      const std::string name = fmt::format("output.{}", i / calls.size());
+      if (!outputs[i].is_null()) trace.add(trace.outputs, name, [&] { return described(name, outputs[i]); });
+    }
+    // A broken attribute is already the call's error.
+    for (const auto& scalar : member(record, "attributes").items())
+      attempt([&] { trace.scalars.emplace(scalar.key(), attribute_of(scalar.key(), scalar.value())); });
+    calls[item].trace = std::make_shared<Trace>(std::move(trace));
+    ids.push_back(calls[item].id);
+  }
+  if (!ids.empty()) ids_.emplace(text_or_empty(member(record, "id")), std::move(ids));
+}
+
+}  // namespace opcheck::native

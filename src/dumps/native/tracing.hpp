@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+#include <unordered_map>
+
+#include "base/json.hpp"
+#include "dumps/trace.hpp"
+
+namespace opcheck::native {
+
+/// Gives the calls of one index their traces. Records come in the file's order.
+class Tracer {
+ public:
+  explicit Tracer(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  /// `calls` are those that the record stands for, with their final ids: one, or one for each item of its
+  /// lists.
+  void trace(const Json& record, std::span<Call> calls);
+
+ private:
+  [[nodiscard]] TracedTensor described(const std::string& name, const Json& reference) const;
+
+  std::filesystem::path folder_;
+  std::unordered_map<std::string, std::vector<std::string>> ids_;  ///< Of the calls, by their record's id
+};
+
+}  // namespace opcheck::native
