@@ -27,6 +27,7 @@ using Run = std::function<int()>;
 
 // Each command adds its options.
 Run check_command(const Flags& flags, Invocation& invocation);
+Run sweep_command(const Flags& flags, Invocation& invocation);
 Run extract_command(const Flags& flags, Invocation& invocation);
 Run versus_command(const Flags& flags, Invocation& invocation);
 Run report_command(const Flags& flags, Invocation& invocation);

@@ -30,6 +30,7 @@ struct Command {
 
 constexpr auto kCommands = std::to_array<Command>({
     {"check", "Check a dump (the default command)", check_command},
+    {"sweep", "Try every input of a unary operator", sweep_command},
     {"extract", "Write the failing calls to the folder -o, as a small dump", extract_command},
     {"versus", "Judge one device's JSON report against another's", versus_command},
     {"report", "Turn a saved JSON report into any format", report_command},

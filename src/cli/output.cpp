@@ -39,13 +39,13 @@ class ProgressBar {
     if (drawn_) std::fputs("\r\x1b[K", stderr);
   }
 
-  void update(std::int64_t done, std::int64_t total) {
+  void update(std::int64_t done, std::int64_t total, const char* unit) {
     constexpr int kWidth = 30;
     const auto now = std::chrono::steady_clock::now();
     if (drawn_ && now - *drawn_ < std::chrono::milliseconds(80)) return;
     drawn_ = now;
     const std::string filled(done * kWidth / total, '#');
-    std::fputs(fmt::format("\r[{:.<{}}] {}/{} calls", filled, kWidth, done, total).c_str(), stderr);
+    std::fputs(fmt::format("\r[{:.<{}}] {}/{} {}", filled, kWidth, done, total, unit).c_str(), stderr);
   }
 
  private:
@@ -79,10 +79,10 @@ bool wants_colour(const Invocation& invocation) {
   return when == 1 || (when == 0 && is_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty());
 }
 
-std::function<void(std::int64_t done, std::int64_t total)> progress_bar() {
+std::function<void(std::int64_t done, std::int64_t total)> progress_bar(const char* unit) {
   if (!is_terminal(STDERR_FILENO)) return nullptr;
-  return [bar = std::make_shared<ProgressBar>()](std::int64_t done, std::int64_t total) {
-    bar->update(done, total);
+  return [bar = std::make_shared<ProgressBar>(), unit](std::int64_t done, std::int64_t total) {
+    bar->update(done, total, unit);
   };
 }
 

@@ -18,7 +18,7 @@ void show(const Invocation& invocation, const std::string& text);
 bool wants_colour(const Invocation& invocation);
 
 /// For Options::progress. On a terminal it draws a bar, which goes with the function's last copy.
-std::function<void(std::int64_t done, std::int64_t total)> progress_bar();
+std::function<void(std::int64_t done, std::int64_t total)> progress_bar(const char* unit = "calls");
 
 /// A report must not take the place of a file that the run reads, nor of another report.
 void require_safe_targets(const Invocation& invocation, std::vector<std::filesystem::path> more_targets = {});

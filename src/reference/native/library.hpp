@@ -38,7 +38,12 @@ OPCHECK_SLEEF(atan, u10)
 // glibc's fp64 erfc, where there is one, takes a fifth of SLEEF's time, and GELU is made of it.
 #if defined(OPCHECK_GLIBC_HAS_ERFC) && defined(OPCHECK_GLIBC_DOUBLE)
 extern "C" Vector<double> OPCHECK_GLIBC_DOUBLE(erfc)(Vector<double>);
-inline Vector<double> erfc(Vector<double> x) { return OPCHECK_GLIBC_DOUBLE(erfc)(x); }
+inline Vector<double> erfc(Vector<double> x) {
+  // Where the result is 0 or NaN, glibc would take each lane through its slow scalar code.
+  constexpr double kVanishes = 27.5;
+  const Vector<double> y = OPCHECK_GLIBC_DOUBLE(erfc)(x < kVanishes ? x : Vector<double>{});
+  return x < kVanishes ? y : x >= kVanishes ? Vector<double>{} : x;
+}
 inline Vector<float> erfc(Vector<float> x) { return OPCHECK_SLEEF_FLOAT(erfc, u15)(x); }
 #else
 OPCHECK_SLEEF(erfc, u15)

@@ -1,0 +1,43 @@
+#include <memory>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "cli/output.hpp"
+#include "report/sweep_answer.hpp"
+
+namespace opcheck::cli {
+
+Run sweep_command(const Flags& flags, Invocation& invocation) {
+  struct Own {
+    std::vector<std::string> dtypes;
+    std::string direction = "forward";
+    std::string range;
+  };
+  const auto own = std::make_shared<Own>();
+  flags.add("--op", &invocation.options.ops, "NAMES", "Operators of one input, such as gelu,exp");
+  flags.add("--dtype", &own->dtypes, "NAMES", "The input's: fp32, fp16, bf16, fp8_e4m3 or fp8_e5m2");
+  flags.add("--attr", &invocation.options.attributes, "NAME=VALUE",
+            "Such as approximate=tanh, exponent=3, or a cast's dtype=bf16");
+  flags.add("--direction", &own->direction, "WAY", "forward (the default), backward or both");
+  flags.add("--range", &own->range, "LOW:HIGH", "Only the inputs from LOW to HIGH, such as -4:4");
+  add_backend_options(flags, invocation.options);
+  add_judging_options(flags, invocation.options);
+  add_fail_on(flags, invocation);
+  add_report_options(flags, invocation);
+  return [&invocation, own] {
+    const bool fail_on_warn = choose(invocation.fail_on, {"fail", "warn"}, "--fail-on value") == 1;
+    exhaustive::SweepReport report;
+    const int status = publish(invocation, "sweep", [&] {
+      Options options = invocation.options;
+      options.dtype = join(own->dtypes, ",");
+      options.direction = own->direction;
+      options.progress = progress_bar("inputs");
+      report = exhaustive::sweep(options, own->range);
+      return exhaustive::sweep_answer(report, fail_on_warn);
+    });
+    if (status == 2) reject("nothing could be checked. `opcheck ops` lists the kernels of each backend");
+    return status;
+  };
+}
+
+}  // namespace opcheck::cli
