@@ -93,7 +93,9 @@ Table sweep_table(const SweepReport& report) {
                   "affected", "verdict", "cause", "input", "got", "exact", "ulp", "budget_used", "message"}};
   for (const Outcome& o : report.outcomes) {
     const auto add = [&](const char* what, const InputRange& range, bool bounded) {
-      const auto number = [](bool known, double value) { return known ? fmt::format("{}", value) : ""; };
+      const auto number = [](bool known, double value) {
+        return known ? fmt::format("{}", std::isnan(value) ? NAN : value) : "";
+      };
       const Point worst = range.worst.value_or(Point());
       std::vector<std::string>& row = table.emplace_back();
       row = {o.op,
