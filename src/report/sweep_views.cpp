@@ -101,6 +101,10 @@ std::vector<Plot> plots_of(const std::vector<Slice>& slices) {
   for (Series* series : {&ulps, &shares}) {
     for (PlotPoint& point : series->points) point.y = std::max(point.y, kFloor);
   }
+  // So would a limit of 1e40 ULP, where the result vanishes.
+  double ceiling = 100;
+  for (const PlotPoint& point : ulps.points) ceiling = std::max(ceiling, 10 * point.y);
+  for (PlotPoint& point : allowed.points) point.y = std::min(point.y, ceiling);
   std::vector<PlotMark> labels;
   for (std::size_t i = 0; i <= kLabelGaps; ++i) {
     const std::size_t at = std::min(i * slices.size() / kLabelGaps, slices.size() - 1);

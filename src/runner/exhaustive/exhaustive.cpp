@@ -8,9 +8,8 @@
 
 #include "backends/open.hpp"
 #include "base/errors.hpp"
-#include "base/text.hpp"
-#include "reference/mpfr_arithmetic.hpp"
 #include "runner/exhaustive/ranges.hpp"
+#include "runner/judging.hpp"
 #include "runner/turns.hpp"
 
 namespace opcheck::exhaustive {
@@ -203,25 +202,22 @@ Outcome sweep(const Trial& trial, const std::function<void(Index)>& advance) {
 }
 
 SweepReport sweep(const Options& options, const std::string& range) {
-  constexpr int kMostThreads = 1024;
-  if (options.threads < 0 || options.threads > kMostThreads)
-    reject("--threads must be from 1 to {}, or 0 for all cores", kMostThreads);
   if (options.repeat != 1) reject("a sweep runs each input once. Leave out --repeat, or use it in a check");
   const std::vector<Subject> subjects = subjects_from(options, range);
-  const std::size_t standard = choose(options.standard, standard_names(), "standard for a sweep");
-  const auto reference =
-      static_cast<ReferenceMode>(choose(options.reference, reference_names(), "reference"));
-  if (reference == ReferenceMode::fp32)
+  Options shared = options;
+  shared.dtype.clear();
+  const Judging judging(shared);
+  const Procedure procedure = judging.procedure();
+  const Bench& bench = procedure.bench;
+  if (procedure.legacy_standard)
+    reject("--standard {} judges whole tensors. Sweep with budget, tolerance or ulp",
+           judging.standard_name());
+  if (bench.reference == ReferenceMode::fp32)
     reject("an fp32 reference is too coarse to measure the worst ULP. Use --reference auto");
-  const ThresholdTable thresholds(options.thresholds, options.threshold_overrides);
-  const auto mpfr = make_mpfr_arithmetic(options.mpfr_bits);
-  const InstructionSet& instruction_set = find_instruction_set(options.instruction_set);
   OpenBackends backends = open_backends(options);
   if (backends.list.empty()) backends.list.push_back(&onednn_backend());
   if (std::ranges::find(backends.list, nullptr) != backends.list.end())
     reject("a sweep runs a kernel, and '{}' has none. Name a backend such as onednn or torch:cpu", kCaptured);
-  ThreadPool pool(options.threads);
-  const Bench bench{static_cast<Standard>(standard), reference, instruction_set, *mpfr, pool};
 
   Index done = 0;
   Index total = 0;
@@ -230,10 +226,10 @@ SweepReport sweep(const Options& options, const std::string& range) {
     if (options.progress) options.progress(done += inputs, total);
   };
   SweepReport report{
-      standard_names()[standard], reference == ReferenceMode::fp64 ? "fp64" : "mpfr", range, {}};
+      judging.standard_name(), bench.reference == ReferenceMode::fp64 ? "fp64" : "mpfr", range, {}};
   for (const Subject& subject : subjects) {
     for (const Backend* backend : backends.list)
-      report.outcomes.push_back(sweep(Trial{subject, *backend, thresholds, bench}, advance));
+      report.outcomes.push_back(sweep(Trial{subject, *backend, procedure.thresholds, bench}, advance));
   }
   return report;
 }

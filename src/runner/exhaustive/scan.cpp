@@ -14,6 +14,11 @@ constexpr Index kTileElements = 2048;
 
 const double* doubles(const Buffer& buffer) { return reinterpret_cast<const double*>(buffer.get()); }
 
+/// False if a's share of its limit is plainly no larger than b's. It saves most elements two divisions.
+bool may_exceed(const Element& a, const Element& b) {
+  return a.allowed == 0 || b.allowed == 0 || std::abs(a.miss) * b.allowed > std::abs(b.miss) * a.allowed;
+}
+
 void extend(Stretch& stretch, Index place) {
   if (stretch.count++ == 0) stretch.span.first = place;
   stretch.span.last = place;
@@ -171,7 +176,10 @@ class Scanner {
     if (element.violates()) {
       extend(cell_.wrong, element.position);
       cell_.special += static_cast<Index>(element.status == Status::special);
-      nominees_.nominate(element, rule_.thresholds().small_ulp);
+      const double small_ulp = rule_.thresholds().small_ulp;
+      if (!nominees_.worst || may_exceed(element, *nominees_.worst) ||
+          nominees_.could_matter(element, small_ulp))
+        nominees_.nominate(element, small_ulp);
     } else if (element.status == Status::unprovable) {
       ++cell_.unprovable;
     } else if (element.status == Status::out_of_range || (finite_inputs_ && std::isinf(element.exact))) {
@@ -201,8 +209,10 @@ class Scanner {
 void Extremes::include(const Element& element) {
   if ((element.status != Status::within && element.status != Status::beyond) || !std::isfinite(element.exact))
     return;
-  if (!by_ulp || ulps_of(element) > ulps_of(*by_ulp)) by_ulp = element;
-  if (!by_share || element.share() > by_share->share()) by_share = element;
+  if (!by_ulp || std::abs(element.miss) * by_ulp->ulp > std::abs(by_ulp->miss) * element.ulp)
+    by_ulp = element;
+  if (!by_share || (may_exceed(element, *by_share) && element.share() > by_share->share()))
+    by_share = element;
 }
 
 void Extremes::include(const Extremes& others) {
