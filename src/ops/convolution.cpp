@@ -1,5 +1,8 @@
 // A convolution, its two gradients and its transpose are three products of weights and windows.
 
+#include <algorithm>
+#include <cmath>
+
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
 #include "ops/windows.hpp"
@@ -66,12 +69,88 @@ Expr weight_gradient(const Convolution& c, const Tensor& y, DType dtype) {
                   Layout::transposed, factor_dtype(y, dtype));
 }
 
-/// `y` is [batch, group, channel, position].
-Output with_bias(const Expr& y, const Arguments& a, const Shape& shape) {
-  if (!a.has("bias")) return {y, shape};
-  const Shape channels{y.shape()[1], y.shape()[2], 1};
-  return {accumulate(y, per_channel(a, "bias", element_count(channels), 0).reshaped(channels), a.dtype),
-          shape};
+template <class Bits>
+bool any_has_all(const Tensor& tensor, Bits exponent) {
+  const Tensor dense = tensor.contiguous();
+  const std::span elements(reinterpret_cast<const Bits*>(dense.data()), dense.size());
+  return std::ranges::any_of(elements, [=](Bits bits) { return (bits & exponent) == exponent; });
+}
+
+bool has_non_finite(const Tensor& x) {
+  if (x.dtype() == DType::fp64) return any_has_all<std::uint64_t>(x, 0x7ffULL << 52U);
+  if (x.dtype() == DType::fp32) return any_has_all<std::uint32_t>(x, 0xffU << 23U);
+  return is_16_bit_float(x.dtype()) &&
+         any_has_all<std::uint16_t>(x, x.dtype() == DType::fp16 ? 0x7c00 : 0x7f80);
+}
+
+Tensor mapped(const Tensor& x, double (*function)(double)) {
+  std::vector<double> values = x.values();
+  std::ranges::transform(values, values.begin(), function);
+  return Tensor::of(x.dtype(), x.shape(), values);
+}
+
+double sign_of(double x) { return x > 0 ? 1 : x < 0 ? -1 : 0; }
+
+/// The product of `factor` and of `spaced`, among which it puts zeros: the padding, or the gaps of a stride.
+/// Some kernels multiply those and others skip them, which differs where the factor is NaN or infinite.
+struct Product {
+  Product(const Tensor& factor, const Tensor& spaced,
+          const std::function<Expr(const Tensor&, const Tensor&)>& product)
+      : multiplying(product(factor, spaced)) {
+    if (!has_non_finite(factor)) return;
+    const Expr met = exact(product(mapped(factor, [](double x) { return std::isfinite(x) ? 0.0 : 1.0; }),
+                                   mapped(spaced, [](double) { return 1.0; })));
+    const Expr signs = exact(product(mapped(factor, [](double x) { return std::isinf(x) ? sign_of(x) : 0; }),
+                                     mapped(spaced, sign_of)));
+    skipping = product(mapped(factor, [](double x) { return std::isfinite(x) ? x : sign_of(x); }), spaced) +
+               where(met, where(equal(abs(signs), met), signs, 0) * kInfinity, 0);
+  }
+
+  [[nodiscard]] Output output() const {
+    Output result = multiplying;
+    result.also = skipping;
+    return result;
+  }
+
+  Expr multiplying;
+  std::optional<Expr> skipping;
+};
+
+Product convolved(const Convolution& c, DType dtype) {
+  return {c.weight, c.input, [&](const Tensor& weight, const Tensor& x) {
+            Convolution changed = c;
+            changed.weight = weight;
+            changed.input = x;
+            return convolve(changed, dtype);
+          }};
+}
+
+Product spread(const Convolution& c, const Tensor& result, DType dtype) {
+  return {c.weight, result, [&](const Tensor& weight, const Tensor& y) {
+            Convolution changed = c;
+            changed.weight = weight;
+            return spread_back(changed, y, dtype);
+          }};
+}
+
+Product correlated(const Convolution& c, const Tensor& result, DType dtype) {
+  return {result, c.input, [&](const Tensor& y, const Tensor& x) {
+            Convolution changed = c;
+            changed.input = x;
+            return weight_gradient(changed, y, dtype);
+          }};
+}
+
+/// The product is [batch, group, channel, position].
+Output with_bias(const Product& product, const Arguments& a, const Shape& shape) {
+  const auto biased = [&](const Expr& y) {
+    if (!a.has("bias")) return y;
+    const Shape channels{y.shape()[1], y.shape()[2], 1};
+    return accumulate(y, per_channel(a, "bias", element_count(channels), 0).reshaped(channels), a.dtype);
+  };
+  Output output(biased(product.multiplying), shape);
+  if (product.skipping) output.also = biased(*product.skipping);
+  return output;
 }
 
 Expr bias_gradient(const Arguments& a, int dimensions) {
@@ -81,12 +160,12 @@ Expr bias_gradient(const Arguments& a, int dimensions) {
 Operator convolution(int dimensions) {
   const auto formula = [dimensions](const Arguments& a) {
     const Convolution c(a, dimensions);
-    return with_bias(convolve(c, a.dtype), a, c.result);
+    return with_bias(convolved(c, a.dtype), a, c.result);
   };
-  const auto gradient = [dimensions](const Arguments& a, const std::string& argument) {
+  const auto gradient = [dimensions](const Arguments& a, const std::string& argument) -> Output {
     if (argument == "bias") return bias_gradient(a, dimensions);
-    return (argument == "input" ? spread_back : weight_gradient)(Convolution(a, dimensions),
-                                                                 a.tensor("grad_output"), a.dtype);
+    const Convolution c(a, dimensions);
+    return (argument == "input" ? spread : correlated)(c, a.tensor("grad_output"), a.dtype).output();
   };
   return Operator{"conv" + std::to_string(dimensions) + "d",
                   "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, dilation=1, groups=1",
@@ -98,14 +177,13 @@ Operator transposed_convolution(int dimensions) {
   const auto formula = [dimensions](const Arguments& a) {
     const Convolution c = Convolution::behind_transposed(a, dimensions);
     const Tensor x = a.tensor("input");
-    return with_bias(spread_back(c, x, a.dtype), a,
-                     {c.input.shape().end() - x.rank(), c.input.shape().end()});
+    return with_bias(spread(c, x, a.dtype), a, {c.input.shape().end() - x.rank(), c.input.shape().end()});
   };
-  const auto gradient = [dimensions](const Arguments& a, const std::string& argument) {
+  const auto gradient = [dimensions](const Arguments& a, const std::string& argument) -> Output {
     if (argument == "bias") return bias_gradient(a, dimensions);
     Convolution c = Convolution::behind_transposed(a, dimensions);
     c.input = a.tensor("grad_output").reshaped(c.input.shape());
-    return argument == "input" ? convolve(c, a.dtype) : weight_gradient(c, a.tensor("input"), a.dtype);
+    return (argument == "input" ? convolved(c, a.dtype) : correlated(c, a.tensor("input"), a.dtype)).output();
   };
   return Operator{"conv_transpose" + std::to_string(dimensions) + "d",
                   "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, output_padding=0, "

@@ -29,21 +29,44 @@ Operator exact_operator(std::string name, Expr (*function)(const Expr&)) {
   return op;
 }
 
+/// The sign of NaN is 0 in PyTorch, and NaN in NumPy, ONNX and Eigen.
+Operator sign_operator() {
+  Operator op = exact_operator("sign", sign);
+  op.formula = [](const Arguments& a) {
+    const Expr x = a.tensor("input");
+    Output output = exactly(sign(x));
+    output.also = where(equal(x, x), output.value, x);
+    return output;
+  };
+  return op;
+}
+
 }  // namespace
 
 std::vector<Operator> function_operators() {
   return {
-      unary_operator("exp", exp),       unary_operator("exp2", exp2),
-      unary_operator("expm1", expm1),   unary_operator("log", log),
-      unary_operator("log2", log2),     unary_operator("log10", log10),
-      unary_operator("log1p", log1p),   unary_operator("sqrt", sqrt),
-      unary_operator("rsqrt", rsqrt),   unary_operator("reciprocal", reciprocal),
-      unary_operator("erf", erf),       unary_operator("erfc", erfc),
-      unary_operator("sin", sin),       unary_operator("cos", cos),
-      unary_operator("tan", tan),       unary_operator("atan", atan),
-      exact_operator("neg", negate),    exact_operator("abs", abs),
-      exact_operator("sign", sign),     exact_operator("floor", floor),
-      exact_operator("ceil", ceil),     exact_operator("trunc", trunc),
+      unary_operator("exp", exp),
+      unary_operator("exp2", exp2),
+      unary_operator("expm1", expm1),
+      unary_operator("log", log),
+      unary_operator("log2", log2),
+      unary_operator("log10", log10),
+      unary_operator("log1p", log1p),
+      unary_operator("sqrt", sqrt),
+      unary_operator("rsqrt", rsqrt),
+      unary_operator("reciprocal", reciprocal),
+      unary_operator("erf", erf),
+      unary_operator("erfc", erfc),
+      unary_operator("sin", sin),
+      unary_operator("cos", cos),
+      unary_operator("tan", tan),
+      unary_operator("atan", atan),
+      exact_operator("neg", negate),
+      exact_operator("abs", abs),
+      sign_operator(),
+      exact_operator("floor", floor),
+      exact_operator("ceil", ceil),
+      exact_operator("trunc", trunc),
       exact_operator("round", nearest),
   };
 }

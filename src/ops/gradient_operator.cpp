@@ -19,11 +19,29 @@ bool same_values(const Tensor& a, const Tensor& b) {
 }
 
 /// The arguments as the forward formula expects them: row-major, and with the forward results as outputs.
+/// The first gradient under test becomes "claimed_gradient".
 Arguments for_forward(Arguments arguments) {
   for (auto& [name, tensor] : arguments.tensors) tensor = tensor.contiguous();
+  if (!arguments.outputs.empty()) arguments.tensors.emplace("claimed_gradient", arguments.outputs[0]);
   arguments.outputs.clear();
   if (arguments.tensors.contains("result.0")) arguments.outputs = arguments.tensor_list("result");
   return arguments;
+}
+
+/// NaN lies on no piece of a piecewise function, so the slope there depends on how a kernel words its
+/// comparisons. The forward call is the one that must show the NaN.
+void leave_slope_at_nan_open(const Operator& forward, const Arguments& a, const Tensor& claimed,
+                             Output& output) {
+  static const std::vector<std::string> piecewise = split(
+      "abs relu leaky_relu prelu elu celu selu hardtanh hardsigmoid hardswish threshold clamp maximum "
+      "minimum "
+      "l1_loss smooth_l1_loss huber_loss",
+      ' ');
+  if (std::ranges::count(piecewise, forward.name) == 0 || output.value.shape() != claimed.shape()) return;
+  for (const auto& [name, x] : a.tensors) {
+    if ((name == "input" || name == "other" || name == "target") && x.shape() == claimed.shape())
+      output.also = where(equal(x, x), output.also.value_or(output.value), claimed);
+  }
 }
 
 Outputs gradients(const Operator& forward, const Arguments& given) {
@@ -42,6 +60,8 @@ Outputs gradients(const Operator& forward, const Arguments& given) {
   for (const std::string& name : wanted_gradients(forward, a)) {
     Output output = forward.gradient ? forward.gradient(a, name) : differentiated(forward.formula, a, name);
     output.shape = a.tensor(name).shape();
+    if (const Tensor* claimed = claimed_output(given, outputs.size()))
+      leave_slope_at_nan_open(forward, a, *claimed, output);
     if (a.flag("accumulated"))
       output.caveat = "a parameter's gradient also holds its other uses, and earlier micro-batches";
     outputs.push_back(std::move(output));

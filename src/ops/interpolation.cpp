@@ -64,9 +64,15 @@ Expr blended(const Expr& x, Index axis, const Resize& r, bool cubic, const Argum
   Shape line(x.rank() - axis, 1);
   line[0] = r.to;
   std::vector<double> below(r.to);
+  Shape just_before(r.to, -1);
+  Shape just_after(r.to, -1);
   for (Index i = 0; i < r.to; ++i) {
     const double place = span / steps * (static_cast<double>(i) + half) - half;
     below[i] = std::floor(cubic ? place : std::max(place, 0.0));
+    const double rounding = 0x1p-20 * (place + 1);
+    if (below[i] > 0 && place - below[i] < rounding) just_before[i] = static_cast<Index>(below[i]) - 1;
+    if (below[i] + 1 - place < rounding)
+      just_after[i] = std::min(static_cast<Index>(below[i]) + 2, r.from - 1);
   }
   const Expr place = Expr(span) / steps * (positions(line) + half) - half;
   const Expr t = (cubic ? place : maximum(place, 0)) - constants(Tensor::of(DType::fp32, line, below));
@@ -80,6 +86,13 @@ Expr blended(const Expr& x, Index axis, const Resize& r, bool cubic, const Argum
     const Expr term = take(x, axis, table) * stored_at_any_scale(weight, a.dtype);
     total = total ? *total + term : term;
   }
+  if (cubic || !a.has("grad_output")) return *total;
+  // Rounding may move a position across a whole number, and so leave a trace of the gradient one element on.
+  const auto is_taken = [](Index i) { return i >= 0; };
+  if (std::ranges::any_of(just_before, is_taken))
+    total = *total + take(x, axis, just_before) * maximum(-t, 0);
+  if (std::ranges::any_of(just_after, is_taken))
+    total = *total + take(x, axis, just_after) * maximum(t - 1, 0);
   return *total;
 }
 

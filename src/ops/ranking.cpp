@@ -13,6 +13,12 @@ namespace {
 
 bool is_below(long double a, long double b) { return std::isnan(b) ? !std::isnan(a) : a < b; }
 
+Tensor negated(const Tensor& x) {
+  std::vector<double> values = x.values();
+  std::ranges::transform(values, values.begin(), std::negate());
+  return Tensor::of(DType::fp64, x.shape(), values);
+}
+
 /// The values and positions of the best `count` along "dim". `positions_at`: which output has the positions.
 Outputs best(const Arguments& a, Index count, bool largest, bool drop_axis, std::size_t positions_at = 1) {
   Tensor x = a.tensor("input");
@@ -24,8 +30,10 @@ Outputs best(const Arguments& a, Index count, bool largest, bool drop_axis, std:
   if (!flat) shape[axis] = count;
   if (drop_axis && !a.flag("keepdim"))
     shape.erase(shape.begin() + axis, flat ? shape.end() : shape.begin() + axis + 1);
-  const Tensor positions =
-      ranking(x, axis, count, largest, claimed_output(a, positions_at), !a.has("sorted") || a.flag("sorted"));
+  // A sort puts NaN above everything, but it is the minimum as well as the maximum.
+  const bool mirrored = drop_axis && !largest && is_float(x.dtype());
+  const Tensor positions = ranking(mirrored ? negated(x) : x, axis, count, largest || mirrored,
+                                   claimed_output(a, positions_at), !a.has("sorted") || a.flag("sorted"));
   return {exactly({gather_along(x, axis, positions), shape}), exactly({Expr(positions), shape})};
 }
 
@@ -54,6 +62,38 @@ Arguments free_unless_stable(Arguments a) {
 }
 
 Outputs sort(const Arguments& a) { return best(free_unless_stable(a), -1, a.flag("descending"), false); }
+
+/// Where the forward call's positions are not recorded, the gradient under test shows how it ordered ties.
+Gradient in_claimed_order(const Formula& formula) {
+  return [formula](Arguments a, const std::string& argument) {
+    const Tensor x = a.tensor("input");
+    if (a.outputs.size() > 1 || x.rank() == 0 || !a.has("dim") || !a.has("claimed_gradient") ||
+        a.tensor("claimed_gradient").shape() != x.shape() || a.tensor("grad_output").size() == 0)
+      return differentiated(formula, a, argument);
+    const int axis = normalize_axis(a.integer("dim"), x.rank());
+    const Tensor g = a.tensor("grad_output").transposed(axis, -1);
+    const Index length = x.extent(axis);
+    const Index count = g.extent(-1);
+    const std::vector<double> values = x.transposed(axis, -1).values();
+    const std::vector<double> claimed = a.tensor("claimed_gradient").transposed(axis, -1).values();
+    const std::vector<double> incoming = g.values();
+    const bool largest = a.flag("largest") || a.flag("descending");
+    Shape order = integers_of(ranking(x, axis, length, largest, nullptr).transposed(axis, -1));
+    Shape positions;
+    for (Index i = 0; i < g.size(); ++i) {
+      const Index line = i / count * length;
+      const Index own = line + i % count;
+      for (Index j = own; j < line + length && values[line + order[j]] == values[line + order[own]]; ++j) {
+        if (claimed[line + order[j]] != incoming[i]) continue;
+        std::swap(order[own], order[j]);
+        break;
+      }
+      positions.push_back(order[own]);
+    }
+    a.outputs = {x, Tensor::of_indices(g.shape(), positions).transposed(axis, -1)};
+    return differentiated(formula, a, argument);
+  };
+}
 
 Output argsort(const Arguments& a) {
   return best(free_unless_stable(a), -1, a.flag("descending"), false, 0)[1];
@@ -115,9 +155,11 @@ std::vector<Operator> ranking_operators() {
       position_of_extreme("argmax", true),
       position_of_extreme("argmin", false),
       Operator{"topk", "Tensor input, k, dim=-1, largest=True, sorted=True", topk, Yields::promoted}
-          .with_gradient("input")
+          .with_gradient("input", in_claimed_order(topk))
           .reading_outputs(),
-      Operator{"sort", sorting, sort, Yields::promoted}.with_gradient("input").reading_outputs(),
+      Operator{"sort", sorting, sort, Yields::promoted}
+          .with_gradient("input", in_claimed_order(sort))
+          .reading_outputs(),
       {"argsort", sorting, argsort, Yields::index},
   };
 }

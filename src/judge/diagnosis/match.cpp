@@ -150,6 +150,10 @@ std::optional<Diagnosis> match_values(Sample& sample, const Hypotheses& hypothes
         });
     const Fit fit(sample, predictions);
     if (!fit.holds() || (best && fit.after >= kNotablyBetter * least)) continue;
+    // Inputs beyond a narrower dtype predict nothing but zeros and NaN, which any lost value matches.
+    if (hypothesis.diagnosis.cause == "input-precision" && !hypothesis.diagnosis.verdict &&
+        std::ranges::none_of(predictions, [](double x) { return std::isfinite(x) && x != 0; }))
+      continue;
     Diagnosis diagnosis = hypothesis.diagnosis;
     diagnosis.evidence = fit.evidence();
     // A deliberate mode excuses only what it explains in full.
