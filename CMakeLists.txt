@@ -64,6 +64,8 @@ file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(opcheck ${program_sources})
 target_link_libraries(opcheck PRIVATE opcheck_internals CLI11::CLI11)
 install(TARGETS opcheck DESTINATION bin)
+install(DIRECTORY cases/quick cases/full DESTINATION share/opcheck/cases)
+install(DIRECTORY schemas DESTINATION share/opcheck)
 
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(examples)

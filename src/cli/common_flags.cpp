@@ -71,7 +71,7 @@ void add_check_options(const Flags& flags, Invocation& invocation) {
   add_backend_options(flags, options);
   flags.add("--dtype", &options.dtype, "NAME",
             "Replay with floating-point inputs converted to this, such as bf16");
-  flags.add("--seed", &options.seed, "N", "Seed of the inputs generated from statistics (default: 0)");
+  flags.add("--seed", &options.seed, "N", "Seed of generated inputs, a suite's too (default: 0)");
   add_judging_options(flags, options);
   add_fail_on(flags, invocation);
   flags.add("--resume", &options.resume, "FILE",

@@ -30,7 +30,7 @@ void require_type_of_default(const Parameter& parameter, const StrictJson& given
       std::holds_alternative<double>(*parameter.default_value) ||
       (std::holds_alternative<Index>(*parameter.default_value) && parameter.name != "padding");
   if (takes_numbers && is_text && !(parameter.name == "p" && given.text() == "fro"))
-    given.refuse("expected a number. A size stands in a list, as in [\"n\"]");
+    given.refuse("expected a number, or the name of a size");
 }
 
 }  // namespace

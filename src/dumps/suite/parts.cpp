@@ -189,6 +189,7 @@ Attribute SizeReader::attribute(const StrictJson& value) {
     case Type::integer: return value.integer();
     case Type::real: return value.real();
     case Type::string: {
+      if (sizes_.contains(lowercase(value.text()))) return integer(value);
       const auto number = parse_real(value.text());
       return number && !std::isfinite(*number) ? Attribute(*number) : lowercase(value.text());
     }
