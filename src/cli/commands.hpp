@@ -31,6 +31,8 @@ Run sweep_command(const Flags& flags, Invocation& invocation);
 Run extract_command(const Flags& flags, Invocation& invocation);
 Run versus_command(const Flags& flags, Invocation& invocation);
 Run report_command(const Flags& flags, Invocation& invocation);
+Run env_command(const Flags& flags, Invocation& invocation);
+Run show_command(const Flags& flags, Invocation& invocation);
 Run ops_command(const Flags& flags, Invocation& invocation);
 Run thresholds_command(const Flags& flags, Invocation& invocation);
 

@@ -34,6 +34,8 @@ constexpr auto kCommands = std::to_array<Command>({
     {"extract", "Write the failing calls to the folder -o, as a small dump", extract_command},
     {"versus", "Judge one device's JSON report against another's", versus_command},
     {"report", "Turn a saved JSON report into any format", report_command},
+    {"env", "Show what differs between two captures, beside their kernels", env_command},
+    {"show", "List a dump's calls, or look at one tensor", show_command},
     {"ops", "List the operators, and the backends that run them", ops_command},
     {"thresholds", "Print the table of thresholds", thresholds_command},
 });

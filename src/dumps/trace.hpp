@@ -39,6 +39,9 @@ struct Trace {
   Attributes scalars = {};                   ///< The other arguments, named as the tensors are
   std::vector<std::string> unreadable = {};  ///< Each tensor that is left out, and why
 
+  /// The versions, switches and seeds that were set since the last call, named as "switches.threads" is.
+  std::map<std::string, std::string> settings = {};
+
   /// Adds what `describe` gives, or else the reason to `unreadable`.
   void add(std::vector<TracedTensor>& side, const std::string& tensor_name,
            const std::function<TracedTensor()>& describe) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "base/json.hpp"
@@ -16,5 +17,13 @@ struct Answer {
   std::function<Table()> table;       ///< For CSV; the first row is the heading
   std::function<Page()> page;
 };
+
+/// From an object with those four as member functions.
+template <class View>
+Answer answer_of(View view, int exit_status) {
+  const auto kept = std::make_shared<const View>(std::move(view));
+  return {exit_status, [kept](bool colour, bool everything) { return kept->text(colour, everything); },
+          [kept] { return kept->json(); }, [kept] { return kept->table(); }, [kept] { return kept->page(); }};
+}
 
 }  // namespace opcheck

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.hpp"
+
 namespace opcheck {
 namespace {
 
@@ -34,6 +36,13 @@ std::string aligned(const Table& rows, std::string_view indent) {
     text += line.erase(line.find_last_not_of(' ') + 1) + "\n";
   }
   return text;
+}
+
+Table printable_cells(Table rows) {
+  for (std::vector<std::string>& row : rows) {
+    for (std::string& cell : row) cell = printable(cell);
+  }
+  return rows;
 }
 
 std::string coloured(Verdict verdict, const std::string& text, bool wanted) {

@@ -22,14 +22,14 @@ std::string_view take_line(std::string_view& text) {
 }
 
 /// The text after the header.
-std::string read_records(const fs::path& index) {
+std::string read_records(const fs::path& index, Json& header) {
   std::string text;
   std::string_view rest;
   Json version;
   try {
     text = read_text(index);
     rest = text;
-    const Json header = parse_json(take_line(rest));
+    header = parse_json(take_line(rest));
     version = member(header, "version");
     if (member(header, "format") != std::string(native::kFormat) || !version.is_number_unsigned() ||
         version == 0)
@@ -64,7 +64,8 @@ Call gap(std::string id) {
 }  // namespace
 
 void read_native_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
-  const std::string text = read_records(index);
+  Json header;
+  const std::string text = read_records(index, header);
   const fs::path folder = fs::canonical(fs::absolute(index).parent_path());
   const auto add = [&](Call call) {
     call.id = full_id(prefix, call.id);
@@ -72,6 +73,7 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
     dump.calls.push_back(std::move(call));
   };
   native::Tracer tracer(folder);
+  tracer.set(member(header, "environment"));
   std::set<std::string> unknown_kinds;
   std::map<std::string, Index> lines_of_ids;
   Index whole_lines = 1;
@@ -104,6 +106,7 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
       }
     } else if (kind.is_string()) {
       ended = kind == "end";
+      if (kind == "environment") tracer.set(record);
       if (kind == "note" && member(record, "text").is_string()) {
         dump.notes.push_back(record["text"].get<std::string>());
       } else if (!ended && kind != "environment" && unknown_kinds.insert(kind.dump()).second) {

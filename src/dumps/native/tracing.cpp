@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "base/text.hpp"
 #include "dumps/native/record.hpp"
 
@@ -40,13 +42,27 @@ TracedTensor Tracer::described(const std::string& name, const Json& reference) c
   return tensor;
 }
 
+void Tracer::set(const Json& environment, const std::string& prefix) {
+  if (!environment.is_object()) return;
+  for (const auto& item : environment.items()) {
+    const Json& value = item.value();
+    if (prefix.empty() && (item.key() == "record" || item.key() == "before")) continue;
+    if (prefix.empty() && value.is_object()) {
+      set(value, item.key() + ".");
+    } else {
+      settings_[prefix + item.key()] =
+          value.is_string() ? value.get<std::string>() : json_line(OrderedJson(value));
+    }
+  }
+}
+
 void Tracer::trace(const Json& record, std::span<Call> calls) {
   const std::string op = text_or_empty(member(record, "op"));
   const Json& inputs = member(record, "inputs");
   const Json& outputs = member(record, "outputs");
   std::vector<std::string> ids;
   for (std::size_t item = 0; item < calls.size(); ++item) {
-    Trace trace{.name = op};
+    Trace trace{.name = op, .settings = std::exchange(settings_, {})};
     if (op.substr(0, op.find("::")).find("c10d") != std::string::npos) trace.kind = Trace::Kind::collective;
     if (const Json& token = member(record, "token"); token.is_number_unsigned())
       trace.token = token.get<int>();

@@ -17,10 +17,14 @@ class Tracer {
   /// lists.
   void trace(const Json& record, std::span<Call> calls);
 
+  /// The header's environment, or a record of changes to it. The next call gets them.
+  void set(const Json& environment, const std::string& prefix = "");
+
  private:
   [[nodiscard]] TracedTensor described(const std::string& name, const Json& reference) const;
 
   std::filesystem::path folder_;
+  std::map<std::string, std::string> settings_;
   std::unordered_map<std::string, std::vector<std::string>> ids_;  ///< Of the calls, by their record's id
 };
 

@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "dumps/native/format.hpp"
 #include "opcheck/opcheck.hpp"
-#include "tensor/safetensors_writer.hpp"
+#include "tensor/tensor_writer.hpp"
 
 namespace opcheck::native {
 namespace {

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "analysis/inspection.hpp"
+#include "report/answer.hpp"
+
+namespace opcheck {
+
+/// What the index says of each call. The answer refers to the calls, which must have their traces.
+Answer calls_answer(const std::string& input, std::vector<const Call*> calls, std::vector<std::string> notes);
+
+/// One call's arguments, and a summary of each of its tensors.
+Answer call_answer(const Call& call);
+
+/// `values` is absent where only statistics were saved. `remark` is a sentence for the end.
+Answer tensor_answer(const std::string& title, const Inspection& inspection,
+                     const std::optional<Tensor>& values, const std::string& remark);
+
+OrderedJson summary_json(const Summary& summary);
+
+/// A figure to six digits, a count, or nothing.
+std::string figure_text(std::optional<double> figure);
+std::string count_text(std::optional<Index> count, bool present = false);
+
+}  // namespace opcheck

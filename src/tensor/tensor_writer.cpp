@@ -1,0 +1,55 @@
+#include "tensor/tensor_writer.hpp"
+
+#include <fmt/core.h>
+
+#include "base/json.hpp"
+
+namespace opcheck {
+namespace {
+
+std::string safetensors_name(DType dtype) {
+  if (dtype == DType::boolean) return "BOOL";
+  if (dtype == DType::bf16) return "BF16";
+  if (is_float(dtype) && size_of(dtype) == 1) return info(dtype).has_infinity ? "F8_E5M2" : "F8_E4M3";
+  return fmt::format("{}{}", is_float(dtype) ? 'F' : info(dtype).is_signed ? 'I' : 'U', 8 * size_of(dtype));
+}
+
+}  // namespace
+
+std::string safetensors_bytes(const std::string& key, const Tensor& tensor) {
+  const Tensor dense = tensor.contiguous();
+  const Index size = dense.size() * size_of(dense.dtype());
+  OrderedJson entries;
+  entries[key] = {
+      {"dtype", safetensors_name(dense.dtype())}, {"shape", dense.shape()}, {"data_offsets", {0, size}}};
+  std::string header = json_line(entries);
+  // Padding aligns the elements of a mapped file.
+  header.resize(divide_up(std::ssize(header), 8) * 8, ' ');
+  const std::uint64_t length = header.size();
+  std::string bytes(reinterpret_cast<const char*>(&length), sizeof length);
+  bytes += header;
+  if (size > 0) bytes.append(reinterpret_cast<const char*>(dense.data()), size);
+  return bytes;
+}
+
+bool numpy_has(DType dtype) { return dtype != DType::bf16 && !(is_float(dtype) && size_of(dtype) == 1); }
+
+std::string npy_bytes(const Tensor& tensor) {
+  const DType dtype = numpy_has(tensor.dtype()) ? tensor.dtype() : DType::fp32;
+  const Tensor dense = tensor.converted(dtype).contiguous();
+  const char kind = is_float(dtype) ? 'f' : dtype == DType::boolean ? 'b' : info(dtype).is_signed ? 'i' : 'u';
+  std::string extents;
+  for (const Index extent : dense.shape()) extents += fmt::format("{}, ", extent);
+  std::string header = fmt::format("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({}), }}", kind,
+                                   size_of(dtype), extents);
+  // With the 10 bytes before it and its final newline, the header is a multiple of 64 bytes.
+  header.resize(divide_up(std::ssize(header) + 11, 64) * 64 - 11, ' ');
+  const auto length = static_cast<std::uint16_t>(header.size() + 1);
+  std::string bytes("\x93NUMPY\x01\x00", 8);
+  bytes.append(reinterpret_cast<const char*>(&length), sizeof length).append(header).push_back('\n');
+  if (dense.size() > 0)
+    bytes.append(reinterpret_cast<const char*>(dense.data()), dense.size() * size_of(dtype));
+  return bytes;
+}
+
+}  // namespace opcheck
