@@ -32,6 +32,10 @@ struct Givens {
 
 bool is_weight_argument(const std::string& name) { return name == "weight" || name == "bias"; }
 
+bool holds_floats(const TracedTensor& tensor) {
+  return !tensor.source.statistics || is_float(tensor.source.statistics->dtype);
+}
+
 std::string place_of(const Call& call, const std::string& argument) {
   return fmt::format("{} of {}", argument, entry_name(call.id));
 }
@@ -39,7 +43,7 @@ std::string place_of(const Call& call, const std::string& argument) {
 /// Whether the dump, which may not name its weights, passes this tensor as one.
 bool is_weight_of(const Call& call, const TracedTensor& tensor) {
   const auto figures = [](const TensorSource& source) {
-    const Statistics listed = source.statistics ? *source.statistics : Statistics();
+    const Statistics listed = source.statistics && !source.saved ? *source.statistics : Statistics();
     return std::tuple(source.file, listed.shape, listed.min, listed.max);
   };
   return !tensor.parameter.empty() || std::ranges::any_of(call.inputs, [&](const auto& input) {
@@ -62,24 +66,25 @@ Givens givens_of(std::span<const Call* const> calls) {
   Givens givens;
   std::set<std::string> seen;
   bool early = true;
+  bool computed = false;
   for (const Call* call : calls) {
     if (call->backward) continue;
     bool uses_weight = false;
     for (const TracedTensor& tensor : call->trace->inputs) {
-      const auto& listed = tensor.source.statistics;
-      const bool is_data = tensor.name == "target" || (listed && !is_float(listed->dtype));
+      const bool is_data = tensor.name == "target" || !holds_floats(tensor);
+      const bool is_input =
+          names_producers ? tensor.producer.empty() && (early || is_data) : early && (is_data || !computed);
       if (is_weight_of(*call, tensor)) {
         uses_weight = true;
         if (names_weights && (tensor.parameter.empty() || !seen.insert(tensor.parameter).second)) continue;
         givens.weights.push_back({names_weights ? tensor.parameter : place_of(*call, tensor.name), tensor});
-      } else if (tensor.producer.empty() && (early || (names_producers && is_data)) &&
-                 (tensor.checksum.empty() || seen.insert(tensor.checksum).second)) {
+      } else if (is_input && (tensor.checksum.empty() || seen.insert(tensor.checksum).second)) {
         givens.inputs.push_back({place_of(*call, tensor.name), tensor});
       }
     }
-    const bool mixes = call->op != nullptr && !call->op->elementwise && !call->op->differentiable.empty();
-    early = early && !uses_weight && givens.inputs.size() < kMostEarlyInputs &&
-            (givens.inputs.empty() || names_producers || !mixes);
+    early = early && !uses_weight && givens.inputs.size() < kMostEarlyInputs;
+    computed =
+        computed || (!call->trace->inputs.empty() && std::ranges::any_of(call->trace->outputs, holds_floats));
   }
   return givens;
 }

@@ -7,6 +7,7 @@
 #include "runner/extract/extract.hpp"
 #include "runner/selection.hpp"
 #include "tensor/atb_file.hpp"
+#include "tensor/tensor_file.hpp"
 #include "tensor/tensor_writer.hpp"
 
 namespace opcheck::cli {

@@ -123,11 +123,13 @@ class View {
 Answer environment_answer(const EnvironmentComparison& comparison, const std::string& first,
                           const std::string& second) {
   const TensorAgreement& weights = comparison.weights;
-  const bool other_models =
-      weights.compared() == 0 && weights.unpaired > 0 && comparison.inputs.compared() == 0;
+  const bool other_models = weights.compared() == weights.different &&
+                            weights.unpaired > 2 * weights.compared() &&
+                            comparison.inputs.compared() == comparison.inputs.different;
   if (other_models || comparison.settings + weights.compared() + comparison.inputs.compared() == 0) {
     reject(
-        "{} and {} have no weight, input or rank in common. Name two captures of one model, at the same "
+        "{} and {} have too few weights, inputs or ranks in common. Name two captures of one model, at the "
+        "same "
         "level: both "
         "roots, or both the folder of one step and rank",
         first, second);

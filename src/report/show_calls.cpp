@@ -36,7 +36,8 @@ OrderedJson call_json(const Call& call, const std::function<OrderedJson(const Tr
                       {"step", or_null(call.origin.step)},
                       {"rank", or_null(call.origin.rank)},
                       {"not_checked", call.obstacle ? OrderedJson(call.obstacle->message) : OrderedJson()}};
-  const Trace trace = call.trace ? *call.trace : Trace();
+  const Trace none;
+  const Trace& trace = call.trace ? *call.trace : none;
   for (const auto& [key, side] : {std::pair("inputs", &trace.inputs), std::pair("outputs", &trace.outputs)}) {
     json[key] = OrderedJson::array();
     for (const TracedTensor& tensor : *side) {

@@ -50,7 +50,7 @@ def test_a_capture_holds_the_model_s_results_and_their_links(tmp_path, opcheck):
     assert (gemm["op"], gemm["opset"], gemm["module"]) == ("onnx::Gemm", 21, "/second/Gemm")
     assert gemm["inputs"]["0"]["producer"] == {"id": sin["id"], "output": 0}
     assert gemm["inputs"]["1"] == matmul["inputs"]["1"] and gemm["inputs"]["1"]["parameter"] == "w"
-    assert records(tmp_path)[0]["environment"]["onnxruntime"] == onnxruntime.__version__
+    assert records(tmp_path)[0]["environment"]["versions"]["onnxruntime"] == onnxruntime.__version__
     assert captured.notes[0].startswith("4 nodes only handle shapes")
     assert verdicts(opcheck, tmp_path) == ALL_PASS
     assert ("linear", "pass") in verdicts(opcheck, tmp_path, "--backend", "onednn")

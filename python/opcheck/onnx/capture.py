@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import platform
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -38,7 +37,7 @@ class Captured:
 def new_dump(folder: Path, environment: dict[str, Any], max_bytes: int | None = None) -> DumpWriter:
     if (folder / INDEX).exists():
         raise FileExistsError(f"{folder} already holds a dump. Remove it, or choose another folder")
-    return DumpWriter(folder, {"python": platform.python_version(), **environment}, max_bytes)
+    return DumpWriter(folder, environment, max_bytes)
 
 
 def _selected(model: Model, ops: list[str], nodes: list[str]) -> list[bool]:
@@ -194,7 +193,7 @@ def capture_onnx(
         and all(isinstance(i, (Mapping, str, os.PathLike)) for i in inputs)
     )
     steps = [read_inputs(each, loaded.graph) for each in (inputs if several else [inputs])]
-    environment = {**runtime.environment(), "model": loaded.path and loaded.path.name, "optimized": optimize}
+    environment = {**runtime.environment(), "switches": {"optimized": optimize}}
     with tempfile.TemporaryDirectory(prefix="opcheck-") as scratch:
         if optimize:
             loaded = runtime.optimized(loaded, Path(scratch))

@@ -7,6 +7,7 @@ shows are not those that its kernels read. Alone, a node reads exactly what is r
 from __future__ import annotations
 
 import ctypes
+import platform
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -72,8 +73,13 @@ class Runtime:
 
     def environment(self) -> dict[str, Any]:
         return {
-            "onnx": onnx.__version__,
-            "onnxruntime": onnxruntime.__version__,
+            "framework": "onnx",
+            "versions": {
+                "python": platform.python_version(),
+                "onnx": onnx.__version__,
+                "onnxruntime": onnxruntime.__version__,
+            },
+            "platform": f"{platform.system()} {platform.machine()}",
             "providers": list(self.providers),
         }
 
