@@ -8,7 +8,10 @@ namespace {
 
 Expr scaled_other(const Arguments& a) {
   const Expr other = a.tensor("other");
-  return a.real("alpha") == 1 ? other : stored(other * a.tensor("alpha"), a.dtype);
+  if (a.real("alpha") == 1) return other;
+  // Broadcast first, since autograd scales and stores the gradient before it sums it.
+  const Shape shape = broadcast_shapes(a.tensor("input").shape(), other.shape());
+  return stored(broadcast(other, shape) * a.tensor("alpha"), a.dtype);
 }
 
 Expr add(const Arguments& a) { return a.tensor("input") + scaled_other(a); }

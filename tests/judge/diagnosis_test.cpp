@@ -245,6 +245,23 @@ TEST(Diagnosis, FindsRegionsOnAnyNumberOfThreads) {
                     "the last element"));
 }
 
+TEST(Diagnosis, OneSmallErrorThatHappensToComeLastIsNoRegion) {
+  for (const Index size : {7, 44, 4000}) {
+    const Tensor x = random_tensor(kFloat, {size}, 3);
+    const Tensor y = mapped(x, kFloat, [](double v) { return std::exp(v); });
+    const Tensor last_off = with_element(y, size - 1, static_cast<double>(y.at(size - 1)) * (1 + 2e-5));
+    EXPECT_EQ(check_case("exp", {x}, last_off).cause, size < 100 ? "" : "region");
+  }
+}
+
+TEST(Diagnosis, NaNAtAnInfiniteInputIsNoLossOfPrecision) {
+  for (const std::vector<double>& values : {std::vector{-kInf}, std::vector{-kInf, 1.0}}) {
+    const Tensor x = Tensor::of(kFloat, {std::ssize(values)}, values);
+    EXPECT_EQ(check_case("gelu", {x}, with_element(mapped(x, kFloat, gelu), 0, kNaN)).cause,
+              "special-values");
+  }
+}
+
 TEST(Diagnosis, FitsAFactorOnlyWhereThereIsOne) {
   const Tensor x = random_tensor(kFloat, {500}, 18);
   EXPECT_TRUE(

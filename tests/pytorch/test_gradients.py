@@ -144,3 +144,14 @@ def test_gradients_that_msprobe_never_records(opcheck, tmp_path, seed, op):
     results = opcheck("--input", tmp_path, "--op", f"{op}_backward", *flags)["results"]
     assert [(r["verdict"], r["message"]) for r in results][0] == ("pass", None)
     assert results[1]["verdict"] == "fail"
+
+
+def test_a_scaled_operand_may_be_stored_before_its_gradient_is_summed(opcheck, tmp_path, seed):
+    torch.manual_seed(seed)
+    incoming, x = torch.randn(2, 5, 70).half()
+    other = torch.randn(70).half().requires_grad_()
+    torch.add(x, other, alpha=1.444).backward(incoming)
+    tensors = {"grad_output": incoming, "input": x, "other": other.detach(), "output": other.grad}
+    torch.save(tensors, tmp_path / "call.pt")
+    report = opcheck("--op", "add_backward", "--attr", "alpha=1.444", "--attr", "wrt=other", "-i", tmp_path)
+    assert [result["verdict"] for result in report["results"]] == ["pass"]

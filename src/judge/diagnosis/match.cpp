@@ -48,6 +48,7 @@ struct Fit {
                           (element.violates() && distance(element, predicted, element.got) >= found);
       if (element.violates() && !missed) surprise += std::log2(2 * found / std::max(left, 1.0));
       ++count;
+      rounded_hits += !missed && std::isfinite(predicted) && predicted != 0 && predicted != exact ? 1 : 0;
       violations += element.violates() ? 1 : 0;
       misses += missed ? 1 : 0;
       beyond += left > 1 ? 1 : 0;
@@ -87,9 +88,10 @@ struct Fit {
   Index misses = 0;  ///< Elements that the hypothesis does not explain
   Index beyond = 0;  ///< Those that would be beyond the budget even if it were the right formula
   Index identical = 0;
-  double before = 0;    ///< The sum of squared distances from the exact result
-  double after = 0;     ///< And from the predictions
-  double surprise = 0;  ///< In bits, of hitting the explained violations by chance
+  Index rounded_hits = 0;  ///< Explained by a value that is neither the exact result, 0, NaN nor infinite
+  double before = 0;       ///< The sum of squared distances from the exact result
+  double after = 0;        ///< And from the predictions
+  double surprise = 0;     ///< In bits, of hitting the explained violations by chance
   double ulps = 0;
   bool explains_worst = false;
 };
@@ -152,7 +154,7 @@ std::optional<Diagnosis> match_values(Sample& sample, const Hypotheses& hypothes
     if (!fit.holds() || (best && fit.after >= kNotablyBetter * least)) continue;
     // Inputs beyond a narrower dtype predict nothing but zeros and NaN, which any lost value matches.
     if (hypothesis.diagnosis.cause == "input-precision" && !hypothesis.diagnosis.verdict &&
-        std::ranges::none_of(predictions, [](double x) { return std::isfinite(x) && x != 0; }))
+        fit.rounded_hits == 0)
       continue;
     Diagnosis diagnosis = hypothesis.diagnosis;
     diagnosis.evidence = fit.evidence();

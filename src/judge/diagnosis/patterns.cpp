@@ -119,9 +119,12 @@ std::optional<Diagnosis> wrong_region(const Suspect& suspect, const Sample& samp
   const auto place = [&](Index position) { return to_string(unravel(position, suspect.got.shape())); };
 
   std::string where;
-  // Chance seldom puts every violation at the very end, so there the errors need not be gross.
+  // Where chance would seldom put every violation at the very end, the errors need not be gross.
+  constexpr double kSeldom = 0.002;
   const Index tail = size - spread.first;
-  if (tail <= std::min({kLongestTail, size / 4, 3 * beyond}) && suspect.worst.share() > kPlainly) {
+  const double chance = std::pow(static_cast<double>(tail) / static_cast<double>(size), beyond);
+  if (tail <= std::min({kLongestTail, size / 4, 3 * beyond}) && suspect.worst.share() > kPlainly &&
+      (chance < kSeldom || is_mostly_garbage(sample))) {
     where = tail == 1 ? "the last element" : fmt::format("the last {} elements", tail);
   } else if (beyond < 3 || !is_mostly_garbage(sample)) {
     return std::nullopt;
