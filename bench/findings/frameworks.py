@@ -1,12 +1,11 @@
 """Shows the findings of docs/findings.md in PyTorch and ONNX Runtime, without opcheck.
 
-Each line gives the library's value beside one from mpmath, or from the definition in float64.
+Each line gives the library's value beside that of the definition in float64.
 """
 
 import math
 from typing import Any
 
-import mpmath
 import numpy as np
 import onnxruntime
 import torch
@@ -44,7 +43,7 @@ def pytorch() -> None:
     show(
         "log_softmax bf16 of [6, 0]",
         torch.tensor([6, 0], dtype=BF16).log_softmax(0)[0],
-        -mpmath.log1p(mpmath.exp(-6)),
+        -math.log1p(math.exp(-6)),
     )
     x = (torch.randn(6, 8, 5, 5) + 24).to(BF16)
     worst("batch_norm bf16, mean 24", F.batch_norm(x, None, None, training=True), standardised(x, 0, 2, 3))
@@ -63,7 +62,7 @@ def pytorch() -> None:
     worst(
         "conv_transpose2d bf16, 31x31", F.conv_transpose2d(x, w), F.conv_transpose2d(x.double(), w.double())
     )
-    show("erf bf16 of 2^-30", one(2**-30, BF16).erf()[0], mpmath.erf(2**-30))
+    show("erf bf16 of 2^-30", one(2**-30, BF16).erf()[0], math.erf(2**-30))
     show("hardswish fp32 of 1e38", F.hardswish(one(1e38))[0], 1e38)
     show("silu fp32 of -inf", F.silu(one(-math.inf))[0], 0)
     show(
@@ -95,7 +94,7 @@ def onnx_runtime() -> None:
     )
     y = run("GroupNormalization", x[None], torch.ones(8), torch.zeros(8), num_groups=8)
     worst("GroupNormalization fp32, mean 300", y, standardised(x, 1))
-    show("Sigmoid fp32 of -15", run("Sigmoid", torch.full([64], -15.0))[0], 1 / (1 + mpmath.exp(15)))
+    show("Sigmoid fp32 of -15", run("Sigmoid", torch.full([64], -15.0))[0], 1 / (1 + math.exp(15)))
     show(
         "Softplus fp16 of 100, in opset 18", run("Softplus", torch.full([64], 100.0).half(), opset=18)[0], 100
     )

@@ -41,7 +41,9 @@ Expr squared_error(const Expr& x, const Expr& target, const Arguments& a) {
 Expr absolute_error(const Expr& x, const Expr& target, const Arguments&) { return abs(x - target); }
 
 Expr huber(const Expr& d, double delta) {
-  return where(less(abs(d), delta), 0.5 * (d * d), delta * (abs(d) - 0.5 * delta));
+  // The square of an infinite d would put 0·∞ into the gradient, although its branch is not taken.
+  const Expr small = where(less(abs(d), kInfinity), d, 0);
+  return where(less(abs(d), delta), 0.5 * (small * small), delta * (abs(d) - 0.5 * delta));
 }
 
 Expr huber_loss(const Expr& x, const Expr& target, const Arguments& a) {
@@ -87,7 +89,8 @@ Expr binary_cross_entropy_with_logits(const Expr& x, const Expr& target, const A
 /// The same loss, in the form whose derivative kernels use: sigmoid(x) - target, which cancels.
 Expr logits_loss_for_gradient(const Expr& x, const Expr& target, const Arguments& a) {
   const Expr positive = a.has("pos_weight") ? stored(target * a.tensor("pos_weight"), a.dtype) : target;
-  return stored(positive + 1 - target, a.dtype) * softplus(x) - positive * x;
+  // target - target would make its gradient ∞ - ∞ at an infinite x.
+  return stored(a.has("pos_weight") ? positive + 1 - target : Expr(1), a.dtype) * softplus(x) - positive * x;
 }
 
 Expr divergence(const Expr& x, const Expr& target, const Arguments& a) {

@@ -34,6 +34,16 @@ TEST(FreeChoices, NanHasAnySlopeAndEitherSign) {
   EXPECT_EQ(verdict_of("sign", {x}, floats({3}, {1, 1, -1})), Verdict::fail);
 }
 
+TEST(FreeChoices, ALossHasItsLimitingSlopeAtInfinity) {
+  const std::vector<Tensor> inputs = {floats({2}, {1, 1}), floats({2}, {kInf, -kInf}),
+                                      floats({2}, {0.5, 0.5})};
+  EXPECT_EQ(verdict_of("huber_loss_backward", inputs, floats({2}, {1, -1}), {"reduction=none", "wrt=input"}),
+            Verdict::pass);
+  EXPECT_EQ(verdict_of("binary_cross_entropy_with_logits_backward", inputs, floats({2}, {-kInf, kInf}),
+                       {"reduction=none", "wrt=target"}),
+            Verdict::pass);
+}
+
 TEST(FreeChoices, NanIsTheMinimum) {
   const Tensor x = floats({1, 3}, {2, kNaN, -3});
   EXPECT_EQ(verdict_of("argmin", {x}, Tensor::of_indices({1}, {1}), {"dim=1"}), Verdict::pass);
