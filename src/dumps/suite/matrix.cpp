@@ -177,7 +177,8 @@ class Family {
     call.op_name = op_.name;
     call.op = &op_;
     call.attributes = attributes_;
-    call.origin.source = {entry_.file(), entry_.line(), "", ""};
+    const StrictJson* note = entry_.find("note");
+    call.origin.source = {entry_.file(), entry_.line(), "", note != nullptr ? note->text() : name_};
     for (const auto& [name, input] : inputs_) call.inputs[name] = source_of(name, input, common);
     if (const StrictJson* dtype = entry_.find("result_dtype")) expect_dtype(call, dtype_in(*dtype));
     return call;
