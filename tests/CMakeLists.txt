@@ -13,6 +13,8 @@ add_dependencies(opcheck_tests opcheck)
 opcheck_add_plugin(faulty_plugin backends/faulty_plugin.c)
 target_link_libraries(faulty_plugin PRIVATE m)
 add_dependencies(opcheck_tests faulty_plugin)
+opcheck_add_plugin(tunable_plugin regression/tunable_plugin.c)
+target_link_libraries(tunable_plugin PRIVATE m)
 gtest_discover_tests(opcheck_tests DISCOVERY_MODE PRE_TEST)
 
 if(TARGET native_avx2)

@@ -1,5 +1,7 @@
+#include "runner/check.hpp"
 #include "base/errors.hpp"
 #include "cli/output.hpp"
+#include "runner/ledger.hpp"
 
 namespace opcheck::cli {
 
@@ -7,18 +9,23 @@ Run check_command(const Flags& flags, Invocation& invocation) {
   add_check_options(flags, invocation);
   flags.add("-o,--output", &invocation.output, "FOLDER",
             "Write msProbe's two CSV files and the JSON report here");
+  add_shard_option(flags, invocation);
   add_report_options(flags, invocation);
+  add_junit_option(flags, invocation);
   return [&invocation] {
     if (invocation.options.input.empty())
       reject(
           "name a dump with --input, as in `opcheck --op GELU --input dump/`. `opcheck --help` lists the "
           "options");
-    return publish(invocation, [&] {
+    name_outputs_for_shard(invocation);
+    const auto ledger = invocation.options.shard.empty() ? nullptr : std::make_unique<Ledger>();
+    const auto make_report = [&] {
       Options options = invocation.options;
       options.details = options.details || !invocation.output.empty();
       options.progress = progress_bar();
-      return check(options);
-    });
+      return check_and_visit(options, nullptr, ledger.get());
+    };
+    return publish(invocation, make_report, ledger.get());
   };
 }
 

@@ -15,6 +15,8 @@ struct Invocation {
   std::filesystem::path json;  ///< Every command has it
   std::filesystem::path csv;
   std::filesystem::path html;
+  std::filesystem::path junit;
+  std::filesystem::path markdown;
   std::filesystem::path output;  ///< A folder
   std::filesystem::path golden;
   std::string fail_on = "fail";
@@ -30,6 +32,8 @@ Run check_command(const Flags& flags, Invocation& invocation);
 Run sweep_command(const Flags& flags, Invocation& invocation);
 Run extract_command(const Flags& flags, Invocation& invocation);
 Run versus_command(const Flags& flags, Invocation& invocation);
+Run regress_command(const Flags& flags, Invocation& invocation);
+Run merge_command(const Flags& flags, Invocation& invocation);
 Run report_command(const Flags& flags, Invocation& invocation);
 Run env_command(const Flags& flags, Invocation& invocation);
 Run show_command(const Flags& flags, Invocation& invocation);
@@ -42,6 +46,8 @@ void add_backend_options(const Flags& flags, Options& options);
 void add_judging_options(const Flags& flags, Options& options);
 void add_report_options(const Flags& flags, Invocation& invocation);
 void add_fail_on(const Flags& flags, Invocation& invocation);
+void add_shard_option(const Flags& flags, Invocation& invocation);
+void add_junit_option(const Flags& flags, Invocation& invocation);
 void add_check_options(const Flags& flags, Invocation& invocation);
 
 /// An argument, with a flag of msProbe's or msit's turned into opcheck's. An Error if there is no such one.

@@ -62,6 +62,15 @@ void add_fail_on(const Flags& flags, Invocation& invocation) {
   flags.add("--fail-on", &invocation.fail_on, "VERDICT", "fail, or warn to let warnings fail the run");
 }
 
+void add_shard_option(const Flags& flags, Invocation& invocation) {
+  flags.add("--shard", &invocation.options.shard, "I/N",
+            "Do part I of N, or auto under Slurm or mpirun; {shard} in a file's name becomes I");
+}
+
+void add_junit_option(const Flags& flags, Invocation& invocation) {
+  flags.add("--junit", &invocation.junit, "FILE", "Write JUnit XML, with a test for each result");
+}
+
 void add_check_options(const Flags& flags, Invocation& invocation) {
   Options& options = invocation.options;
   flags.add("-i,--input", &options.input, "PATH", "A dump, or a folder of input_N and output_N tensors");

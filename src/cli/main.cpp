@@ -33,6 +33,8 @@ constexpr auto kCommands = std::to_array<Command>({
     {"sweep", "Try every input of a unary operator", sweep_command},
     {"extract", "Write the failing calls to the folder -o, as a small dump", extract_command},
     {"versus", "Judge one device's JSON report against another's", versus_command},
+    {"regress", "Check a suite, and tell what got worse since a baseline", regress_command},
+    {"merge", "Join the JSON reports of a run's shards", merge_command},
     {"report", "Turn a saved JSON report into any format", report_command},
     {"env", "Show what differs between two captures, beside their kernels", env_command},
     {"show", "List a dump's calls, or look at one tensor", show_command},

@@ -15,6 +15,9 @@
 #include "report/answer.hpp"
 #include "report/csv.hpp"
 #include "report/formats.hpp"
+#include "report/junit.hpp"
+#include "report/ledger_json.hpp"
+#include "runner/shards/shard.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck::cli {
@@ -53,12 +56,12 @@ class ProgressBar {
 };
 
 /// The files are named for the time, as msProbe's are, and never replace those of an earlier run.
-std::string write_output_folder(const fs::path& folder, const Report& report, int status) {
+std::string write_output_folder(const fs::path& folder, const Report& report, const std::string& document) {
   std::string stamp;
   const auto json = [&] { return folder / fmt::format("opcheck_result_{}.json", stamp); };
   for (std::time_t time = std::time(nullptr); stamp.empty() || fs::exists(json()); ++time)
     stamp = fmt::format("{:%Y%m%d%H%M%S}", fmt::localtime(time));
-  write_atomically(json(), json_report(report, status));
+  write_atomically(json(), document);
   for (const MsprobeTables& tables : msprobe_tables(report)) {
     const fs::path place = folder / tables.folder;
     write_atomically(place / fmt::format("accuracy_checking_result_{}.csv", stamp), tables.result);
@@ -70,13 +73,25 @@ std::string write_output_folder(const fs::path& folder, const Report& report, in
 }  // namespace
 
 void show(const Invocation& invocation, const std::string& text) {
-  const bool taken = invocation.json == "-" || invocation.csv == "-" || invocation.html == "-";
+  const bool taken = invocation.json == "-" || invocation.csv == "-" || invocation.html == "-" ||
+                     invocation.junit == "-" || invocation.markdown == "-";
   std::fputs(text.c_str(), taken ? stderr : stdout);
 }
 
 bool wants_colour(const Invocation& invocation) {
   const std::size_t when = choose(invocation.colour, {"auto", "always", "never"}, "--color value");
   return when == 1 || (when == 0 && is_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty());
+}
+
+bool fails_on_warn(const Invocation& invocation) {
+  return choose(invocation.fail_on, {"fail", "warn"}, "--fail-on value") == 1;
+}
+
+void name_outputs_for_shard(Invocation& invocation) {
+  const ShardChoice shard = choose_shard(invocation.options.shard);
+  for (fs::path* name : {&invocation.json, &invocation.csv, &invocation.html, &invocation.junit,
+                         &invocation.markdown, &invocation.output, &invocation.options.resume})
+    *name = name_for_shard(*name, shard);
 }
 
 std::function<void(std::int64_t done, std::int64_t total)> progress_bar(const char* unit) {
@@ -89,7 +104,8 @@ std::function<void(std::int64_t done, std::int64_t total)> progress_bar(const ch
 void require_safe_targets(const Invocation& invocation, std::vector<fs::path> more_targets) {
   const Options& options = invocation.options;
   std::set<fs::path> taken;
-  more_targets.insert(more_targets.end(), {invocation.json, invocation.csv, invocation.html, options.resume});
+  more_targets.insert(more_targets.end(), {invocation.json, invocation.csv, invocation.html, invocation.junit,
+                                           invocation.markdown, options.resume});
   for (const fs::path& target : more_targets) {
     if (target.empty()) continue;
     std::error_code ignored;
@@ -110,18 +126,23 @@ void require_safe_targets(const Invocation& invocation, std::vector<fs::path> mo
   if (!invocation.output.empty()) require_writable(invocation.output / "opcheck_result.json");
 }
 
-int publish(const Invocation& invocation, const std::function<Report()>& make_report) {
-  const bool fail_on_warn = choose(invocation.fail_on, {"fail", "warn"}, "--fail-on value") == 1;
+int publish(const Invocation& invocation, const std::function<Report()>& make_report, const Ledger* ledger) {
+  const bool fail_on_warn = fails_on_warn(invocation);
   const TerminalStyle style{wants_colour(invocation), invocation.verbose};
   require_safe_targets(invocation);
   const Report report = make_report();
   const int status = report.exit_status(fail_on_warn);
+  const auto json = [&] {
+    return ledger != nullptr ? json_report(report, status, *ledger, OrderedJson::object())
+                             : json_report(report, status);
+  };
   // Files come first: a closed pipe ends the program.
   const std::string written =
-      invocation.output.empty() ? "" : write_output_folder(invocation.output, report, status);
-  if (!invocation.json.empty()) write_atomically(invocation.json, json_report(report, status));
+      invocation.output.empty() ? "" : write_output_folder(invocation.output, report, json());
+  if (!invocation.json.empty()) write_atomically(invocation.json, json());
   if (!invocation.csv.empty()) write_atomically(invocation.csv, csv_report(report));
   if (!invocation.html.empty()) write_atomically(invocation.html, html_report(report, status));
+  if (!invocation.junit.empty()) write_atomically(invocation.junit, junit_report(report, fail_on_warn));
   show(invocation, terminal_report(report, style) + written);
   if (status == 2)
     reject("{}: nothing in it could be checked. The reasons are listed under SKIP", report.input);

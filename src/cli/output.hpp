@@ -8,7 +8,8 @@
 
 namespace opcheck {
 struct Answer;
-}
+struct Ledger;
+}  // namespace opcheck
 
 namespace opcheck::cli {
 
@@ -16,6 +17,10 @@ namespace opcheck::cli {
 void show(const Invocation& invocation, const std::string& text);
 
 bool wants_colour(const Invocation& invocation);
+bool fails_on_warn(const Invocation& invocation);
+
+/// Fills in {shard} and {shards} in the names of the reports and the journal.
+void name_outputs_for_shard(Invocation& invocation);
 
 /// For Options::progress. On a terminal it draws a bar, which goes with the function's last copy.
 std::function<void(std::int64_t done, std::int64_t total)> progress_bar(const char* unit = "calls");
@@ -23,8 +28,10 @@ std::function<void(std::int64_t done, std::int64_t total)> progress_bar(const ch
 /// A report must not take the place of a file that the run reads, nor of another report.
 void require_safe_targets(const Invocation& invocation, std::vector<std::filesystem::path> more_targets = {});
 
-/// Writes a report in every format that was asked for, and returns its exit status.
-int publish(const Invocation& invocation, const std::function<Report()>& make_report);
+/// Writes a report in every format that was asked for, and returns its exit status. A shard's JSON also
+/// holds the `ledger` that making the report fills.
+int publish(const Invocation& invocation, const std::function<Report()>& make_report,
+            const Ledger* ledger = nullptr);
 
 /// The same for any other command. `command` is its name, which the JSON document records.
 int publish(const Invocation& invocation, const char* command, const std::function<Answer()>& make_answer);

@@ -8,6 +8,7 @@ Run report_command(const Flags& flags, Invocation& invocation) {
   flags.add("-i,--input", &invocation.options.input, "FILE", "A report that --json wrote");
   add_fail_on(flags, invocation);
   add_report_options(flags, invocation);
+  add_junit_option(flags, invocation);
   return [&invocation] {
     if (invocation.options.input.empty())
       reject("name a JSON report, as in `opcheck report --input report.json --html report.html`");

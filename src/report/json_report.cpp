@@ -1,9 +1,12 @@
+#include <fmt/core.h>
+
 #include <set>
 
 #include "opcheck/opcheck.hpp"
 #include "report/evidence_json.hpp"
 #include "report/findings.hpp"
 #include "report/formats.hpp"
+#include "report/ledger_json.hpp"
 #include "runner/result_json.hpp"
 
 namespace opcheck {
@@ -40,9 +43,7 @@ OrderedJson for_page(const Result& result, OrderedJson json) {
   return kept;
 }
 
-}  // namespace
-
-std::string json_report(const Report& report, int exit_status, JsonExtent extent) {
+std::string document(const Report& report, int exit_status, JsonExtent extent, const OrderedJson& more) {
   OrderedJson summary = {
       {"calls", report.calls}, {"not_selected", report.not_selected}, {"results", report.results.size()}};
   for (const Verdict verdict : kVerdicts) summary[std::string(to_string(verdict))] = report.count(verdict);
@@ -59,6 +60,8 @@ std::string json_report(const Report& report, int exit_status, JsonExtent extent
                             {"standard", report.standard},
                             {"reference", report.reference},
                             {"instruction_set", or_null(report.instruction_set)},
+                            {"processor", or_null(report.processor)},
+                            {"started", or_null(report.started)},
                             {"dtype", or_null(report.dtype)},
                             {"seed", report.seed},
                             {"backends", backends},
@@ -84,7 +87,35 @@ std::string json_report(const Report& report, int exit_status, JsonExtent extent
     text += i == 0 ? "\n  " : ",\n  ";
     text += json_line(json);
   }
-  return text + "\n ]\n}\n";
+  text += "\n ]";
+  if (const auto& shard = report.shard; shard && extent == JsonExtent::whole) {
+    text += ",\n \"shard\": ";
+    text += json_line({{"index", shard->index},
+                       {"count", shard->count},
+                       {"run", shard->run},
+                       {"calls", shard->calls},
+                       {"places", shard->places}});
+  }
+  for (const auto& item : more.items())
+    text += fmt::format(",\n \"{}\": {}", item.key(), json_line(item.value()));
+  return text + "\n}\n";
+}
+
+}  // namespace
+
+std::string json_report(const Report& report, int exit_status, JsonExtent extent) {
+  return document(report, exit_status, extent, OrderedJson::object());
+}
+
+std::string json_report(const Report& report, int exit_status, const Ledger& ledger, OrderedJson more) {
+  OrderedJson selection = {{"config", ledger.selection.config.string()},
+                           {"direction", ledger.selection.direction}};
+  for (const auto& [name, list] : kSelectionLists) selection[name] = ledger.selection.*list;
+  more["ledger"] = {{"thresholds", ledger.settings.thresholds},
+                    {"selection", selection},
+                    {"inputs", ledger.inputs},
+                    {"left_out", ledger.left_out}};
+  return document(report, exit_status, JsonExtent::whole, more);
 }
 
 }  // namespace opcheck

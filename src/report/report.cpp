@@ -23,7 +23,8 @@ std::int64_t Report::generated() const {
 int Report::exit_status(bool fail_on_warn) const {
   if (count(Verdict::fail) > 0 || (fail_on_warn && count(Verdict::warn) > 0)) return 1;
   if (count(Verdict::error) > 0) return 3;
-  return count(Verdict::pass) + count(Verdict::warn) == 0 ? 2 : 0;
+  const bool is_part = shard && shard->count > 1;  // The others may hold all that can be checked
+  return count(Verdict::pass) + count(Verdict::warn) == 0 && !is_part ? 2 : 0;
 }
 
 }  // namespace opcheck

@@ -103,14 +103,19 @@ class Screen {
     return report_.backends.size() > 1 ? " on " + printable(result.backend) : "";
   }
 
+  [[nodiscard]] std::string out_of() const {
+    if (const auto& shard = report_.shard)
+      return fmt::format(" of {} in shard {}/{}", shard->calls, shard->index, shard->count);
+    return report_.not_selected > 0 ? fmt::format(" selected of {}", report_.calls + report_.not_selected)
+                                    : "";
+  }
+
   void heading() {
-    text_ += fmt::format(
-        "{}: {}{}{}{}, standard {}, reference {}, {:.2f} s\n\n", painted("1", printable(report_.input)),
-        counted(report_.calls, "call"),
-        report_.not_selected > 0 ? fmt::format(" selected of {}", report_.calls + report_.not_selected) : "",
-        report_.resumed > 0 ? fmt::format(" ({} from the journal)", report_.resumed) : "",
-        report_.dtype.empty() ? "" : ", replayed in " + printable(report_.dtype), printable(report_.standard),
-        printable(report_.reference), report_.seconds);
+    text_ += fmt::format("{}: {}{}{}{}, standard {}, reference {}, {:.2f} s\n\n",
+                         painted("1", printable(report_.input)), counted(report_.calls, "call"), out_of(),
+                         report_.resumed > 0 ? fmt::format(" ({} from the journal)", report_.resumed) : "",
+                         report_.dtype.empty() ? "" : ", replayed in " + printable(report_.dtype),
+                         printable(report_.standard), printable(report_.reference), report_.seconds);
     Table table{{"backend"}};
     for (const Verdict verdict : kVerdicts) table[0].emplace_back(to_string(verdict));
     for (const BackendInfo& backend : report_.backends) {
@@ -248,6 +253,10 @@ class Screen {
   }
 
   void closing() {
+    if (report_.results.empty() && report_.shard) {
+      text_ += "\nThis shard is empty: there are more shards than calls.\n";
+      return;
+    }
     std::vector<std::string> counts;
     for (const Verdict verdict :
          {Verdict::fail, Verdict::error, Verdict::warn, Verdict::pass, Verdict::skip}) {

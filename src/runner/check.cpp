@@ -2,17 +2,22 @@
 
 #include "runner/check.hpp"
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
 #include <chrono>
 #include <mutex>
+#include <numeric>
 
 #include "backends/open.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "reference/mpfr_arithmetic.hpp"
 #include "runner/journal.hpp"
+#include "runner/ledger.hpp"
 #include "runner/repeats.hpp"
 #include "runner/selection.hpp"
+#include "runner/shards/partition.hpp"
 #include "runner/turns.hpp"
 #include "tensor/tensor_file.hpp"
 
@@ -54,13 +59,43 @@ std::vector<Result> dropped(const Call& call, const Call& original, const Proced
   return results;
 }
 
-/// The results of each call, whether from the journal or made now.
-std::vector<std::vector<Result>> check_all(const std::vector<const Call*>& calls, const Procedure& procedure,
-                                           const Options& options, std::int64_t& resumed) {
+/// The selected calls that fall to this process.
+struct Part {
+  std::vector<const Call*> calls;
+  std::vector<const Call*> originals;  ///< Null but for the calls that --unique drops
+  std::vector<std::size_t> places;     ///< Among all the selected calls
+};
+
+Part part_of(const std::vector<const Call*>& selected, const std::vector<const Backend*>& backends,
+             const ShardChoice& shard, bool unique) {
+  const std::vector<const Call*> originals =
+      unique ? find_repeats(selected) : std::vector<const Call*>(selected.size());
+  Part part{{}, {}, std::vector<std::size_t>(selected.size())};
+  std::iota(part.places.begin(), part.places.end(), 0);
+  if (shard.count > 1) part.places = share_of(costs_of(selected, originals, backends), shard);
+  for (const std::size_t place : part.places) {
+    part.calls.push_back(selected[place]);
+    part.originals.push_back(originals[place]);
+  }
+  return part;
+}
+
+std::vector<std::string> ids_outside(const Part& part, const Dump& dump) {
+  std::vector<std::string> ids;
+  for (const Call& call : dump.calls) {
+    if (!std::ranges::binary_search(part.calls, &call)) ids.push_back(call.id);
+  }
+  return ids;
+}
+
+/// The results of each call, whether from the journal or made now. `digests` is empty, or gets one for each.
+std::vector<std::vector<Result>> check_all(const Part& part, const Procedure& procedure,
+                                           const Options& options, std::int64_t& resumed,
+                                           std::vector<std::string>& digests) {
+  const std::vector<const Call*>& calls = part.calls;
+  const std::vector<const Call*>& originals = part.originals;
   std::optional<Journal> journal;
   if (!options.resume.empty()) journal.emplace(options, calls, procedure.backends);
-  const std::vector<const Call*> originals =
-      options.unique ? find_repeats(calls) : std::vector<const Call*>(calls.size());
   std::vector<std::vector<Result>> results(calls.size());
   Turns turns(procedure.backends, calls.size());
   std::mutex finishing;
@@ -68,9 +103,12 @@ std::vector<std::vector<Result>> check_all(const std::vector<const Call*>& calls
   procedure.bench.pool.for_each(std::ssize(calls), [&](Index i) {
     Turn turn(turns, i);
     const std::vector<Result>* earlier = journal ? journal->earlier(i) : nullptr;
-    results[i] = originals[i] != nullptr ? dropped(*calls[i], *originals[i], procedure)
+    const Call call = keeping_inputs(*calls[i]);
+    results[i] = originals[i] != nullptr ? dropped(call, *originals[i], procedure)
                  : earlier != nullptr    ? *earlier
-                                         : check_call(*calls[i], procedure, &turn);
+                                         : check_call(call, procedure, &turn);
+    const auto is_measured = [](const Result& result) { return result.metrics.has_value(); };
+    if (!digests.empty() && std::ranges::any_of(results[i], is_measured)) digests[i] = digest_of_inputs(call);
     const std::lock_guard lock(finishing);
     if (earlier != nullptr) ++resumed;
     if (journal && earlier == nullptr && originals[i] == nullptr) journal->record(i, results[i]);
@@ -94,9 +132,11 @@ void list_backends(std::vector<const Backend*> known, Report& report) {
 
 Report check(const Options& options) { return check_and_visit(options, nullptr); }
 
-Report check_and_visit(const Options& options, const ResultVisitor& visit) {
+Report check_and_visit(const Options& options, const ResultVisitor& visit, Ledger* ledger) {
   constexpr int kMostThreads = 1024;
   const auto start = std::chrono::steady_clock::now();
+  const std::time_t started = std::time(nullptr);
+  const ShardChoice shard = choose_shard(options.shard);
   if (options.threads < 0 || options.threads > kMostThreads)
     reject("--threads must be from 1 to {}, or 0 for all cores", kMostThreads);
   if (options.repeat < 1) reject("--repeat must be 1 or more");
@@ -115,7 +155,9 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit) {
   Dump dump = read_dump(options.input, hints);
   const OpenBackends backends = open_backends(options);
   require_tensors_or_backend(dump, backends.list, options);
-  const std::vector<const Call*> calls = select_calls(dump, hints, options);
+  const std::vector<const Call*> selected = select_calls(dump, hints, options);
+  const Part part = part_of(selected, backends.list, shard, options.unique);
+  const std::vector<const Call*>& calls = part.calls;
 
   ThreadPool pool(options.threads);
   const Bench bench{legacy ? Standard::budget : static_cast<Standard>(standard),
@@ -125,7 +167,19 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit) {
   const auto total = static_cast<Index>(calls.size());
 
   Report report;
-  std::vector<std::vector<Result>> results = check_all(calls, procedure, options, report.resumed);
+  std::vector<std::string> digests(ledger != nullptr ? calls.size() : 0);
+  std::vector<std::vector<Result>> results = check_all(part, procedure, options, report.resumed, digests);
+  if (ledger != nullptr) {
+    *ledger = {settings_of(options), options, {}, {}};
+    ledger->selection.progress = nullptr;
+    if (shard.index == 1) ledger->left_out = ids_outside(part, dump);
+  }
+  if (!options.shard.empty()) {
+    report.shard = {
+        shard.index, shard.count, digest_of_run(options, selected, backends.list), std::ssize(selected), {}};
+  }
+  report.processor = processor_name();
+  report.started = fmt::format("{:%FT%TZ}", fmt::gmtime(started));
   report.input = options.input.string();
   report.standard = standards[standard];
   report.reference = reference_names()[reference];
@@ -134,19 +188,20 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit) {
   report.seed = options.seed;
   report.notes = dump.notes;
   report.calls = total;
-  report.not_selected = static_cast<Index>(dump.calls.size()) - total;
+  report.not_selected = std::ssize(dump.calls) - std::ssize(selected);
   for (Index i = 0; i < total; ++i) {
     for (Result& result : results[i]) {
       if (visit) visit(*calls[i], result, procedure);
       if (result.verdict != Verdict::pass && result.verdict != Verdict::skip)
         result.rerun = rerun_command(options, result);
+      if (report.shard) report.shard->places.push_back(static_cast<Index>(part.places[i]));
+      if (ledger != nullptr) ledger->inputs.push_back(result.metrics ? digests[i] : "");
       report.results.push_back(std::move(result));
     }
   }
   list_backends(backends.list, report);
   if (options.repeat > 1 && report.backends.size() == 1 && report.backends[0].name == kCaptured)
-    report.notes.emplace_back(
-        "--repeat did nothing, since recorded outputs cannot be run again. Add a --backend");
+    report.notes.emplace_back(kIdleRepeatNote);
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;
 }

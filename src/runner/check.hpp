@@ -7,9 +7,16 @@
 
 namespace opcheck {
 
+struct Ledger;
+
+/// The note of a run in which nothing was replayed, although --repeat asks for that.
+inline constexpr std::string_view kIdleRepeatNote =
+    "--repeat did nothing, since recorded outputs cannot be run again. Add a --backend";
+
 using ResultVisitor = std::function<void(const Call&, const Result&, const Procedure&)>;
 
 /// check(), which then shows each result in order, with its call, while the dump is still open.
-Report check_and_visit(const Options& options, const ResultVisitor& visit);
+/// It also fills `ledger`, if there is one.
+Report check_and_visit(const Options& options, const ResultVisitor& visit, Ledger* ledger = nullptr);
 
 }  // namespace opcheck

@@ -1,7 +1,10 @@
 #include "runner/journal.hpp"
 
+#include <set>
+
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "runner/ledger.hpp"
 #include "runner/result_json.hpp"
 
 namespace opcheck {
@@ -29,17 +32,12 @@ std::string stamp_of(const Call& call) {
 }
 
 std::string fingerprint(const std::vector<const Call*>& calls) {
-  const auto recorded = [](const TensorSource& source) {
-    if (!source.statistics) return std::string();
-    const Statistics& s = *source.statistics;
-    return fmt::format("{} {} {} {} {} {};", name(s.dtype), to_string(s.shape), s.min.value_or(0),
-                       s.max.value_or(0), s.mean.value_or(0), s.norm.value_or(0));
-  };
   std::uint64_t hash = stable_hash("");
   for (const Call* call : calls) {
-    hash = stable_hash(
-        join({call->id, call->op_name, to_string(call->attributes), of_each_tensor(*call, recorded)}, "\n"),
-        hash);
+    hash = stable_hash(join({call->id, call->op_name, to_string(call->attributes),
+                             of_each_tensor(*call, recorded_statistics)},
+                            "\n"),
+                       hash);
   }
   return hexadecimal(hash);
 }
@@ -87,6 +85,24 @@ void require_same_run(const std::string& line, const std::string& header) {
 }
 
 }  // namespace
+
+std::string digest_of_run(const Options& options, const std::vector<const Call*>& calls,
+                          const std::vector<const Backend*>& backends) {
+  OrderedJson run = description(options, calls, backends);
+  for (const char* local : {"--input", "--python", "--isa"}) run.erase(local);
+  for (const Backend* backend : backends)
+    run["versions"].push_back(backend != nullptr ? backend->version() : "");
+  // A suite's file says what its inputs are, and opcheck's own dumps name each tensor for its content.
+  std::set<std::string> seen;
+  const auto name_or_text = [&](const TensorSource& source) {
+    if (!source.saved || !seen.insert(source.file).second) return std::string();
+    const fs::path file = source.file;
+    return lowercase(file.extension().string()) == ".json" ? read_text(file) : file.filename().string();
+  };
+  std::uint64_t hash = stable_hash(json_line(run));
+  for (const Call* call : calls) hash = stable_hash(of_each_tensor(*call, name_or_text), hash);
+  return hexadecimal(hash);
+}
 
 Journal::Journal(const Options& options, const std::vector<const Call*>& calls,
                  const std::vector<const Backend*>& backends)

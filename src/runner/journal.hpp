@@ -37,4 +37,8 @@ class Journal {
   std::unique_ptr<AppendedFile> file_;
 };
 
+/// Of all that a run's results depend on, but for the machine and where it has the files.
+std::string digest_of_run(const Options& options, const std::vector<const Call*>& calls,
+                          const std::vector<const Backend*>& backends);
+
 }  // namespace opcheck

@@ -1,0 +1,257 @@
+// `regress` and `merge`: each makes a run's report, and can hold it against a baseline.
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "cli/output.hpp"
+#include "report/ledger_json.hpp"
+#include "report/regression.hpp"
+#include "runner/check.hpp"
+#include "runner/selection.hpp"
+#include "runner/shards/merge.hpp"
+#include "runner/shards/shard.hpp"
+
+namespace opcheck::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct BaselineOptions {
+  fs::path file;
+  bool update = false;
+  std::string reason;
+  std::vector<std::string> history;
+};
+
+void add_baseline_options(const Flags& command, BaselineOptions& options, Invocation& invocation) {
+  const Flags flags = command.under("Baseline");
+  flags.add("--baseline", &options.file, "FILE", "The results to hold this run against");
+  flags.add_switch("--update-baseline", options.update, "Make the baseline, or accept this run into it");
+  flags.add("--reason", &options.reason, "TEXT", "Why the failures that this update adds are accepted");
+  flags.add("--markdown", &invocation.markdown, "FILE", "Write a summary in Markdown");
+  flags.add("--history", &options.history, "PATH",
+            "An earlier JSON report, or a folder of them, for --html to plot");
+}
+
+/// One use of a baseline file. It refuses what it can before the run, which may take hours.
+class Regress {
+ public:
+  Regress(const Invocation& invocation, const BaselineOptions& options)
+      : invocation_(invocation),
+        options_(options),
+        file_(options.file.string()),
+        fail_on_warn_(fails_on_warn(invocation)),
+        style_{wants_colour(invocation), invocation.verbose} {
+    if (!options.update && !options.reason.empty())
+      reject("--reason goes into the baseline, so it needs --update-baseline");
+    if (!options.history.empty() && invocation.html.empty())
+      reject("--history is plotted in the HTML page. Add --html FILE");
+    std::error_code ignored;
+    for (const fs::path& target : {invocation.json, invocation.csv, invocation.html, invocation.junit,
+                                   invocation.markdown, invocation.options.resume}) {
+      if (!target.empty() && fs::weakly_canonical(fs::absolute(target), ignored) ==
+                                 fs::weakly_canonical(fs::absolute(options.file), ignored))
+        reject("{}: that is the baseline, which only --update-baseline changes. Choose another name",
+               target.string());
+    }
+    require_safe_targets(invocation, {options.update ? options.file : fs::path()});
+    if (fs::exists(options.file, ignored)) {
+      old_ = read_baseline(options.file);
+    } else if (!options.update) {
+      reject("{}: there is no such baseline. To make it, run this command once with --update-baseline",
+             file_);
+    }
+  }
+
+  void require_settings(const Settings& settings) const {
+    const std::string other = old_ ? difference(old_->settings, settings) : "";
+    if (other.empty() || options_.update) return;
+    reject(
+        "{}: it was made with {}, so its errors are not comparable. Run with its options, or make it anew "
+        "with --update-baseline",
+        file_, other);
+  }
+
+  [[nodiscard]] int conclude(Report report, const Ledger& ledger, const Options* run) const {
+    require_settings(ledger.settings);
+    if (options_.update && report.shard && report.shard->count > 1) reject("{}", kUpdateOfShard);
+    Baseline baseline = old_.value_or(Baseline{ledger.settings, {}, {}});
+    std::vector<std::string> notes = adapt(baseline, report, ledger);
+    Regression regression{report, ledger, compare(baseline, report, ledger, fail_on_warn_), file_, "", 0};
+    Comparison& comparison = regression.comparison;
+    for (const Outcome* outcome : comparison.with(Change::drift)) {
+      Result& result = report.results[outcome->result - report.results.data()];
+      if (run != nullptr) result.rerun = rerun_command(*run, result);
+    }
+    const std::vector<Night> history = read_history(options_.history, ledger.settings, notes);
+    comparison.notes.insert(comparison.notes.begin(), notes.begin(), notes.end());
+    const bool nothing_checked = report.exit_status() == 2;
+    regression.exit_status = comparison.regressions() > 0 && !options_.update ? 1 : nothing_checked ? 2 : 0;
+    if (options_.update && !nothing_checked) update(std::move(baseline), regression);
+
+    const auto write = [&](const fs::path& file, std::string (*format)(const Regression&)) {
+      if (!file.empty()) write_atomically(file, format(regression));
+    };
+    write(invocation_.json, regression_json);
+    write(invocation_.csv, regression_csv);
+    write(invocation_.junit, regression_junit);
+    write(invocation_.markdown, regression_markdown);
+    if (!invocation_.html.empty())
+      write_atomically(invocation_.html, html_page(regression_page(regression, history)));
+    show(invocation_, regression_text(regression, style_));
+    if (regression.exit_status == 2)
+      reject("{}: nothing in it could be checked. `opcheck check` with the same options gives the reasons",
+             report.input);
+    return regression.exit_status;
+  }
+
+  static constexpr std::string_view kUpdateOfShard =
+      "shards cannot all write one baseline. Save each with --json, and give --update-baseline to `opcheck "
+      "merge`";
+
+ private:
+  /// Fits the baseline to a run with other backends or, for an update, other settings. Returns notes.
+  std::vector<std::string> adapt(Baseline& baseline, const Report& report, const Ledger& ledger) const {
+    std::vector<std::string> notes;
+    follow_letter_case(baseline, report, ledger);
+    if (const auto note = follow_renamed_backend(baseline, report)) notes.push_back(*note);
+    std::vector<std::string> strangers;
+    for (const BackendInfo& backend : report.backends) {
+      if (old_ && !baseline.backends.contains(backend_key(backend.name)))
+        strangers.push_back(backend_key(backend.name));
+    }
+    if (!strangers.empty() && strangers.size() == report.backends.size() && !options_.update)
+      reject("{}: it has no results of {}. Check --backend, or add them with --update-baseline", file_,
+             join(strangers, ", "));
+    if (!strangers.empty())
+      notes.push_back(fmt::format("the baseline had no results of {}", join(strangers, ", ")));
+    if (const std::string other = difference(baseline.settings, ledger.settings); !other.empty()) {
+      if (compare(baseline, report, ledger, false).left_out > 0) {
+        reject(
+            "{}: it was made with {}, and this run leaves out some of its cases. Update it with all of its "
+            "cases and backends",
+            file_, other);
+      }
+      notes.push_back(fmt::format("the baseline was made with {}, so only verdicts are compared", other));
+      baseline.settings = ledger.settings;
+      for (auto& [key, entry] : baseline.entries) entry.figures.reset();
+    }
+    return notes;
+  }
+
+  void update(Baseline baseline, Regression& regression) const {
+    baseline = updated(std::move(baseline), regression.comparison, regression.report, options_.reason);
+    const std::string text = baseline_text(baseline);
+    const bool changes = !old_ || text != baseline_text(*old_);
+    if (changes) write_atomically(options_.file, text);
+    regression.update = changes ? fmt::format("Wrote {}, with {} cases.", file_, baseline.entries.size())
+                                : fmt::format("{} needs no change.", file_);
+    const auto is_unaccepted = [&](const Outcome& outcome) {
+      if (!outcome.after) return false;
+      const Entry& entry = baseline.entries.at({outcome.after->id, outcome.after->backend});
+      return entry.lacks_reason() || entry.verdict != outcome.after->verdict ||
+             entry.cause != outcome.after->cause;
+    };
+    if (const auto count = std::ranges::count_if(regression.comparison.outcomes, is_unaccepted)) {
+      regression.update += fmt::format(
+          " {} failure(s) are not accepted, for lack of a reason: add --reason TEXT, or write theirs into "
+          "the file.",
+          count);
+      regression.exit_status = 1;
+    }
+  }
+
+  const Invocation& invocation_;
+  const BaselineOptions& options_;
+  std::string file_;
+  bool fail_on_warn_;
+  TerminalStyle style_;
+  std::optional<Baseline> old_;
+};
+
+LedgeredReport merge_files(const Invocation& invocation, const std::vector<std::string>& places) {
+  std::vector<SavedShard> shards;
+  for (const std::string& place : places) {
+    const std::vector<fs::path> files = reports_in(place);
+    if (files.empty()) reject("{}: it holds no .json file. Name the reports that the shards wrote", place);
+    for (const fs::path& file : files) {
+      Invocation reading = invocation;
+      reading.options.input = file;
+      require_safe_targets(reading);
+      shards.emplace_back(file, read_ledgered_report(file));
+    }
+  }
+  return merge_shards(std::move(shards));
+}
+
+}  // namespace
+
+Run regress_command(const Flags& flags, Invocation& invocation) {
+  const auto baseline = std::make_shared<BaselineOptions>();
+  const auto cases = std::make_shared<fs::path>();
+  flags.add("cases", cases.get(), "PATH", "A suite or any dump; the same as --input");
+  add_check_options(flags, invocation);
+  add_shard_option(flags, invocation);
+  add_report_options(flags, invocation);
+  add_junit_option(flags, invocation);
+  add_baseline_options(flags, *baseline, invocation);
+  return [&invocation, baseline, cases] {
+    Options& options = invocation.options;
+    if (options.input.empty() == cases->empty() || baseline->file.empty())
+      reject(
+          "name one suite and a baseline, as in `opcheck regress cases/ --backend onednn --baseline "
+          "baseline.json`");
+    if (options.input.empty()) options.input = *cases;
+    if (baseline->update && choose_shard(options.shard).count > 1) reject("{}", Regress::kUpdateOfShard);
+    name_outputs_for_shard(invocation);
+    const Regress regress(invocation, *baseline);
+    regress.require_settings(settings_of(options));
+    Ledger ledger;
+    Report report = [&] {
+      Options shown = options;
+      shown.progress = progress_bar();
+      return check_and_visit(shown, nullptr, &ledger);
+    }();
+    return regress.conclude(std::move(report), ledger, &options);
+  };
+}
+
+Run merge_command(const Flags& flags, Invocation& invocation) {
+  const auto baseline = std::make_shared<BaselineOptions>();
+  const auto places = std::make_shared<std::vector<std::string>>();
+  flags.add("reports", places.get(), "PATHS", "The JSON reports of a run's shards, or a folder of them");
+  flags.add("-o,--output", &invocation.output, "FOLDER",
+            "Write msProbe's two CSV files, if the shards ran with --details");
+  add_fail_on(flags, invocation);
+  add_report_options(flags, invocation);
+  add_junit_option(flags, invocation);
+  add_baseline_options(flags, *baseline, invocation);
+  return [&invocation, baseline, places] {
+    if (places->empty())
+      reject("name the shards' JSON reports, as in `opcheck merge shards/*.json --json run.json`");
+    if (!baseline->file.empty()) {
+      if (!invocation.output.empty())
+        reject("--output and --baseline each make a report of their own. Merge once for each");
+      const Regress regress(invocation, *baseline);
+      LedgeredReport whole = merge_files(invocation, *places);
+      if (!whole.ledger)
+        reject("{}: only a report of `regress`, or of a run with --shard, can be held against a baseline",
+               places->front());
+      return regress.conclude(std::move(whole.report), *whole.ledger, nullptr);
+    }
+    if (baseline->update || !baseline->reason.empty() || !baseline->history.empty() ||
+        !invocation.markdown.empty())
+      reject("--update-baseline, --reason, --history and --markdown need --baseline FILE");
+    return publish(invocation, [&] {
+      Report report = merge_files(invocation, *places).report;
+      const auto lacks_details = [](const Result& result) { return result.details.empty(); };
+      if (!invocation.output.empty() && std::ranges::all_of(report.results, lacks_details))
+        reject("--output needs msProbe's measures. Run the shards with --details");
+      return report;
+    });
+  };
+}
+
+}  // namespace opcheck::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <utility>
+#include <vector>
+
+#include "runner/ledger.hpp"
+
+namespace opcheck {
+
+/// A report, and the file that it came from.
+using SavedShard = std::pair<std::filesystem::path, LedgeredReport>;
+
+/// The report of the whole run. An Error unless these are all of its shards, each once. One report that is
+/// whole already stands for itself.
+LedgeredReport merge_shards(std::vector<SavedShard> shards);
+
+/// Adds a name to a list such as "A; B", unless it is there.
+void add_distinct(std::string& list, const std::string& name);
+
+}  // namespace opcheck

@@ -1,0 +1,134 @@
+#include "runner/shards/partition.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+#include <queue>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "judge/judge.hpp"
+
+namespace opcheck {
+namespace {
+
+// In units of one elementwise step on one element.
+constexpr double kPerCall = 1e5;
+constexpr double kPerInputElement = 4;
+constexpr double kPerOutputElement = 4;
+constexpr double kPerFunctionValue = 3;
+constexpr double kPerProductTerm = 0.05;
+
+double cost_of_graph(const Node& node, std::unordered_set<const Node*>& seen) {
+  if (!seen.insert(&node).second) return 0;
+  const auto terms = static_cast<double>(node.terms);
+  double each = 1;
+  switch (node.kind) {
+    case Node::Kind::constant:
+    case Node::Kind::broadcast:
+    case Node::Kind::reshape: each = 0; break;
+    case Node::Kind::unary: each = kPerFunctionValue; break;
+    case Node::Kind::contract: each += kPerProductTerm * terms; break;
+    case Node::Kind::reduce: each += terms; break;
+    default: break;
+  }
+  double cost = each * static_cast<double>(element_count(node.shape));
+  for (const auto& input : node.inputs) cost += cost_of_graph(*input, seen);
+  return cost;
+}
+
+/// The call's arguments, with one zero standing for all the elements of each tensor.
+Arguments outline_of(const Call& call) {
+  Arguments arguments;
+  arguments.signature = &call.op->signature;
+  arguments.attributes = call.attributes;
+  const auto add = [&](const std::string& name, DType dtype, const Shape& shape) {
+    arguments.tensors.emplace(name, Tensor::zeros(dtype, {}).expanded(shape));
+  };
+  for (const auto& [name, source] : call.inputs) {
+    if (source.statistics) {
+      add(name, source.statistics->dtype, source.statistics->shape);
+    } else {
+      const Tensor mapped = source.load();  // Without an index, the shape is in the file's header
+      add(name, mapped.dtype(), mapped.shape());
+    }
+  }
+  return arguments;
+}
+
+class Estimator {
+ public:
+  explicit Estimator(const std::vector<const Backend*>& backends) : backends_(backends) {}
+
+  /// A call that cannot be read costs no more than its message.
+  double cost(const Call& call) {
+    double cost = kPerCall;
+    if (call.obstacle) return cost;
+    const auto runs_it = [&](const Backend* backend) {
+      return backend == nullptr || backend->offers(*call.op);
+    };
+    const auto runs = static_cast<double>(backends_.empty() ? 1 : std::ranges::count_if(backends_, runs_it));
+    attempt([&] {
+      Arguments arguments = outline_of(call);
+      std::string kind =
+          fmt::format("{} {} {};", call.op->name, call.from_module, to_string(call.attributes));
+      for (const auto& [input, tensor] : arguments.tensors) {
+        cost += kPerInputElement * static_cast<double>(tensor.size());
+        kind += fmt::format("{} {} {};", input, name(tensor.dtype()), to_string(tensor.shape()));
+      }
+      const auto [known, added] = formulas_.try_emplace(kind, cost);
+      if (added) attempt([&] { known->second = cost_of_formula(call, arguments); });
+      cost += runs * known->second;
+    });
+    return cost;
+  }
+
+ private:
+  static double cost_of_formula(const Call& call, Arguments& arguments) {
+    const Operator& op = *call.op;
+    arguments.dtype = default_result_dtype(op, arguments);
+    std::unordered_set<const Node*> seen;
+    double cost = kPerCall;
+    for (const Output& output :
+         op.formula(arguments.with(readings_of(op, arguments, call.from_module)[0].guessed))) {
+      cost += kPerOutputElement * static_cast<double>(element_count(output.shape)) +
+              cost_of_graph(*output.value.node(), seen);
+    }
+    return cost;
+  }
+
+  const std::vector<const Backend*>& backends_;
+  std::unordered_map<std::string, double> formulas_;  ///< Where zeros do not suit one, the cost of its inputs
+};
+
+}  // namespace
+
+std::vector<double> costs_of(const std::vector<const Call*>& calls, const std::vector<const Call*>& originals,
+                             const std::vector<const Backend*>& backends) {
+  Estimator estimator(backends);
+  std::vector<double> costs(calls.size());
+  for (std::size_t i = 0; i < calls.size(); ++i)
+    costs[i] = originals[i] != nullptr ? 1 : estimator.cost(*calls[i]);
+  return costs;
+}
+
+std::vector<std::size_t> share_of(const std::vector<double>& costs, const ShardChoice& shard) {
+  std::vector<std::size_t> order(costs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return costs[i]; });
+  using Load = std::pair<double, int>;
+  std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
+  for (int index = 1; index <= shard.count; ++index) loads.emplace(0, index);
+  std::vector<std::size_t> places;
+  for (const std::size_t place : order) {
+    const auto [load, index] = loads.top();
+    loads.pop();
+    loads.emplace(load + costs[place], index);
+    if (index == shard.index) places.push_back(place);
+  }
+  std::ranges::sort(places);
+  return places;
+}
+
+}  // namespace opcheck
