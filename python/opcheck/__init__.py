@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .pytorch.overriding import override as override
     from .pytorch.recorder import capture as capture
     from .pytorch.recorder import step as step
+    from .pytorch.sensitivity import sensitivity as sensitivity
 
 # Each public name's module, which is imported on first use.
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "convert_onnx": "onnx.convert",
     "override": "pytorch.overriding",
     "seed_everything": "pytorch.environment",
+    "sensitivity": "pytorch.sensitivity",
     "step": "pytorch.recorder",
 }
 

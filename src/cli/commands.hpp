@@ -34,6 +34,7 @@ Run extract_command(const Flags& flags, Invocation& invocation);
 Run versus_command(const Flags& flags, Invocation& invocation);
 Run regress_command(const Flags& flags, Invocation& invocation);
 Run merge_command(const Flags& flags, Invocation& invocation);
+Run advise_command(const Flags& flags, Invocation& invocation);
 Run report_command(const Flags& flags, Invocation& invocation);
 Run env_command(const Flags& flags, Invocation& invocation);
 Run show_command(const Flags& flags, Invocation& invocation);

@@ -35,6 +35,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"versus", "Judge one device's JSON report against another's", versus_command},
     {"regress", "Check a suite, and tell what got worse since a baseline", regress_command},
     {"merge", "Join the JSON reports of a run's shards", merge_command},
+    {"advise", "Say which operators of an fp32 dump can run in fp16, bf16 or fp8", advise_command},
     {"report", "Turn a saved JSON report into any format", report_command},
     {"env", "Show what differs between two captures, beside their kernels", env_command},
     {"show", "List a dump's calls, or look at one tensor", show_command},

@@ -21,13 +21,6 @@ std::optional<LegacyStandard> legacy_of(std::size_t standard) {
   return static_cast<LegacyStandard>(standard - standard_names().size());
 }
 
-int thread_count(const Options& options) {
-  constexpr int kMostThreads = 1024;
-  if (options.threads < 0 || options.threads > kMostThreads)
-    reject("--threads must be from 1 to {}, or 0 for all cores", kMostThreads);
-  return options.threads;
-}
-
 std::optional<DType> replay_dtype(const Options& options) {
   if (options.dtype.empty()) return std::nullopt;
   const std::optional<DType> dtype = parse_dtype(options.dtype);
@@ -37,6 +30,13 @@ std::optional<DType> replay_dtype(const Options& options) {
 }
 
 }  // namespace
+
+int thread_count(const Options& options) {
+  constexpr int kMostThreads = 1024;
+  if (options.threads < 0 || options.threads > kMostThreads)
+    reject("--threads must be from 1 to {}, or 0 for all cores", kMostThreads);
+  return options.threads;
+}
 
 Judging::Judging(const Options& options)
     : standard_(choose(options.standard, all_standard_names(), "standard")),

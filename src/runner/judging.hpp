@@ -9,6 +9,9 @@
 
 namespace opcheck {
 
+/// For a ThreadPool. An Error if --threads is out of range.
+int thread_count(const Options& options);
+
 /// Owns all that a Procedure refers to.
 class Judging {
  public:

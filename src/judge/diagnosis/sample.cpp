@@ -33,6 +33,29 @@ PerAxis box_extents(const Program& program) {
   return fill_from_last_axis(whole, row < kShortestRow ? 2 * kShortestRow : std::min<Index>(row, 512));
 }
 
+/// The elements of some boxes, with their full budgets.
+std::vector<Element> assess(const Suspect& suspect, const Expr& formula, const std::vector<Box>& boxes) {
+  const Ladder ladder(formula, suspect.rule, suspect.operand_dtype, suspect.bench);
+  const Rung& rung = ladder.careful.value();
+  Setting setting = rung.computation.setting();
+  setting.whole_array = false;
+  Computation computation(ladder.program, setting, suspect.bench.pool);
+  Evaluator evaluator(computation);
+  const Tensor got = suspect.expected.arranged(suspect.got);
+  std::vector<Element> elements;
+  for (const Box& box : boxes) {
+    const Tile tile = evaluator.evaluate(box);
+    const std::vector<double> values = evaluator.doubles(tile.value, box.size());
+    const std::vector<double> errors = evaluator.doubles(tile.error, box.size());
+    const std::vector<double> outputs = evaluator.doubles(evaluator.load(got, box), box.size());
+    for (std::size_t i = 0; i < values.size(); ++i)
+      elements.push_back(suspect.rule.assess({values[i], 0, errors[i]}, rung.trust, outputs[i]));
+  }
+  return elements;
+}
+
+}  // namespace
+
 std::vector<Box> choose_boxes(const Program& program, Index worst) {
   const Box whole = Box::whole(program.shape());
   const PerAxis piece = box_extents(program);
@@ -64,29 +87,6 @@ std::vector<Box> choose_boxes(const Program& program, Index worst) {
     add(grid.element(cells <= 2 * wanted ? i : static_cast<Index>(std::fmod(i * kGolden, 1.0) * cells)));
   return boxes;
 }
-
-/// The elements of some boxes, with their full budgets.
-std::vector<Element> assess(const Suspect& suspect, const Expr& formula, const std::vector<Box>& boxes) {
-  const Ladder ladder(formula, suspect.rule, suspect.operand_dtype, suspect.bench);
-  const Rung& rung = ladder.careful.value();
-  Setting setting = rung.computation.setting();
-  setting.whole_array = false;
-  Computation computation(ladder.program, setting, suspect.bench.pool);
-  Evaluator evaluator(computation);
-  const Tensor got = suspect.expected.arranged(suspect.got);
-  std::vector<Element> elements;
-  for (const Box& box : boxes) {
-    const Tile tile = evaluator.evaluate(box);
-    const std::vector<double> values = evaluator.doubles(tile.value, box.size());
-    const std::vector<double> errors = evaluator.doubles(tile.error, box.size());
-    const std::vector<double> outputs = evaluator.doubles(evaluator.load(got, box), box.size());
-    for (std::size_t i = 0; i < values.size(); ++i)
-      elements.push_back(suspect.rule.assess({values[i], 0, errors[i]}, rung.trust, outputs[i]));
-  }
-  return elements;
-}
-
-}  // namespace
 
 bool is_garbage(const Element& element) {
   constexpr double kLargestImprecision = 0.2;

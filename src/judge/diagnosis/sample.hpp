@@ -11,6 +11,9 @@ namespace opcheck {
 /// A formula that may hold emulated steps.
 using Model = std::function<Expr(Emulation&)>;
 
+/// A few boxes that are cheap to compute: the one with the element `worst`, then others spread evenly.
+std::vector<Box> choose_boxes(const Program& program, Index worst);
+
 /// Whether an output is another value altogether, and not an imprecise one.
 bool is_garbage(const Element& element);
 
