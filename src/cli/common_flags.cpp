@@ -1,5 +1,6 @@
 // The groups of options that several commands have.
 
+#include "base/text.hpp"
 #include "cli/commands.hpp"
 
 namespace opcheck::cli {
@@ -8,6 +9,12 @@ void add_threshold_options(const Flags& flags, Options& options) {
   flags.add("--thresholds", &options.thresholds, "FILE", "Override thresholds by dtype and by operator");
   flags.add("--set", &options.threshold_overrides, "NAME=VALUE",
             "Override one threshold everywhere, such as max_ulp=100");
+  const auto allow = [&options](const std::string& mode) {
+    const bool tf32 = choose(mode, {"tf32", "flush-to-zero"}, "--allow value") == 0;
+    options.threshold_overrides.emplace_back(tf32 ? "allow_tf32=1" : "allow_flush_to_zero=1");
+  };
+  flags.add_each("--allow", allow, "MODES",
+                 "Pass what tf32 or flush-to-zero explains, in place of a warning");
 }
 
 void add_selection_options(const Flags& command, Options& options) {

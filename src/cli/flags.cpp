@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/text.hpp"
 
 namespace opcheck::cli {
 namespace {
@@ -44,6 +45,17 @@ void Flags::add(const std::string& names, Target target, const std::string& type
   CLI::Option* option = std::visit([&](auto* value) { return bind_option(*app_, names, *value); }, target);
   option->description(help)->type_name(type)->group(heading_);
   if (names.starts_with('-')) option->allow_extra_args(false);
+}
+
+void Flags::add_each(const std::string& names, const std::function<void(const std::string&)>& take,
+                     const std::string& type, const std::string& help) const {
+  const auto take_all = [take](const std::vector<std::string>& lists) {
+    std::ranges::for_each(list_items(lists), take);
+  };
+  app_->add_option_function<std::vector<std::string>>(names, take_all, help)
+      ->type_name(type)
+      ->group(heading_)
+      ->allow_extra_args(false);
 }
 
 void Flags::add_switch(const std::string& names, bool& target, const std::string& help) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <variant>
@@ -30,6 +31,8 @@ class Flags {
 
   /// `names` is such as "-i,--input". A name without a dash is positional.
   void add(const std::string& names, Target target, const std::string& type, const std::string& help) const;
+  void add_each(const std::string& names, const std::function<void(const std::string&)>& take,
+                const std::string& type, const std::string& help) const;
   void add_switch(const std::string& names, bool& target, const std::string& help) const;
 
   /// False if it only printed the help or the version. An Error for bad usage.

@@ -259,12 +259,20 @@ class Hearing {
 };
 
 /// Puts the cause before what was measured. False if there is none.
-bool explain(Finding& finding) {
-  if (!finding.diagnose) return false;
+bool explain(Finding& finding, const Thresholds& thresholds) {
   const std::optional<Diagnosis> found = finding.diagnose();
   if (!found) {
     finding.message += ". No known cause fits";
     return false;
+  }
+  // Only the two deliberate modes settle on a warning.
+  const double allowed =
+      found->cause == "flush-to-zero" ? thresholds.allow_flush_to_zero : thresholds.allow_tf32;
+  if (found->verdict == Verdict::warn && allowed > 0) {
+    finding.verdict = Verdict::pass;
+    finding.message = fmt::format("{}, which is allowed", found->claim);
+    finding.evidence.reset();
+    return true;
   }
   finding.cause = found->cause;
   finding.verdict = found->verdict.value_or(finding.verdict);
@@ -280,12 +288,15 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
            Result& result) {
   const Hearing hearing(op, arguments, outputs, thresholds, bench);
   auto [reading, finding] = hearing.best_of(readings);
-  bool explained = explain(finding);
+  const auto explain_output = [&](Finding& one) {
+    return one.diagnose && explain(one, thresholds.get(op.name, outputs[one.output].tensor.dtype()));
+  };
+  bool explained = explain_output(finding);
   // A deliberate mode in one output must not hide a fault in another.
   for (Finding& other : std::exchange(finding.lesser, {})) {
-    if (finding.verdict != Verdict::warn) break;
-    const bool other_explained = explain(other);
-    if (other.verdict != Verdict::fail) continue;
+    if (finding.verdict > Verdict::warn) break;
+    const bool other_explained = explain_output(other);
+    if (other.verdict <= finding.verdict || other.verdict > Verdict::fail) continue;
     finding = std::move(other);
     explained = other_explained;
   }

@@ -11,7 +11,7 @@
 namespace opcheck {
 namespace {
 
-constexpr std::array<ThresholdField, 13> kFields = {{
+constexpr std::array<ThresholdField, 15> kFields = {{
     {"final_ulp", &Thresholds::final_ulp, "budget: the final rounding, in ULP of the output"},
     {"function_u", &Thresholds::function_u, "budget: relative error of a library function, in u"},
     {"exp_slope_u", &Thresholds::exp_slope_u, "budget: what exp(x) adds to that for each unit of |x|"},
@@ -30,6 +30,9 @@ constexpr std::array<ThresholdField, 13> kFields = {{
     {"rtol", &Thresholds::rtol, "tolerance: relative part"},
     {"atol", &Thresholds::atol, "tolerance: absolute part"},
     {"max_ulp", &Thresholds::max_ulp, "ulp: the limit"},
+    {"allow_tf32", &Thresholds::allow_tf32, "budget: 1 passes errors that TF32 explains"},
+    {"allow_flush_to_zero", &Thresholds::allow_flush_to_zero,
+     "budget: 1 passes errors that flush to zero explains"},
 }};
 
 /// rtol and atol are those of torch.testing.assert_close, which has none for fp8. In fp32 and fp64, library

@@ -26,6 +26,8 @@ struct Thresholds {
   double rtol = 0;
   double atol = 0;
   double max_ulp = 1;
+  double allow_tf32 = 0;
+  double allow_flush_to_zero = 0;
 };
 
 struct ThresholdField {

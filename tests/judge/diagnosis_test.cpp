@@ -135,6 +135,17 @@ TEST(Diagnosis, Tf32IsAWarningUnlessItHidesAnotherFault) {
   EXPECT_TRUE(has_verdict(kernel.check(), Verdict::warn));
   EXPECT_TRUE(has_verdict(check_case("matmul", {kernel.a, kernel.b}, with_element(kernel.result(), 500, 1e3)),
                           Verdict::fail));
+
+  const auto allowing = [&](const char* mode, const Tensor& output) {
+    Options options;
+    options.threshold_overrides = {mode};
+    return check_case("matmul", {kernel.a, kernel.b}, output, options);
+  };
+  EXPECT_TRUE(has_verdict(allowing("allow_tf32=1", kernel.result()), Verdict::pass));
+  EXPECT_TRUE(has_verdict(allowing("allow_flush_to_zero=1", kernel.result()), Verdict::warn));
+  EXPECT_TRUE(has_verdict(allowing("allow_tf32=1", with_element(kernel.result(), 500, 1e3)), Verdict::fail));
+  kernel.read = rounder(kBfloat);
+  EXPECT_TRUE(has_verdict(allowing("allow_tf32=1", kernel.result()), Verdict::fail));
 }
 
 TEST(Diagnosis, FindsRoundedInputs) {
