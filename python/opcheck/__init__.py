@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .onnx.capture import capture_onnx as capture_onnx
     from .onnx.convert import convert_onnx as convert_onnx
     from .pytorch.environment import seed_everything as seed_everything
+    from .pytorch.monitoring import monitor as monitor
     from .pytorch.overriding import override as override
     from .pytorch.recorder import capture as capture
     from .pytorch.recorder import step as step
@@ -21,6 +22,7 @@ _HOMES = {
     "capture": "pytorch.recorder",
     "capture_onnx": "onnx.capture",
     "convert_onnx": "onnx.convert",
+    "monitor": "pytorch.monitoring",
     "override": "pytorch.overriding",
     "seed_everything": "pytorch.environment",
     "sensitivity": "pytorch.sensitivity",

@@ -31,6 +31,8 @@ using Run = std::function<int()>;
 Run check_command(const Flags& flags, Invocation& invocation);
 Run sweep_command(const Flags& flags, Invocation& invocation);
 Run extract_command(const Flags& flags, Invocation& invocation);
+Run overflow_command(const Flags& flags, Invocation& invocation);
+Run monitor_command(const Flags& flags, Invocation& invocation);
 Run versus_command(const Flags& flags, Invocation& invocation);
 Run regress_command(const Flags& flags, Invocation& invocation);
 Run merge_command(const Flags& flags, Invocation& invocation);

@@ -19,16 +19,18 @@ from .origins import Origin
 from .output import Output
 from .schemas import Schema, leaves, split
 from .selection import Counts, Numbers, Selection
-from .steps import Steps
+from .steps import Steps, followers
 from .store import Store, obstacle
 
 _running: list[capture] = []
 
 
 def step() -> None:
-    """Ends a step of the running capture, if there is one. From then on, optimizers end none."""
+    """Ends a step of the running captures and monitors. From then on, optimizers end none."""
     for each in _running:
         each.step()
+    for follower in followers:
+        follower()
 
 
 class Unfinished(NamedTuple):

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .origins import Origin, Origins
+
+# Called by `opcheck.step`, beside the running captures.
+followers: list[Callable[[], None]] = []
 
 
 class Steps:

@@ -1,0 +1,162 @@
+// Which input is to blame: the one that is least like its twin on another rank or in an earlier step.
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "analysis/overflow/blame.hpp"
+#include "analysis/overflow/roles.hpp"
+
+namespace opcheck::overflow {
+namespace {
+
+/// An input this many times its twin's size has grown.
+constexpr double kGrown = 4;
+
+std::string_view entry_of(const Node& node) {
+  return std::string_view(node.call->id).substr(node.call->id.rfind('/') + 1);
+}
+
+struct Suspect {
+  const Node* node = nullptr;
+  const Value* value = nullptr;
+  const Node* twin = nullptr;
+  double twin_magnitude = 0;
+
+  [[nodiscard]] double growth() const { return twin_magnitude > 0 ? value->magnitude() / twin_magnitude : 0; }
+};
+
+/// The same call where it gave finite results: on other ranks first, then in ever earlier steps.
+std::vector<const Node*> twins_of(const Network& network, const Node& node) {
+  std::vector<const Node*> twins;
+  for (const Node& other : network.nodes) {
+    if (&other != &node && other.step <= node.step && entry_of(other) == entry_of(node) &&
+        other.call->origin.module == node.call->origin.module && other.bad_output() == nullptr &&
+        network.lanes[other.lane].run == network.lanes[node.lane].run)
+      twins.push_back(&other);
+  }
+  std::ranges::stable_sort(twins, std::greater(), &Node::step);
+  return twins;
+}
+
+/// Against the nearest twin that it has outgrown, or else the nearest.
+Suspect compared(const Node& node, const Value& input, const std::vector<const Node*>& twins) {
+  Suspect nearest{&node, &input};
+  for (const Node* twin : twins) {
+    const Value* same = twin->input({input.tensor->name});
+    if (same == nullptr || same->is_bad()) continue;
+    const Suspect suspect{&node, &input, twin, same->magnitude()};
+    if (suspect.growth() >= kGrown) return suspect;
+    if (nearest.twin == nullptr) nearest = suspect;
+  }
+  return nearest;
+}
+
+/// The input that has grown most or, if none has, the largest.
+Suspect prime_suspect(const Network& network, const Node& node) {
+  Suspect prime;
+  const auto key = [](const Suspect& s) {
+    return std::pair(s.growth() >= kGrown ? s.growth() : 0, s.value->magnitude());
+  };
+  for (const Node* holder : {&node, static_cast<const Node*>(node.forward)}) {
+    if (holder == nullptr) continue;
+    const std::vector<const Node*> twins = twins_of(network, *holder);
+    for (const Value& input : holder->inputs) {
+      const Suspect suspect = compared(*holder, input, twins);
+      if (prime.value == nullptr || key(suspect) > key(prime)) prime = suspect;
+    }
+  }
+  return prime;
+}
+
+const Node* maker_of(const Network& network, const Suspect& suspect) {
+  const Value& value = *suspect.value;
+  if (!value.parameter.empty()) return nullptr;
+  if (const Node* producer = network.find(value.tensor->producer)) return producer;
+  for (const Node* node = suspect.node->previous; node != nullptr && node->step == suspect.node->step;
+       node = node->previous) {
+    if (!node->holds_calls && std::ranges::any_of(node->outputs, [&](const Value& output) {
+          return output.size() == value.size() && output.magnitude() == value.magnitude();
+        }))
+      return node;
+  }
+  return nullptr;
+}
+
+/// `badness` ranks the elements.
+Culprit described(const Suspect& suspect, double (*badness)(double)) {
+  const Value& value = *suspect.value;
+  Culprit culprit;
+  culprit.call = suspect.node->call->id;
+  culprit.tensor = value.tensor->name;
+  culprit.parameter = value.parameter;
+  culprit.dtype = name(value.summary.dtype);
+  culprit.shape = value.summary.shape;
+  if (value.summary.min || value.summary.max) culprit.magnitude = value.magnitude();
+  if (suspect.twin != nullptr) culprit.twin = suspect.twin->call->id;
+  culprit.twin_magnitude = suspect.twin_magnitude;
+  // Without its file, a tensor is still a culprit.
+  attempt([&] {
+    ValueReader reader(value.tensor->source.load());
+    Index position = 0, worst = 0;
+    for (auto values = reader.next(); !values.empty(); values = reader.next()) {
+      for (const double x : values) {
+        if (position == 0 || badness(x) > badness(culprit.value))
+          std::tie(worst, culprit.value) = std::pair(position, x);
+        ++position;
+      }
+    }
+    culprit.element = unravel(worst, culprit.shape);
+  });
+  return culprit;
+}
+
+double by_size(double x) { return std::isnan(x) ? HUGE_VAL : std::abs(x); }
+double by_finite_size(double x) { return std::isfinite(x) ? std::abs(x) : 0; }
+double by_nearness_to_zero(double x) { return -by_size(x); }
+double by_lowness(double x) { return -x; }
+double by_height(double x) { return x; }
+
+}  // namespace
+
+void find_culprit(const Network& network, const Event& event, Outbreak& outbreak) {
+  const Node& node = *event.node;
+  const Value* given = nullptr;
+  double (*badness)(double) = by_size;
+  if (event.kind == Event::Kind::seen) {
+    given = event.value;
+  } else if (outbreak.fault == Fault::mask) {
+    given = node.bad_input();
+  } else if (outbreak.fault == Fault::undefined) {
+    given = outside_domain(node);
+    if (!is_one_of(node, "acos asin atanh erfinv"))
+      badness =
+          is_one_of(node, "*div reciprocal") || node.forward != nullptr ? by_nearness_to_zero : by_lowness;
+  } else if (is_one_of(node, "div") && second_operand(node) != nullptr && first_operand(node) != nullptr &&
+             first_operand(node)->magnitude() *
+                     second_operand(node)->summary.smallest.value_or(second_operand(node)->magnitude()) <
+                 1) {
+    given = second_operand(node);
+    badness = by_nearness_to_zero;
+  }
+  if (given != nullptr) {
+    const Node& holder = node.forward != nullptr && outbreak.fault == Fault::undefined ? *node.forward : node;
+    outbreak.culprit = described(compared(holder, *given, twins_of(network, holder)), badness);
+    return;
+  }
+  if (outbreak.fault == Fault::elsewhere || outbreak.fault == Fault::input) return;
+  const Suspect prime = prime_suspect(network, node);
+  if (prime.value == nullptr) return;
+  outbreak.culprit = described(prime, is_one_of(node, "exp expm1") ? by_height : by_finite_size);
+  constexpr int kMostSteps = 256;
+  Suspect root = prime;
+  for (int i = 0; i < kMostSteps && root.growth() >= kGrown; ++i) {
+    const Node* maker = maker_of(network, root);
+    const Suspect earlier = maker != nullptr ? prime_suspect(network, *maker) : Suspect{};
+    if (earlier.value == nullptr || earlier.growth() < kGrown) break;
+    root = earlier;
+  }
+  if (root.node != prime.node) outbreak.root = described(root, by_finite_size);
+}
+
+}  // namespace opcheck::overflow

@@ -1,0 +1,84 @@
+#pragma once
+
+// A dump's calls with what is known of their tensors, in an order that respects collectives.
+
+#include <deque>
+#include <initializer_list>
+#include <unordered_map>
+
+#include "analysis/overflow/overflow.hpp"
+#include "analysis/summary.hpp"
+#include "base/thread_pool.hpp"
+
+namespace opcheck::overflow {
+
+struct Node;
+struct Event;
+
+/// A floating-point tensor of a call.
+struct Value {
+  const TracedTensor* tensor = nullptr;
+  Summary summary = {};
+  std::string parameter = {};
+  Event* event = nullptr;  ///< Where its NaN or infinity comes from
+  bool used = false;       ///< A later call took it in
+
+  [[nodiscard]] Index size() const { return element_count(summary.shape); }
+  [[nodiscard]] bool is_bad() const { return !summary.is_finite(); }
+
+  /// The largest among the finite elements, as far as they are known.
+  [[nodiscard]] double magnitude() const;
+};
+
+struct Node {
+  const Call* call = nullptr;
+  std::string verb;  ///< The operator, in one spelling for all kinds of dump
+  int lane = 0;
+  int step = 0;
+  std::vector<Value> inputs;  ///< Without destinations, which the call does not read
+  std::vector<Value> outputs;
+  bool holds_calls = false;
+  Node* previous = nullptr;                      ///< In its lane
+  Node* forward = nullptr;                       ///< For a backward call that does not list what was saved
+  const std::vector<Node*>* partners = nullptr;  ///< The calls that it exchanges data with, and itself
+
+  [[nodiscard]] const Trace& trace() const { return *call->trace; }
+  [[nodiscard]] Place place() const { return {call->id, call->origin}; }
+  [[nodiscard]] bool is_collective() const { return trace().kind == Trace::Kind::collective; }
+  [[nodiscard]] const Value* bad_input() const;
+  [[nodiscard]] const Value* bad_output() const;
+
+  /// The first input, or number, that has one of these names.
+  [[nodiscard]] const Value* input(std::initializer_list<std::string_view> names) const;
+  [[nodiscard]] std::optional<double> scalar(std::initializer_list<std::string_view> names) const;
+};
+
+/// The calls of one process.
+struct Lane {
+  std::string run;  ///< The folder above its steps
+  std::string name;
+  std::optional<int> rank;
+  std::vector<Node*> nodes = {};
+};
+
+struct Network {
+  std::deque<Node> nodes;
+  std::vector<Lane> lanes;
+  std::unordered_map<std::string_view, Node*> by_id;
+  std::deque<std::vector<Node*>> exchanges;
+  std::deque<Value> assigned;  ///< Results that the dump implies, and does not list
+  std::vector<Node*> order;    ///< No call comes before one that it depends on
+
+  [[nodiscard]] Node* find(const std::string& id) const;
+};
+
+/// Adds to `findings` what could be seen, and what could not.
+Network read_network(const std::vector<const Call*>& calls, ThreadPool& pool, Findings& findings);
+
+/// Fills in `partners`, `exchanges` and `order`.
+void order_causally(Network& network);
+
+/// Such as "NaN and +inf", with the counts where they are known.
+std::string specials_of(const Summary& summary);
+
+}  // namespace opcheck::overflow

@@ -1,0 +1,25 @@
+#include "base/errors.hpp"
+#include "cli/output.hpp"
+#include "report/overflow_answer.hpp"
+
+namespace opcheck::cli {
+
+Run overflow_command(const Flags& flags, Invocation& invocation) {
+  Options& options = invocation.options;
+  flags.add("-i,--input", &options.input, "PATH", "A dump, with all its steps and ranks");
+  flags.add("--step", &options.steps, "NUMBERS", "Only these steps, such as 0,2-4");
+  flags.add("--op", &options.ops, "NAME", "For a plain folder, its operator");
+  flags.add("--attr", &options.attributes, "NAME=VALUE", "An attribute that the dump does not record");
+  flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
+  add_report_options(flags, invocation);
+  return [&invocation] {
+    if (invocation.options.input.empty()) reject("name a dump, as in `opcheck overflow --input dump/`");
+    overflow::Findings findings;
+    return publish(invocation, "overflow", [&] {
+      findings = overflow::find_overflow(invocation.options);
+      return overflow::overflow_answer(findings);
+    });
+  };
+}
+
+}  // namespace opcheck::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+// Short pieces of text for answers that must fit one screen.
+
+#include <string>
+#include <string_view>
+
+#include "report/table.hpp"
+
+namespace opcheck {
+
+/// "1 call", "2 calls"
+std::string how_many(std::int64_t count, std::string_view noun);
+
+/// Printable rows, lined up. Unless `everything` is wanted, those after the first `most` are only counted.
+std::string first_rows(Table rows, std::size_t most, bool everything);
+
+/// Rows of a name and a value, with long values folded under themselves.
+std::string folded_facts(const Table& facts);
+
+}  // namespace opcheck
