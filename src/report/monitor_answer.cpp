@@ -104,12 +104,14 @@ Table facts_of(const Findings& findings) {
          i < std::min(at + 4, std::ssize(track->samples)); ++i)
       values.push_back(fmt::format("{}: {:.3g}", track->samples[i].step, value_of(track->samples[i])));
     facts.push_back({"By step", join(values, ", ")});
-    facts.push_back({"Echoes", fmt::format("{} other series follow it in that step", verdicts.echoes)});
+    facts.push_back({"Echoes", fmt::format("{} more series in that step", verdicts.echoes)});
     if (const auto& nan = verdicts.first_nan; nan && nan->sample != sample)
       facts.push_back({"Then", fmt::format("{} at {}", word_of(*nan->sample), place_of(*nan))});
     facts.push_back({"Meaning", std::string(advice_of(*track))});
-    facts.push_back({"Next", fmt::format("python -m opcheck capture -o dump/ --step {}-{} train.py",
-                                         std::max(sample->step - 1, 0), sample->step)});
+    std::string steps = fmt::format("{}-{}", std::max(sample->step - 1, 0), sample->step);
+    if (verdicts.first_nan && verdicts.first_nan->sample->step > sample->step)
+      steps += fmt::format(",{}", verdicts.first_nan->sample->step);
+    facts.push_back({"Next", fmt::format("python -m opcheck capture -o dump/ --step {} train.py", steps)});
   }
   if (const std::vector<int>& skipped = verdicts.skipped_steps; !skipped.empty()) {
     facts.push_back({"Ignored", fmt::format("fp16 gradients overflowed in {}, first in step {}, and training "

@@ -1,4 +1,4 @@
-"""Measures tensors on their devices, and appends the figures to a monitor's file. docs/monitor.md has the format."""
+"""Measures tensors on their devices, and appends the figures to the file that docs/monitor.md describes."""
 
 from __future__ import annotations
 

@@ -20,7 +20,8 @@ Special special_of(const Figures& figures, Kind kind) {
   const double low = figures.min.value_or(0), high = figures.max.value_or(0);
   const double sum = figures.norm.value_or(figures.mean.value_or(0));
   const bool has_ends = figures.min && figures.max;
-  if (figures.nans > 0 || std::isnan(low) || std::isnan(high) || (!has_ends && std::isnan(sum)))
+  if (figures.nans > 0 || std::isnan(low) || std::isnan(high) ||
+      (std::isnan(sum) && (figures.norm || !has_ends)))
     return Special::nan;
   if (high == HUGE_VAL) return Special::infinity;
   const bool may_be_mask = kind == Kind::activation || kind == Kind::collective || kind == Kind::other;

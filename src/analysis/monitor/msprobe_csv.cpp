@@ -143,6 +143,7 @@ class Reader {
     const std::string scope = cell("scope");
     const Kind kind = kind_of(scope.empty() ? prefix_ : scope).value_or(Kind::other);
     std::string name = cell("name") + cell("module_name");
+    if (name.empty()) reject("it has no name");
     if (const std::size_t side = name.rfind(".grad_");
         kind == Kind::activation_gradient && side != std::string::npos)
       name.erase(side + 1, std::string_view("grad_").size());

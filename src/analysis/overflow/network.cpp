@@ -25,6 +25,9 @@ void read_side(const Node& node, const std::vector<TracedTensor>& tensors, bool 
     Value value{&tensor, listed_summary(tensor), tensor.parameter};
     Summary& summary = value.summary;
     if (!is_float(summary.dtype)) continue;
+    // Some devices' max and min pass over NaN, but no sum of squares does.
+    if (const auto& listed = tensor.source.statistics; listed && std::isnan(listed->norm.value_or(0)))
+      summary.has_nan = true;
     const std::optional<Obstacle> obstacle = attempt([&] {
       const bool is_settled = trust_finite && summary.is_known() && summary.is_finite();
       if (tensor.source.saved && !is_settled) summary = summarize(tensor);
