@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/text.hpp"
@@ -154,12 +156,17 @@ Plot levels_plot(const Findings& findings) {
             "or infinity.",
             {},
             true};
+  // fp32 calls lie thirty powers of ten below fp16 ones, and would flatten those.
+  constexpr double kNegligible = 1e-12;
+  const auto matters = [](const Level& level) { return level.share > kNegligible && level.share < 0.5; };
   for (const auto& [lane, levels] : findings.levels) {
+    const double least = std::ranges::any_of(levels, matters) ? kNegligible : 0;
     Series series{lane, {}, Series::Style::dots};
     bool has_origin = false;
     for (const Level& level : levels) {
       const auto x = static_cast<double>(series.points.size());
-      series.points.push_back({x, level.share, fmt::format("{}: {:.3g}", level.id, level.share)});
+      series.points.push_back(
+          {x, std::max(level.share, least), fmt::format("{}: {:.3g}", level.id, level.share)});
       if (first == nullptr || level.id != first->place.id) continue;
       plot.marks.push_back({x, level.id});
       has_origin = true;
