@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 #include <unordered_set>
 
 #include "analysis/overflow/roles.hpp"
@@ -88,9 +87,9 @@ class Follower {
   /// The latest that passes `test`, among this step's or, for `any_step`, all that the lane has seen.
   template <class Test>
   const Sighting* latest(const Node& node, bool any_step, Test test) const {
-    for (const Sighting& sighting : std::views::reverse(lanes_[node.lane].sightings)) {
-      if (!any_step && sighting.node->step != node.step) break;
-      if (test(*sighting.value)) return &sighting;
+    const std::vector<Sighting>& all = lanes_[node.lane].sightings;
+    for (auto it = all.rbegin(); it != all.rend() && (any_step || it->node->step == node.step); ++it) {
+      if (test(*it->value)) return &*it;
     }
     return nullptr;
   }
