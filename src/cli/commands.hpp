@@ -33,6 +33,7 @@ Run sweep_command(const Flags& flags, Invocation& invocation);
 Run extract_command(const Flags& flags, Invocation& invocation);
 Run overflow_command(const Flags& flags, Invocation& invocation);
 Run monitor_command(const Flags& flags, Invocation& invocation);
+Run compare_command(const Flags& flags, Invocation& invocation);
 Run versus_command(const Flags& flags, Invocation& invocation);
 Run regress_command(const Flags& flags, Invocation& invocation);
 Run merge_command(const Flags& flags, Invocation& invocation);

@@ -34,6 +34,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"extract", "Write the failing calls to the folder -o, as a small dump", extract_command},
     {"overflow", "Find where NaN or infinity first arises, and what underflows", overflow_command},
     {"monitor", "Find the first spike or NaN in the statistics of a training run", monitor_command},
+    {"compare", "Find the call at which two runs part", compare_command},
     {"versus", "Judge one device's JSON report against another's", versus_command},
     {"regress", "Check a suite, and tell what got worse since a baseline", regress_command},
     {"merge", "Join the JSON reports of a run's shards", merge_command},

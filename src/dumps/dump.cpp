@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/atb/reader.hpp"
+#include "dumps/msit_modules.hpp"
 #include "dumps/native/format.hpp"
 #include "dumps/suite/suite.hpp"
 #include "dumps/trace.hpp"
@@ -173,6 +174,7 @@ Dump read_any(const fs::path& path, const DumpHints& hints) {
     }
     return dump;
   }
+  std::vector<ModuleFolder> modules;
   for (const Survey::Found& found : survey.cases) {
     if (!survey.indexes.empty()) {
       dump.notes.push_back(fmt::format("the tensor files in {} belong to no dump.json, and were not checked",
@@ -181,8 +183,13 @@ Dump read_any(const fs::path& path, const DumpHints& hints) {
     }
     const std::string id = found.place.empty() ? fs::canonical(path).filename().string()
                                                : found.place.substr(0, found.place.size() - 1);
-    dump.calls.push_back(read_plain_case(found.files, id, hints));
+    if (hints.operators.empty() && is_msit_module(found.files)) {
+      modules.push_back({id, found.files});
+    } else {
+      dump.calls.push_back(read_plain_case(found.files, id, hints));
+    }
   }
+  read_msit_modules(modules, dump);
   return dump;
 }
 

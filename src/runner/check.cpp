@@ -43,9 +43,8 @@ void require_tensors_or_backend(const Dump& dump, const std::vector<const Backen
     return;
   reject(
       "{}: this dump holds statistics only, so its device's outputs cannot be checked. Capture it again with "
-      "\"task\": \"tensor\", or compare its statistics with those of a good run (`opcheck compare` is "
-      "planned; "
-      "`msprobe compare` does it today). To test this machine's kernels on inputs generated from the "
+      "\"task\": \"tensor\", or compare its statistics with those of a good run (`opcheck compare --input "
+      "DEVICE --golden BENCH`). To test this machine's kernels on inputs generated from the "
       "statistics, add --backend onednn or --backend eigen",
       options.input.string());
 }

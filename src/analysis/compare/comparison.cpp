@@ -1,0 +1,83 @@
+#include "analysis/compare/comparison.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace opcheck::compare {
+namespace {
+
+double largest_distance(const std::vector<TensorPair>& tensors) {
+  double largest = 0;
+  for (const TensorPair& tensor : tensors) largest = std::max(largest, tensor.difference.distance);
+  return largest;
+}
+
+template <class Item, class Test>
+const Item* first_of(const std::vector<Item>& items, Test test) {
+  const auto found = std::ranges::find_if(items, test);
+  return found == items.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+std::string_view to_string(Role role) {
+  constexpr std::array kNames = {"same",         "rounding",   "inherits", "amplifies", "contains",
+                                 "incomparable", "unreadable", "creates",  "arguments", "random",
+                                 "weights",      "input",      "unpaired"};
+  return kNames.at(static_cast<std::size_t>(role));
+}
+
+std::string_view to_string(Outcome outcome) {
+  constexpr std::array kNames = {"identical", "explained", "diverges", "inconclusive"};
+  return kNames.at(static_cast<std::size_t>(outcome));
+}
+
+bool Pair::is_comparable() const {
+  return std::ranges::any_of(outputs, &Difference::is_known, &TensorPair::difference);
+}
+
+bool Pair::outputs_differ() const {
+  return std::ranges::any_of(outputs, &Difference::differs, &TensorPair::difference);
+}
+
+bool Pair::is_unsupported() const {
+  const auto is_skipped = [](const Call* call) {
+    return !call->trace->unreadable.empty() && call->obstacle && call->obstacle->verdict == Verdict::skip;
+  };
+  return is_skipped(device) && is_skipped(golden) &&
+         unreadable.size() == 2 * device->trace->unreadable.size() &&
+         std::ranges::all_of(unreadable, [](const std::string& why) {
+           return mentions(why, {"not supported", "dtensor"});
+         });
+}
+
+double Pair::input_distance() const { return largest_distance(inputs); }
+double Pair::output_distance() const { return largest_distance(outputs); }
+
+const Pair* Comparison::first_divergence() const {
+  return outcome == Outcome::diverges ? first_of(pairs, &Pair::is_finding) : nullptr;
+}
+
+const Pair* Comparison::first_difference() const { return first_of(pairs, &Pair::outputs_differ); }
+const Token* Comparison::first_token_to_differ() const { return first_of(tokens, &Token::differs); }
+
+const Token* Comparison::first_token_to_part() const {
+  return first_of(tokens, [](const Token& token) { return token.parting.has_value(); });
+}
+
+Index Comparison::count(Role role) const { return std::ranges::count(pairs, role, &Pair::role); }
+
+bool Comparison::has_values() const {
+  return std::ranges::any_of(pairs, [](const Pair& pair) {
+    return !pair.outputs.empty() && pair.outputs[0].difference.metrics &&
+           pair.outputs[0].difference.scale > 0;
+  });
+}
+
+int Comparison::exit_status() const {
+  if (outcome == Outcome::diverges) return 1;
+  if (outcome == Outcome::inconclusive) return 2;
+  return incomplete ? 3 : 0;
+}
+
+}  // namespace opcheck::compare

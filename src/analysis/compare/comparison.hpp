@@ -1,0 +1,163 @@
+#pragma once
+
+// What `opcheck compare` finds. "The device" is the run under --input.
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/compare/difference.hpp"
+#include "analysis/compare/pairing.hpp"
+#include "dumps/dump.hpp"
+#include "opcheck/opcheck.hpp"
+
+namespace opcheck::compare {
+
+struct TensorPair {
+  const TracedTensor* device;
+  const TracedTensor* golden;
+  Difference difference;
+};
+
+/// An argument that is not a tensor, and differs.
+struct ArgumentPair {
+  std::string name, device, golden;
+  double distance;  ///< Relative, for two floats; otherwise infinite
+};
+
+/// One side's call against the reference, on its own inputs.
+struct SideCheck {
+  Verdict verdict = Verdict::skip;
+  std::string cause, message, variant;
+
+  [[nodiscard]] bool is_flagged() const { return verdict == Verdict::warn || verdict == Verdict::fail; }
+  [[nodiscard]] bool is_checked() const { return is_flagged() || verdict == Verdict::pass; }
+};
+
+/// With e for the exact result on each side's own inputs, d - g = (e_d - e_g) + ((d - e_d) - (g - e_g)).
+/// These are the norms of the two terms and of each side's error, relative to the result's.
+struct Split {
+  double inherited = 0;
+  double created = 0;
+  double device_error = 0;
+  double golden_error = 0;
+  double inherited_peak = 0;  ///< The largest element, relative to the result's RMS
+  double created_peak = 0;
+};
+
+/// docs/compare.md gives the meaning of each. Those from `creates` on are findings.
+enum class Role : unsigned char {
+  same,
+  rounding,
+  inherits,
+  amplifies,
+  contains,
+  incomparable,
+  unreadable,
+  creates,
+  arguments,
+  random,
+  weights,
+  input,
+  unpaired
+};
+
+using opcheck::to_string;
+std::string_view to_string(Role role);
+
+struct Pair : Twins {
+  explicit Pair(const Twins& twins) : Twins(twins) {}
+
+  const Pass* pass = nullptr;  ///< The device's
+  bool has_paired_children = false;
+  bool sees_all_inputs = true;
+  std::vector<TensorPair> inputs, outputs;
+  std::vector<ArgumentPair> arguments;
+  std::vector<std::string> unreadable;
+  SideCheck device_check, golden_check;
+  std::optional<Split> split;  ///< Only where a side is flagged
+
+  Role role = Role::incomparable;
+  std::string message;
+  bool proven = false;            ///< The reference shows which side is wrong
+  bool golden_is_wrong = false;   ///< If so
+  const Call* culprit = nullptr;  ///< A call of the device's with no twin, whose difference shows here
+  std::string rerun;
+
+  [[nodiscard]] bool is_finding() const { return role >= Role::creates; }
+  [[nodiscard]] const Call& subject() const { return culprit != nullptr ? *culprit : *device; }
+  [[nodiscard]] bool is_comparable() const;
+  [[nodiscard]] bool outputs_differ() const;
+
+  /// Nothing is broken, but both calls have tensors of a kind that opcheck does not read, such as complex
+  /// ones.
+  [[nodiscard]] bool is_unsupported() const;
+
+  [[nodiscard]] double input_distance() const;  ///< The largest
+  [[nodiscard]] double output_distance() const;
+
+  /// A side is beyond its budget, but that does not explain a difference.
+  [[nodiscard]] bool is_imprecise() const {
+    return role != Role::creates && (device_check.is_flagged() || golden_check.is_flagged());
+  }
+};
+
+struct Choice {
+  Index sequence, device, golden;
+  double margin;  ///< By which the golden run prefers its own choice
+};
+
+/// The logits of one generated token.
+struct Token {
+  int number;
+  std::size_t pair;
+  bool differs = false;                ///< Beyond rounding
+  bool has_choices = false;            ///< The values were saved
+  std::optional<Choice> parting = {};  ///< The first sequence whose top choice differs
+};
+
+enum class Outcome : unsigned char { identical, explained, diverges, inconclusive };
+
+std::string_view to_string(Outcome outcome);
+
+struct Run {
+  std::string path;
+  Dump dump;
+  std::vector<Pass> passes;
+  std::vector<const Call*> unpaired;     ///< Within passes that have a twin, in order
+  std::vector<const Pass*> lone_passes;  ///< Those that have none
+  Index expected = 0;                    ///< Calls of the kinds that both runs record
+};
+
+/// It points into itself.
+struct Comparison {
+  Comparison() = default;
+  Comparison(const Comparison&) = delete;
+  Comparison& operator=(const Comparison&) = delete;
+  ~Comparison() = default;
+
+  Run device, golden;
+  std::vector<Pair> pairs;  ///< By step, then by place in the pass, then by rank
+  std::vector<Token> tokens;
+  std::vector<std::string> environment;  ///< Differences between the captures that can change numerics
+  std::vector<std::string> notes;
+  Outcome outcome = Outcome::inconclusive;
+  std::string doubt;        ///< Why it is inconclusive
+  bool incomplete = false;  ///< A dump is cut short, or a tensor could not be read
+
+  [[nodiscard]] const Pair* first_divergence() const;
+  [[nodiscard]] const Pair* first_difference() const;  ///< Of any size
+  [[nodiscard]] const Token* first_token_to_differ() const;
+  [[nodiscard]] const Token* first_token_to_part() const;
+  [[nodiscard]] Index count(Role role) const;
+  [[nodiscard]] bool has_values() const;
+  [[nodiscard]] int exit_status() const;
+};
+
+/// Of `options`, it takes the input, the steps and ranks, and how to judge. An Error for an unreadable dump,
+/// and for two that have nothing in common.
+std::shared_ptr<const Comparison> compare_runs(const Options& options, const std::filesystem::path& golden,
+                                               const std::filesystem::path& mapping_file);
+
+}  // namespace opcheck::compare

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analysis/compare/mapping.hpp"
+#include "analysis/compare/passes.hpp"
+#include "dumps/trace.hpp"
+
+namespace opcheck::compare {
+
+/// Two calls that do the same work.
+struct Twins {
+  const Call* device;
+  const Call* golden;
+
+  /// If set, the calls have only these tensors in common, which count as their outputs.
+  const TracedTensor* device_part = nullptr;
+  const TracedTensor* golden_part = nullptr;
+  bool last_position = false;  ///< One side may compute only that
+};
+
+/// The twins of two passes, in the device's order.
+std::vector<Twins> pair_calls(const Pass& device, const Pass& golden, const Mapping& mapping);
+
+/// The same where one pass is ATB's and the other has PyTorch's modules, so that no names agree.
+/// It reads tensors.
+std::vector<Twins> pair_atb_with_modules(const Pass& device, const Pass& golden, const Mapping& mapping);
+
+inline bool is_module(const Call& call) { return call.trace->kind == Trace::Kind::module; }
+
+/// Of two matrices, with or without a bias.
+bool is_product(const Call& call);
+
+/// A change of dtype or a copy, which a run in another dtype need not have.
+bool is_cast(const Call& call);
+
+/// A module's path, less the names that wrappers and tools add.
+std::string plain_module(const Call& call);
+
+/// Whether `text` has one of `parts` in it.
+bool mentions(std::string_view text, std::initializer_list<std::string_view> parts);
+
+}  // namespace opcheck::compare

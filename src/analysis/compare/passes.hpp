@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dumps/call.hpp"
+
+namespace opcheck::compare {
+
+/// The calls that one process made in one step, or for one token of an ATB dump, in order.
+struct Pass {
+  std::string run;      ///< The folders above its step and process, which tell the dumps below a path apart
+  std::string process;  ///< Its folder, such as rank0 or proc123
+  std::optional<int> step;
+  std::optional<int> rank;
+  std::vector<const Call*> calls;
+
+  /// Such as "step 2, rank 0".
+  [[nodiscard]] std::string label() const;
+};
+
+struct PassTwins {
+  const Pass* device;
+  const Pass* golden;
+};
+
+bool is_atb(const Call& call);
+
+/// With `as_tokens`, ATB's rounds are cut and numbered as PyTorch's tokens are. A warm-up has no number.
+std::vector<Pass> passes_of(const std::vector<const Call*>& calls, bool as_tokens);
+
+/// By step, and then by rank. It notes where it pairs unequal numbers. An Error, which names the
+/// option at fault, if it cannot tell which belong together.
+std::vector<PassTwins> pair_passes(const std::vector<Pass>& device, const std::vector<Pass>& golden,
+                                   std::vector<std::string>& notes);
+
+}  // namespace opcheck::compare

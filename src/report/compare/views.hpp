@@ -1,0 +1,42 @@
+#pragma once
+
+#include "analysis/compare/comparison.hpp"
+#include "report/answer.hpp"
+
+namespace opcheck::compare {
+
+Answer answer_of(const std::shared_ptr<const Comparison>& comparison);
+
+std::string terminal_view(const Comparison& comparison, bool colour, bool everything);
+Page page_view(const Comparison& comparison);
+
+// What the terminal and the page share.
+
+std::string headline(const Comparison& comparison);
+Verdict colour_of(const Comparison& comparison);
+Verdict colour_of(const Pair& pair);
+
+/// How many calls were paired, and how many have each role.
+std::string tally(const Comparison& comparison);
+
+/// What a finding is, and how good the evidence.
+std::string explanation(const Pair& pair);
+
+/// The module and the source line.
+std::string whereabouts(const Call& call);
+
+/// Each tensor with its metrics, below a heading.
+Table tensor_table(const Pair& pair);
+
+/// The findings, or only the first of each kind, below a heading.
+Table findings_table(const Comparison& comparison, bool everything);
+
+/// Sentences on the end of the forward pass, generation, and calls that differ without being blamed.
+std::vector<std::string> observations(const Comparison& comparison);
+
+/// Sentences on what has no twin.
+std::vector<std::string> leftovers(const Comparison& comparison);
+
+std::string figure(double value);
+
+}  // namespace opcheck::compare
