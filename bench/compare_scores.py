@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# For each case: the role of the first divergence, and a pattern's choices for its id. None for a healthy run.
+# For each case: the role of the first divergence, and words of which its id has one. None for a healthy run.
 EXPECTED: dict[str, tuple[str, list[str]] | None] = {
     "golden": None,
     "reordered": None,

@@ -12,8 +12,8 @@
 #include "backends/open.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "reference/mpfr_arithmetic.hpp"
 #include "runner/journal.hpp"
+#include "runner/judging.hpp"
 #include "runner/ledger.hpp"
 #include "runner/repeats.hpp"
 #include "runner/selection.hpp"
@@ -23,14 +23,6 @@
 
 namespace opcheck {
 namespace {
-
-std::optional<DType> replay_dtype(const Options& options) {
-  if (options.dtype.empty()) return std::nullopt;
-  const std::optional<DType> dtype = parse_dtype(options.dtype);
-  if (!dtype || !is_float(*dtype))
-    reject("--dtype '{}' is not a floating-point dtype. Name one such as fp32, fp16 or bf16", options.dtype);
-  return dtype;
-}
 
 void require_tensors_or_backend(const Dump& dump, const std::vector<const Backend*>& backends,
                                 const Options& options) {
@@ -132,24 +124,10 @@ void list_backends(std::vector<const Backend*> known, Report& report) {
 Report check(const Options& options) { return check_and_visit(options, nullptr); }
 
 Report check_and_visit(const Options& options, const ResultVisitor& visit, Ledger* ledger) {
-  constexpr int kMostThreads = 1024;
   const auto start = std::chrono::steady_clock::now();
   const std::time_t started = std::time(nullptr);
   const ShardChoice shard = choose_shard(options.shard);
-  if (options.threads < 0 || options.threads > kMostThreads)
-    reject("--threads must be from 1 to {}, or 0 for all cores", kMostThreads);
-  if (options.repeat < 1) reject("--repeat must be 1 or more");
-  std::vector<std::string> standards = standard_names();
-  standards.insert(standards.end(), legacy_standard_names().begin(), legacy_standard_names().end());
-  const std::size_t standard = choose(options.standard, standards, "standard");
-  std::optional<LegacyStandard> legacy;
-  if (standard >= standard_names().size())
-    legacy = static_cast<LegacyStandard>(standard - standard_names().size());
-  const std::optional<DType> dtype = replay_dtype(options);
-  const std::size_t reference = choose(options.reference, reference_names(), "reference");
-  const ThresholdTable thresholds(options.thresholds, options.threshold_overrides);
-  const auto mpfr = make_mpfr_arithmetic(options.mpfr_bits);
-  const InstructionSet& instruction_set = find_instruction_set(options.instruction_set);
+  const Judging judging(options);
   const DumpHints hints = hints_from(options);
   Dump dump = read_dump(options.input, hints);
   const OpenBackends backends = open_backends(options);
@@ -158,11 +136,7 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit, Ledge
   const Part part = part_of(selected, backends.list, shard, options.unique);
   const std::vector<const Call*>& calls = part.calls;
 
-  ThreadPool pool(options.threads);
-  const Bench bench{legacy ? Standard::budget : static_cast<Standard>(standard),
-                    static_cast<ReferenceMode>(reference), instruction_set, *mpfr, pool};
-  const Procedure procedure{thresholds,      bench, backends.list, legacy,
-                            options.details, dtype, options.seed,  options.repeat};
+  const Procedure procedure = judging.procedure(backends.list);
   const auto total = static_cast<Index>(calls.size());
 
   Report report;
@@ -180,10 +154,10 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit, Ledge
   report.processor = processor_name();
   report.started = fmt::format("{:%FT%TZ}", fmt::gmtime(started));
   report.input = options.input.string();
-  report.standard = standards[standard];
-  report.reference = reference_names()[reference];
-  report.instruction_set = instruction_set.name;
-  report.dtype = dtype ? name(*dtype) : "";
+  report.standard = judging.standard_name();
+  report.reference = reference_names()[static_cast<std::size_t>(procedure.bench.reference)];
+  report.instruction_set = procedure.bench.instruction_set.name;
+  report.dtype = procedure.dtype ? name(*procedure.dtype) : "";
   report.seed = options.seed;
   report.notes = dump.notes;
   report.calls = total;

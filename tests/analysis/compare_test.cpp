@@ -15,6 +15,7 @@ namespace opcheck::test {
 namespace {
 
 using namespace compare;
+using compare::Layout;
 using Keys = std::vector<std::uint64_t>;
 
 std::vector<Match> aligned_keys(const Keys& a, const Keys& b, Index* asked = nullptr) {
