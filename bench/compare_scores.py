@@ -42,7 +42,9 @@ def outcome(program: str, device: Path, golden: Path) -> str:
         return f"wrong: {first['role']} {first['id']}"
     # A wrong kernel is blamed wherever it runs, and nothing else is.
     kinds = {
-        finding["id"].split("/")[-1].split(".")[-3] for finding in findings if finding["role"] == "creates"
+        finding["id"].split("/")[-1].split(".")[-3].strip("_")
+        for finding in findings
+        if finding["role"] == "creates"
     }
     others = {finding["role"] for finding in findings} - {expected[0]}
     return "right" if len(kinds) <= (expected[0] == "creates") and not others else f"also: {kinds} {others}"
