@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -68,16 +69,18 @@ def _parsed(data: bytes) -> Any:
 def _advice(document: Any) -> Advice:
     if isinstance(document, Mapping):
         document = document.get("advice", document)
-    if not isinstance(document, Mapping) or type(document.get("version")) is not int:
+    if not isinstance(document, Mapping) or document.get("version") is None:
         raise ValueError("it holds no advice with a version")
     if document["version"] != VERSION:
-        raise ValueError(f"it is in version {document['version']}, and this opcheck reads version {VERSION}")
+        raise ValueError(
+            f"it is in version {document['version']!r}, and this opcheck reads version {VERSION}"
+        )
     _allow_only(document, ("version", "dtype", "scaled", "loss_scale", *LISTS, "$schema"), "the advice")
     dtype = _one_of(document.get("dtype"), DTYPES, "dtype")
     scaled, loss_scale = document.get("scaled", dtype.startswith("fp8")), document.get("loss_scale", 1)
     if not isinstance(scaled, bool) or (scaled and not dtype.startswith("fp8")):
         raise ValueError(f"scaled must be false, or true for fp8, not {scaled!r}")
-    if type(loss_scale) not in (int, float) or not loss_scale > 0:
+    if type(loss_scale) not in (int, float) or not 0 < loss_scale < math.inf:
         raise ValueError(f"loss_scale must be a number above 0, not {loss_scale!r}")
     rules = []
     for precision in LISTS:

@@ -220,6 +220,20 @@ def test_one_flushed_element_under_a_logarithm(advise):
     assert [(c["op"], c["cause"]) for c in document["calls"]] == [("log", "underflow"), ("abs", "feeds")]
 
 
+def test_a_small_scale_of_a_large_row_is_not_lost(advise):
+    x, scales = randn(8, 16), torch.ones(8, 1)
+    x[3], scales[3] = x[3] * 1e3, 1e-3
+
+    def weigh():
+        return x.abs() * scales.pow(3)
+
+    document = advise(weigh)
+    assert call(document, "pow")["cause"] == "underflow"
+    with override(advice=document):
+        got = weigh()
+    assert 0 < error(got[3], weigh()[3]) < 2e-3
+
+
 def test_an_fp8_product_may_not_feed_a_delicate_call(advise):
     positions, rates = torch.arange(500.0)[:, None], randn(1, 16)
     document = advise(lambda: (positions @ rates).cos(), "fp8")
@@ -347,3 +361,6 @@ def test_rules_by_hand_and_paths_that_do_not_match():
     assert lowered.counts == {"aten::addmm": 6}
     with pytest.warns(UserWarning, match=r"did not run, such as 'blocks.\*.down'"), override(advice=advice):
         nn.Sequential(copy.deepcopy(model))(x)
+    advice["keep_in_fp32"] = [{"op": "lineer"}]
+    with pytest.warns(UserWarning, match="keeps 'lineer' in fp32"), override(advice=advice):
+        model(x)

@@ -95,12 +95,7 @@ class override(KernelMode):
             problems.append(f"no call matches {', '.join(unused)}. A capture's ids show the names that ran")
         elif not self.counts:
             problems.append("no call was moved")
-        if self._plan is not None and (unseen := self._plan.unseen_modules()):
-            problems.append(
-                f"the advice keeps {len(unseen)} modules in fp32 that did not run, such as '{unseen[0]}'. "
-                "If they have other paths here, pass the model as it was captured"
-            )
-        return problems
+        return problems + ([] if self._plan is None else self._plan.problems())
 
     def handle(self, schema: Schema, origin: Origin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = schema.bind(args, kwargs)

@@ -50,7 +50,14 @@ class Plan:
             found += named or [rule for rule in kind.rules if not rule.modules]
         return max((rule.precision for rule in found), key=LISTS.index, default=NOT_ASSESSED)
 
-    def unseen_modules(self) -> list[str]:
-        """Those to be kept in fp32 that never ran, though their operator did."""
-        rules = (rule for kind in self._kinds if kind.has_run for rule in kind.rules)
-        return sorted({m for rule in rules if rule.precision == FP32 for m in rule.modules} - self._seen)
+    def problems(self) -> list[str]:
+        """What was to stay in fp32, and may have been lowered under another name."""
+        kept = [(kind, rule) for kind in self._kinds for rule in kind.rules if rule.precision == FP32]
+        typed = sorted({rule.op for kind, rule in kept if not kind.has_run and not rule.names})
+        problems = [f"the advice keeps '{op}' in fp32, but no call has that name" for op in typed]
+        if unseen := {module for kind, rule in kept if kind.has_run for module in rule.modules} - self._seen:
+            problems.append(
+                f"the advice keeps {len(unseen)} modules in fp32 that did not run, such as '{min(unseen)}'. "
+                "If they have other paths here, pass the model as it was captured"
+            )
+        return problems

@@ -122,7 +122,7 @@ class Assessment {
         advice.underflow_in = label_of(value);
       }
       if (!value.is_output && underflow.flushed > 0) flushed_input_ = label_of(value);
-      if (value.is_output) output_underflow_ = std::max(output_underflow_, underflow.cost);
+      if (value.is_output || range.is_per_row()) sure_underflow_ = std::max(sure_underflow_, underflow.cost);
       if (value.is_gradient && !target_.scaled) {
         advice.largest_gradient = std::max(advice.largest_gradient, range.largest);
         advice.wanted_scale = std::max(advice.wanted_scale, wanted_scale(range, target_));
@@ -153,7 +153,7 @@ class Assessment {
     }
     // An input may underflow at no cost to the result, but only a trial can show that.
     const bool is_tried = advice.from_values && !lacks_formula;
-    if ((is_tried ? output_underflow_ : advice.underflow.cost) <= target_.tolerance) return false;
+    if ((is_tried ? sure_underflow_ : advice.underflow.cost) <= target_.tolerance) return false;
     blame_underflow();
     return true;
   }
@@ -221,7 +221,7 @@ class Assessment {
   const Call& call_;
   const Target& target_;
   std::vector<Value> values_;  ///< Outputs first
-  double output_underflow_ = 0;
+  double sure_underflow_ = 0;  ///< The cost in those tensors for which no trial can excuse it
   std::string flushed_input_;
   Trial trial_;
 };

@@ -116,10 +116,10 @@ Underflow Range::underflow(const Format& format) const {
   // Subnormal numbers are `step` apart. Rounding to them errs by step/√12, and below step/2 all is lost.
   const int normal = std::ilogb(format.min_normal);
   const int step = normal - format.fraction_bits;
-  const int top = largest > 0 ? std::ilogb(largest) : 0;
   double all = 0, flushed = 0, subnormal = 0, squares = 0, lost = 0;
   for (const auto& [exponent, whole_count] : exponents) {
     const auto count = static_cast<double>(whole_count);
+    const int top = is_per_row() ? exponent : std::ilogb(largest);
     const double own_squares = count * std::ldexp(2.0, 2 * (exponent - top));
     all += count;
     squares += own_squares;

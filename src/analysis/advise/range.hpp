@@ -29,6 +29,10 @@ struct Range {
   /// How many magnitudes have each binary exponent. Statistics put them all at the RMS.
   std::vector<std::pair<int, Index>> exponents;
 
+  /// One number for each row, such as a norm's scale. A small one may multiply a large row, so each counts
+  /// alike.
+  [[nodiscard]] bool is_per_row() const { return shape.size() > 1 && shape.back() == 1; }
+
   [[nodiscard]] Underflow underflow(const Format& format) const;
 };
 
