@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/atb/reader.hpp"
+#include "dumps/atb/statistics_table.hpp"
 #include "dumps/msit_modules.hpp"
 #include "dumps/native/format.hpp"
 #include "dumps/suite/suite.hpp"
@@ -68,7 +69,8 @@ class Survey {
     std::vector<fs::path> own_indexes;
     for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator();
          it.increment(error)) {
-      if (it->path().filename() == "dump.json" || it->path().filename() == native::kIndexName)
+      if (it->path().filename() == "dump.json" || it->path().filename() == native::kIndexName ||
+          is_atb_statistics(it->path()))
         own_indexes.push_back(it->path());
       if (!it->path().filename().string().starts_with('.')) entries.push_back(it->path());
     }
@@ -125,6 +127,7 @@ void check_attribute_names(const DumpHints& hints) {
 }
 
 void read_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
+  if (index.extension() == ".csv") return read_atb_statistics(index, prefix, dump);
   (is_native_index(index) ? read_native_index : read_msprobe_index)(index, prefix, hints, dump);
 }
 
@@ -147,7 +150,7 @@ Dump read_any(const fs::path& path, const DumpHints& hints) {
       dump.calls.push_back(read_plain_case({path}, path.filename().string(), hints));
     } else if (suite::is_suite(path)) {
       suite::read_suites({path}, "", hints, dump);
-    } else if (is_json(path) || is_native_index(path)) {
+    } else if (is_json(path) || is_native_index(path) || is_atb_statistics(path)) {
       read_index(path, "", hints, dump);
     } else {
       reject("{}: this is not a dump. {}", path.string(), kExpected);

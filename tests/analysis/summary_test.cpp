@@ -87,6 +87,28 @@ TEST(Trace, FollowsAnItemOfAListToItsConsumer) {
   EXPECT_EQ(consumer.inputs.at(0).producer, "step0/rank1/a[1]");
 }
 
+TEST(Trace, ComesFromAtbsTableOfStatistics) {
+  const Scratch scratch;
+  scratch.write(
+      "data/1_7/3/statistic.csv",
+      "Device and PID,Execution Count,Op Name,Op Type,Op "
+      "Id,Input/Output,Index,Dtype,Format,Shape,Max,Min,Mean,Norm,Tensor Path\r\n"
+      "1_7,3,My_layer,My_layer,2,input,0,bf16,nd,7x48,2,-1,0,9,N/A\r\n"
+      "1_7,3,My_layer/LinearOperation,LinearOperation,2_0,output,0,bf16,nd,7x8,inf,-1,inf,inf,N/A\r\n"
+      "1_7,3,My_layer,My_layer,2,output,0,bf16,nd,7x48,nan,nan,nan,nan,N/A\r\n"
+      "1_7,3,My_layer,My_layer,2,output,1,bf");
+  const Dump dump = read_dump(scratch.path(), {{}, {}, true});
+  ASSERT_EQ(dump.calls.size(), 3);
+  const Call& linear = dump.calls[0];
+  EXPECT_EQ(linear.id, "data/1_7/3/2_My_layer/0_LinearOperation");
+  EXPECT_EQ(std::tuple(linear.origin.rank, linear.origin.step, linear.trace->parent),
+            std::tuple(1, 3, dump.calls[1].id));
+  const Summary output = summarize(linear.trace->outputs.at(0));
+  EXPECT_EQ(std::tuple(output.shape, output.has_positive_infinity), std::tuple(Shape{7, 8}, true));
+  EXPECT_TRUE(summarize(dump.calls[1].trace->outputs.at(0)).has_nan);
+  EXPECT_TRUE(contains(dump.calls[2].obstacle.value().message, "statistic.csv, line 5"));
+}
+
 TEST(Trace, ListsAnAtbGraphAfterItsOperations) {
   const Scratch scratch;
   const std::string header = "$Version=1.0\nformat=2\ndtype=1\ndims=2\nmax=inf\nmin=-1\nmean=N/A\n$End=1\n";

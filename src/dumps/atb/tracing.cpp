@@ -25,15 +25,16 @@ TensorSource source_of(const Folder& folder, const fs::path& file) {
 
 }  // namespace
 
+Trace::Kind kind_of(const std::string& name, bool is_graph) {
+  if (is_graph) return Trace::Kind::module;
+  return is_collective(name) ? Trace::Kind::collective : Trace::Kind::operation;
+}
+
 Trace trace_of(const Folder& folder, bool is_graph) {
   Trace trace;
   trace.name = operation_name(folder.path());
   trace.token = folder.round_number();
-  if (is_graph) {
-    trace.kind = Trace::Kind::module;
-  } else if (is_collective(trace.name)) {
-    trace.kind = Trace::Kind::collective;
-  }
+  trace.kind = kind_of(trace.name, is_graph);
   const auto add = [&](const Files& files, const char* kind, std::vector<TracedTensor>& side) {
     for (const auto& file : files) {
       const std::string name = fmt::format("{}{}", kind, file.first);
