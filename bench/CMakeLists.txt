@@ -2,3 +2,6 @@ find_package(benchmark REQUIRED)
 
 add_executable(opcheck_bench primitives.cpp)
 target_link_libraries(opcheck_bench PRIVATE opcheck_internals benchmark::benchmark)
+
+add_executable(library_findings EXCLUDE_FROM_ALL findings/libraries.cpp)
+target_link_libraries(library_findings PRIVATE Eigen3::Eigen onednn ${onednn_libraries})

@@ -106,7 +106,10 @@ void eigen() {
 
 }  // namespace
 
-int main() {
+int main() try {
   onednn();
   eigen();
+} catch (const std::exception& error) {
+  std::puts(error.what());
+  return 1;
 }

@@ -95,7 +95,7 @@ static OpcheckStatus run(OpcheckCall* call, Launch launch) {
   for (int i = 0; i <= last && !error; ++i) {
     const DLTensor* tensor = launch.tensors[i];
     buffers[i] = clCreateBuffer(context, CL_MEM_USE_HOST_PTR, bytes_of(tensor), tensor->data, &error);
-    if (!error) error = clSetKernelArg(kernel, i, sizeof(cl_mem), &buffers[i]);
+    if (!error) error = clSetKernelArg(kernel, i, sizeof(cl_mem), (const void*)&buffers[i]);
   }
   for (int i = 0; i < launch.size_count && !error; ++i)
     error = clSetKernelArg(kernel, launch.tensor_count + i, sizeof(cl_long), &launch.sizes[i]);

@@ -18,6 +18,8 @@ constexpr auto kSame = std::to_array<Pair>({{"-api_info", "--input"},
                                             {"--config_path", "--config"},
                                             {"-ids", "--operation-ids"},
                                             {"-opname", "--operation-name"},
+                                            {"-tp", "--input"},
+                                            {"-gp", "--golden"},
                                             {"-npu", "--input"},
                                             {"-gpu", "--golden"}});
 
@@ -32,7 +34,7 @@ constexpr auto kDifferent = std::to_array<Pair>(
      {"-n", kThreads},
      {"-csv_path", "to resume a run, give it --resume FILE from its start"},
      {"-save_error_data",
-      "each failure comes with a command that checks it again from the dump. Leave it out"},
+      "`opcheck extract` saves the failing calls, and each has a command that checks it again"},
      {"-metric", "--json and --csv always hold every metric. Leave it out"},
      {"-pmode", "--dtype fp16 or --dtype fp32 replays in another dtype"},
      {"-rerun", "--backend onednn or --backend eigen replays on this machine"}});

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 /// A lone tensor file counts as the result of one call.
 Dump dump_of_file(const fs::path& file) {
-  const Tensor tensor = read_tensor(file);
+  Tensor tensor = read_tensor(file);
   Trace trace{.name = "tensor"};
   const auto outline = std::make_shared<Statistics>();
   outline->dtype = tensor.dtype();
