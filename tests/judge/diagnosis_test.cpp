@@ -207,6 +207,57 @@ TEST(Diagnosis, FindsAOnePassVariance) {
                     "E[x²] - E[x]²"));
 }
 
+TEST(Diagnosis, FindsAOnePassVarianceWhereTheMeanIsSmall) {
+  const Tensor x = random_tensor(kFloat, {16, 2048}, 21, 1, 5);
+  const Tensor y = by_rows(x, [](Row& row) {
+    const Function keep = rounder(kFloat);
+    double sum = 0;
+    double squares = 0;
+    for (const double v : row) {
+      sum = keep(sum + v);
+      squares = keep(squares + keep(v * v));
+    }
+    const double mean = sum / 2048;
+    for (double& v : row) v = (v - mean) / std::sqrt(squares / 2048 - keep(mean * mean) + 1e-5);
+  });
+  EXPECT_TRUE(names(check_case("layer_norm", {x}, y, with_attributes({"normalized_shape=2048"})),
+                    "cancellation", "that gives all"));
+}
+
+TEST(Diagnosis, ATermThatRoundingAbsorbsIsNoWrongFormula) {
+  Row values;
+  for (int i = 0; i < 100; ++i) values.insert(values.end(), {-70 - i / 10.0, 70 + i / 10.0});
+  const Result mish = check_unary("mish", Tensor::of(kFloat, {200}, values), [](double v) {
+    return v * std::tanh(std::log(round_to(kFloat, 1 + std::exp(v))));
+  });
+  EXPECT_TRUE(names(mish, "cancellation", "log(1 + x)"));
+  EXPECT_TRUE(has_verdict(mish, Verdict::warn));
+
+  // In bf16, 256 + 1 is 256.
+  const Tensor flat = Tensor::of(kBfloat, {2, 259}, Row(518, 0.0));
+  const Tensor shares = mapped(flat, kBfloat, [](double) { return 1.0 / 256; });
+  EXPECT_TRUE(
+      check_case("softmax", {flat}, shares, with_attributes({"dim=-1"})).cause.ends_with("-precision"));
+}
+
+TEST(Diagnosis, ZerosAndInfinitiesAloneNameNoOtherFormat) {
+  const Result saturated =
+      check_unary("sigmoid", random_tensor(kFloat, {300}, 22, 1, -70), [](double) { return 0; });
+  const Tensor huge = random_tensor(kFloat, {300}, 23, 1e36, 1e37);
+  const Result overflowed = check_case("mul", {huge, mapped(huge, kFloat, [](double) { return 0.5; })},
+                                       mapped(huge, kFloat, [](double) { return kInf; }));
+  for (const Result& result : {saturated, overflowed}) {
+    EXPECT_NE(result.verdict, Verdict::pass);
+    EXPECT_FALSE(contains(result.message, "fp16")) << result.message;
+  }
+}
+
+TEST(Diagnosis, ShowsAFactorThatIsNearlyOne) {
+  const Tensor x = random_tensor(DType::fp64, {300}, 24);
+  EXPECT_TRUE(names(check_unary("exp", x, [](double v) { return std::exp(v) * (1 + 2e-7); }), "formula",
+                    "is 1 + 2e-07 times"));
+}
+
 TEST(Diagnosis, FindsOverflows) {
   EXPECT_TRUE(names(check_softmax(
                         random_tensor(kFloat, {5, 70}, 8, 2, 100),
@@ -263,6 +314,17 @@ TEST(Diagnosis, OneSmallErrorThatHappensToComeLastIsNoRegion) {
     const Tensor last_off = with_element(y, size - 1, static_cast<double>(y.at(size - 1)) * (1 + 2e-5));
     EXPECT_EQ(check_case("exp", {x}, last_off).cause, size < 100 ? "" : "region");
   }
+}
+
+TEST(Diagnosis, SmallErrorsInTheLastOfFewRowsAreNoRegion) {
+  const Tensor x = random_tensor(kFloat, {4, 8}, 25);
+  Tensor y = by_rows(x, [](Row& row) {
+    double total = 0;
+    for (double& v : row) total += v = std::exp(v);
+    for (double& v : row) v /= total;
+  });
+  for (const Index i : {28, 30, 31}) y = with_element(y, i, static_cast<double>(y.at(i)) * (1 + 1e-4));
+  EXPECT_TRUE(names(check_case("softmax", {x}, y, with_attributes({"dim=-1"})), "", "No known cause fits"));
 }
 
 TEST(Diagnosis, NaNAtAnInfiniteInputIsNoLossOfPrecision) {

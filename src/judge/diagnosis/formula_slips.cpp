@@ -203,6 +203,13 @@ std::optional<double> fit_number(Sample& sample, double number,
   return std::nullopt;
 }
 
+std::string shown_factor(double factor) {
+  constexpr double kNearOne = 1e-4;
+  const double excess = std::abs(factor - 1);
+  return excess < kNearOne ? fmt::format("1 {} {:.2g}", factor < 1 ? '-' : '+', excess)
+                           : fmt::format("{:.6g}", factor);
+}
+
 }  // namespace
 
 Hypotheses formula_slips(const Suspect& suspect, const Graph& graph) {
@@ -219,7 +226,7 @@ Hypotheses formula_slips(const Suspect& suspect, const Graph& graph) {
 Hypotheses fitted_slips(const Suspect& suspect, const Graph& graph, Sample& sample) {
   Slips slips(suspect, graph);
   if (const auto factor = fit_number(sample, 1, [&](double c) { return graph.root() * c; })) {
-    slips.add(fmt::format("every result is {:.6g} times the exact one", *factor),
+    slips.add(fmt::format("every result is {} times the exact one", shown_factor(*factor)),
               "Check the scale factors and divisors",
               [&graph, c = *factor](Emulation&) { return graph.root() * c; });
   }

@@ -15,6 +15,13 @@ struct Hypothesis {
   /// If not 0, the error's bits depend on an unknown order of operations, and it is enough that its size
   /// agrees within this factor.
   double latitude = 0;
+
+  /// Whether it supposes a format that none of the call's tensors has. Zeros, infinities and NaN are then no
+  /// evidence: values that are lost in any other way look the same.
+  bool foreign = false;
+
+  /// If set, a mistake that is not the one claimed. Values that it explains too prove nothing.
+  Model control = nullptr;
 };
 
 using Hypotheses = std::vector<Hypothesis>;

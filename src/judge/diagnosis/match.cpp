@@ -69,6 +69,11 @@ struct Fit {
            surprise >= kLeastSurprise;
   }
 
+  /// A row's statistics are few numbers, which some format or other gives roughly by chance.
+  [[nodiscard]] bool shows_format() const {
+    return rounded_hits > 0 && (beyond <= count / 100 || identical >= count / 2);
+  }
+
   /// No rival could do notably better.
   [[nodiscard]] bool conclusive() const {
     return beyond == 0 && (identical >= 0.98 * count || after <= before / 1e3);
@@ -151,11 +156,12 @@ std::optional<Diagnosis> match_values(Sample& sample, const Hypotheses& hypothes
           return first.size() > sample.starts()[1] || Fit(sample, first).promising();
         });
     const Fit fit(sample, predictions);
-    if (!fit.holds() || (best && fit.after >= kNotablyBetter * least)) continue;
-    // Inputs beyond a narrower dtype predict nothing but zeros and NaN, which any lost value matches.
-    if (hypothesis.diagnosis.cause == "input-precision" && !hypothesis.diagnosis.verdict &&
-        fit.rounded_hits == 0)
-      continue;
+    if (!fit.holds() || (hypothesis.foreign && !fit.shows_format())) continue;
+    // A term that rounding absorbs looks as if it were left out. The formula is blamed only if it fits
+    // better.
+    const bool clears_formula = best && best->cause == "formula" && !hypothesis.diagnosis.verdict;
+    if (best && (clears_formula ? fit.after > least : fit.after >= kNotablyBetter * least)) continue;
+    if (hypothesis.control && Fit(sample, sample.predict(hypothesis.control)).holds()) continue;
     Diagnosis diagnosis = hypothesis.diagnosis;
     diagnosis.evidence = fit.evidence();
     // A deliberate mode excuses only what it explains in full.
@@ -167,7 +173,7 @@ std::optional<Diagnosis> match_values(Sample& sample, const Hypotheses& hypothes
     }
     best = std::move(diagnosis);
     least = fit.after;
-    if (fit.conclusive()) break;
+    if (fit.conclusive() && best->cause != "formula") break;
   }
   return best;
 }

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "judge/diagnosis/hypotheses.hpp"
@@ -87,8 +88,10 @@ class Narrowings {
             "input-precision",
             fmt::format("{} its inputs to {}", mode == Mode::nearest ? "rounds" : "truncates", name(dtype)),
             "Keep them in their own dtype"};
+        const std::size_t first = found.size();
         round_factors({format_of(dtype), mode}, diagnosis);
         if (operands_.size() > given_factors.size()) round(operands_, {format_of(dtype), mode}, diagnosis);
+        mark_foreign(first);
       }
     }
   }
@@ -103,6 +106,11 @@ class Narrowings {
         round({step}, {format, Mode::limit},
               {"overflow", fmt::format("{} overflows {}", graph_.name(*step), called),
                "Keep it in a wider format, or scale it down first"});
+        if (format.max == widest.max || !is_foreign(DType::fp16)) continue;
+        // Values near the end of fp32's range overflow in many ways, and say nothing of fp16.
+        Format far_wider = widest;
+        far_wider.max = std::sqrt(format_of(DType::fp32).max);
+        found.back().control = rounding_of({step}, {far_wider, Mode::limit});
       }
     }
   }
@@ -118,6 +126,7 @@ class Narrowings {
     }
     for (const DType dtype : narrow_) {
       if (is_16_bit_float(dtype_) && dtype != dtype_) continue;
+      const std::size_t first = found.size();
       for (const Steps& choice : choices) {
         accumulate_in(dtype, {format_of(dtype), 1, true}, choice, false);
         if (choice.size() == 1 && is_averaged(*choice[0]))
@@ -130,6 +139,7 @@ class Narrowings {
         if (const Index terms = choice[0]->terms; batch_ > 1 && terms > batch_ && terms % batch_ == 0)
           accumulate_in(dtype, {format_of(dtype), terms / batch_}, choice, false);
       }
+      if (is_foreign(dtype)) mark_foreign(first);
     }
   }
 
@@ -150,6 +160,7 @@ class Narrowings {
                          fmt::format("Compute in {}, and round once at the end", wide_name())};
       };
       const Rounding rounding{format_of(dtype)};
+      const std::size_t first = found.size();
       for (const Node* step : steps_) round({step}, rounding, keeps(graph_.name(*step)));
       if (!products_.empty() && !masked.empty()) {
         found.push_back({keeps(graph_.name(*products_[0])),
@@ -174,6 +185,7 @@ class Narrowings {
                          },
                          dtype == dtype_ && steps_.size() > 1 ? kOrderLatitude : 0});
       }
+      if (is_foreign(dtype)) mark_foreign(first);
     }
   }
 
@@ -192,12 +204,23 @@ class Narrowings {
     });
   }
 
+  [[nodiscard]] bool is_foreign(DType dtype) const {
+    return dtype != dtype_ &&
+           std::ranges::none_of(operands_, [&](const Node* n) { return n->tensor->dtype() == dtype; });
+  }
+
+  void mark_foreign(std::size_t first) {
+    for (std::size_t i = first; i < found.size(); ++i) found[i].foreign = true;
+  }
+
+  [[nodiscard]] Model rounding_of(const Steps& steps, const Rounding& rounding) const {
+    return [&graph = graph_, steps, rounding](Emulation& emulation) {
+      return graph.with(steps, [&](const Expr& x) { return emulation.rounded(x, rounding); });
+    };
+  }
+
   void round(const Steps& steps, const Rounding& rounding, const Diagnosis& diagnosis) {
-    if (steps.empty()) return;
-    found.push_back({diagnosis, [&graph = graph_, steps, rounding](Emulation& emulation) {
-                       return graph.with(steps,
-                                         [&](const Expr& x) { return emulation.rounded(x, rounding); });
-                     }});
+    if (!steps.empty()) found.push_back({diagnosis, rounding_of(steps, rounding)});
   }
 
   [[nodiscard]] bool is_averaged(const Node& sum) const {

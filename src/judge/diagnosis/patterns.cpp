@@ -122,7 +122,11 @@ std::optional<Diagnosis> wrong_region(const Suspect& suspect, const Sample& samp
   // Where chance would seldom put every violation at the very end, the errors need not be gross.
   constexpr double kSeldom = 0.002;
   const Index tail = size - spread.first;
-  const double chance = std::pow(static_cast<double>(tail) / static_cast<double>(size), beyond);
+  // The elements of a row share its statistics, so it takes only one chance for them to go wrong together.
+  const bool in_a_row =
+      !suspect.op.elementwise && suspect.got.rank() > 1 && tail <= suspect.got.shape().back();
+  const auto span = static_cast<double>(in_a_row ? suspect.got.shape().back() : size);
+  const double chance = span / static_cast<double>(size) * std::pow(static_cast<double>(tail) / span, beyond);
   if (tail <= std::min({kLongestTail, size / 4, 3 * beyond}) && suspect.worst.share() > kPlainly &&
       (chance < kSeldom || is_mostly_garbage(sample))) {
     where = tail == 1 ? "the last element" : fmt::format("the last {} elements", tail);

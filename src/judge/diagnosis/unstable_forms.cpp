@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "judge/diagnosis/hypotheses.hpp"
 
 namespace opcheck {
@@ -94,13 +96,17 @@ class Forms {
     if (variances.empty()) return;
     for (const Index block : {1, 8, 64}) {
       const auto model = [&graph = graph_, variances, nearest, block](Emulation& emulation) {
-        return graph.with(variances, [&](const Expr& squares) {
-          const auto keep = [&](const Expr& x) { return emulation.rounded(x, nearest); };
-          const auto n = static_cast<double>(squares.node()->terms);
-          const auto mean_of = [&](const Expr& terms) {
-            return keep(emulation.accumulated(with_inputs(squares, {terms}), {nearest.format, block}) / n);
-          };
-          const Expr x = input(input(input(squares, 0), 0), 0);
+        const auto keep = [&](const Expr& x) { return emulation.rounded(x, nearest); };
+        const auto added = [&](const Expr& sum) {
+          return emulation.accumulated(sum, {nearest.format, block});
+        };
+        return rewritten(graph.root(), [&](const Node& original, const Expr& step) {
+          // The same pass gives the mean, whose error is as large as the variance's where the mean is small.
+          if (std::ranges::find(variances, &original) == variances.end())
+            return is(original, Reduction::sum) ? added(step) : step;
+          const auto n = static_cast<double>(original.terms);
+          const auto mean_of = [&](const Expr& terms) { return keep(added(with_inputs(step, {terms})) / n); };
+          const Expr x = input(input(input(step, 0), 0), 0);
           const Expr centre = mean_of(x);
           return n * (mean_of(keep(x * x)) - keep(centre * centre));
         });
