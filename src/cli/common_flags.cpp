@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/engine_flags.hpp"
 
 namespace opcheck::cli {
 
@@ -38,24 +39,32 @@ void add_selection_options(const Flags& command, Options& options) {
                    "Skip calls that repeat an earlier one's attributes and shapes");
 }
 
+void add_worker_options(const Flags& flags, Options& options) {
+  flags.add("--python", &options.python, "PROGRAM", "The interpreter for Python backends (default: python3)");
+  flags.add("--timeout", &options.timeout, "SECONDS",
+            "Limit for one call in a Python backend or plugin; 0 for none (default: 120)");
+}
+
+void add_reference_options(const Flags& flags, Options& options) {
+  flags.add("--mpfr-bits", &options.mpfr_bits, "N", "Precision of MPFR (default: 128)");
+  flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
+  flags.add("--isa", &options.instruction_set, "NAME", "auto, avx512, avx2 or portable, for the reference");
+}
+
 void add_backend_options(const Flags& flags, Options& options) {
   flags.add("--backend", &options.backends, "NAMES",
             "captured, onednn, eigen, torch:DEVICE, onnxruntime[:PROVIDER], tvm[:TARGET], python:FILE or "
             "PLUGIN.so (default: captured, or onednn without outputs)");
-  flags.add("--python", &options.python, "PROGRAM", "The interpreter for Python backends (default: python3)");
-  flags.add("--timeout", &options.timeout, "SECONDS",
-            "Limit for one call in a Python backend or plugin; 0 for none (default: 120)");
+  add_worker_options(flags, options);
   flags.add("--repeat", &options.repeat, "N", "Run each replay N times, to find results that change");
 }
 
 void add_judging_options(const Flags& flags, Options& options) {
   flags.add("--reference", &options.reference, "NAME", "auto, fp32, fp64 or mpfr (default: auto)");
-  flags.add("--mpfr-bits", &options.mpfr_bits, "N", "Precision of MPFR (default: 128)");
   flags.add("--standard", &options.standard, "NAME",
             "budget, tolerance, ulp, msprobe or msit (default: budget)");
   add_threshold_options(flags, options);
-  flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
-  flags.add("--isa", &options.instruction_set, "NAME", "auto, avx512, avx2 or portable, for the reference");
+  add_reference_options(flags, options);
 }
 
 void add_report_options(const Flags& flags, Invocation& invocation) {

@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "cli/engine_flags.hpp"
 #include "cli/output.hpp"
 #include "report/sweep_answer.hpp"
 
@@ -20,8 +21,14 @@ Run sweep_command(const Flags& flags, Invocation& invocation) {
             "Such as approximate=tanh, exponent=3, or a cast's dtype=bf16");
   flags.add("--direction", &own->direction, "WAY", "forward (the default), backward or both");
   flags.add("--range", &own->range, "LOW:HIGH", "Only the inputs from LOW to HIGH, such as -4:4");
-  add_backend_options(flags, invocation.options);
-  add_judging_options(flags, invocation.options);
+  flags.add("--backend", &invocation.options.backends, "NAMES",
+            "onednn (the default), eigen, torch:DEVICE, onnxruntime[:PROVIDER], tvm[:TARGET], python:FILE or "
+            "PLUGIN.so");
+  add_worker_options(flags, invocation.options);
+  flags.add("--reference", &invocation.options.reference, "NAME", "auto, fp64 or mpfr (default: auto)");
+  flags.add("--standard", &invocation.options.standard, "NAME", "budget, tolerance or ulp (default: budget)");
+  add_threshold_options(flags, invocation.options);
+  add_reference_options(flags, invocation.options);
   add_fail_on(flags, invocation);
   add_report_options(flags, invocation);
   return [&invocation, own] {

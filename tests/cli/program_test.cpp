@@ -116,6 +116,13 @@ TEST_F(Program, JudgesOneDeviceAgainstAnother) {
     EXPECT_EQ(run(std::string("versus --input device.json --golden ") + rest), 2) << rest;
 }
 
+TEST_F(Program, SweepsHelpOffersOnlyWhatItTakes) {
+  EXPECT_EQ(run("sweep --help"), 0);
+  EXPECT_TRUE(contains(out, "--timeout"));
+  for (const char* refused : {"--repeat", "captured", "msprobe", "auto, fp32"})
+    EXPECT_FALSE(contains(out, refused)) << refused;
+}
+
 TEST_F(Program, ListsOperators) {
   EXPECT_EQ(run("ops --json -"), 0);
   EXPECT_EQ(Json::parse(out)["operators"][0]["backends"], Json({"captured", "onednn", "eigen"}));
