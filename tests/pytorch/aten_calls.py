@@ -54,6 +54,8 @@ def other_calls():
     yield call(torch.Tensor.zero_, x)
     yield call(torch.Tensor.new_full, x, [3], 7)
     yield call(torch.scalar_tensor, 2.5)
+    yield call(lambda a, b: torch.xlogy(a.detach(), b.detach()), x, positive(6, 20))
+    yield call(lambda p: torch.logit(p.detach()), 0.1 + 0.3 * rand(6, 20))
     yield call(F.threshold, x, 0.5, -2.0)
     for function in [F.elu_, F.selu_, F.celu_, F.leaky_relu_, torch.sigmoid_]:
         yield call(function, x)

@@ -9,6 +9,9 @@ from msprobe_dump import Dump
 
 NARROW = [torch.float32, torch.float16, torch.bfloat16]
 
+# Only the dispatcher's spellings reach these, so test_aten.py checks them.
+ATEN_ONLY = {"adam_step", "bernoulli", "index", "index_put", "logit", "safe_softmax", "threshold", "xlogy"}
+
 
 def as_list(result):
     return [result] if torch.is_tensor(result) else list(result)
@@ -108,6 +111,5 @@ def test_backends_replay_every_operator_that_they_list(opcheck, tmp_path, seed):
     ran = {(r["op"], r["backend"]) for r in document["results"] if r["verdict"] == "pass"}
     listed = {(op["name"], backend) for op in opcheck("ops")["operators"] for backend in op["backends"]}
     elsewhere = ("cast", "npu_", "onnx_", "atb_", "scaled_mm", "swiglu", "rotary")
-    assert {
-        (op, b) for op, b in listed - ran if not op.startswith(elsewhere) and "backward" not in op
-    } == set()
+    missed = {(op, b) for op, b in listed - ran if not op.startswith(elsewhere) and "backward" not in op}
+    assert missed == {(op, "captured") for op in ATEN_ONLY}
