@@ -20,6 +20,7 @@ struct Computed {
   std::string implementation;
   std::string fault = {};   ///< What the kernel did wrong in memory. The call fails whatever its values are
   std::string remark = {};  ///< What a reader of the verdict should know
+  bool incomplete = false;  ///< It owes a result, so the call warns at best
 };
 
 /// A library whose kernels are under test. It may be called from several threads at once.

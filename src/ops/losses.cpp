@@ -99,7 +99,7 @@ Expr divergence(const Expr& x, const Expr& target, const Arguments& a) {
 }
 
 /// The loss of log-probabilities [batch, class, ...], for targets that are classes or probabilities. With
-/// classes, a second output is their total weight.
+/// classes, a call may record their total weight as a second output.
 Outputs class_loss(const Expr& log_p, const Arguments& a) {
   const Tensor target = a.tensor("target");
   const int axis = log_p.rank() > 1 ? 1 : 0;
@@ -138,7 +138,9 @@ Outputs class_loss(const Expr& log_p, const Arguments& a) {
   const Expr count = a.has("weight") ? sum(where(chosen, weights, 0), {axis}) : at_most(0, label);
   if (a.has("saved.total_weight")) return reduced(losses, shape, a.tensor("saved.total_weight"), a);
   const Expr total = sum_to(count, {});
-  return {reduced(losses, shape, shared(stored(total, a.dtype)), a), Output(total, {})};
+  Output loss = reduced(losses, shape, shared(stored(total, a.dtype)), a);
+  if (claimed_output(a, 1) == nullptr) return loss;
+  return {std::move(loss), Output(total, {})};
 }
 
 Outputs nll_loss(const Arguments& a) { return class_loss(a.tensor("input"), a); }

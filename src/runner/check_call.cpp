@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/asked_for.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "runner/extract/exact.hpp"
@@ -55,7 +56,9 @@ class LoadedCall {
       // The recorded outputs say nothing of other inputs.
       if (procedure.dtype || call.has_unsaved_input()) arguments_.outputs.clear();
       readings_ = readings_of(op_, arguments_, call.from_module);
-      shape_ = op_.formula(arguments_.with(readings_[0].guessed))[0].shape;
+      const Outputs results = op_.formula(arguments_.with(readings_[0].guessed));
+      shape_ = results[0].shape;
+      result_count_ = results.size();
     });
   }
 
@@ -137,7 +140,15 @@ class LoadedCall {
   [[nodiscard]] Computed run(const Backend& backend) const {
     const Arguments settled = arguments_.with(readings_[0].guessed);
     try {
-      return backend.run({op_, settled, shape_});
+      const Replay replay{op_, settled, shape_};
+      Computed computed = backend.run(replay);
+      if (const std::size_t asked = outputs_asked_for(replay, result_count_);
+          computed.outputs.size() < asked) {
+        computed.remark =
+            fmt::format("it gave only the first {} of the call's {} results, so the rest are unchecked",
+                        computed.outputs.size(), asked);
+      }
+      return computed;
     } catch (const Unsupported& reason) {
       decline("{}: {}", backend.name(), reason.what());
     }
@@ -190,6 +201,7 @@ class LoadedCall {
   std::vector<Candidate> recorded_;
   std::vector<Reading> readings_;
   Shape shape_;
+  std::size_t result_count_ = 0;
 };
 
 /// Generated inputs are replayed only on request: a pass here says nothing of the device that made the dump.

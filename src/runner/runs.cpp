@@ -62,6 +62,7 @@ Result verdict_on(const Computed& computed, const Runs& runs) {
     result.verdict = Verdict::fail;
     result.cause = kMemoryCause;
   }
+  if (computed.incomplete && result.verdict == Verdict::pass) result.verdict = Verdict::warn;
   append(result.message, computed.remark);
   return result;
 }

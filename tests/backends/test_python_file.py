@@ -146,10 +146,55 @@ def test_only_results_that_were_asked_for_must_be_written(run):
             call("matmul", input=X * 1e8, other=X.T * 1e8),
         ],
     )
-    assert done.verdicts == ["pass", "fail", "pass", "fail"], done.messages
+    assert done.verdicts == ["pass", "fail", "warn", "fail"], done.messages
     assert "6 of 6 elements of output 1 unwritten" in done.messages[1]
     assert "only the first 1 of the call's 2 results" in done.messages[2]
     assert "or only added to them" in done.messages[3]
+
+
+def test_a_missing_gradient_is_no_pass_but_a_by_product_is_not_owed(run, tmp_path):
+    entry = {"name": "small", "sizes": {"m": 4, "n": 6}}
+    target = {"shape": ["m"], "dtype": "int64", "values": {"kind": "integers", "high": "n"}}
+    cases = [
+        {**entry, "op": "mul", "direction": "backward", "inputs": {"input": ["m", "n"], "other": ["m", "n"]}},
+        {**entry, "op": "nll_loss", "inputs": {"input": ["m", "n"], "target": target}},
+    ]
+    (tmp_path / "dump").mkdir()
+    (tmp_path / "dump/suite.json").write_text(
+        json.dumps({"format": "opcheck-suite", "version": 1, "cases": cases})
+    )
+    source = """
+        def mul_backward(grad_output, input, other, wrt): return grad_output * other
+        def nll_loss(input, target): return -input[np.arange(4), target].mean()
+        """
+    done = run(source, [])
+    assert done.verdicts == ["warn", "pass"], done.messages
+    assert "only the first 1 of the call's 2 results" in done.messages[0]
+    assert not done.messages[1]
+
+
+def test_an_environments_folder_needs_no_slash_but_is_never_the_default(tmp_path):
+    (tmp_path / "k.py").write_text("def relu(input): return input.clip(0)")
+    for folder in ["venv", "python3"]:
+        program = tmp_path / folder / "bin/python"
+        program.parent.mkdir(parents=True)
+        program.write_text(f'#!/bin/sh\ntouch {folder}.ran\nexec {shlex.quote(sys.executable)} "$@"\n')
+        program.chmod(0o755)
+    command = [
+        PROGRAM,
+        "sweep",
+        "--op",
+        "relu",
+        "--dtype",
+        "fp16",
+        "--range",
+        "1:2",
+        "--backend",
+        "python:k.py",
+    ]
+    assert subprocess.run([*command, "--python", "venv"], cwd=tmp_path).returncode == 0
+    subprocess.run(command, cwd=tmp_path)
+    assert [path.name for path in tmp_path.glob("*.ran")] == ["venv.ran"]
 
 
 @pytest.mark.parametrize(("setting", "strides"), [("", "(4, 16)"), ("CONTIGUOUS = True", "(24, 4)")])

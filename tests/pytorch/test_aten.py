@@ -8,7 +8,7 @@ import torch
 from aten_calls import extra_calls, optimizer_steps
 from calls import random_calls
 from safetensors.torch import load_file, save_file
-from test_operators import as_list, expect, spoil
+from test_operators import ATEN_ONLY, as_list, expect, spoil
 
 from opcheck import capture
 
@@ -91,6 +91,9 @@ def test_pytorchs_own_kernels_pass(opcheck, tmp_path, dtype):
         r for r in document["results"] if not (r["op"].startswith(lossy) and r["verdict"] in ("warn", "fail"))
     ]
     expect({"pass"}, document)
+    # A report shows safe_softmax as softmax, and only the id tells them apart.
+    names = {"safe_softmax" if "_safe_softmax" in r["id"] else r["op"] for r in document["results"]}
+    assert names >= ATEN_ONLY
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -155,6 +158,9 @@ def test_backends_replay_captured_calls(opcheck, tmp_path):
     expect({"pass", "skip"}, document)
     passed = [r for r in document["results"] if r["verdict"] == "pass" and r["backend"] == "onednn"]
     assert {"gelu", "layer_norm", "conv2d"} <= {r["op"] for r in passed if r["direction"] == "backward"}
+    # oneDNN gives no indices, and its pass must not be taken for theirs.
+    pools = [r for r in passed if r["id"].split("/")[-1].startswith("max_pool2d_with_indices.")]
+    assert pools and all("only the first 1 of the call's 2" in r["message"] for r in pools)
 
 
 def test_extracted_calls_still_fail(opcheck, tmp_path):

@@ -17,6 +17,7 @@ from .adapter import Declined
 from .frameworks import listed, normalized_shape
 
 aten = torch.ops.aten
+REDUCTIONS = ["none", "mean", "sum"]
 
 Arguments = dict[str, Any]  # None for any that is absent
 Kernel = Callable[[Arguments], dict[str, Tensor]]
@@ -74,7 +75,7 @@ def _adaptive_max_pool(rank: int) -> Kernel:
 
 def _nll_loss(a: Arguments) -> dict[str, Tensor]:
     backward = aten.nll_loss2d_backward if a["input"].dim() == 4 else aten.nll_loss_backward
-    reduction = ["none", "mean", "sum"].index(a["reduction"])
+    reduction = REDUCTIONS.index(a["reduction"])
     operands = a["grad_output"], a["input"], a["target"], a["weight"]
     return {"input": backward(*operands, reduction, a["ignore_index"], a["saved.total_weight"])}
 
@@ -128,6 +129,9 @@ def results_with_saved(op: str, arguments: Arguments, device: torch.device) -> S
         results = aten.native_group_norm(x.contiguous(), *affine, *_group_sizes(a), a["eps"])
     elif op == "batch_norm":
         results = aten.native_batch_norm(x, *affine, None, None, True, a["momentum"], a["eps"])
+    elif op == "nll_loss" and x.dim() in (1, 2, 4):
+        forward = aten.nll_loss2d_forward if x.dim() == 4 else aten.nll_loss_forward
+        results = forward(x, a["target"], a["weight"], REDUCTIONS.index(a["reduction"]), a["ignore_index"])
     elif _is_cpu_attention(op, a, device):
         results = aten._scaled_dot_product_flash_attention_for_cpu(
             a["query"], a["key"], a["value"], 0, a["is_causal"], attn_mask=a["attn_mask"], scale=a["scale"]

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <set>
 
+#include "backends/asked_for.hpp"
 #include "backends/worker/session.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
@@ -45,14 +46,6 @@ std::vector<Placement> outputs_of(const Replay& replay) {
   for (std::size_t i = 0; i < expected.size(); ++i)
     outputs.push_back({dtype_of(i), expected[i].shape, {}, 0});
   return outputs;
-}
-
-/// A formula also has results that the call did not ask for, such as a max pool's indices.
-std::size_t outputs_asked_for(const Replay& replay, std::size_t all) {
-  const Arguments& arguments = replay.arguments;
-  if (!replay.op.forward.empty()) return all;
-  if (!arguments.outputs.empty()) return arguments.outputs.size();
-  return replay.op.signature.find("return_indices") != nullptr && !arguments.flag("return_indices") ? 1 : all;
 }
 
 bool keeps(const Tensor& tensor, Index element, std::byte poison) {
@@ -123,10 +116,8 @@ class WorkerBackend final : public Backend {
     const std::size_t asked_for = outputs_asked_for(replay, due.size());
     Computed computed = run_guarded(replay, arena, asked_for);
     for (std::size_t i = 0; i < computed.outputs.size(); ++i) conform(i, due, computed);
-    if (computed.outputs.size() < asked_for) {
-      computed.remark = fmt::format("it gave only the first {} of the call's {} results",
-                                    computed.outputs.size(), asked_for);
-    }
+    // A framework may have no way to give what another one saves for its gradient. A user's kernel has.
+    computed.incomplete = bare_kernel && computed.outputs.size() < asked_for;
     return computed;
   }
 

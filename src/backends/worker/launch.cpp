@@ -70,11 +70,14 @@ std::vector<std::string> environment_for(const Options& options) {
   return variables;
 }
 
+/// The default must not pick up a folder of that name, which may have come with a dump.
+bool is_default(const std::string& python) { return python == Options().python; }
+
 /// --python may also name a virtual environment.
 std::string interpreter(const std::string& python) {
   std::error_code ignored;
   const fs::path inside = fs::path(python) / "bin/python";
-  return python.find('/') != std::string::npos && fs::exists(inside, ignored) ? inside.string() : python;
+  return fs::exists(inside, ignored) && !is_default(python) ? inside.string() : python;
 }
 
 }  // namespace
