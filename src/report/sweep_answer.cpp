@@ -144,7 +144,8 @@ std::string value_text(double value) {
 }
 
 std::string title_of(const Outcome& o) {
-  return fmt::format("{} {} on {} {}", function_of(o), name(o.dtype), o.backend.name, o.backend.version);
+  return fmt::format("{} {} on {}{}{}", function_of(o), name(o.dtype), o.backend.name,
+                     o.backend.version.empty() ? "" : " ", o.backend.version);
 }
 
 std::string counts_of(const Outcome& o) {
