@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "report/advice_views.hpp"
+#include "report/nullable.hpp"
 
 namespace opcheck {
 namespace {
@@ -18,10 +19,6 @@ using advise::Group;
 constexpr int kAdviceVersion = 1;
 
 const char* direction_of(const CallAdvice& call) { return call.backward ? "backward" : "forward"; }
-
-OrderedJson number(std::optional<double> value) { return value ? json_number(*value) : OrderedJson(); }
-
-OrderedJson text_or_null(const std::string& text) { return text.empty() ? OrderedJson() : OrderedJson(text); }
 
 std::string cause_of(const CallAdvice& call) {
   constexpr std::array kNames = {"",         "no-kernel",    "weight-update", "accumulation", "feeds",
@@ -52,23 +49,23 @@ OrderedJson call_json(const CallAdvice& call) {
       {"op", call.op},
       {"direction", direction_of(call)},
       {"module", call.origin.module},
-      {"source", text_or_null(source ? fmt::format("{}:{}", source->file, source->line) : "")},
+      {"source", or_null(source ? fmt::format("{}:{}", source->file, source->line) : "")},
       {"advice", list_of(call.precision).key},
       {"applied", list_of(call.applied).key},
-      {"cause", text_or_null(cause_of(call))},
-      {"reason", text_or_null(call.reason)},
+      {"cause", or_null(cause_of(call))},
+      {"reason", or_null(call.reason)},
       {"basis", call.from_values ? "tensors" : "statistics"},
-      {"largest", number(call.largest_in.empty() ? std::nullopt : std::optional(call.largest))},
-      {"largest_in", text_or_null(call.largest_in)},
-      {"headroom", number(call.headroom)},
-      {"flushed", number(call.underflow.flushed)},
-      {"subnormal", number(call.underflow.subnormal)},
-      {"underflow", number(call.underflow_in.empty() ? std::nullopt : std::optional(call.underflow.cost))},
-      {"underflow_in", text_or_null(call.underflow_in)},
-      {"error", number(call.error)},
-      {"narrow_error", number(call.narrow_error)},
+      {"largest", or_null(call.largest_in.empty() ? std::nullopt : std::optional(call.largest))},
+      {"largest_in", or_null(call.largest_in)},
+      {"headroom", or_null(call.headroom)},
+      {"flushed", or_null(call.underflow.flushed)},
+      {"subnormal", or_null(call.underflow.subnormal)},
+      {"underflow", or_null(call.underflow_in.empty() ? std::nullopt : std::optional(call.underflow.cost))},
+      {"underflow_in", or_null(call.underflow_in)},
+      {"error", or_null(call.error)},
+      {"narrow_error", or_null(call.narrow_error)},
       {"terms", call.terms},
-      {"mask", number(call.mask == 0 ? std::nullopt : std::optional(call.mask))}};
+      {"mask", or_null(call.mask == 0 ? std::nullopt : std::optional(call.mask))}};
 }
 
 OrderedJson group_json(const Advice& advice, const Group& group) {
@@ -80,10 +77,10 @@ OrderedJson group_json(const Advice& advice, const Group& group) {
           {"modules", group.modules},
           {"calls", group.calls.size()},
           {"worst", worst.id},
-          {"headroom", number(group.headroom)},
+          {"headroom", or_null(group.headroom)},
           {"underflow", group.underflow},
-          {"error", number(group.error)},
-          {"narrow_error", number(group.narrow_error)}};
+          {"error", or_null(group.error)},
+          {"narrow_error", or_null(group.narrow_error)}};
 }
 
 OrderedJson json_of(const Advice& advice) {

@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "report/advice_views.hpp"
+#include "report/brief.hpp"
 
 namespace opcheck {
 namespace {
@@ -17,8 +18,6 @@ using advise::CallAdvice;
 using advise::Group;
 using advise::percent;
 using advise::Precision;
-
-constexpr std::size_t kWidth = 110;
 
 std::string share_text(std::optional<double> share) { return share ? percent(*share) : "-"; }
 
@@ -40,16 +39,6 @@ std::string modules_text(const Group& group, bool every_module) {
   }
   const std::size_t more = group.modules.size() - shown.size();
   return join(shown, ", ") + (more > 0 ? fmt::format(" and {} more", more) : "");
-}
-
-std::string wrapped(const std::string& text, const std::string& indent) {
-  std::string lines, line;
-  for (const std::string& word : split(text, ' ')) {
-    if (!line.empty() && indent.size() + line.size() + word.size() >= kWidth)
-      lines += fmt::format("{}{}\n", indent, std::exchange(line, ""));
-    line += fmt::format("{}{}", line.empty() ? "" : " ", word);
-  }
-  return fmt::format("{}{}{}\n", lines, indent, line);
 }
 
 /// The kinds of a list in a line or two, from `first` on.

@@ -10,10 +10,13 @@
 namespace opcheck {
 
 /// "1 call", "2 calls"
-std::string how_many(std::int64_t count, std::string_view noun);
+std::string counted(std::int64_t count, std::string_view noun);
 
 /// Printable rows, lined up. Unless `everything` is wanted, those after the first `most` are only counted.
 std::string first_rows(Table rows, std::size_t most, bool everything);
+
+/// Text folded between words. Each line starts with `indent`, and all but the first with `hanging` too.
+std::string wrapped(const std::string& text, const std::string& indent, std::string_view hanging = "");
 
 /// Rows of a name and a value, with long values folded under themselves.
 std::string folded_facts(const Table& facts);

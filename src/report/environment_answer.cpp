@@ -4,6 +4,8 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "report/brief.hpp"
+#include "report/nullable.hpp"
 
 namespace opcheck {
 namespace {
@@ -40,9 +42,9 @@ class View {
   }
 
   [[nodiscard]] std::string headline() const {
-    const std::size_t count = found_.differences.size();
+    const Index count = std::ssize(found_.differences);
     if (count == 0) return "No difference in what both dumps record";
-    return fmt::format("{} difference{} that can change numerics", count, count == 1 ? "" : "s");
+    return fmt::format("{} that can change numerics", counted(count, "difference"));
   }
 
   [[nodiscard]] std::vector<std::string> summary() const {
@@ -93,7 +95,7 @@ class View {
                              {"name", d.name},
                              {"first", d.first},
                              {"second", d.second},
-                             {"detail", d.detail.empty() ? OrderedJson() : OrderedJson(d.detail)}});
+                             {"detail", or_null(d.detail)}});
     }
     return {{"first", first_},
             {"second", second_},

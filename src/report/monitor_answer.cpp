@@ -49,8 +49,8 @@ std::int64_t rank_count(const History& history) {
 std::string scope_of(const Findings& findings) {
   const History& history = findings.history;
   return fmt::format("{}: {} series over {} ({} to {}) on {}", findings.input, history.tracks.size(),
-                     how_many(std::ssize(history.steps), "step"), history.steps.front(), history.steps.back(),
-                     how_many(rank_count(history), "rank"));
+                     counted(std::ssize(history.steps), "step"), history.steps.front(), history.steps.back(),
+                     counted(rank_count(history), "rank"));
 }
 
 std::string headline_of(const Findings& findings) {
@@ -116,7 +116,7 @@ Table facts_of(const Findings& findings) {
   if (const std::vector<int>& skipped = verdicts.skipped_steps; !skipped.empty()) {
     facts.push_back({"Ignored", fmt::format("fp16 gradients overflowed in {}, first in step {}, and training "
                                             "went on, as under a loss scaler",
-                                            how_many(std::ssize(skipped), "step"), skipped[0])});
+                                            counted(std::ssize(skipped), "step"), skipped[0])});
   }
   for (const std::string& note : findings.history.notes) facts.push_back({"Note", note});
   return facts;

@@ -4,14 +4,11 @@
 
 #include <fmt/core.h>
 
+#include "report/nullable.hpp"
 #include "runner/result_json.hpp"
 
 namespace opcheck::overflow {
 namespace {
-
-OrderedJson number_or_null(const std::optional<double>& number) {
-  return number ? json_number(*number) : OrderedJson();
-}
 
 /// With the members that a check's result has for it.
 OrderedJson place_json(const Place& place, const OrderedJson& more) {
@@ -32,10 +29,10 @@ OrderedJson culprit_json(const std::optional<Culprit>& culprit) {
           {"parameter", or_null(culprit->parameter)},
           {"dtype", culprit->dtype},
           {"shape", culprit->shape},
-          {"magnitude", number_or_null(culprit->magnitude)},
+          {"magnitude", or_null(culprit->magnitude)},
           {"twin", or_null(culprit->twin)},
           {"twin_magnitude", culprit->twin.empty() ? OrderedJson() : json_number(culprit->twin_magnitude)},
-          {"element", culprit->element ? OrderedJson(*culprit->element) : OrderedJson()},
+          {"element", or_null(culprit->element)},
           {"value", culprit->element ? json_number(culprit->value) : OrderedJson()}};
 }
 
@@ -68,7 +65,7 @@ OrderedJson findings_json(const Findings& findings) {
                                                  {"gradient", each.gradient},
                                                  {"share", each.share},
                                                  {"proven", each.proven},
-                                                 {"largest", number_or_null(each.largest)}}));
+                                                 {"largest", or_null(each.largest)}}));
   }
   const Outbreak* origin = findings.origin();
   return {{"input", findings.input},
@@ -82,7 +79,7 @@ OrderedJson findings_json(const Findings& findings) {
           {"outbreaks", outbreaks},
           {"ignored", ignored},
           {"underflows", underflows},
-          {"loss_scale", number_or_null(findings.loss_scale)},
+          {"loss_scale", or_null(findings.loss_scale)},
           {"unseen", findings.unseen},
           {"notes", findings.notes}};
 }

@@ -22,8 +22,8 @@ std::string scope_of(const Findings& findings) {
   const char* source = findings.from_statistics == 0 ? "tensors"
                        : findings.from_values == 0   ? "statistics"
                                                      : "tensors and statistics";
-  return fmt::format("{}: {} in {} on {}, from {}", findings.input, how_many(findings.calls, "call"),
-                     how_many(findings.steps, "step"), how_many(findings.ranks, "rank"), source);
+  return fmt::format("{}: {} in {} on {}, from {}", findings.input, counted(findings.calls, "call"),
+                     counted(findings.steps, "step"), counted(findings.ranks, "rank"), source);
 }
 
 std::string headline_of(const Findings& findings) {
@@ -35,7 +35,7 @@ std::string headline_of(const Findings& findings) {
                        first->place.id);
   }
   return fmt::format("No {}NaN or infinity in the {}{}", findings.ignored.empty() ? "" : "harmful ",
-                     how_many(findings.from_values + findings.from_statistics, "tensor"),
+                     counted(findings.from_values + findings.from_statistics, "tensor"),
                      findings.unseen.empty() ? "" : " that could be seen; the rest is unknown");
 }
 
@@ -86,8 +86,8 @@ Table facts_of(const Outbreak& outbreak) {
 
 std::string reach_of(const Outbreak& outbreak) {
   if (outbreak.spread.empty()) return "It spreads to no recorded call";
-  std::string text = fmt::format("It spreads to {}", how_many(std::ssize(outbreak.spread), "call"));
-  if (outbreak.ranks.size() > 1) text += fmt::format(" on {}", how_many(std::ssize(outbreak.ranks), "rank"));
+  std::string text = fmt::format("It spreads to {}", counted(std::ssize(outbreak.spread), "call"));
+  if (outbreak.ranks.size() > 1) text += fmt::format(" on {}", counted(std::ssize(outbreak.ranks), "rank"));
   if (outbreak.steps.size() > 1) text += fmt::format(", up to step {}", outbreak.steps.back());
   return text;
 }

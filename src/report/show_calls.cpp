@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "report/nullable.hpp"
 #include "report/show_answers.hpp"
 
 namespace opcheck {
@@ -27,7 +28,6 @@ std::string source_text(const Call& call) {
 }
 
 OrderedJson call_json(const Call& call, const std::function<OrderedJson(const TracedTensor&)>& tensor_json) {
-  const auto or_null = [](const auto& value) { return value ? OrderedJson(*value) : OrderedJson(); };
   OrderedJson json = {{"id", call.id},
                       {"op", call.op_name},
                       {"direction", call.backward ? "backward" : "forward"},

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "report/nullable.hpp"
 #include "report/show_answers.hpp"
 
 namespace opcheck {
@@ -124,7 +125,7 @@ struct TensorView {
     constexpr Index kMostValues = 4096;
     OrderedJson tensor = {{"name", title}};
     tensor.update(summary_json(found.summary));
-    tensor["first_special"] = found.first_special ? OrderedJson(*found.first_special) : OrderedJson();
+    tensor["first_special"] = or_null(found.first_special);
     tensor["histogram"] = bins_json(found.values);
     tensor["magnitudes"] = bins_json(found.magnitudes);
     OrderedJson& first = tensor["first_values"] = OrderedJson::array();
@@ -155,22 +156,20 @@ std::string count_text(std::optional<Index> count, bool present) {
 }
 
 OrderedJson summary_json(const Summary& s) {
-  const auto figure = [](std::optional<double> x) { return x ? json_number(*x) : OrderedJson(); };
-  const auto count = [](std::optional<Index> n) { return n ? OrderedJson(*n) : OrderedJson(); };
   return {{"dtype", name(s.dtype)},
           {"shape", s.shape},
           {"from_values", s.from_values},
-          {"min", figure(s.min)},
-          {"max", figure(s.max)},
-          {"mean", figure(s.mean)},
-          {"norm", figure(s.norm)},
-          {"least_magnitude", figure(s.smallest)},
+          {"min", or_null(s.min)},
+          {"max", or_null(s.max)},
+          {"mean", or_null(s.mean)},
+          {"norm", or_null(s.norm)},
+          {"least_magnitude", or_null(s.smallest)},
           {"finite", s.is_known() ? OrderedJson(s.is_finite()) : OrderedJson()},
-          {"zeros", count(s.zeros)},
-          {"subnormals", count(s.subnormals)},
-          {"nan", count(s.nans)},
-          {"posinf", count(s.positive_infinities)},
-          {"neginf", count(s.negative_infinities)}};
+          {"zeros", or_null(s.zeros)},
+          {"subnormals", or_null(s.subnormals)},
+          {"nan", or_null(s.nans)},
+          {"posinf", or_null(s.positive_infinities)},
+          {"neginf", or_null(s.negative_infinities)}};
 }
 
 Answer tensor_answer(const std::string& title, const Inspection& inspection,

@@ -9,11 +9,10 @@
 
 #include "base/text.hpp"
 #include "report/formats.hpp"
+#include "report/nullable.hpp"
 
 namespace opcheck::exhaustive {
 namespace {
-
-OrderedJson text_or_null(const std::string& text) { return text.empty() ? OrderedJson() : OrderedJson(text); }
 
 OrderedJson point_json(const std::optional<Point>& point) {
   if (!point) return nullptr;
@@ -23,10 +22,10 @@ OrderedJson point_json(const std::optional<Point>& point) {
 }
 
 OrderedJson range_json(const InputRange& range) {
-  return {{"low", json_number(range.low)},      {"high", json_number(range.high)},
-          {"kind", to_string(range.kind)},      {"inputs", range.inputs},
-          {"affected", range.affected},         {"verdict", opcheck::to_string(range.verdict)},
-          {"cause", text_or_null(range.cause)}, {"message", range.message},
+  return {{"low", json_number(range.low)},   {"high", json_number(range.high)},
+          {"kind", to_string(range.kind)},   {"inputs", range.inputs},
+          {"affected", range.affected},      {"verdict", opcheck::to_string(range.verdict)},
+          {"cause", or_null(range.cause)},   {"message", range.message},
           {"worst", point_json(range.worst)}};
 }
 
@@ -58,10 +57,10 @@ OrderedJson outcome_json(const Outcome& o) {
           {"output_dtype", name(o.output_dtype)},
           {"backend", o.backend.name},
           {"backend_version", o.backend.version},
-          {"implementation", text_or_null(o.implementation)},
+          {"implementation", or_null(o.implementation)},
           {"verdict", opcheck::to_string(o.verdict)},
-          {"cause", text_or_null(o.cause)},
-          {"message", text_or_null(o.message)},
+          {"cause", or_null(o.cause)},
+          {"message", or_null(o.message)},
           {"inputs", o.inputs},
           {"checked", o.checked},
           {"beyond", o.beyond},
@@ -82,7 +81,7 @@ OrderedJson sweep_json(const SweepReport& report) {
         std::ranges::count(report.outcomes, verdict, &Outcome::verdict);
   return {{"standard", report.standard},
           {"reference", report.reference},
-          {"range", text_or_null(report.range)},
+          {"range", or_null(report.range)},
           {"summary", summary},
           {"results", list_json(report.outcomes, outcome_json)}};
 }

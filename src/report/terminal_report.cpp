@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "report/brief.hpp"
 #include "report/formats.hpp"
 #include "report/table.hpp"
 #include "tensor/shape.hpp"
@@ -30,10 +31,6 @@ std::vector<Group> grouped(const Group& results, Key key) {
     groups[place->second].push_back(result);
   }
   return groups;
-}
-
-std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string operator_of(const Result& result) {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "report/compare/views.hpp"
+#include "report/nullable.hpp"
 
 namespace opcheck::compare {
 namespace {
@@ -26,13 +27,6 @@ Members members_of(const ValueMetrics& m) {
           {"max_rel", m.max_rel},
           {"relative_l2", m.relative_l2},
           {"within_1e3", m.within_1e3}};
-}
-
-OrderedJson text_or_null(const std::string& text) { return text.empty() ? OrderedJson() : OrderedJson(text); }
-
-template <class Value>
-OrderedJson or_null(const std::optional<Value>& value) {
-  return value ? OrderedJson(*value) : OrderedJson();
 }
 
 OrderedJson side_json(const TracedTensor& tensor, const Figures& figures) {
@@ -64,9 +58,7 @@ OrderedJson tensors_json(const std::vector<TensorPair>& tensors) {
 
 OrderedJson check_json(const SideCheck& check) {
   if (check.verdict == Verdict::skip && check.message.empty()) return nullptr;
-  return {{"verdict", to_string(check.verdict)},
-          {"cause", text_or_null(check.cause)},
-          {"message", check.message}};
+  return {{"verdict", to_string(check.verdict)}, {"cause", or_null(check.cause)}, {"message", check.message}};
 }
 
 std::string evidence_of(const Pair& pair) {
@@ -90,12 +82,12 @@ OrderedJson pair_json(const Pair& pair, bool briefly) {
       {"golden_id", pair.golden->id},
       {"op", call.op_name},
       {"direction", call.backward ? "backward" : "forward"},
-      {"module", text_or_null(call.origin.module)},
+      {"module", or_null(call.origin.module)},
       {"step", or_null(call.origin.step)},
       {"rank", or_null(call.origin.rank)},
       {"role", to_string(pair.role)},
       {"distance", pair.is_comparable() ? json_number(pair.output_distance()) : OrderedJson()},
-      {"message", text_or_null(pair.message)},
+      {"message", or_null(pair.message)},
       {"device_check", pair.culprit == nullptr ? check_json(pair.device_check) : OrderedJson()},
       {"golden_check", check_json(pair.golden_check)}};
   if (const auto& source = call.origin.source)
@@ -156,10 +148,10 @@ OrderedJson json_view(const Comparison& comparison) {
     findings.push_back({{"id", pair.subject().id},
                         {"role", to_string(pair.role)},
                         {"evidence", evidence_of(pair)},
-                        {"wrong_side", text_or_null(wrong_side(pair))},
-                        {"cause", text_or_null(cause_of(pair))},
+                        {"wrong_side", or_null(wrong_side(pair))},
+                        {"cause", or_null(cause_of(pair))},
                         {"message", pair.message},
-                        {"rerun", text_or_null(pair.rerun)}});
+                        {"rerun", or_null(pair.rerun)}});
   }
   for (const Run* run : {&comparison.device, &comparison.golden}) {
     OrderedJson& ids = unpaired[run == &comparison.device ? "device" : "golden"] = OrderedJson::array();

@@ -7,14 +7,11 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "report/brief.hpp"
 #include "report/compare/views.hpp"
 
 namespace opcheck::compare {
 namespace {
-
-std::string counted(Index count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 std::string both(const std::string& device, const std::string& golden) {
   return device == golden ? device : fmt::format("{} vs {}", device, golden);

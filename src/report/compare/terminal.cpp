@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "report/brief.hpp"
 #include "report/compare/views.hpp"
 
 namespace opcheck::compare {
@@ -11,17 +12,7 @@ namespace {
 
 /// Broken between words. Later lines are indented further.
 std::string paragraph(std::string_view text, const std::string& indent = "") {
-  constexpr std::size_t kWidth = 110;
-  std::string lines, line = indent;
-  for (const std::string& word : split(printable(text), ' ')) {
-    if (line.size() + word.size() > kWidth && line.size() > indent.size() + 2) {
-      line.back() = '\n';
-      lines += std::exchange(line, indent + "  ");
-    }
-    line += word + " ";
-  }
-  line.back() = '\n';
-  return lines + line;
+  return wrapped(printable(text), indent, "  ");
 }
 
 Table shortened(Table table, std::size_t most) {
