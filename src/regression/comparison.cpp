@@ -37,7 +37,7 @@ bool is_redefined(const Entry& before, const Entry& after) {
 
 Change change_of_verdict(Verdict before, Verdict after, bool fail_on_warn) {
   if (is_broken(after)) return Change::new_failure;
-  if (after == Verdict::skip) return before == Verdict::error ? Change::improved : Change::lost;
+  if (after == Verdict::skip) return Change::lost;
   if (before == Verdict::skip)
     return after == Verdict::warn && fail_on_warn ? Change::new_warning : Change::added;
   if (after == Verdict::pass) return Change::fixed;
