@@ -127,6 +127,7 @@ Call read_plain_case(const std::vector<fs::path>& files, std::string id, const D
   const fs::path folder = files[0].parent_path();
   if (hints.operators.size() != 1) {
     std::vector<std::string> names;
+    names.reserve(hints.operators.size());
     for (const Spelling* spelling : hints.operators) names.push_back(spelling->op->name);
     reject("{}: plain tensor files do not say which operator made them. Name {} with --op", folder.string(),
            names.empty() ? "it" : "one of " + join(names, ", "));

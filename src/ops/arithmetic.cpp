@@ -7,7 +7,7 @@ namespace opcheck {
 namespace {
 
 Expr scaled_other(const Arguments& a) {
-  const Expr other = a.tensor("other");
+  Expr other = a.tensor("other");
   if (a.real("alpha") == 1) return other;
   // Broadcast first, since autograd scales and stores the gradient before it sums it.
   const Shape shape = broadcast_shapes(a.tensor("input").shape(), other.shape());

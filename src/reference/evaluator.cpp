@@ -93,9 +93,9 @@ Buffer Evaluator::allocate(Index count) const {
   constexpr std::size_t kCacheLine = 64;
   const auto bytes = static_cast<std::size_t>(count * width_);
   std::size_t space = bytes + kCacheLine;
-  const Buffer memory(new std::byte[space]);
+  Buffer memory(new std::byte[space]);
   void* start = memory.get();
-  return {memory, static_cast<std::byte*>(std::align(kCacheLine, bytes, start, space))};
+  return {std::move(memory), static_cast<std::byte*>(std::align(kCacheLine, bytes, start, space))};
 }
 
 Buffer Evaluator::zeros(Index count) const {

@@ -45,6 +45,7 @@ Entry read_entry(const StrictJson& json, const Baseline& baseline) {
   Entry entry;
   entry.id = json.at("id").text();
   std::vector<std::string> backends;
+  backends.reserve(baseline.backends.size());
   for (const auto& [name, provenance] : baseline.backends) backends.push_back(name);
   const StrictJson& backend = json.at("backend");
   entry.backend = baseline.backends.contains(backend.text()) ? backend.text()
@@ -226,6 +227,7 @@ std::string baseline_text(const Baseline& baseline) {
     backends.push_back(line.text());
   }
   std::vector<std::string> cases;
+  cases.reserve(baseline.entries.size());
   for (const auto& [key, entry] : baseline.entries) cases.push_back(line_of(entry));
   return fmt::format(
       "{{\n \"opcheck_baseline\": {},\n \"settings\": {},\n \"backends\": [\n  {}\n ],\n \"entries\": [\n  "

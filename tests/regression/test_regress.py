@@ -82,6 +82,8 @@ def test_warnings_skips_and_errors_count_against_the_run(team):
     assert team.regress("--update-baseline") == 0
     assert (team.regress(kernels="absent=1"), team.changes) == (1, {"lost": team.ids("sigmoid")})
     assert (team.regress(kernels="broken=1"), team.changes) == (1, {"new_failure": team.ids("sigmoid")})
+    assert team.regress("--update-baseline", "--reason", "known", kernels="broken=1") == 0
+    assert (team.regress(kernels="absent=1"), team.changes) == (1, {"lost": team.ids("sigmoid")})
 
 
 def test_a_vanished_case_counts_only_where_the_run_would_have_selected_it(night):

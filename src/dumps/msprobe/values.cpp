@@ -121,7 +121,7 @@ std::optional<Attribute> attribute_of(const Json& value) {
   if (content.is_number()) return content.get<double>();
   if (content.is_array() && member(value, "type") != "slice") return list_of(content);
   if (!content.is_string()) return std::nullopt;
-  const auto text = content.get<std::string>();
+  auto text = content.get<std::string>();
   if (const auto real = parse_real(text); real && member(value, "type") != "str") return *real;
   return text;
 }

@@ -73,6 +73,7 @@ std::optional<double> smoothness(const Sample& sample, const std::vector<double>
   // Only the nearer neighbours can follow an error that oscillates.
   std::ranges::sort(neighbours);
   std::vector<double> steps;
+  steps.reserve(neighbours.size() / 2);
   for (std::size_t i = 0; i < neighbours.size() / 2; ++i) steps.push_back(neighbours[i].second);
   return median(strangers) / median(steps);
 }

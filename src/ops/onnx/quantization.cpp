@@ -77,7 +77,7 @@ Tensor along(const Arguments& a, const std::string& name, int inner) {
 }
 
 Tensor less_zero_point(const Arguments& a, const std::string& factor, int inner) {
-  const Tensor x = a.tensor(factor);
+  Tensor x = a.tensor(factor);
   if (!a.has(factor + "_zero_point")) return x;
   std::vector<double> values = x.values();
   const std::vector<double> zeros = along(a, factor + "_zero_point", inner).expanded(x.shape()).values();

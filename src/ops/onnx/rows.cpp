@@ -164,6 +164,7 @@ Outputs attention(const Arguments& a) {
     if (x.extent(1) == 0 || q.extent(1) % x.extent(1) != 0)
       reject("{} query heads cannot share {} key heads", q.extent(1), x.extent(1));
     std::vector<Shape> offsets;
+    offsets.reserve(4);
     for (int axis = 0; axis < 4; ++axis)
       offsets.push_back(merged_offsets({{x.extent(axis), x.strides()[axis]}}));
     offsets[1] = outer_sum(offsets[1], Shape(q.extent(1) / x.extent(1)));

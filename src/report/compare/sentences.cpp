@@ -251,6 +251,7 @@ std::vector<std::string> leftovers(const Comparison& comparison) {
   for (const Run* run : {&comparison.device, &comparison.golden}) {
     const char* side = run == &comparison.device ? "--input" : "--golden";
     std::vector<std::string> names;
+    names.reserve(run->unpaired.size());
     for (const Call* call : run->unpaired) names.push_back(work(*call));
     if (!names.empty())
       lines.push_back(
