@@ -1,5 +1,12 @@
 include(CheckCXXSourceCompiles)
 
+# With conda's compiler, CMake would pair the system's headers with conda's libraries.
+set(conda "$ENV{CONDA_PREFIX}")
+cmake_path(IS_PREFIX conda "${CMAKE_CXX_COMPILER}" compiler_is_condas)
+if(conda AND compiler_is_condas)
+  list(APPEND CMAKE_PREFIX_PATH "${conda}")
+endif()
+
 find_package(CLI11 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
