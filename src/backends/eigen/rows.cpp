@@ -161,7 +161,7 @@ struct AlongRows {
     const std::vector<Index> rows(indices.begin(), indices.end());
     Tensor y = blank_result(r);
     writable_matrix<T>(y, static_cast<Index>(rows.size()), table.extent(1)) =
-        matrix<T>(table, table.extent(0), table.extent(1))(rows, Eigen::all);
+        matrix<T>(table, table.extent(0), table.extent(1))(rows, Eigen::indexing::all);
     return y;
   }
 
