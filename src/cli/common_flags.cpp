@@ -15,7 +15,7 @@ void add_threshold_options(const Flags& flags, Options& options) {
     options.threshold_overrides.emplace_back(tf32 ? "allow_tf32=1" : "allow_flush_to_zero=1");
   };
   flags.add_each("--allow", allow, "MODES",
-                 "Pass what tf32 or flush-to-zero explains, in place of a warning");
+                 "tf32 or flush-to-zero (what such a mode explains then passes, in place of a warning)");
 }
 
 void add_selection_options(const Flags& command, Options& options) {

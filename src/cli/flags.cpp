@@ -19,6 +19,24 @@ CLI::Option* bind_option(CLI::App& app, const std::string& names, std::filesyste
   return app.add_option_function<std::string>(names, [&path](const std::string& text) { path = text; });
 }
 
+Interface interface_of(const CLI::App& app) {
+  Interface interface {
+    app.get_name(), app.get_description(), app.get_footer(), {}, {}
+  };
+  for (const CLI::Option* option : app.get_options()) {
+    Interface::Option& own = interface.options.emplace_back();
+    for (const std::string& letter : option->get_snames()) own.names.push_back("-" + letter);
+    for (const std::string& word : option->get_lnames()) own.names.push_back("--" + word);
+    own.type = option->get_items_expected_max() > 0 ? option->get_type_name() : "";
+    own.help = option->get_description();
+    own.heading = option->get_group();
+    own.positional = option->get_positional();
+  }
+  for (const CLI::App* command : app.get_subcommands([](const CLI::App*) { return true; }))
+    interface.commands.push_back(interface_of(*command));
+  return interface;
+}
+
 }  // namespace
 
 Flags::Flags(const std::string& summary, const std::string& footer, std::string (*versions)())
@@ -75,5 +93,7 @@ bool Flags::parse(std::vector<std::string> arguments) const {
 }
 
 bool Flags::was_chosen() const { return app_->parsed(); }
+
+Interface Flags::interface() const { return interface_of(*app_); }
 
 }  // namespace opcheck::cli

@@ -8,6 +8,8 @@
 #include <variant>
 #include <vector>
 
+#include "cli/interface.hpp"
+
 namespace CLI {
 class App;
 }
@@ -38,6 +40,9 @@ class Flags {
   /// False if it only printed the help or the version. An Error for bad usage.
   [[nodiscard]] bool parse(std::vector<std::string> arguments) const;
   [[nodiscard]] bool was_chosen() const;
+
+  /// All that has been added, for the manual page and the shells.
+  [[nodiscard]] Interface interface() const;
 
  private:
   std::shared_ptr<CLI::App> app_;

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <optional>
 
 #include "backends/backend.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "reference/instruction_set.hpp"
 #include "reference/mpfr_arithmetic.hpp"
 
 namespace opcheck::cli {
@@ -19,7 +21,7 @@ std::string versions() {
   std::string text = fmt::format("opcheck {} (MPFR {}", version(), mpfr_library_version());
   for (const Backend* backend : replay_backends())
     text += fmt::format(", {} {}", backend->name(), backend->version());
-  return text + ")";
+  return text + fmt::format(")\nInstruction set of the reference: {}", find_instruction_set("auto").name);
 }
 
 struct Command {
@@ -46,6 +48,15 @@ constexpr auto kCommands = std::to_array<Command>({
     {"thresholds", "Print the table of thresholds", thresholds_command},
 });
 
+/// The commands that the build and the shells run, which --help leaves out.
+std::optional<std::string> answer_for_tools(const Flags& program, const std::vector<std::string>& arguments) {
+  if (arguments.empty()) return std::nullopt;
+  if (arguments[0] == "__manual") return manual_page(program.interface());
+  if (arguments[0] == "__complete")
+    return completions(program.interface(), {arguments.begin() + 1, arguments.end()});
+  return std::nullopt;
+}
+
 int run(int argc, char** argv) {
   Invocation invocation;
   invocation.options.program = argv[0];
@@ -62,8 +73,12 @@ int run(int argc, char** argv) {
   for (const Command& command : kCommands) offer(program.command(command.name, command.summary), command);
   offer(program, kCommands[0]);
 
-  std::vector<std::string> arguments;
-  for (int i = 1; i < argc; ++i) arguments.push_back(own_spelling(argv[i]));
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (const auto text = answer_for_tools(program, arguments)) {
+    fmt::print("{}", *text);
+    return 0;
+  }
+  for (std::string& argument : arguments) argument = own_spelling(argument);
   if (!program.parse(arguments)) return 0;
   return std::ranges::find_if(choices, [](const auto& choice) { return choice.first.was_chosen(); })
       ->second();

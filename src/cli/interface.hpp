@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace opcheck::cli {
+
+/// The program, or one of its commands, as --help describes it.
+struct Interface {
+  struct Option {
+    std::vector<std::string> names;  ///< With their dashes. None if it is only positional
+    std::string type;                ///< Such as FILE. Empty for a switch
+    std::string help;                ///< If it starts with a list, as in "a, b or c", the shells offer those
+    std::string heading;
+    bool positional = false;
+
+    bool operator==(const Option&) const = default;
+  };
+
+  std::string name;
+  std::string summary;
+  std::string footer;  ///< Lines that each read "Title: text"
+  std::vector<Option> options;
+  std::vector<Interface> commands;  ///< The first is the default
+};
+
+/// opcheck(1), in roff.
+std::string manual_page(const Interface& program);
+
+/// For the scripts in packaging/completion: what may stand for the last of the words after the program's
+/// name. It is the line "files", or the line "words" and then a line for each, with a tab and its meaning.
+std::string completions(const Interface& program, std::vector<std::string> words);
+
+}  // namespace opcheck::cli
