@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(opcheck VERSION 0.1.0 LANGUAGES CXX)
+project(opcheck VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Finds the operator calls that a sound kernel could not have produced")
 
 option(OPCHECK_BUILD_TESTS "Build the tests (needs GoogleTest)" ${PROJECT_IS_TOP_LEVEL})
 option(OPCHECK_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" ${PROJECT_IS_TOP_LEVEL})
@@ -31,7 +32,6 @@ target_include_directories(onednn_backend PRIVATE include src)
 target_link_libraries(onednn_backend PRIVATE fmt::fmt onednn OpenMP::OpenMP_CXX)
 
 add_library(opcheck_library STATIC ${library_sources} ${native_objects} $<TARGET_OBJECTS:onednn_backend>)
-add_library(opcheck::opcheck ALIAS opcheck_library)
 set_target_properties(opcheck_library PROPERTIES OUTPUT_NAME opcheck)
 target_compile_features(opcheck_library PUBLIC cxx_std_20)
 target_include_directories(opcheck_library PUBLIC include PRIVATE src)
@@ -63,11 +63,10 @@ target_link_libraries(opcheck_internals INTERFACE opcheck_library fmt::fmt nlohm
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(opcheck ${program_sources})
 target_link_libraries(opcheck PRIVATE opcheck_internals CLI11::CLI11)
-install(TARGETS opcheck DESTINATION bin)
-install(DIRECTORY cases/quick cases/full DESTINATION share/opcheck/cases)
-install(DIRECTORY schemas DESTINATION share/opcheck)
 
+include(cmake/install.cmake)
 if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/debian_package.cmake)
   add_subdirectory(examples)
 endif()
 if(OPCHECK_BUILD_TESTS)

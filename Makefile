@@ -6,7 +6,7 @@ CMAKE_FLAGS ?=
 # Ninja would take two more jobs than cores, and each compiler needs up to a gigabyte.
 JOBS ?= $(shell nproc)
 
-.PHONY: all demo test bench clean configure
+.PHONY: all demo test bench deb clean configure
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target opcheck
@@ -24,6 +24,10 @@ test: configure
 bench: configure
 	cmake --build $(BUILD) -j $(JOBS) --target opcheck_bench
 	$(BUILD)/opcheck_bench
+
+deb: all
+	@test "$(PACKAGES)" = no || scripts/install-packages dpkg-dev file
+	cd $(BUILD) && cpack
 
 clean:
 	rm -rf $(BUILD)

@@ -58,3 +58,9 @@ Report check(const Options& options);
 std::string_view version();
 
 }  // namespace opcheck
+
+#ifdef OPCHECK_RUNTIME_FOLDER
+/// Where workers find their files. The CMake target sets it as your program is built, so an install can move.
+// NOLINTNEXTLINE(misc-definitions-in-headers): it is weak
+extern "C" [[gnu::weak, gnu::used]] const char* const opcheck_runtime_folder = OPCHECK_RUNTIME_FOLDER;
+#endif

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "dumps/atb/reader.hpp"
 #include "dumps/atb/statistics_table.hpp"
+#include "dumps/attribute_names.hpp"
 #include "dumps/msit_modules.hpp"
 #include "dumps/native/format.hpp"
 #include "dumps/suite/suite.hpp"
@@ -105,26 +106,6 @@ class Survey {
 
   std::set<fs::path> seen_;
 };
-
-/// An --attr that no chosen operator has is a typo.
-void check_attribute_names(const DumpHints& hints) {
-  std::vector<std::string> known;
-  for (const Operator& op : all_operators()) {
-    const bool chosen = std::any_of(hints.operators.begin(), hints.operators.end(),
-                                    [&](const Spelling* s) { return s->op == &op; });
-    if (!chosen && !hints.operators.empty()) continue;
-    for (const Parameter& parameter : op.signature.parameters()) {
-      if (parameter.kind == Parameter::Kind::attribute || parameter.kind == Parameter::Kind::operand)
-        known.push_back(parameter.name);
-    }
-  }
-  for (const auto& [name, value] : hints.attributes) {
-    if (std::find(known.begin(), known.end(), name) == known.end()) {
-      reject("--attr: '{}' is not an attribute of the chosen operators.{} `opcheck ops` lists each one's",
-             name, suggestion(name, known));
-    }
-  }
-}
 
 void read_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
   if (index.extension() == ".csv") return read_atb_statistics(index, prefix, dump);

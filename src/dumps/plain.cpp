@@ -1,10 +1,11 @@
 // A kernel author's folder: input_0.npy, input_1.npy, ..., and perhaps output_0.npy.
 
+#include "dumps/plain.hpp"
+
 #include <algorithm>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "dumps/dump.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -63,15 +64,20 @@ class Case {
     unplaced(file, "");
   }
 
-  void finish(const fs::path& folder) {
+  void add_tensor(const TensorSource& source) {
+    if (!place(source.file, source)) unplaced(source.file, "");
+  }
+
+  /// `suffix` ends the name of what the user should add.
+  void finish(const fs::path& folder, std::string_view suffix) {
     for (const Parameter* parameter : tensor_parameters_) {
       if (parameter->default_value || call_.inputs.contains(parameter->name) ||
           call_.inputs.contains(parameter->name + ".0"))
         continue;
       const auto number = std::find(tensor_parameters_.begin(), tensor_parameters_.end(), parameter) -
                           tensor_parameters_.begin();
-      reject("{}: {} needs its '{}'. Add input_{}.npy{}", folder.string(), call_.op->name, parameter->name,
-             number,
+      reject("{}: {} needs its '{}'. Add input_{}{}{}", folder.string(), call_.op->name, parameter->name,
+             number, suffix,
              parameter->kind == Parameter::Kind::operand
                  ? fmt::format(", or give --attr {}=NUMBER", parameter->name)
                  : "");
@@ -104,8 +110,8 @@ class Case {
       return insert(call_.inputs, fmt::format("{}.{}", tensor_parameters_.back()->name, *number - count + 1));
     }
     if (*number >= count) {
-      reject("{}: {}({}) has no tensor input {}. Remove the file, or check --op", source.file, call_.op->name,
-             call_.op->signature.text(), *number);
+      reject("{}: {}({}) has no tensor input {}. Remove it, or check the operator", source.file,
+             call_.op->name, call_.op->signature.text(), *number);
     }
     return insert(call_.inputs, tensor_parameters_[*number]->name);
   }
@@ -121,6 +127,16 @@ class Case {
   std::map<int, TensorSource> outputs_;
 };
 
+Call blank_call(const Spelling& spelling, std::string id, const Attributes& attributes) {
+  Call call;
+  call.id = std::move(id);
+  call.op = spelling.op;
+  call.op_name = spelling.op->name;
+  call.attributes = attributes;
+  call.attributes.insert(spelling.presets.begin(), spelling.presets.end());
+  return call;
+}
+
 }  // namespace
 
 Call read_plain_case(const std::vector<fs::path>& files, std::string id, const DumpHints& hints) {
@@ -133,17 +149,23 @@ Call read_plain_case(const std::vector<fs::path>& files, std::string id, const D
            names.empty() ? "it" : "one of " + join(names, ", "));
   }
   const Spelling& spelling = *hints.operators[0];
-  Call call;
-  call.id = std::move(id);
-  call.op = spelling.op;
-  call.op_name = spelling.op->name;
-  call.attributes = hints.attributes;
-  call.attributes.insert(spelling.presets.begin(), spelling.presets.end());
+  Call call = blank_call(spelling, std::move(id), hints.attributes);
   call.obstacle = attempt([&] {
     Case plain(call, spelling);
     for (const fs::path& file : files) plain.add_file(file, files.size() == 1);
     if (files.size() > 1 || fs::path(call.id) != files[0].filename()) refuse_other_formats(folder);
-    plain.finish(folder);
+    plain.finish(folder, ".npy");
+  });
+  return call;
+}
+
+Call plain_case_in_memory(const Spelling& spelling, const std::vector<TensorSource>& tensors,
+                          const Attributes& attributes) {
+  Call call = blank_call(spelling, spelling.op->name, attributes);
+  call.obstacle = attempt([&] {
+    Case plain(call, spelling);
+    for (const TensorSource& source : tensors) plain.add_tensor(source);
+    plain.finish("inputs", "");
   });
   return call;
 }

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "opcheck/describe.hpp"
 #include "report/brief.hpp"
 #include "report/formats.hpp"
 #include "report/table.hpp"
@@ -70,6 +71,12 @@ class Screen {
     skips();
     for (const std::string& note : report_.notes) text_ += "\nNote: " + printable(note) + "\n";
     closing();
+    return text_;
+  }
+
+  std::string text_of(const Result& result) {
+    text_ = std::string(to_string(result.verdict));
+    details(result);
     return text_;
   }
 
@@ -278,5 +285,9 @@ class Screen {
 std::string terminal_report(const Report& report, const TerminalStyle& style) {
   return Screen(report, style).text();
 }
+
+std::string describe(const Report& report) { return terminal_report(report, {}); }
+
+std::string describe(const Result& result) { return Screen({}, {}).text_of(result); }
 
 }  // namespace opcheck

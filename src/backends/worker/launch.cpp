@@ -10,6 +10,9 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 
+/// Defined only in a program that links the library: see opcheck.hpp.
+extern "C" [[gnu::weak]] const char* const opcheck_runtime_folder;
+
 namespace opcheck::worker {
 namespace {
 
@@ -19,12 +22,12 @@ namespace fs = std::filesystem;
 constexpr double kPythonStart = 60;
 constexpr double kPluginStart = 5;
 
-/// A file that comes with opcheck. The last two places serve programs that link the library.
+/// A file that comes with opcheck.
 fs::path runtime_file(const fs::path& name) {
   std::error_code ignored;
   const fs::path beside = fs::read_symlink("/proc/self/exe", ignored).parent_path();
-  std::vector<fs::path> folders{beside / "libexec/opcheck", beside.parent_path() / "libexec/opcheck",
-                                OPCHECK_BUILT_RUNTIME, OPCHECK_INSTALLED_RUNTIME};
+  std::vector<fs::path> folders{beside / "libexec/opcheck", beside.parent_path() / "libexec/opcheck"};
+  if (&opcheck_runtime_folder != nullptr) folders.insert(folders.begin(), opcheck_runtime_folder);
   const char* chosen = std::getenv("OPCHECK_RUNTIME");  // NOLINT(concurrency-mt-unsafe): nothing sets any
   if (chosen != nullptr && *chosen != '\0') folders = {fs::absolute(chosen)};
   for (const fs::path& folder : folders) {
