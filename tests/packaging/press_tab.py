@@ -16,7 +16,7 @@ LINES = [
     ("sweep --ra", "sweep|--range|X"),
     ("--backend onednn,ei", "--backend|onednn,eigen|X"),
     ("--standard=tol", "--standard=tolerance|X"),
-    ("--op log_softmax_b", "--op|log_softmax_backward|X"),
+    ("--op gelu_b", "--op|gelu_backward|X"),
     ("--backend tor", "--backend|torch:X"),
     ("--set max_ul", "--set|max_ulp=X"),
     ("--input my", "--input|my dump/X"),
