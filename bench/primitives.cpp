@@ -60,7 +60,7 @@ void add_values(const std::string& label, const Arithmetic& m, Index side) {
   add("sum/" + label, m, kTile, kTile,
       [&m](Arrays& x) { m.reduce(Reduction::sum, x.out.data(), x.a.data(), 1, kTile); });
   add("product_flop/" + label, m, side * side, 2 * side * side * side, [&m, side](Arrays& x) {
-    m.multiply_add({x.out.data(), nullptr, x.a.data(), x.b.data(), true, side, side, side});
+    m.multiply_add({x.out.data(), x.a.data(), x.b.data(), true, side, side, side});
   });
 }
 

@@ -1,9 +1,11 @@
-"""Captures a full-width forward pass with msProbe: workload.py llama|bert FOLDER.
+"""Captures a full-width workload with msProbe: workload.py NAME FOLDER.
 
 Needs torch, transformers and mindstudio-probe. Weights are random, since only sizes matter here.
 """
 
 import sys
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from msprobe.pytorch import PrecisionDebugger
@@ -11,8 +13,14 @@ from transformers import BertConfig, BertModel, LlamaConfig, LlamaModel
 
 VOCABULARY = 4096
 
+Work = Callable[[], object]
 
-def llama() -> tuple[torch.nn.Module, torch.Tensor]:
+
+def tokens(*shape: int) -> torch.Tensor:
+    return torch.randint(0, VOCABULARY, shape)
+
+
+def llama_model() -> torch.nn.Module:
     config = LlamaConfig(
         vocab_size=VOCABULARY,
         hidden_size=2048,
@@ -21,23 +29,80 @@ def llama() -> tuple[torch.nn.Module, torch.Tensor]:
         num_attention_heads=32,
         num_key_value_heads=4,
     )
-    return LlamaModel(config).to(torch.bfloat16), torch.randint(0, VOCABULARY, (1, 512))
+    model: torch.nn.Module = LlamaModel(config).to(torch.bfloat16).eval()
+    return model
 
 
-def bert() -> tuple[torch.nn.Module, torch.Tensor]:
-    model = BertModel(BertConfig(vocab_size=VOCABULARY))
+def bert_model(layers: int) -> torch.nn.Module:
+    model = BertModel(BertConfig(vocab_size=VOCABULARY, num_hidden_layers=layers))
     for layer in model.encoder.layer:  # Looked up at each call, so that msProbe sees it
         layer.intermediate.intermediate_act_fn.act = lambda x: torch.nn.functional.gelu(x)
-    return model, torch.randint(0, VOCABULARY, (4, 128))
+    evaluating: torch.nn.Module = model.eval()
+    return evaluating
 
 
+def llama() -> Work:
+    return partial(llama_model(), input_ids=tokens(1, 512))
+
+
+def bert() -> Work:
+    return partial(bert_model(12), input_ids=tokens(4, 128))
+
+
+def convolution() -> Work:
+    """Each shape of convolution in ResNet-50, on 8 images."""
+    layers = [(3, 64, 224, 7, 2)]
+    for width, side in (64, 56), (128, 28), (256, 14), (512, 7):
+        layers += [(4 * width, width, side, 1, 1), (width, width, side, 3, 1), (width, 4 * width, side, 1, 1)]
+        if width > 64:
+            layers += [(width, width, 2 * side, 3, 2), (2 * width, 4 * width, 2 * side, 1, 2)]
+    calls = [
+        (torch.randn(8, inputs, side, side).relu(), torch.randn(outputs, inputs, taps, taps) / 20, stride)
+        for inputs, outputs, side, taps, stride in layers
+    ]
+    return lambda: [torch.nn.functional.conv2d(x, w, None, s, w.shape[-1] // 2) for x, w, s in calls]
+
+
+def attention(dtype: torch.dtype, causal: bool) -> Work:
+    q, k, v = torch.randn(3, 1, 16, 4096, 128, dtype=dtype).clone().unbind()
+    return lambda: torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+
+def gradients() -> Work:
+    model, ids, target = bert_model(4), tokens(4, 128), torch.randn(4, 128, 768)
+
+    def step() -> None:
+        with torch.enable_grad():
+            model(input_ids=ids).last_hidden_state.backward(target)
+
+    return step
+
+
+def decoding() -> Work:
+    """Four tokens, one at a time, after 512."""
+    model = llama_model()
+    cache = model(input_ids=tokens(1, 512), use_cache=True).past_key_values
+    return lambda: [model(input_ids=ids, past_key_values=cache) for ids in tokens(4, 1, 1)]
+
+
+WORKLOADS: dict[str, Callable[[], Work]] = {
+    "llama": llama,
+    "bert": bert,
+    "convolution": convolution,
+    "attention": partial(attention, torch.bfloat16, causal=True),
+    "attention-fp32": partial(attention, torch.float32, causal=False),
+    "gradients": gradients,
+    "decoding": decoding,
+}
+
+
+@torch.no_grad()
 def capture(workload: str, folder: str) -> None:
     debugger = PrecisionDebugger(task="tensor", dump_path=folder, level="L1", step=[0])
     torch.manual_seed(0)
-    model, ids = {"llama": llama, "bert": bert}[workload]()
-    debugger.start(model=model.eval())
-    with torch.no_grad():
-        model(input_ids=ids)
+    work = WORKLOADS[workload]()
+    debugger.start()
+    work()
     debugger.stop()
     debugger.step()
 

@@ -7,6 +7,7 @@
 
 #include "judge/thresholds.hpp"
 #include "ops/operator.hpp"
+#include "reference/native_arithmetic.hpp"
 #include "tensor/shape.hpp"
 
 namespace opcheck {

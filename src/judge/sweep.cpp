@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/shortcut.hpp"
+
 namespace opcheck {
 namespace {
 
@@ -31,6 +33,22 @@ Index sample_step(Index elements) { return std::max<Index>(elements / kSampleSiz
 /// The first sampled position in a tile, after `before` elements of its block.
 Index first_sampled(Index before, Index step) { return (step - (before + step / 2) % step) % step; }
 
+/// A shortcut bounds the budget of operands as they are, so it serves no other standard or reading.
+std::shared_ptr<const Shortcut> shortcut_of(const Output& expected, const Rule& rule, const Ladder& ladder) {
+  const bool usable = expected.shortcut && expected.shortcut->stands_for(expected.value) &&
+                      rule.uses_budget() && is_float(rule.dtype()) &&
+                      ladder.mode == ReferenceMode::automatic &&
+                      !ladder.wide->computation.setting().operand_dtype;
+  return usable ? expected.shortcut : nullptr;
+}
+
+Tiling tiling_of(const Program& program, const Shortcut* shortcut) {
+  const Tiling own = program.tiling(program.root());
+  if (shortcut == nullptr) return own;
+  // Where the formula has to take over, it works through a block in pieces the size of its own blocks.
+  return {shortcut->blocks(), std::max(own.tile_elements, own.blocks[0].size())};
+}
+
 }  // namespace
 
 /// One thread's work on one block.
@@ -44,11 +62,17 @@ class Sweep::Block {
       screened_worst;  ///< Among the cleared elements, by what may be a lower bound of the budget
 
   void run(const Box& block) {
-    for (std::optional<Rung>* rung : {&ladder_.narrow, &ladder_.wide, &ladder_.careful}) {
-      if (*rung && ladder_.wide && screen(**rung, block)) return;
-      tally = {};
-      screened_worst.reset();
+    if (sweep_.shortcut_) {
+      Rung& rung = ladder_.narrow ? *ladder_.narrow : *ladder_.wide;
+      const std::optional<Tile> all =
+          sweep_.shortcut_->screen(rung.computation.setting(), rule_.limits(rung.trust), block, sweep_.got_);
+      if (all && screen(rung, block, &*all)) return;
     }
+    for (std::optional<Rung>* rung : {&ladder_.narrow, &ladder_.wide, &ladder_.careful}) {
+      if (*rung && ladder_.wide && screen(**rung, block, nullptr)) return;
+    }
+    tally = {};
+    screened_worst.reset();
     in_mpfr(block);
   }
 
@@ -80,18 +104,21 @@ class Sweep::Block {
     tally.elements += count;
   }
 
-  /// False if the block is better left to the next rung, as when this one may have overflowed.
-  bool screen(Rung& rung, const Box& block) {
+  /// False if the block is better left to the next rung, as when this one may have overflowed. `all` is
+  /// the whole block, if it has been computed.
+  bool screen(Rung& rung, const Box& block, const Tile* all) {
+    tally = {};
+    screened_worst.reset();
     const bool narrow = ladder_.narrow && &rung == &*ladder_.narrow;
     Evaluator evaluator(rung.computation);
     const NativeArithmetic& native = *rung.computation.setting().errors;
     const Limits limits = rule_.limits(rung.trust);
-    evaluator.begin_block(block);
+    if (!sweep_.shortcut_) evaluator.begin_block(block);
     const Partition tiles(block, sweep_.tiling_.tile_elements);
     for (Index number = 0; number < tiles.count(); ++number) {
       const Box box = tiles[number];
       const Index count = box.size();
-      const Tile exact = evaluator.evaluate(box);
+      const Tile exact = all != nullptr ? evaluator.part_of(*all, block, box) : evaluator.evaluate(box);
       const Buffer got = evaluator.load(sweep_.got_, box);
       const Buffer shares = evaluator.allocate(count);
       const Screening screening =
@@ -285,7 +312,8 @@ Sweep::Sweep(const Output& expected, const Tensor& got, const Rule& rule, std::o
       ladder_(expected.value, rule, operand_dtype, bench),
       got_(expected.arranged(got)),
       strides_(row_major_strides(got_.shape())),
-      tiling_(ladder_.program.tiling(ladder_.program.root())),
+      shortcut_(shortcut_of(expected, rule, ladder_)),
+      tiling_(tiling_of(ladder_.program, shortcut_.get())),
       has_products_(ladder_.program.has(Node::Kind::contract)),
       reference_(ladder_.mode != ReferenceMode::automatic ? reference_names()[static_cast<int>(ladder_.mode)]
                  : ladder_.narrow                         ? "fp32"

@@ -38,6 +38,7 @@ class Sweep {
   std::optional<Ladder> alternative_;
   Tensor got_;
   Shape strides_;
+  std::shared_ptr<const Shortcut> shortcut_;
   Tiling tiling_;
   bool has_products_;
   bool confirm_each_ = false;

@@ -2,6 +2,8 @@
 
 #include "ops/attention.hpp"
 
+#include <cmath>
+
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
@@ -26,16 +28,13 @@ Expr weights(const Expr& scores, bool share = false) {
   return e * row(where(all_masked, 0, 1 / (sum(e, {-1}) + all_masked)));
 }
 
-/// p·v, where kernels store p first. Those roundings are mostly independent, so that over many keys they add
-/// up to far less than their bound; repeated tokens round alike, and keep a share of it.
+/// p·v, where kernels store p first.
 Expr weighted_values(const Expr& p, const Expr& v, DType dtype) {
-  constexpr double kSigmas = 3;
-  constexpr double kAlike = 0.125;
   const Expr y = contract(p, v, Layout::plain, dtype);
   const Expr size = exact(p) + info(dtype).min_normal;
   const Expr worst = contract(exact(size), abs(v), Layout::plain, dtype);
   const Expr independent = sqrt(contract(exact(size * size), exact(v * v), Layout::plain, dtype));
-  const Expr likely = abs(y) + kSigmas * independent + kAlike * worst;
+  const Expr likely = abs(y) + kWeightSigmas * independent + kWeightsAlike * worst;
   return bounded(with_storage_error(y, where(less(likely, worst), likely, worst), dtype), max(abs(v), {-2}));
 }
 
@@ -80,6 +79,7 @@ Attention::Attention(Tensor q, Tensor k, Tensor v, std::optional<double> scale, 
     : q_(std::move(q)),
       k_(std::move(k)),
       v_(std::move(v)),
+      given_scale_(scale),
       scale_(scale ? Expr(*scale) : literal(rsqrt(static_cast<double>(q_.extent(-1))))),
       dtype_(factor_dtype(q_, result)) {
   if (q_.rank() < 3 || k_.rank() < 3 || k_.extent(-3) <= 1 || q_.extent(-3) <= k_.extent(-3)) return;
@@ -110,37 +110,44 @@ Shape Attention::ungrouped(Shape shape) const {
 
 void Attention::add(const Tensor& mask, double factor) {
   const Expr term = factor == 1 ? grouped(mask) : Expr(grouped(mask)) * factor;
-  bias_ = bias_ ? *bias_ + term : term;
+  mask_ = mask_ ? *mask_ + term : term;
 }
 
 void Attention::hide(const Tensor& mask, bool where_set) {
-  const Expr visible = bias_.value_or(0);
-  bias_ = where_set ? where(grouped(mask), -kInfinity, visible) : where(grouped(mask), visible, -kInfinity);
+  const Expr visible = mask_.value_or(0);
+  mask_ = where_set ? where(grouped(mask), -kInfinity, visible) : where(grouped(mask), visible, -kInfinity);
 }
 
-void Attention::keep_band(double before, double after) {
+void Attention::keep_band(double before, double after) { band_ = {before, after}; }
+
+std::optional<Expr> Attention::bias() const {
+  if (!band_) return mask_;
   const Expr query = positions({q_.extent(-2), 1});
   const Expr key = positions({k_.extent(-2)});
-  bias_ = where(less(query + after, key), -kInfinity, bias_.value_or(0));
-  if (before < kInfinity) bias_ = where(less(key, query - before), -kInfinity, *bias_);
+  const Expr causal = where(less(query + band_->after, key), -kInfinity, mask_.value_or(0));
+  return band_->before < kInfinity ? where(less(key, query - band_->before), -kInfinity, causal) : causal;
 }
 
 void Attention::take_saved(const Tensor& result, const Tensor& logsumexp) {
   saved_ = {grouped(result), grouped(logsumexp.unsqueezed(-1))};
 }
 
-Expr Attention::scores() const {
+Expr Attention::scores(const std::optional<Expr>& added) const {
   const Expr scaled = contract(q_, k_, Layout::transposed, dtype_) * scale_;
-  return bias_ ? scaled + *bias_ : scaled;
+  return added ? scaled + *added : scaled;
 }
 
 Output Attention::result() const {
-  const Expr s = scores();
+  const std::optional<Expr> added = bias();
+  const Expr s = scores(added);
   const Expr y = weighted_values(weights(s), v_, dtype_);
   Output output(y, ungrouped(y.shape()));
-  if (bias_) {
+  const double scale = given_scale_.value_or(1 / std::sqrt(static_cast<double>(q_.extent(-1))));
+  output.shortcut =
+      attention_shortcut(y, {q_, k_, v_, scale, mask_, band_.value_or(Band{kInfinity, kInfinity}), dtype_});
+  if (added) {
     // A NaN or infinity behind the mask spreads through 0·NaN in some kernels, and is never read by others.
-    const Expr hidden = broadcast(equal(*bias_, -kInfinity), s.shape());
+    const Expr hidden = broadcast(equal(*added, -kInfinity), s.shape());
     const Expr finite = less(abs(v_), kInfinity);
     const Expr clean = weighted_values(weights(where(hidden, -kInfinity, s)), where(finite, v_, 0), dtype_);
     output.also = where(contract(exact(1 - hidden), exact(1 - finite), Layout::plain, dtype_), y, clean);

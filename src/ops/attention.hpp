@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "ops/attention_shortcut.hpp"
 #include "ops/operator.hpp"
 
 namespace opcheck {
@@ -18,7 +19,7 @@ class Attention {
   /// Hides the keys where `mask` is not zero, or else those where it is.
   void hide(const Tensor& mask, bool where_set);
 
-  /// Query i sees key j if -before ≤ j - i ≤ after.
+  /// Query i sees key j if -before ≤ j - i ≤ after, whatever the masks say.
   void keep_band(double before, double after);
 
   [[nodiscard]] Output result() const;
@@ -34,14 +35,18 @@ class Attention {
 
  private:
   [[nodiscard]] Tensor grouped(const Tensor& tensor) const;
-  [[nodiscard]] Expr scores() const;
+  [[nodiscard]] std::optional<Expr> bias() const;
+  [[nodiscard]] Expr scores(const std::optional<Expr>& added) const;
+  [[nodiscard]] Expr scores() const { return scores(bias()); }
   [[nodiscard]] Shape ungrouped(Shape shape) const;
 
   Tensor q_, k_, v_;
+  std::optional<double> given_scale_;
   Expr scale_;
   DType dtype_;
   Index key_heads_ = 0;  ///< Set if query heads share them
-  std::optional<Expr> bias_;
+  std::optional<Expr> mask_;
+  std::optional<Band> band_;
   std::optional<std::pair<Tensor, Tensor>> saved_;
 };
 

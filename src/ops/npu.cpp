@@ -76,6 +76,7 @@ Outputs fusion_attention(const Arguments& a) {
   const Output result = fused.attention.result();
   Output output = fused.layout.restored(result.value, result.shape);
   output.also = result.also;
+  output.shortcut = result.shortcut;
   const auto [peak, total] = fused.attention.row_statistics();
   Shape shape = peak.shape();
   shape.back() = kCopies;

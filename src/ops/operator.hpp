@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "reference/expr.hpp"
 
 namespace opcheck {
+
+class Shortcut;
 
 /// One result of a formula.
 struct Output {
@@ -33,6 +36,7 @@ struct Output {
   std::string objection;     ///< A fault that no single element shows, such as a wrong rate of dropout
   std::string caveat;        ///< An innocent reason why the result may be quite another tensor
   std::optional<Expr> also;  ///< An element may match this instead, where sound kernels differ by design
+  std::shared_ptr<const Shortcut> shortcut;  ///< A quicker first screen, if the operator has one
 };
 
 Output exactly(Output output);

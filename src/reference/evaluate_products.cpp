@@ -1,6 +1,7 @@
 // Matrix products, a chunk of the terms at a time.
 
 #include <algorithm>
+#include <span>
 
 #include "reference/evaluator.hpp"
 #include "reference/sum_error.hpp"
@@ -10,6 +11,7 @@ namespace {
 
 constexpr Index kLeastChunkBytes = 1024;
 constexpr Index kChunkElements = Index{1} << 16;
+constexpr Index kZerosAtOnce = 2048;
 
 /// Up to this many results are followed term by term. For more, a second product gives Σ|t| far sooner.
 constexpr Index kMostFollowed = 16;
@@ -31,6 +33,35 @@ Index matrix_offset(const Box& operand, const Box& result, const Box& element) {
     if (operand.extent[axis] > 1) offset += (element.start[own] - result.start[own]) * strides[axis];
   }
   return offset;
+}
+
+/// A source's axis from `first` on. Evenly spaced offsets become a stride, and add their start to `origin`.
+Steps steps_along(const Node& source, int axis, Index first, Index count, Index& origin) {
+  if (source.offsets.empty()) {
+    origin += first * source.tensor->strides()[axis];
+    return {source.tensor->strides()[axis], nullptr};
+  }
+  const std::span offsets(source.offsets[axis].data() + first, count);
+  const Index stride = count > 1 ? offsets[1] - offsets[0] : 1;
+  if (std::ranges::adjacent_find(offsets, [=](Index a, Index b) { return b - a != stride; }) != offsets.end())
+    return {0, offsets.data()};
+  origin += offsets[0];
+  return {stride, nullptr};
+}
+
+/// The matrix of `source` that the result's `element` is made from, with `lines` along `line_axis` (-1 or
+/// -2).
+Factor factor_in(const Node& source, const Box& element, int line_axis, std::pair<Index, Index> lines,
+                 Index terms) {
+  const int rank = rank_of(source.shape);
+  Index origin = 0;
+  for (int axis = 0, own = element.rank - rank; axis < rank - 2; ++axis, ++own)
+    steps_along(source, axis, source.shape[axis] == 1 ? 0 : element.start[own], 1, origin);
+  const Steps along_lines = steps_along(source, rank + line_axis, lines.first, lines.second, origin);
+  const Steps along_terms = steps_along(source, rank - 3 - line_axis, 0, terms, origin);
+  const Tensor& tensor = *source.tensor;
+  const Index width = size_of(tensor.dtype());
+  return {tensor.data() + origin * width, tensor.dtype(), width, along_lines, along_terms};
 }
 
 }  // namespace
@@ -81,19 +112,50 @@ Evaluator::ProductChunk Evaluator::product_chunk(const Step& step, const Box& bo
           b,
           evaluate(step.inputs[0], a),
           evaluate(step.inputs[1], b),
-          Product{nullptr, nullptr, nullptr, nullptr, node.b_transposed, rows.second, columns.second, terms}};
+          Product{nullptr, nullptr, nullptr, node.b_transposed, rows.second, columns.second, terms}};
 }
 
 void Evaluator::multiply_add(const ProductChunk& chunk, const Buffer& a, const Buffer& b,
-                             const Buffer& result, const Buffer& magnitude) const {
+                             const Buffer& result) const {
   chunk.for_each_matrix([&](Index at, Index a_at, Index b_at) {
     Product product = chunk.shape;
     product.result = result.get() + at * width_;
-    product.magnitude = magnitude ? magnitude.get() + at * width_ : nullptr;
     product.a = a.get() + a_at * width_;
     product.b = b.get() + b_at * width_;
     arithmetic_.multiply_add(product);
   });
+}
+
+Sizes Evaluator::multiply_sized(const ProductChunk& chunk, const Buffer& result, const Buffer& sizes,
+                                bool continues) const {
+  const Product& p = chunk.shape;
+  const DType dtype = width_ == size_of(DType::fp32) ? DType::fp32 : DType::fp64;
+  const Steps next{1, nullptr};
+  const Steps by_terms{p.terms, nullptr};
+  Sizes kind = Sizes::peaks;
+  chunk.for_each_matrix([&](Index at, Index a_at, Index b_at) {
+    const Factor a{chunk.a.value.get() + a_at * width_, dtype, width_, by_terms, next};
+    const Factor b{chunk.b.value.get() + b_at * width_, dtype, width_, p.b_transposed ? by_terms : next,
+                   p.b_transposed ? next : Steps{p.columns, nullptr}};
+    kind = errors_->multiply({result.get() + at * width_, sizes.get() + at * width_, a, b, p.rows, p.columns,
+                              p.terms, continues, nullptr});
+  });
+  return kind;
+}
+
+/// A lower bound, made in the place of `sizes`. Σ|t| is at least the largest partial sum.
+Buffer Evaluator::product_error(const Node& node, const Tile& sum, const Buffer& sizes, Sizes kind,
+                                Index count) {
+  if (!sizes || kind == Sizes::magnitudes) return quick_sum_error(node, sum.value, sizes, sum.error, count);
+  const double factor =
+      model_.roundoff * (model_.sum_magnitude + sum_growth(model_, node.terms, node.tensor_core));
+  for (Index first = 0; first < count; first += kZerosAtOnce) {
+    const Index n = std::min(kZerosAtOnce, count - first);
+    std::byte* piece = sizes.get() + first * width_;
+    const void* carried = sum.error ? sum.error.get() + first * width_ : operand({}, n).error;
+    errors_->widen(piece, {piece, carried}, factor, sum_underflow(model_, node.terms), n);
+  }
+  return sizes;
 }
 
 Buffer Evaluator::magnitudes(const Buffer& values, const Box& box) const {
@@ -106,36 +168,63 @@ Buffer Evaluator::magnitudes(const Buffer& values, const Box& box) const {
 void Evaluator::carry_errors(const ProductChunk& chunk, Buffer& carried) const {
   if (!chunk.a.error && !chunk.b.error) return;
   if (!carried) carried = zeros(chunk.result.size());
-  if (chunk.a.error)
-    multiply_add(chunk, chunk.a.error, magnitudes(chunk.b.value, chunk.b_box), carried, nullptr);
-  if (chunk.b.error)
-    multiply_add(chunk, magnitudes(chunk.a.value, chunk.a_box), chunk.b.error, carried, nullptr);
+  if (chunk.a.error) multiply_add(chunk, chunk.a.error, magnitudes(chunk.b.value, chunk.b_box), carried);
+  if (chunk.b.error) multiply_add(chunk, magnitudes(chunk.a.value, chunk.a_box), chunk.b.error, carried);
+}
+
+/// Reads both factors from their tensors as it multiplies, which hides the wait for memory.
+Tile Evaluator::contract_in_place(const Step& step, const Box& box) {
+  const Node& node = *step.node;
+  const Index count = box.size();
+  const std::pair rows(box.start[box.rank - 2], box.extent[box.rank - 2]);
+  const std::pair columns(box.start[box.rank - 1], box.extent[box.rank - 1]);
+  const Buffer result = allocate(count);
+  const Buffer sizes = rounds() ? allocate(count) : nullptr;
+  const Buffer workspace = allocate(rows.second * std::min(node.terms, kProductDepth));
+  Sizes kind = Sizes::peaks;
+  for (Index at = 0; at < count; at += rows.second * columns.second) {
+    const Box element = box.element(at);
+    kind = errors_->multiply(
+        {result.get() + at * width_, sizes ? sizes.get() + at * width_ : nullptr,
+         factor_in(*node.inputs[0], element, -2, rows, node.terms),
+         factor_in(*node.inputs[1], element, node.b_transposed ? -2 : -1, columns, node.terms), rows.second,
+         columns.second, node.terms, false, workspace.get()});
+  }
+  return {result, product_error(node, {result, nullptr}, sizes, kind, count)};
 }
 
 Tile Evaluator::contract(const Step& step, const Box& box) {
   const Node& node = *step.node;
+  const bool thorough = computation_.setting().thorough && rounds();
+  if (errors_ != nullptr && !thorough && node.terms > 0 && is_read_unchanged(*node.inputs[0]) &&
+      is_read_unchanged(*node.inputs[1]))
+    return contract_in_place(step, box);
+
   const Index count = box.size();
   const Index sides = count / box.extent[box.rank - 1] + count / box.extent[box.rank - 2];
   const Index chunk_terms = is_source(*node.inputs[0])
                                 ? std::max(divide_up(kLeastChunkBytes, width_), kChunkElements / sides)
                                 : node.terms;
-
-  const bool thorough = computation_.setting().thorough;
   const Buffer result = zeros(count);
-  std::vector<SerialSum> serial(rounds() && thorough && count <= kMostFollowed ? count : 0);
-  const Buffer magnitude = rounds() && serial.empty() ? zeros(count) : nullptr;
+  std::vector<SerialSum> serial(thorough && count <= kMostFollowed ? count : 0);
+  const Buffer sizes = rounds() && serial.empty() ? zeros(count) : nullptr;
+  Sizes kind = Sizes::magnitudes;
   Buffer carried;
   for (Index first = 0; first < node.terms; first += chunk_terms) {
     const ProductChunk chunk = product_chunk(step, box, first, std::min(chunk_terms, node.terms - first));
-    multiply_add(chunk, chunk.a.value, chunk.b.value, result, thorough ? nullptr : magnitude);
-    if (thorough && magnitude)
+    if (sizes && !thorough) {
+      kind = multiply_sized(chunk, result, sizes, first > 0);
+    } else {
+      multiply_add(chunk, chunk.a.value, chunk.b.value, result);
+    }
+    if (sizes && thorough)
       multiply_add(chunk, magnitudes(chunk.a.value, chunk.a_box), magnitudes(chunk.b.value, chunk.b_box),
-                   magnitude, nullptr);
+                   sizes);
     carry_errors(chunk, carried);
     if (!serial.empty()) chunk.follow(*this, serial);
   }
 
-  if (serial.empty()) return {result, quick_sum_error(node, result, magnitude, carried, count)};
+  if (serial.empty()) return {result, product_error(node, {result, carried}, sizes, kind, count)};
   std::vector<double> errors = doubles(carried, count);
   for (Index i = 0; i < count; ++i) errors[i] += serial[i].error(model_, node.tensor_core);
   return {result, from_doubles(errors)};

@@ -18,6 +18,13 @@ bool is_rounded_on_reading(const Tensor& tensor, DType dtype) {
   return !holds(dtype, tensor.dtype());
 }
 
+/// The dtype that the setting rounds a source to, if that changes it.
+std::optional<DType> cast_of(const Node& source, const Setting& setting) {
+  const std::optional<DType>& narrow = setting.operand_dtype;
+  return narrow && source.kind == Kind::operand && !holds(*narrow, source.tensor->dtype()) ? narrow
+                                                                                           : std::nullopt;
+}
+
 void load_by_offsets(const Arithmetic& arithmetic, std::byte* out, const Node& node, const Box& box) {
   const Tensor& tensor = *node.tensor;
   const Index size = size_of(tensor.dtype());
@@ -89,14 +96,15 @@ Evaluator::Evaluator(Computation& computation)
       width_(arithmetic_.width()),
       kept_(program_.steps().size()) {}
 
-Buffer Evaluator::allocate(Index count) const {
+Buffer allocate_bytes(std::size_t bytes) {
   constexpr std::size_t kCacheLine = 64;
-  const auto bytes = static_cast<std::size_t>(count * width_);
   std::size_t space = bytes + kCacheLine;
   Buffer memory(new std::byte[space]);
   void* start = memory.get();
   return {std::move(memory), static_cast<std::byte*>(std::align(kCacheLine, bytes, start, space))};
 }
+
+Buffer Evaluator::allocate(Index count) const { return allocate_bytes(count * width_); }
 
 Buffer Evaluator::zeros(Index count) const {
   Buffer buffer = allocate(count);
@@ -108,11 +116,29 @@ Buffer Evaluator::load(const Tensor& tensor, const Box& box) const {
   Buffer buffer = allocate(box.size());
   const Index size = size_of(tensor.dtype());
   const std::byte* first = tensor.data() + box.offset(tensor.strides().data()) * size;
-  for_each_run(box.rank, box.extent.data(), tensor.strides().data(),
-               [&](Index from, Index to, Index count, Index stride) {
-                 arithmetic_.load(buffer.get() + to * width_, tensor.dtype(), first + from * size, stride,
-                                  count);
-               });
+  const int last = box.rank - 1;
+  const Shape& strides = tensor.strides();
+  if (errors_ != nullptr && last > 0 && strides[last] > 1 && strides[last - 1] == 1 &&
+      box.extent[last - 1] > 1) {
+    const Index matrix = box.extent[last - 1] * box.extent[last];
+    for_each_run(last - 1, box.extent.data(), strides.data(),
+                 [&](Index from, Index to, Index count, Index stride) {
+                   for (Index i = 0; i < count; ++i) {
+                     errors_->load_matrix(buffer.get() + (to + i) * matrix * width_,
+                                          {first + (from + i * stride) * size,
+                                           tensor.dtype(),
+                                           size,
+                                           {1, nullptr},
+                                           {strides[last], nullptr}},
+                                          box.extent[last - 1], box.extent[last]);
+                   }
+                 });
+    return buffer;
+  }
+  for_each_run(
+      box.rank, box.extent.data(), strides.data(), [&](Index from, Index to, Index count, Index stride) {
+        arithmetic_.load(buffer.get() + to * width_, tensor.dtype(), first + from * size, stride, count);
+      });
   return buffer;
 }
 
@@ -231,8 +257,7 @@ Tile Evaluator::source(const Node& node, const Box& box) {
   const Tensor& tensor = *node.tensor;
   Tile tile{node.offsets.empty() ? load(tensor, box) : allocate(count), nullptr};
   if (!node.offsets.empty() && count > 0) load_by_offsets(arithmetic_, tile.value.get(), node, box);
-  const std::optional<DType>& narrow = computation_.setting().operand_dtype;
-  if (narrow && node.kind == Kind::operand && !holds(*narrow, tensor.dtype())) {
+  if (const std::optional<DType> narrow = cast_of(node, computation_.setting())) {
     arithmetic_.round(format_of(*narrow), tile.value.get(), count);
   } else if (rounds() && is_rounded_on_reading(tensor, model_.dtype)) {
     Buffer error = allocate(count);
@@ -240,6 +265,11 @@ Tile Evaluator::source(const Node& node, const Box& box) {
     tile.error = std::move(error);
   }
   return tile;
+}
+
+bool Evaluator::is_read_unchanged(const Node& node) const {
+  return is_source(node) && !cast_of(node, computation_.setting()) &&
+         !(rounds() && is_rounded_on_reading(*node.tensor, model_.dtype));
 }
 
 Tile Evaluator::broadcast(const Step& step, const Box& box) {

@@ -6,11 +6,15 @@
 #include <vector>
 
 #include "base/thread_pool.hpp"
+#include "reference/native_arithmetic.hpp"
 #include "reference/program.hpp"
 
 namespace opcheck {
 
 using Buffer = std::shared_ptr<std::byte[]>;
+
+/// Not initialised, and aligned to a cache line.
+Buffer allocate_bytes(std::size_t bytes);
 
 /// A box of an array in row-major order. It is never changed once it has been returned.
 struct Tile {
@@ -79,6 +83,7 @@ class Evaluator {
   [[nodiscard]] Buffer allocate(Index count) const;
   [[nodiscard]] Buffer load(const Tensor& tensor, const Box& box) const;
   [[nodiscard]] std::vector<double> doubles(const Buffer& buffer, Index count) const;
+  [[nodiscard]] Tile part_of(const Tile& tile, const Box& whole, const Box& part) const;
   Operand operand(const Tile& tile, Index count);
 
  private:
@@ -98,13 +103,13 @@ class Evaluator {
   Tile evaluate(int number, const Box& box);
   Tile compute(const Step& step, const Box& box);
   Tile source(const Node& node, const Box& box);
+  [[nodiscard]] bool is_read_unchanged(const Node& node) const;
   Tile broadcast(const Step& step, const Box& box);
   Tile elementwise(const Step& step, const Box& box);
   Tile select(const Step& step, const Box& box);
   Tile capped(const Step& step, const Box& box);
   Tile allowance(const Step& step, const Box& box);
   [[nodiscard]] Tile rearranged(const Tile& tile, Index offset, const Box& box, const PerAxis& strides) const;
-  [[nodiscard]] Tile part_of(const Tile& tile, const Box& whole, const Box& part) const;
   void copy_into(Buffer& target, const Box& whole, const Buffer& source, const Box& part) const;
   [[nodiscard]] Buffer zeros(Index count) const;
   [[nodiscard]] Buffer from_doubles(const std::vector<double>& values) const;
@@ -127,9 +132,12 @@ class Evaluator {
 
   // evaluate_products.cpp
   Tile contract(const Step& step, const Box& box);
+  Tile contract_in_place(const Step& step, const Box& box);
   ProductChunk product_chunk(const Step& step, const Box& box, Index first_term, Index terms);
-  void multiply_add(const ProductChunk& chunk, const Buffer& a, const Buffer& b, const Buffer& result,
-                    const Buffer& magnitude) const;
+  void multiply_add(const ProductChunk& chunk, const Buffer& a, const Buffer& b, const Buffer& result) const;
+  Sizes multiply_sized(const ProductChunk& chunk, const Buffer& result, const Buffer& sizes,
+                       bool continues) const;
+  Buffer product_error(const Node& node, const Tile& sum, const Buffer& sizes, Sizes kind, Index count);
   [[nodiscard]] Buffer magnitudes(const Buffer& values, const Box& box) const;
   void carry_errors(const ProductChunk& chunk, Buffer& carried) const;
 

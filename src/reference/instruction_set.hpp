@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "reference/primitives.hpp"
+#include "reference/native_arithmetic.hpp"
 
 namespace opcheck {
 

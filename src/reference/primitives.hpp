@@ -54,7 +54,6 @@ struct Format {
 /// result[rows × columns] += a[rows × terms] · b, all row-major.
 struct Product {
   void* result;
-  void* magnitude;  ///< If not null, gains a lower bound of the sum of the terms' magnitudes
   const void* a;
   const void* b;
   bool b_transposed;  ///< b is [columns × terms], not [terms × columns]
@@ -91,78 +90,6 @@ class Arithmetic {
  protected:
   Arithmetic() = default;
   ~Arithmetic() = default;
-};
-
-/// How far the steps of a sound kernel may be from exact. docs/verdicts.md derives these.
-struct ErrorModel {
-  DType dtype = DType::fp32;  ///< The arithmetic inside the kernel
-  double roundoff = 0;        ///< u
-  double min_normal = 0;      ///< Of that arithmetic; library functions may flush what is smaller
-  double function = 0;        ///< Relative error of a library function, in u
-  double exp_slope = 0;       ///< What exp(x) adds to that for each unit of |x|
-  double sum_magnitude = 0;   ///< In u, of the sum of the terms' magnitudes
-  double sum_growth = 0;      ///< In u, of √K times the largest partial sum
-  double tensor_core = 0;     ///< In u, of K times the largest partial sum, for products of 16-bit matrices
-  double serial_cap = 0;  ///< The most that a serial sum's own drift excuses, as a share of the magnitudes
-  double storage = 0;     ///< In ULP, where sound kernels store a 16-bit value
-};
-
-/// Values, and how far a sound kernel's may be from them.
-struct Operand {
-  const void* value;
-  const void* error;
-};
-
-/// An output may differ from a value x with error e by ulps·ULP(x) + absolute + relative·|x| + credit·e.
-struct Limits {
-  Format format;
-  bool exact;  ///< Instead, it must equal x rounded to the format
-  double ulps;
-  double absolute;
-  double relative;
-  double credit;
-};
-
-/// What the metrics are made from. x is an exact value and d the output's difference from it.
-struct ErrorSums {
-  double max_ulp = 0;
-  double max_abs = 0;
-  double max_rel = 0;
-  double max_share = 0;
-  double xx = 0;
-  double xd = 0;
-  double dd = 0;
-};
-
-struct Screening {
-  ErrorSums cleared;
-  std::int64_t doubtful = 0;
-  bool finite = true;  ///< Whether every value, and every sum above, is
-};
-
-/// A hardware arithmetic. Errors are arrays of the same numbers as values.
-class NativeArithmetic : public Arithmetic {
- public:
-  virtual void unary_error(Unary function, const ErrorModel& model, void* out, const void* y, Operand x,
-                           Count n) const = 0;
-  virtual void binary_error(Binary function, const ErrorModel& model, void* out, const void* y, Operand a,
-                            Operand b, Count n) const = 0;
-
-  /// out = x.error + factor·|x.value| + absolute. `out` may be x.error.
-  virtual void widen(void* out, Operand x, double factor, double absolute, Count n) const = 0;
-
-  /// out = x.error + ulps·ULP(x.value)
-  virtual void widen_by_ulps(void* out, Operand x, const Format& format, double ulps, Count n) const = 0;
-
-  [[nodiscard]] virtual bool all_finite(const void* x, Count n) const = 0;
-
-  /// Writes the share of its limit that each output uses, or -1 where it is not plainly within it.
-  virtual Screening screen(const Limits& limits, void* share, const void* got, Operand exact,
-                           Count n) const = 0;
-
- protected:
-  NativeArithmetic() = default;
-  ~NativeArithmetic() = default;
 };
 
 }  // namespace opcheck

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "reference/primitives.hpp"
+#include "reference/native_arithmetic.hpp"
 #include "tensor/shape.hpp"
 
 namespace opcheck {

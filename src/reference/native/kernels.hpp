@@ -22,6 +22,12 @@ class Kernels final : public NativeArithmetic {
 
   // product.cpp
   void multiply_add(const Product& product) const override;
+  Sizes multiply(const StoredProduct& product) const override;
+  void load_matrix(void* out, const Factor& from, Count lines, Count terms) const override;
+
+  // weights.cpp
+  Weights weigh(void* x, double scale, const void* bias, Count n) const override;
+  [[nodiscard]] TermSums term_sums(const void* a, const void* b, Count n) const override;
 
   // errors.cpp
   void unary_error(Unary function, const ErrorModel& model, void* out, const void* y, Operand x,

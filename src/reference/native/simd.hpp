@@ -3,7 +3,7 @@
 // The files of this folder are compiled once for each instruction set, into the namespace OPCHECK_ISA.
 // They use builtins in place of the standard library, whose inline functions the linker would merge.
 
-#include "reference/primitives.hpp"
+#include "reference/native_arithmetic.hpp"
 
 namespace opcheck::OPCHECK_ISA {
 

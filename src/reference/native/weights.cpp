@@ -1,0 +1,66 @@
+// Attention's weights, a row at a time.
+
+#include "reference/native/kernels.hpp"
+#include "reference/native/library.hpp"
+
+namespace opcheck::OPCHECK_ISA {
+
+// A NaN score gives a NaN total, whichever peak is found.
+template <class T>
+Weights Kernels<T>::weigh(void* x, double scale, const void* bias, Count n) const {
+  auto* row = static_cast<T*>(x);
+  const auto factor = static_cast<T>(scale);
+  if (bias != nullptr) {
+    map<T>(
+        row, n, [factor](T score, T added) { return score * factor + added; }, x, bias);
+  } else {
+    map<T>(
+        row, n, [factor](T score) { return score * factor; }, x);
+  }
+  constexpr Count kRun = 16 * kLanes<T>;
+  T peak = -kInfinity<T>;
+  Count peak_at = 0;
+  for (Count first = 0; first < n; first += kRun) {
+    T largest = -kInfinity<T>;
+    const Count end = smaller(first + kRun, n);
+#pragma omp simd reduction(max : largest)
+    for (Count i = first; i < end; ++i) largest = larger(row[i], largest);
+    peak_at = largest > peak ? first : peak_at;
+    peak = larger(largest, peak);
+  }
+  while (peak_at + 1 < n && row[peak_at] != peak) ++peak_at;
+  map_vectors<T>(
+      row, n, [peak](Vector<T> score) { return library::exp(score - peak); }, x);
+  T total = 0;
+  reduce(Reduction::sum, &total, row, 1, n);
+  return {peak_at, peak, total};
+}
+
+template <class T>
+TermSums Kernels<T>::term_sums(const void* a, const void* b, Count n) const {
+  const auto* left = static_cast<const T*>(a);
+  const auto* right = static_cast<const T*>(b);
+  Vector<T> magnitudes[2] = {};
+  Vector<T> squares[2] = {};
+  const auto add = [&](int chain, Vector<T> term) {
+    magnitudes[chain] += magnitude(term);
+    squares[chain] += term * term;
+  };
+  Count i = 0;
+  while (i + 2 * kLanes<T> <= n) {
+    for (int chain = 0; chain < 2; ++chain, i += kLanes<T>)
+      add(chain, read<Vector<T>>(left + i) * read<Vector<T>>(right + i));
+  }
+  for (; i < n; i += kLanes<T>) {
+    const Count rest = smaller(kLanes<T>, n - i);
+    add(0, read_some(left + i, rest) * read_some(right + i, rest));
+  }
+  return {sum_of_lanes<T>(magnitudes[0] + magnitudes[1]), sum_of_lanes<T>(squares[0] + squares[1])};
+}
+
+template Weights Kernels<float>::weigh(void*, double, const void*, Count) const;
+template Weights Kernels<double>::weigh(void*, double, const void*, Count) const;
+template TermSums Kernels<float>::term_sums(const void*, const void*, Count) const;
+template TermSums Kernels<double>::term_sums(const void*, const void*, Count) const;
+
+}  // namespace opcheck::OPCHECK_ISA
