@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <set>
@@ -177,25 +178,78 @@ class Matcher {
       const auto namesake = by_name.find(a.name);
       if (namesake != by_name.end()) pair(a, *namesake->second, !a.tensor.parameter.empty());
     }
-    for (const bool even_if_different : {false, true}) {
-      for (Given& a : first) {
-        for (Given& b : second_) {
-          if (a.paired) break;
-          const bool both_named = !a.tensor.parameter.empty() && !b.tensor.parameter.empty();
-          if (b.paired || (even_if_different && both_named)) continue;
-          guarded(a, b, [&] {
-            if (even_if_different && a.name == b.name) return pair(a, b, true);
-            if (a.size() == b.size() && (even_if_different || statistics_agree(a.summary(), b.summary())))
-              pair(a, b, even_if_different);
-          });
-        }
-      }
+    for (Given& b : second_)
+      guarded(b, b, [&] {
+        if (!b.paired) shelve(b);
+      });
+    for (Given& a : first)
+      guarded(a, a, [&] {
+        if (!a.paired) pair_by_content(a);
+      });
+    for (Given& a : first) {
+      const auto namesake = by_name.find(a.name);
+      if (!a.paired) pair_in_order(a, namesake != by_name.end() ? namesake->second : nullptr);
     }
     for (const std::vector<Given>* side : {&first, &second_})
       agreement_.unpaired += std::ranges::count(*side, false, &Given::paired);
   }
 
  private:
+  /// Unpaired tensors of the second run, in its order. One that was paired since is dropped when it is met.
+  using Shelf = std::set<Given*>;
+
+  static bool is_named(const Given& given) { return !given.tensor.parameter.empty(); }
+
+  static std::pair<Index, std::uint64_t> size_and_max(Given& given) {
+    const auto& listed = given.tensor.source.statistics;
+    return {given.size(), std::bit_cast<std::uint64_t>(listed ? listed->max.value_or(0) : 0.0)};
+  }
+
+  /// The first `most` from `start` on, and then from the beginning.
+  static std::vector<Given*> some_of(Shelf& shelf, std::size_t most, Given* start = nullptr) {
+    std::vector<Given*> found;
+    for (auto next = shelf.lower_bound(start); found.size() < std::min(most, shelf.size());) {
+      if (next == shelf.end()) next = shelf.begin();
+      if ((*next)->paired) {
+        next = shelf.erase(next);
+      } else {
+        found.push_back(*next++);
+      }
+    }
+    return found;
+  }
+
+  void shelve(Given& b) {
+    by_size_[b.size()].insert(&b);
+    by_size_and_max_[size_and_max(b)].insert(&b);
+    if (!is_named(b)) unnamed_by_size_[b.size()].insert(&b);
+  }
+
+  /// Trying every one would take quadratic time where the runs have other weights.
+  void pair_by_content(Given& a) {
+    constexpr std::size_t kMostLookedAt = 256;
+    constexpr int kMostRead = 4;
+    for (Shelf* shelf : {&by_size_and_max_[size_and_max(a)], &by_size_[a.size()]}) {
+      int read = 0;
+      for (Given* b : some_of(*shelf, kMostLookedAt, last_paired_)) {
+        const Summary& ours = a.summary();
+        guarded(a, *b, [&] {
+          if (statistics_agree(ours, b->summary()) && read++ < kMostRead) pair(a, *b, false);
+        });
+        if (!a.paired) continue;
+        last_paired_ = b;
+        return;
+      }
+    }
+  }
+
+  void pair_in_order(Given& a, Given* namesake) {
+    std::vector<Given*> found = some_of((is_named(a) ? unnamed_by_size_ : by_size_)[a.size()], 1);
+    if (namesake != nullptr && !namesake->paired && !(is_named(a) && is_named(*namesake)))
+      found.push_back(namesake);
+    if (!found.empty()) pair(a, *std::ranges::min(found), true);
+  }
+
   void guarded(Given& a, Given& b, const std::function<void()>& work) {
     if (const std::optional<Obstacle> obstacle = attempt(work)) {
       comparison_.unknown.push_back(fmt::format("{}{}: {}", place_, a.name, obstacle->message));
@@ -222,6 +276,9 @@ class Matcher {
   TensorAgreement& agreement_;
   const std::string& place_;
   EnvironmentComparison& comparison_;
+  std::map<Index, Shelf> by_size_, unnamed_by_size_;
+  std::map<std::pair<Index, std::uint64_t>, Shelf> by_size_and_max_;
+  Given* last_paired_ = nullptr;
 };
 
 }  // namespace

@@ -44,6 +44,8 @@ Run show_command(const Flags& flags, Invocation& invocation);
 Run ops_command(const Flags& flags, Invocation& invocation);
 Run thresholds_command(const Flags& flags, Invocation& invocation);
 
+/// It sets the limit of the whole process, and its default.
+void add_memory_option(const Flags& flags);
 void add_threshold_options(const Flags& flags, Options& options);
 void add_selection_options(const Flags& command, Options& options);
 void add_backend_options(const Flags& flags, Options& options);

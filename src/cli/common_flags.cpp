@@ -1,10 +1,41 @@
 // The groups of options that several commands have.
 
+#include <cmath>
+
+#include "base/errors.hpp"
+#include "base/memory.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/engine_flags.hpp"
 
 namespace opcheck::cli {
+namespace {
+
+/// "512M", "1.5GB" or "2GiB", in powers of 1,024.
+std::size_t memory_limit_from(const std::string& text) {
+  constexpr double kLeast = 16 << 20;
+  constexpr double kMost = 1e18;
+  if (text == "0") return memory::kNoLimit;
+  const std::string lower = lowercase(text);
+  const std::size_t unit = std::min(lower.find_first_of("kmgt"), lower.size());
+  const std::optional<double> number = parse_real(trimmed(lower.substr(0, unit)));
+  const std::string ending = lower.substr(std::min(unit + 1, lower.size()));
+  if (!number || unit == lower.size() || !(ending.empty() || ending == "b" || ending == "ib"))
+    reject("--max-memory '{}' must be a size such as 512M or 4G, or 0 for no limit", text);
+  const double bytes =
+      std::ldexp(*number, 10 * static_cast<int>(std::string_view("bkmgt").find(lower[unit])));
+  if (!(bytes >= kLeast)) reject("--max-memory {} is too little to start with. Give 16M or more", text);
+  return static_cast<std::size_t>(std::min(bytes, kMost));
+}
+
+}  // namespace
+
+void add_memory_option(const Flags& flags) {
+  memory::set_limit(memory_limit_from("2G"));
+  flags.add_each(
+      "--max-memory", [](const std::string& size) { memory::set_limit(memory_limit_from(size)); }, "SIZE",
+      "Limit on memory apart from mapped files; 0 for none (default: 2G)");
+}
 
 void add_threshold_options(const Flags& flags, Options& options) {
   flags.add("--thresholds", &options.thresholds, "FILE", "Override thresholds by dtype and by operator");

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "backends/backend.hpp"
+#include "base/memory.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "reference/instruction_set.hpp"
@@ -69,6 +70,7 @@ int run(int argc, char** argv) {
   const auto offer = [&](const Flags& flags, const Command& command) {
     choices.emplace_back(flags, command.declare(flags, invocation));
     flags.add("--json", &invocation.json, "FILE", "Write the result as JSON; - is standard output");
+    add_memory_option(flags);
   };
   for (const Command& command : kCommands) offer(program.command(command.name, command.summary), command);
   offer(program, kCommands[0]);
@@ -95,6 +97,9 @@ int main(int argc, char** argv) {
 #endif
   try {
     return opcheck::cli::run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::fprintf(stderr, "opcheck: %s\n", opcheck::memory::kExhausted);
+    return opcheck::cli::kBadUsage;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "opcheck: %s\n", opcheck::printable(error.what()).c_str());
     return opcheck::cli::kBadUsage;

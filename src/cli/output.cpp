@@ -153,15 +153,8 @@ int publish(const Invocation& invocation, const char* command, const std::functi
   const bool colour = wants_colour(invocation);
   require_safe_targets(invocation);
   const Answer answer = make_answer();
-  if (!invocation.json.empty()) {
-    OrderedJson document = {{"schema", kJsonSchema},
-                            {"opcheck", version()},
-                            {"command", command},
-                            {"exit_status", answer.exit_status}};
-    document.update(answer.json());
-    write_atomically(invocation.json, json_text(document));
-  }
-  if (!invocation.csv.empty()) write_atomically(invocation.csv, csv_table(answer.table()));
+  if (!invocation.json.empty()) write_atomically(invocation.json, answer_json(answer, command));
+  if (!invocation.csv.empty()) write_atomically(invocation.csv, answer_csv(answer));
   if (!invocation.html.empty()) write_atomically(invocation.html, html_page(answer.page()));
   show(invocation, answer.text(colour, invocation.verbose));
   return answer.exit_status;

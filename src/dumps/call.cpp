@@ -4,6 +4,7 @@
 #include <new>
 
 #include "base/errors.hpp"
+#include "base/memory.hpp"
 
 namespace opcheck {
 
@@ -24,7 +25,7 @@ std::optional<Obstacle> attempt(const std::function<void()>& work) {
   } catch (const Error& error) {
     return Obstacle{Verdict::error, error.what()};
   } catch (const std::bad_alloc&) {
-    return Obstacle{Verdict::error, "out of memory. Check its shapes, or use fewer --threads"};
+    return Obstacle{Verdict::error, memory::kExhausted};
   } catch (const std::exception& error) {
     return Obstacle{
         Verdict::error,

@@ -91,8 +91,7 @@ OrderedJson json_of(const Advice& advice) {
                           {"advice", applicable_part(advice)},
                           {"loss_scale", nullptr},
                           {"remarks", advice_remarks(advice)},
-                          {"operators", OrderedJson::array()},
-                          {"calls", OrderedJson::array()}};
+                          {"operators", OrderedJson::array()}};
   OrderedJson& summary = document["summary"];
   for (const AdviceList& list : kAdviceLists) summary[list.key] = calls_in(advice, list.precision);
   summary["without_floats"] = advice.without_floats;
@@ -104,24 +103,21 @@ OrderedJson json_of(const Advice& advice) {
                               {"mended", found->mended}};
   }
   for (const Group& group : advice.groups) document["operators"].push_back(group_json(advice, group));
-  for (const CallAdvice& call : advice.calls) document["calls"].push_back(call_json(call));
   return document;
 }
 
-Table table_of(const Advice& advice) {
-  Table table(1);
+void rows_of(const Advice& advice, const Answer::RowTaker& take) {
   for (const CallAdvice& call : advice.calls) {
     const OrderedJson members = call_json(call);
-    table.emplace_back();
+    std::vector<std::string> heading, row;
     for (const auto& member : members.items()) {
       const OrderedJson& value = member.value();
-      if (table.size() == 2) table[0].push_back(member.key());
-      table.back().push_back(value.is_string() ? value.get<std::string>()
-                             : value.is_null() ? ""
-                                               : value.dump());
+      if (&call == advice.calls.data()) heading.push_back(member.key());
+      row.push_back(value.is_string() ? value.get<std::string>() : value.is_null() ? "" : value.dump());
     }
+    if (!heading.empty()) take(std::move(heading));
+    take(std::move(row));
   }
-  return table;
 }
 
 /// One figure of each call, in the order of the run.
@@ -181,8 +177,11 @@ Answer advice_answer(Advice found) {
   const auto advice = std::make_shared<const Advice>(std::move(found));
   return {advice->exit_status(),
           [advice](bool colour, bool everything) { return advice_text(*advice, colour, everything); },
-          [advice] { return json_of(*advice); }, [advice] { return table_of(*advice); },
-          [advice] { return page_of(*advice); }};
+          [advice] { return json_of(*advice); },
+          nullptr,
+          [advice] { return page_of(*advice); },
+          {"calls", advice->calls.size(), [advice](std::size_t i) { return call_json(advice->calls[i]); }},
+          [advice](const Answer::RowTaker& take) { rows_of(*advice, take); }};
 }
 
 }  // namespace opcheck

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/json_cursor.hpp"
 #include "report/evidence_json.hpp"
 #include "report/formats.hpp"
 #include "report/ledger_json.hpp"
@@ -63,7 +64,8 @@ std::optional<Ledger> ledger_of(const Json& json, const Report& report) {
   return ledger;
 }
 
-Report report_of(const Json& document) {
+Report report_of(const Json& document, const JsonCursor& cursor,
+                 const std::vector<std::string_view>& results) {
   if (member(document, "schema") != kJsonSchema || !member(document, "results").is_array())
     reject("it is not the report of a check, in schema {}", kJsonSchema);
   Report report;
@@ -83,7 +85,8 @@ Report report_of(const Json& document) {
   summary.at("not_selected").get_to(report.not_selected);
   summary.at("resumed").get_to(report.resumed);
   summary.at("seconds").get_to(report.seconds);
-  for (const Json& result : document.at("results")) report.results.push_back(whole_result(result));
+  report.results.reserve(results.size());
+  for (const std::string_view result : results) report.results.push_back(whole_result(cursor.parse(result)));
   if (const Json& shard = member(document, "shard"); !shard.is_null()) report.shard = shard_of(shard, report);
   return report;
 }
@@ -95,8 +98,11 @@ Report read_report(const std::filesystem::path& file) { return read_ledgered_rep
 LedgeredReport read_ledgered_report(const std::filesystem::path& file) {
   std::string cause;
   try {
-    const Json document = parse_json(read_text(file));
-    LedgeredReport saved{report_of(document), std::nullopt};
+    const std::string text = read_text(file);
+    JsonCursor cursor(text);
+    std::vector<std::string_view> results;
+    const Json document = parse_without_items(cursor, "results", results);
+    LedgeredReport saved{report_of(document, cursor, results), std::nullopt};
     saved.ledger = ledger_of(member(document, "ledger"), saved.report);
     return saved;
   } catch (const Error& error) {

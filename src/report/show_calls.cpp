@@ -52,6 +52,12 @@ OrderedJson call_json(const Call& call, const std::function<OrderedJson(const Tr
   return json;
 }
 
+OrderedJson kind_json(const TracedTensor& tensor) {
+  const auto& listed = tensor.source.statistics;
+  return listed ? OrderedJson{{"dtype", name(listed->dtype)}, {"shape", listed->shape}}
+                : OrderedJson::object();
+}
+
 struct CallList {
   std::string input;
   std::vector<const Call*> calls;
@@ -92,17 +98,7 @@ struct CallList {
     return text + fmt::format("\n{} calls. --id CALL shows one's tensors.\n", calls.size());
   }
 
-  [[nodiscard]] OrderedJson json() const {
-    OrderedJson list = OrderedJson::array();
-    for (const Call* call : calls) {
-      list.push_back(call_json(*call, [](const TracedTensor& tensor) {
-        const auto& listed = tensor.source.statistics;
-        return listed ? OrderedJson{{"dtype", name(listed->dtype)}, {"shape", listed->shape}}
-                      : OrderedJson::object();
-      }));
-    }
-    return {{"input", input}, {"notes", notes}, {"calls", std::move(list)}};
-  }
+  [[nodiscard]] OrderedJson json() const { return {{"input", input}, {"notes", notes}}; }
 
   [[nodiscard]] Page page() const {
     constexpr std::size_t kMostRows = 5000;
@@ -185,7 +181,11 @@ class CallView {
 
 Answer calls_answer(const std::string& input, std::vector<const Call*> calls,
                     std::vector<std::string> notes) {
-  return answer_of(CallList{input, std::move(calls), std::move(notes)}, 0);
+  Answer answer = answer_of(CallList{input, calls, std::move(notes)}, 0);
+  const std::size_t count = calls.size();
+  answer.listing = {"calls", count,
+                    [listed = std::move(calls)](std::size_t i) { return call_json(*listed[i], kind_json); }};
+  return answer;
 }
 
 Answer call_answer(const Call& call) {

@@ -8,10 +8,12 @@
 #include <chrono>
 #include <mutex>
 #include <numeric>
+#include <utility>
 
 #include "backends/open.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "runner/evidence_ration.hpp"
 #include "runner/journal.hpp"
 #include "runner/judging.hpp"
 #include "runner/ledger.hpp"
@@ -91,6 +93,9 @@ std::vector<std::vector<Result>> check_all(const Part& part, const Procedure& pr
   Turns turns(procedure.backends, calls.size());
   std::mutex finishing;
   Index done = 0;
+  EvidenceRation ration;
+  std::vector<bool> finished(calls.size());
+  std::size_t rationed = 0;
   procedure.bench.pool.for_each(std::ssize(calls), [&](Index i) {
     Turn turn(turns, i);
     const std::vector<Result>* earlier = journal ? journal->earlier(i) : nullptr;
@@ -103,6 +108,10 @@ std::vector<std::vector<Result>> check_all(const Part& part, const Procedure& pr
     const std::lock_guard lock(finishing);
     if (earlier != nullptr) ++resumed;
     if (journal && earlier == nullptr && originals[i] == nullptr) journal->record(i, results[i]);
+    finished[i] = true;
+    for (; rationed < calls.size() && finished[rationed]; ++rationed) {
+      for (Result& result : results[rationed]) ration.apply(result);
+    }
     if (options.progress) options.progress(++done, std::ssize(calls));
   });
   return results;
@@ -162,8 +171,9 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit, Ledge
   report.notes = dump.notes;
   report.calls = total;
   report.not_selected = std::ssize(dump.calls) - std::ssize(selected);
+  report.results.reserve(results.size() * std::max<std::size_t>(backends.list.size(), 1));
   for (Index i = 0; i < total; ++i) {
-    for (Result& result : results[i]) {
+    for (Result& result : std::exchange(results[i], {})) {
       if (visit) visit(*calls[i], result, procedure);
       if (result.verdict != Verdict::pass && result.verdict != Verdict::skip)
         result.rerun = rerun_command(options, result);

@@ -63,6 +63,51 @@ TEST(Alignment, RepeatedLayersWithGapsTakeLinearWork) {
   }
 }
 
+/// The positions in one long run that each of two dumps keeps.
+struct Kept {
+  Keys positions, keys;
+
+  void add(std::size_t position, std::size_t period) {
+    positions.push_back(position);
+    keys.push_back(position % period);
+  }
+};
+
+Index wrong_matches(const std::vector<Match>& matches, const Kept& a, const Kept& b) {
+  return std::ranges::count_if(matches,
+                               [&](Match m) { return a.positions[m.first] != b.positions[m.second]; });
+}
+
+TEST(Alignment, CountsThatAgreeByChanceDoNotShiftWholeLayers) {
+  std::mt19937 random(1);
+  for (const std::size_t period : {37, 300}) {
+    Kept a, b;
+    for (std::size_t i = 0; i < 6000; ++i) {
+      if (random() % 50 != 0) a.add(i, period);
+      if (random() % 50 != 0) b.add(i, period);
+    }
+    Keys common;
+    std::ranges::set_intersection(a.positions, b.positions, std::back_inserter(common));
+    const std::vector<Match> matches = aligned_keys(a.keys, b.keys);
+    EXPECT_EQ(wrong_matches(matches, a, b), 0);
+    EXPECT_EQ(matches.size(), common.size());
+  }
+}
+
+TEST(Alignment, EqualValuesFindTheWayPastALongGap) {
+  Kept a, b;
+  for (std::size_t i = 0; i < 4000; ++i) {
+    if (i < 1000 || i >= 2010) a.add(i, 50);
+    b.add(i, 50);
+  }
+  const auto affinity = [&](std::size_t i, std::size_t j) {
+    return a.keys[i] != b.keys[j] ? 0 : a.positions[i] == b.positions[j] ? 19 : 16;
+  };
+  const std::vector<Match> matches = align(a.keys, b.keys, affinity, a.positions, b.positions);
+  EXPECT_EQ(wrong_matches(matches, a, b), 0);
+  EXPECT_EQ(matches.size(), a.keys.size());
+}
+
 TracedTensor traced(const Tensor& tensor) { return {"x", held(tensor, "x.npy")}; }
 
 TracedTensor listed(DType dtype, double min, double max, double norm, const std::string& checksum = "") {
@@ -221,7 +266,7 @@ TEST_F(TwoRuns, NamesStayText) {
   const Answer answer = answer_of(compared());
   EXPECT_EQ(answer.text(false, true).find('\x1b'), std::string::npos);
   EXPECT_EQ(html_page(answer.page()).find("<i>"), std::string::npos);
-  EXPECT_EQ(csv_table(answer.table()).find("\n="), std::string::npos);
+  EXPECT_EQ(answer_csv(answer).find("\n="), std::string::npos);
 }
 
 TEST(MappingFile, MistakesAreRefusedWithTheirLine) {

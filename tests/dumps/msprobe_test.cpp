@@ -1,4 +1,8 @@
+#include <sys/inotify.h>
+#include <unistd.h>
+
 #include <cmath>
+#include <set>
 
 #include "base/json.hpp"
 #include "support.hpp"
@@ -43,6 +47,27 @@ TEST_F(Msprobe, IdsArePlacesBelowTheInput) {
   EXPECT_EQ(third_id(scratch.path() / "step0/"), std::string("rank0/") + kGelu);
   EXPECT_EQ(third_id(folder), kGelu);
   EXPECT_EQ(third_id(folder / "dump.json"), kGelu);
+}
+
+TEST_F(Msprobe, ChoosingAnOperatorOpensOnlyItsFiles) {
+  const int watcher = inotify_init1(IN_NONBLOCK);
+  ASSERT_GE(inotify_add_watch(watcher, (folder / "dump_tensor_data").c_str(), IN_OPEN), 0);
+  Options options = with_input(scratch.path());
+  options.ops = {"GELU"};
+  const Report report = check(options);
+  std::set<std::string> opened;
+  alignas(inotify_event) std::array<char, 4096> events{};
+  for (ssize_t at = 0, end = read(watcher, events.data(), events.size()); at < end;) {
+    const auto* event = reinterpret_cast<const inotify_event*>(events.data() + at);
+    if (event->len > 0) opened.insert(event->name);
+    at += static_cast<ssize_t>(sizeof(inotify_event) + event->len);
+  }
+  close(watcher);
+  EXPECT_EQ(opened, (std::set<std::string>{entry(kGelu)["input_args"][0]["data_name"].get<std::string>(),
+                                           output_file(kGelu).filename().string()}));
+  EXPECT_EQ(report.count(Verdict::fail), 1);
+  EXPECT_EQ(report.not_selected, 5);
+  EXPECT_EQ(report.notes, std::vector<std::string>());
 }
 
 TEST_F(Msprobe, AResultKnowsItsOrigin) {

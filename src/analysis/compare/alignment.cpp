@@ -1,5 +1,9 @@
 // As in a patience diff, keys that are equally frequent on both sides cut the sequences into short pieces.
 // Each piece is then solved exactly, by dynamic programming.
+//
+// Cuts can mislead: where both sides lack a few uses of a key, the counts may agree by chance, and each use
+// is then set against that of another layer or token. So cuts stand only if they gain more than going
+// without.
 
 #include "analysis/compare/alignment.hpp"
 
@@ -13,10 +17,11 @@ constexpr std::size_t kWindow = 256;
 constexpr std::size_t kShortestPiece = 32;
 constexpr int kDeepest = 6;
 
+using Keys = std::span<const std::uint64_t>;
+
 class Aligner {
  public:
-  Aligner(std::span<const std::uint64_t> first, std::span<const std::uint64_t> second,
-          const Affinity& affinity)
+  Aligner(Keys first, Keys second, const Affinity& affinity)
       : first_(first), second_(second), affinity_(affinity) {}
 
   /// Aligns what lies from `from` up to `to`.
@@ -30,34 +35,62 @@ class Aligner {
       return;
     }
     if (std::max(ours.size(), theirs.size()) <= kWindow || depth == kDeepest) return slide(from, to);
+    const std::size_t known = matches.size();
+    if (!cut_at(anchors(first_, second_, from, to), from, to, depth)) return slide(from, to);
+    if (matches.size() - known < std::min(ours.size(), theirs.size()))
+      try_instead(known, [&] { slide(from, to); });
+  }
+
+  /// Solves the pieces between anchors. False if those cut nothing off.
+  bool cut_at(const std::vector<Match>& candidates, Match from, Match to, int depth) {
     const Match start = from;
-    for (const Match& anchor : longest_chain(anchors(from, to))) {
+    for (const Match& anchor : longest_chain(candidates)) {
       if (anchor.first < from.first + kShortestPiece) continue;
       solve(from, anchor, depth + 1);
       from = anchor;
     }
-    from == start ? slide(from, to) : solve(from, to, depth + 1);
+    if (from != start) solve(from, to, depth + 1);
+    return from != start;
   }
 
-  std::vector<Match> matches;
+  /// Replaces the matches after the first `known` by those that `add` makes, if these gain more.
+  void try_instead(std::size_t known, const std::function<void()>& add) {
+    const auto middle = std::ssize(matches);
+    add();
+    const auto first = matches.begin() + static_cast<std::ptrdiff_t>(known),
+               second = matches.begin() + middle;
+    if (gain_of({second, matches.end()}) > gain_of({first, second})) {
+      matches.erase(first, second);
+    } else {
+      matches.erase(second, matches.end());
+    }
+  }
 
- private:
   /// The k-th use of a key with its k-th use on the other side, in the order of the first sequence.
-  [[nodiscard]] std::vector<Match> anchors(Match from, Match to) const {
+  static std::vector<Match> anchors(Keys first, Keys second, Match from, Match to) {
     struct Uses {
       std::size_t ours = 0;
       std::size_t taken = 0;
       std::vector<std::size_t> theirs;
     };
     std::unordered_map<std::uint64_t, Uses> uses;
-    for (std::size_t i = from.first; i < to.first; ++i) ++uses[first_[i]].ours;
-    for (std::size_t j = from.second; j < to.second; ++j) uses[second_[j]].theirs.push_back(j);
+    for (std::size_t i = from.first; i < to.first; ++i) ++uses[first[i]].ours;
+    for (std::size_t j = from.second; j < to.second; ++j) uses[second[j]].theirs.push_back(j);
     std::vector<Match> found;
     for (std::size_t i = from.first; i < to.first; ++i) {
-      Uses& key = uses[first_[i]];
+      Uses& key = uses[first[i]];
       if (key.ours == key.theirs.size()) found.emplace_back(i, key.theirs[key.taken++]);
     }
     return found;
+  }
+
+  std::vector<Match> matches;
+
+ private:
+  [[nodiscard]] std::int64_t gain_of(std::span<const Match> some) const {
+    std::int64_t gain = 0;
+    for (const auto& [i, j] : some) gain += affinity_(i, j);
+    return gain;
   }
 
   static std::vector<Match> longest_chain(const std::vector<Match>& candidates) {
@@ -117,17 +150,24 @@ class Aligner {
     return path;
   }
 
-  std::span<const std::uint64_t> first_, second_;
+  Keys first_, second_;
   const Affinity& affinity_;
   std::vector<int> totals_;  ///< The best that can be gained from each place on
 };
 
 }  // namespace
 
-std::vector<Match> align(std::span<const std::uint64_t> first, std::span<const std::uint64_t> second,
-                         const Affinity& affinity) {
+std::vector<Match> align(Keys first, Keys second, const Affinity& affinity, Keys first_marks,
+                         Keys second_marks) {
   Aligner aligner(first, second, affinity);
-  aligner.solve({0, 0}, {first.size(), second.size()}, 0);
+  const Match end{first.size(), second.size()};
+  aligner.solve({0, 0}, end, 0);
+  if (!first_marks.empty() && std::max(end.first, end.second) > kWindow &&
+      !std::ranges::equal(first, second)) {
+    aligner.try_instead(0, [&] {
+      aligner.cut_at(Aligner::anchors(first_marks, second_marks, {0, 0}, end), {0, 0}, end, 0);
+    });
+  }
   return std::move(aligner.matches);
 }
 

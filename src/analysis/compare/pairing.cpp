@@ -1,6 +1,7 @@
 #include "analysis/compare/pairing.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <unordered_map>
 #include <unordered_set>
@@ -191,17 +192,19 @@ std::vector<Twins> pair_calls(const Pass& device, const Pass& golden, const Mapp
   map_operators(mapping, ours, theirs);
   find_common_ground(ours, theirs);
   find_common_ground(theirs, ours);
-  const auto keys = [](const std::vector<Profile>& profiles) {
+  const auto keys = [](const std::vector<Profile>& profiles, bool with_values) {
     std::vector<Hash> all;
     all.reserve(profiles.size());
     for (Profile profile : profiles) {
       if (!profile.module_is_shared) profile.module = 0;
-      all.push_back(profile.key());
+      all.push_back(with_values ? combined(profile.key(), std::bit_cast<Hash>(profile.norm)) : profile.key());
     }
     return all;
   };
   std::vector<Match> matches = align(
-      keys(ours), keys(theirs), [&](std::size_t i, std::size_t j) { return affinity(ours[i], theirs[j]); });
+      keys(ours, false), keys(theirs, false),
+      [&](std::size_t i, std::size_t j) { return affinity(ours[i], theirs[j]); }, keys(ours, true),
+      keys(theirs, true));
   match_strays(ours, theirs, matches);
   for (const auto& [i, j] : matches) twins.push_back({ours[i].call, theirs[j].call});
   std::ranges::sort(twins, {}, &Twins::device);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <unordered_set>
 
 #include "analysis/overflow/roles.hpp"
@@ -18,11 +19,19 @@ bool same_specials(const Summary& a, const Summary& b) {
          a.has_negative_infinity == b.has_negative_infinity;
 }
 
-/// Whether one may be a view of the other.
-bool is_alike(const Value& a, const Value& b) {
-  return a.size() == b.size() && a.summary.dtype == b.summary.dtype && same_specials(a.summary, b.summary) &&
-         a.summary.max == b.summary.max && a.summary.min == b.summary.min;
+/// Equal where one value may be a view of the other.
+auto looks_of(const Value& value) {
+  const Summary& s = value.summary;
+  return std::tuple(value.size(), s.dtype, s.has_nan, s.has_positive_infinity, s.has_negative_infinity, s.max,
+                    s.min);
 }
+
+using Looks = decltype(looks_of(std::declval<Value>()));
+
+bool is_alike(const Value& a, const Value& b) { return looks_of(a) == looks_of(b); }
+
+/// A figure that is NaN equals nothing.
+bool has_looks(const Value& value) { return is_alike(value, value); }
 
 /// Of two events that meet in a call, the one that answers for its result.
 Event* graver(Event* a, Event* b) {
@@ -74,6 +83,7 @@ class Follower {
 
   struct History {
     std::vector<Sighting> sightings;
+    std::map<Looks, Sighting> latest_alike;
     Event* shared =
         nullptr;         ///< The last that reached a gradient or a collective, and so perhaps other ranks
     Sighting sent = {};  ///< The last bad input of a collective
@@ -102,8 +112,10 @@ class Follower {
         if (output.tensor->name == wanted && output.event != nullptr) return &output;
       }
     }
-    const Sighting* found = latest(node, false, [&](const Value& old) { return is_alike(old, value); });
-    if (found != nullptr) return found->value;
+    const std::map<Looks, Sighting>& seen = lanes_[node.lane].latest_alike;
+    const auto alike = has_looks(value) ? seen.find(looks_of(value)) : seen.end();
+    if (alike != seen.end() && alike->second.node->step == node.step) return alike->second.value;
+    const Sighting* found = nullptr;
     if (looks_like_mask(value)) {
       found = latest(node, false, [](const Value& old) { return old.event->kind == Kind::mask; });
       return found != nullptr ? found->value : nullptr;
@@ -160,6 +172,7 @@ class Follower {
     if (is_new) {
       event->values.push_back(&value);
       history.sightings.push_back({&node, &value});
+      if (has_looks(value)) history.latest_alike[looks_of(value)] = history.sightings.back();
     }
     if (event->is_deliberate()) return;
     event->reaches_weights = event->reaches_weights || !value.parameter.empty();

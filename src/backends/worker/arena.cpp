@@ -9,6 +9,7 @@
 #include <new>
 
 #include "base/errors.hpp"
+#include "base/memory.hpp"
 
 namespace opcheck::worker {
 namespace {
@@ -67,16 +68,33 @@ SharedMemory::SharedMemory() : file_(memfd_create("opcheck", MFD_CLOEXEC | MFD_A
   fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL);
 }
 
-SharedMemory::~SharedMemory() {
+SharedMemory::~SharedMemory() { unmap(); }
+
+void SharedMemory::unmap() {
   if (data_ != nullptr) munmap(data_, size_);
+  if (!on_disk_) memory::count_shared(-size_);
+  data_ = nullptr;
+  size_ = 0;
 }
 
 std::byte* SharedMemory::reserve(Index size) {
   if (size <= size_) return data_;
-  if (lseek(file_.get(), 0, SEEK_END) < size && ftruncate(file_.get(), size) != 0) throw std::bad_alloc();
+  unmap();
+  if (on_disk_) {
+    if (!memory::grow_scratch_file(file_.get(), size)) throw std::bad_alloc();
+  } else if (static_cast<std::size_t>(size) > memory::limit() / 4) {
+    const int number = memory::open_scratch_file();
+    if (number < 0) throw std::bad_alloc();
+    Descriptor scratch(number);
+    if (!memory::grow_scratch_file(scratch.get(), size)) throw std::bad_alloc();
+    file_ = std::move(scratch);
+    on_disk_ = true;
+  } else if (lseek(file_.get(), 0, SEEK_END) < size && ftruncate(file_.get(), size) != 0) {
+    throw std::bad_alloc();
+  }
   void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();
-  if (data_ != nullptr) munmap(data_, size_);
+  if (!on_disk_) memory::count_shared(size);
   size_ = size;
   return data_ = static_cast<std::byte*>(mapped);
 }

@@ -10,6 +10,8 @@
 namespace opcheck::worker {
 
 /// Memory that a worker maps too. It has no name, so nothing is left behind, and the worker cannot shrink it.
+/// Once a call needs much of --max-memory, it becomes a temporary file, with another descriptor and no such
+/// seal.
 class SharedMemory {
  public:
   SharedMemory();
@@ -23,7 +25,10 @@ class SharedMemory {
   std::byte* reserve(Index size);
 
  private:
+  void unmap();
+
   Descriptor file_;
+  bool on_disk_ = false;
   std::byte* data_ = nullptr;
   Index size_ = 0;
 };

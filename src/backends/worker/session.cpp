@@ -28,7 +28,8 @@ Session::Session(Launch launch) : launch_(std::move(launch)) {
 }
 
 Reply Session::start_process() {
-  process_.emplace(launch_, memory_.descriptor());
+  memory_of_process_ = memory_.descriptor();
+  process_.emplace(launch_, memory_of_process_);
   Reply reply;
   try {
     reply = exchange("", 0, launch_.start_limit);
@@ -81,7 +82,7 @@ Reply Session::run(const Replay& replay, const Layout& layout) {
         launch_.name, all ? "of its" : op, (all ? streak_ : own).last);
   }
   try {
-    if (!process_) start_process();
+    if (!process_ || memory_of_process_ != memory_.descriptor()) start_process();
   } catch (const Error& error) {
     lose(op, error.what(), kFailedStart);
   }

@@ -36,6 +36,7 @@ class Session {
   Launch launch_;
   SharedMemory memory_;
   std::optional<Process> process_;
+  int memory_of_process_ = -1;  ///< The descriptor that it was started with
   std::size_t shown_ = 0;
   Index requests_ = 0;
   Streak streak_;

@@ -43,6 +43,15 @@ class Reader final : public EntryReader {
         dump_(dump),
         context_(index.parent_path().empty() ? "." : index.parent_path(), dump.notes) {}
 
+  [[nodiscard]] bool needs(const std::string& key, std::string_view text) const override {
+    if (hints_.operators.empty()) return true;
+    const EntryName name(key);
+    const Spelling* spelling = spelling_of(name);
+    // Any module's parameter may be tied to that of a chosen one.
+    return !is_left_out(spelling != nullptr ? spelling->op : nullptr) ||
+           (name.is_module && text.find("\"parameters\"") != std::string_view::npos);
+  }
+
   void add(const std::string& prefix, const std::string& key, const Json& entry) override {
     const EntryName name(key);
     const Spelling* spelling = spelling_of(name);
@@ -53,7 +62,7 @@ class Reader final : public EntryReader {
     call.op_name = spelling != nullptr ? spelling->op->name : name.api;
     call.backward = !name.direction.empty() && name.direction != "forward";
     if (name.is_module && name.direction == "forward") note_parameters(name, entry);
-    call.obstacle = attempt([&] {
+    call.obstacle = is_left_out(call.op) ? Obstacle{Verdict::skip, "not chosen"} : attempt([&] {
       if (!entry.is_object()) malformed(index_, "the entry");
       if (name.direction.empty()) decline("its name is not of a form that msProbe writes");
       if (name.api == "__setitem__" || name.api == "__bool__")
@@ -83,6 +92,14 @@ class Reader final : public EntryReader {
     Json parameter_gradients;
     std::size_t waiting = 0;  ///< The position of the call for the parameters' gradients
   };
+
+  /// Under --op, a check needs no more than the name of a call of another operator, or of none.
+  [[nodiscard]] bool is_left_out(const Operator* op) const {
+    if (hints_.operators.empty() || hints_.traces) return false;
+    return op == nullptr || std::ranges::none_of(hints_.operators, [op](const Spelling* chosen) {
+             return chosen->op->name == op->name || chosen->op->forward == op->name;
+           });
+  }
 
   void note_parameters(const EntryName& name, const Json& entry) {
     ++uses_[name.path];

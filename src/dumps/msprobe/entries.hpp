@@ -11,6 +11,9 @@ namespace opcheck::msprobe {
 class EntryReader {
  public:
   virtual ~EntryReader() = default;
+
+  /// If not, add() may be given an empty object for the entry that has this text.
+  [[nodiscard]] virtual bool needs(const std::string& key, std::string_view text) const = 0;
   virtual void add(const std::string& prefix, const std::string& key, const Json& entry) = 0;
 };
 

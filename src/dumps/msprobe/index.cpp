@@ -1,9 +1,10 @@
 // msProbe's dump.json, read entry by entry.
 
-#include <unordered_set>
+#include <algorithm>
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/json_cursor.hpp"
 #include "dumps/msprobe/context.hpp"
 #include "dumps/msprobe/entries.hpp"
 
@@ -12,8 +13,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// The hashes of file names.
+using Listed = std::vector<std::size_t>;
+
+/// From the entry's text, since it may never be parsed.
+void list_files(const JsonCursor& index, std::string_view entry, Listed& listed) {
+  constexpr std::string_view kStart = "\"data";
+  for (std::size_t at = entry.find(kStart); at != std::string_view::npos; at = entry.find(kStart, at + 1)) {
+    std::string_view rest = entry.substr(at);
+    if (!rest.starts_with("\"data_name\"") && !rest.starts_with("\"datapath\"")) continue;
+    rest.remove_prefix(rest.find('"', 1) + 1);
+    if (!JsonCursor(rest).at(':')) continue;
+    JsonCursor value(rest.substr(rest.find(':') + 1));
+    if (!value.at('"')) continue;
+    const std::string_view quoted = value.skip();
+    listed.push_back(quoted.find('\\') == std::string_view::npos
+                         ? std::hash<std::string_view>()(quoted.substr(1, quoted.size() - 2))
+                         : std::hash<std::string>()(index.parse(quoted).get<std::string>()));
+  }
+}
+
 /// msProbe rewrites its index only now and then, so a killed job leaves files that it does not list.
-void note_unlisted_files(const fs::path& index, const std::unordered_set<std::string>& listed, Dump& dump) {
+void note_unlisted_files(const fs::path& index, Listed listed, Dump& dump) {
+  std::ranges::sort(listed);
   const fs::path folder = index.parent_path() / "dump_tensor_data";
   Index count = 0;
   std::string first;
@@ -21,7 +43,7 @@ void note_unlisted_files(const fs::path& index, const std::unordered_set<std::st
   for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator();
        it.increment(error)) {
     const std::string name = it->path().filename().string();
-    if (name.starts_with('.') || listed.contains(name)) continue;
+    if (name.starts_with('.') || std::ranges::binary_search(listed, std::hash<std::string>()(name))) continue;
     if (count++ == 0 || name < first) first = name;
   }
   if (count == 0) return;
@@ -51,34 +73,35 @@ Call gap_after(const fs::path& index, const std::string& prefix, Index entries, 
 void read_msprobe_index(const fs::path& index, const std::string& prefix, const DumpHints& hints,
                         Dump& dump) {
   const auto reader = msprobe::make_entry_reader(index, hints, dump);
-  std::string section;
-  std::string key;
   std::string last_whole;
   Index entries = 0;
-  std::unordered_set<std::string> files;
-  bool names_file = false;
-  // Entries are taken as they end, which keeps their order and never holds more than one.
-  const auto visit = [&](int depth, Json::parse_event_t event, Json& parsed) {
-    using Event = Json::parse_event_t;
-    if (names_file && event == Event::value && parsed.is_string()) files.insert(parsed.get<std::string>());
-    names_file = event == Event::key && (parsed == "data_name" || parsed == "datapath");
-    if (event == Event::key && depth <= 2) (depth == 1 ? section : key) = parsed.get<std::string>();
-    if (event == Event::value && depth == 1 && section == "task" && parsed == "statistics")
-      dump.statistics_only = true;
-    const bool ends_value = event == Event::object_end || event == Event::array_end || event == Event::value;
-    if (depth != 2 || section != "data" || !ends_value) return true;
-    const std::size_t known = dump.calls.size();
-    reader->add(prefix, key, parsed);
-    // An entry that is skipped still has its direction.
-    const std::string direction = msprobe::EntryName(key).direction;
-    for (Call& call : std::span(dump.calls).subspan(known))
-      call.backward = !direction.empty() && direction != "forward";
-    if (parsed.is_object()) ++entries;
-    last_whole = key;
-    return false;
-  };
+  Listed files;
   try {
-    if (!member(parse_json(read_text(index), visit), "data").is_object()) reject("it has no \"data\" object");
+    const std::string text = read_text(index);
+    JsonCursor cursor(text);
+    const auto take_entry = [&](const std::string& key) {
+      const std::string_view entry = cursor.skip();
+      reader->add(prefix, key, reader->needs(key, entry) ? cursor.parse(entry) : Json::object());
+      list_files(cursor, entry, files);
+      if (entry.starts_with('{')) ++entries;
+      last_whole = key;
+    };
+    bool has_data = false;
+    const auto take_section = [&](const std::string& section) {
+      if (section == "data" && cursor.at('{')) {
+        has_data = true;
+        cursor.members(take_entry);
+      } else if (cursor.parse(cursor.skip()) == "statistics" && section == "task") {
+        dump.statistics_only = true;
+      }
+    };
+    if (cursor.at('{')) {
+      cursor.members(take_section);
+    } else {
+      (void)cursor.parse(cursor.skip());
+    }
+    cursor.require_end();
+    if (!has_data) reject("it has no \"data\" object");
   } catch (const Error& error) {
     if (entries == 0 || dynamic_cast<const JsonCutShort*>(&error) == nullptr) {
       reject("{}: {}. Expected the dump.json that msProbe writes: copy or capture it again", index.string(),
@@ -87,7 +110,7 @@ void read_msprobe_index(const fs::path& index, const std::string& prefix, const 
     dump.calls.push_back(gap_after(index, prefix, entries, last_whole));
     dump.notes.push_back(fmt::format("{} is cut short, so this run is incomplete", index.string()));
   }
-  note_unlisted_files(index, files, dump);
+  note_unlisted_files(index, std::move(files), dump);
 }
 
 }  // namespace opcheck

@@ -133,16 +133,14 @@ OrderedJson generation_json(const Comparison& comparison) {
 }
 
 OrderedJson json_view(const Comparison& comparison) {
-  constexpr std::size_t kMostInFull = 20000;
   const auto id = [](const Pair* pair) {
     return pair != nullptr ? OrderedJson(pair->subject().id) : OrderedJson();
   };
   OrderedJson summary = {{"pairs", comparison.pairs.size()}};
   for (int i = 0; i <= static_cast<int>(Role::unpaired); ++i)
     summary[std::string(to_string(static_cast<Role>(i)))] = comparison.count(static_cast<Role>(i));
-  OrderedJson blamed = OrderedJson::array(), findings = blamed, pairs = blamed, unpaired;
+  OrderedJson blamed = OrderedJson::array(), findings = blamed, unpaired;
   for (const Pair& pair : comparison.pairs) {
-    pairs.push_back(pair_json(pair, comparison.pairs.size() > kMostInFull));
     if (!pair.is_finding() || comparison.outcome != Outcome::diverges) continue;
     if (pair.role == Role::creates) blamed.push_back(pair.subject().id);
     findings.push_back({{"id", pair.subject().id},
@@ -159,20 +157,18 @@ OrderedJson json_view(const Comparison& comparison) {
   }
   std::vector<std::string> notes = comparison.notes;
   if (!comparison.doubt.empty()) notes.push_back(comparison.doubt);
-  OrderedJson document = {{"input", comparison.device.path},
-                          {"golden", comparison.golden.path},
-                          {"outcome", to_string(comparison.outcome)},
-                          {"first_divergence", id(comparison.first_divergence())},
-                          {"first_difference", id(comparison.first_difference())},
-                          {"blamed", blamed},
-                          {"findings", findings},
-                          {"environment", comparison.environment},
-                          {"generation", generation_json(comparison)},
-                          {"summary", summary},
-                          {"notes", notes},
-                          {"unpaired", unpaired}};
-  document["pairs"] = std::move(pairs);
-  return document;
+  return {{"input", comparison.device.path},
+          {"golden", comparison.golden.path},
+          {"outcome", to_string(comparison.outcome)},
+          {"first_divergence", id(comparison.first_divergence())},
+          {"first_difference", id(comparison.first_difference())},
+          {"blamed", blamed},
+          {"findings", findings},
+          {"environment", comparison.environment},
+          {"generation", generation_json(comparison)},
+          {"summary", summary},
+          {"notes", notes},
+          {"unpaired", unpaired}};
 }
 
 std::vector<std::string> tensor_cells(const TensorPair& tensors) {
@@ -193,7 +189,7 @@ std::vector<std::string> tensor_cells(const TensorPair& tensors) {
 }
 
 /// A row for each tensor, and one for each call that has none or no twin.
-Table csv_view(const Comparison& comparison) {
+void csv_view(const Comparison& comparison, const Answer::RowTaker& take) {
   std::vector<std::string> heading = {"id",    "golden_id", "op",   "module", "role",    "wrong_side",
                                       "cause", "message",   "side", "basis",  "distance"};
   for (const auto& [key, value] : members_of(ValueMetrics())) heading.emplace_back(key);
@@ -202,7 +198,11 @@ Table csv_view(const Comparison& comparison) {
     for (const char* key : {"name", "dtype", "shape", "min", "max", "mean", "norm"})
       heading.push_back(fmt::format("{}_{}", side, key));
   }
-  Table table = {heading};
+  const auto add = [&](std::vector<std::string> row) {
+    row.resize(heading.size());
+    take(std::move(row));
+  };
+  add(heading);
   for (const Pair& pair : comparison.pairs) {
     const std::vector<std::string> call = {pair.device->id,
                                            pair.golden->id,
@@ -212,31 +212,37 @@ Table csv_view(const Comparison& comparison) {
                                            wrong_side(pair),
                                            cause_of(pair),
                                            pair.message};
-    if (pair.inputs.empty() && pair.outputs.empty()) table.push_back(call);
+    if (pair.inputs.empty() && pair.outputs.empty()) add(call);
     for (const auto* side : {&pair.inputs, &pair.outputs}) {
       for (const TensorPair& tensors : *side) {
-        std::vector<std::string>& row = table.emplace_back(call);
+        std::vector<std::string> row = call;
         row.emplace_back(side == &pair.inputs ? "input" : "output");
         std::ranges::move(tensor_cells(tensors), std::back_inserter(row));
+        add(std::move(row));
       }
     }
   }
   for (const Call* call : all_unpaired(comparison.device))
-    table.push_back({call->id, "", call->op_name, call->origin.module});
+    add({call->id, "", call->op_name, call->origin.module});
   for (const Call* call : all_unpaired(comparison.golden))
-    table.push_back({"", call->id, call->op_name, call->origin.module});
-  for (std::vector<std::string>& row : table) row.resize(heading.size());
-  return table;
+    add({"", call->id, call->op_name, call->origin.module});
 }
 
 }  // namespace
 
 Answer answer_of(const std::shared_ptr<const Comparison>& comparison) {
+  constexpr std::size_t kMostInFull = 20000;
+  const auto pair = [comparison](std::size_t i) {
+    return pair_json(comparison->pairs[i], comparison->pairs.size() > kMostInFull);
+  };
   return {
       comparison->exit_status(),
       [comparison](bool colour, bool everything) { return terminal_view(*comparison, colour, everything); },
-      [comparison] { return json_view(*comparison); }, [comparison] { return csv_view(*comparison); },
-      [comparison] { return page_view(*comparison); }};
+      [comparison] { return json_view(*comparison); },
+      nullptr,
+      [comparison] { return page_view(*comparison); },
+      {"pairs", comparison->pairs.size(), pair},
+      [comparison](const Answer::RowTaker& take) { csv_view(*comparison, take); }};
 }
 
 }  // namespace opcheck::compare

@@ -1,0 +1,125 @@
+"""--max-memory, held against the kernel's own cap on memory that is not a mapped file (`ulimit -d`)."""
+
+import json
+import os
+import resource
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PROGRAM = Path(os.environ.get("OPCHECK", ROOT / "build" / "opcheck")).absolute()
+LIMIT = "--max-memory=24M"
+CAP = 44 << 20  # The kernel also counts the threads' stacks, and pages that were never written
+REPLAY = ["--op", "relu", "--input", "large", "--backend"]
+
+if b"libc_malloc" not in PROGRAM.read_bytes():
+    pytest.skip("a sanitizer's malloc keeps no limit", allow_module_level=True)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Each tensor is larger than the cap."""
+    path = tmp_path_factory.mktemp("memory")
+    x = np.tile(np.linspace(-3, 3, 4096, dtype=np.float32), (3000, 1))
+    y = np.maximum(x, 0)
+    cases = {"large": (x, y), "swapped": (x.astype(">f4"), y), "wrong": (x, y.copy())}
+    cases["wrong"][1][-1, -1] = 7
+    for name, tensors in cases.items():
+        (path / name).mkdir()
+        for file, tensor in zip(("input_0", "output_0"), tensors):
+            np.save(path / name / file, tensor)
+    (path / "scratch").mkdir()
+    return path
+
+
+def run(folder, *arguments, cap=None, scratch="scratch"):
+    return subprocess.run(
+        [PROGRAM, *arguments],
+        cwd=folder,
+        env={**os.environ, "TMPDIR": str(folder / scratch), "OMP_NUM_THREADS": "1"},
+        preexec_fn=cap and (lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))),
+        capture_output=True,
+        text=True,
+    )
+
+
+def results(done):
+    return json.loads(done.stdout)["results"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [[*REPLAY, "onednn"], [*REPLAY, "eigen"], ["--op", "relu", "--input", "swapped"]]
+)
+def test_a_tensor_beyond_the_limit_gets_the_same_result(folder, arguments):
+    arguments = [*arguments, "--threads", "2", "--json", "-"]
+    assert "out of memory" in results(run(folder, *arguments, "--max-memory=0", cap=CAP))[0]["message"]
+    limited = run(folder, *arguments, LIMIT, cap=CAP)
+    assert limited.returncode == 0
+    assert results(limited) == results(run(folder, *arguments))
+    assert not list((folder / "scratch").iterdir())
+
+
+def test_a_fault_is_found_and_extracted_within_the_limit(folder):
+    done = run(
+        folder, "extract", "--op", "relu", "-i", "wrong", "-o", "repro", "--threads", "2", LIMIT, cap=CAP
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert results(run(folder, "--input", "repro", "--json", "-"))[0]["worst"]["got"] == 7
+
+
+def test_without_a_place_for_temporary_files_the_call_is_an_error(folder):
+    done = run(folder, *REPLAY, "onednn", LIMIT, "--json", "-", scratch="missing")
+    assert done.returncode == 3
+    assert "--max-memory" in results(done)[0]["message"]
+    assert "TMPDIR" in results(done)[0]["message"]
+
+
+def test_a_plugin_goes_from_memory_to_a_file_between_calls(folder):
+    for name, count in (("1-small", 100), ("2-large", 1 << 20), ("3-small", 200)):
+        (folder / "sizes" / name).mkdir(parents=True)
+        np.save(folder / "sizes" / name / "input_0", np.linspace(-1, 1, count, dtype=np.float32))
+    arguments = [
+        "--op",
+        "exp",
+        "-i",
+        "sizes",
+        "--backend",
+        PROGRAM.with_name("tunable_plugin.so"),
+        "--json",
+        "-",
+    ]
+
+    def verdicts(**settings):
+        return [
+            result["verdict"] for result in results(run(folder, *arguments, "--max-memory=48M", **settings))
+        ]
+
+    assert verdicts() == ["pass", "pass", "pass"]
+    assert verdicts(scratch="missing") == ["pass", "error", "pass"]
+
+
+@pytest.mark.parametrize("command", [["check"], ["show"], ["overflow"], ["compare", "--golden", "many"]])
+def test_more_calls_than_fit_are_refused_with_no_report(folder, command):
+    if not (folder / "many").exists():
+        (folder / "many").mkdir()
+        entries = {f"Torch.unknown.{number}.forward": {} for number in range(200_000)}
+        (folder / "many" / "dump.json").write_text(json.dumps({"data": entries}))
+    done = run(folder, *command, "--input", "many", "--json", "many.json", LIMIT)
+    assert done.returncode == 2
+    assert "more memory than --max-memory 24M" in done.stderr
+    assert not (folder / "many.json").exists()
+
+
+@pytest.mark.parametrize("size", ["64M", "64mb", "0.5GiB", "1T", "65536K", "0"])
+def test_sizes(folder, size):
+    assert run(folder, "ops", "--max-memory", size).returncode == 0
+
+
+@pytest.mark.parametrize("size", ["2", "G", "2GX", "lots", "-1G", "1M", "nanG"])
+def test_bad_sizes(folder, size):
+    done = run(folder, "ops", f"--max-memory={size}")
+    assert done.returncode == 2
+    assert "--max-memory" in done.stderr

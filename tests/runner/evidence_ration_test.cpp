@@ -1,0 +1,31 @@
+#include "runner/evidence_ration.hpp"
+
+#include <algorithm>
+
+#include "report/formats.hpp"
+#include "support.hpp"
+
+namespace opcheck::test {
+namespace {
+
+TEST(EvidenceRation, DropsMostEvidenceAndChangesNoReport) {
+  std::mt19937 random(1);
+  Report report;
+  for (int i = 0; i < 2000; ++i) {
+    Result& result = report.results.emplace_back();
+    result.id = std::to_string(i);
+    result.op = i % 50 == 0 ? "exp" : "gelu";
+    result.verdict = random() % 2 == 0 ? Verdict::warn : Verdict::fail;
+    result.metrics.emplace().budget_used = static_cast<double>(random() % 100000);
+    result.evidence.emplace().against = result.id;
+  }
+  const std::string whole = json_report(report, 1);
+  EvidenceRation ration;
+  for (Result& result : report.results) ration.apply(result);
+  EXPECT_LT(std::ranges::count_if(report.results, [](const Result& r) { return r.evidence.has_value(); }),
+            300);
+  EXPECT_TRUE(json_report(report, 1) == whole);
+}
+
+}  // namespace
+}  // namespace opcheck::test
