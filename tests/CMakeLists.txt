@@ -4,7 +4,7 @@ include(GoogleTest)
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(opcheck_tests ${test_sources})
 target_include_directories(opcheck_tests PRIVATE .)
-target_link_libraries(opcheck_tests PRIVATE opcheck_internals GTest::gtest_main PkgConfig::mpfr)
+target_link_libraries(opcheck_tests PRIVATE opcheck_internals opcheck_fuzz_targets GTest::gtest_main PkgConfig::mpfr)
 target_compile_definitions(opcheck_tests PRIVATE
   OPCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}" OPCHECK_PROGRAM="$<TARGET_FILE:opcheck>")
 # The work is done in the library, so optimising the tests would only slow their build.

@@ -18,7 +18,7 @@ std::size_t opaque_length(std::string_view text) {
     for (end = 1; end < text.size() && text[end] != '"';) end += text[end] == '\\' ? 2 : 1;
     ++end;
   } else if (text.starts_with("//")) {
-    end = text.find('\n');
+    end = text.find_first_of(std::string_view("\n\r\0", 3));  // As the parser ends it
   } else if (text.starts_with("/*")) {
     end = std::min(text.find("*/", 2), text.size()) + 2;
   }

@@ -111,7 +111,10 @@ class StrictJson::Builder final : public Json::json_sax_t {
     StrictJson& value = parent.children_.emplace_back();
     value.file_ = root_.file_;
     value.line_ = lines_.of_last_token;
-    value.path_ = parent.path_.empty() ? step : fmt::format("{} > {}", parent.path_, step);
+    const std::string path = parent.path_.empty() ? step : fmt::format("{} > {}", parent.path_, step);
+    // Every value holds its path, so a long key would be copied once for each value below it.
+    constexpr std::size_t kLongestPath = 300;
+    value.path_ = path.size() > kLongestPath ? path.substr(0, kLongestPath) + "..." : path;
     return value;
   }
 

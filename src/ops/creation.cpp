@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -34,7 +35,7 @@ Output one_hot(const Arguments& a) {
   const Tensor x = a.tensor("input");
   const Shape labels = integers_of(x);
   Index classes = a.integer("num_classes");
-  if (classes == -1 && !labels.empty()) classes = *std::max_element(labels.begin(), labels.end()) + 1;
+  if (classes == -1 && !labels.empty()) classes = table_size(std::ranges::max(labels) + 1.0L);
   return exactly(equal(x.unsqueezed(-1), positions({classes})));
 }
 

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -118,7 +119,7 @@ Output scatter(const Arguments& a) {
   const Shape positions = flat_positions(x.shape(), axis_of(a), a.tensor("index"));
   const Expr values = scattered_values(a);
   const Tensor* claimed = claimed_output(a, 0);
-  Shape winners(x.size(), -1);
+  Shape winners(table_size(x.size()), -1);
   std::vector<double> written(x.size());
   for (Index i = 0; i < std::ssize(positions); ++i) {
     Index& winner = winners.at(positions[i]);

@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -115,6 +116,8 @@ Outputs interpolate(const Arguments& a) {
     decline("the mode {} is not supported", mode);
   for (Index axis = x.rank() - 1; axis >= 2; --axis) {
     const Resize& r = axes[axis - 2];
+    if (r.from == 0) reject("an axis of no elements cannot be resized");
+    table_size(r.to);
     x = copies ? nearest(x, axis, r, mode != "nearest") : blended(x, axis, r, mode == "bicubic", a);
   }
   return copies ? exactly(x) : Output(x);

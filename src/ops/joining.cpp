@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -18,6 +19,8 @@ Expr joined(std::vector<Tensor> pieces, Index axis) {
   }
   Index length = 0;
   for (const Tensor& piece : pieces) length += piece.extent(axis);
+  table_size(length);
+  require_steps(1.0L * length * pieces.size());
   std::vector<Expr> parts;
   Index start = 0;
   for (const Tensor& piece : pieces) {
@@ -48,13 +51,22 @@ Expr diff(const Arguments& a) {
     if (a.has(name)) pieces.push_back(a.tensor(name));
   }
   Expr x = exact(joined(pieces, axis));
-  for (Index round = a.integers("n", 1, 0)[0]; round > 0 && x.shape()[normalize_axis(axis, x.rank())] > 0;
-       --round) {
+  constexpr Index kMostRounds = 256;
+  if (x.rank() == 0) reject("the input needs an axis");
+  const Index rounds = std::min(a.integers("n", 1, 0)[0], x.shape()[normalize_axis(axis, x.rank())]);
+  if (rounds > kMostRounds) decline("differences of an order above {} are not supported", kMostRounds);
+  for (Index round = rounds; round > 0; --round) {
     const Shape earlier = merged_offsets({{x.shape()[normalize_axis(axis, x.rank())] - 1, 1}});
     x = take(x, axis, outer_sum({1}, earlier)) - take(x, axis, earlier);
     if (round > 1) x = stored(x, a.dtype);
   }
   return x;
+}
+
+Index count_of_pieces(Index count) {
+  constexpr Index kMostPieces = Index{1} << 18;
+  if (count > kMostPieces) decline("more than {} results are not supported", kMostPieces);
+  return count;
 }
 
 Outputs cut(const Arguments& a, const Shape& lengths) {
@@ -70,7 +82,7 @@ Outputs cut(const Arguments& a, const Shape& lengths) {
 
 Shape pieces_of(Index size, const Arguments& a) {
   const Index length = a.tensor("input").extent(a.integer("dim"));
-  Shape lengths(std::max<Index>(divide_up(length, std::max<Index>(size, 1)), 1), size);
+  Shape lengths(count_of_pieces(std::max<Index>(divide_up(length, std::max<Index>(size, 1)), 1)), size);
   lengths.back() = length - size * (std::ssize(lengths) - 1);
   return lengths;
 }
@@ -86,7 +98,7 @@ Outputs chunk(const Arguments& a) {
 }
 
 Outputs unbind(const Arguments& a) {
-  Outputs pieces = cut(a, Shape(a.tensor("input").extent(a.integer("dim")), 1));
+  Outputs pieces = cut(a, Shape(count_of_pieces(a.tensor("input").extent(a.integer("dim"))), 1));
   for (Output& piece : pieces)
     piece.shape.erase(piece.shape.begin() + normalize_axis(a.integer("dim"), rank_of(piece.shape)));
   return pieces;

@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -78,9 +79,7 @@ Expr narrow(const Tensor& x, const Arguments& a) {
 /// Along `axis`, element i of `count` is x[source(i)], or 0 where that is negative.
 template <class Source>
 Expr mapped(const Expr& x, Index axis, Index count, Source source) {
-  constexpr Index kLongest = Index{1} << 31;
-  if (count < 0 || count > kLongest) reject("an axis of {} elements is impossible", count);
-  Shape table(count);
+  Shape table(table_size(count));
   for (Index i = 0; i < count; ++i) table[i] = source(i);
   return take(x, axis, table);
 }
@@ -95,7 +94,8 @@ Expr repeat(const Tensor& x, const Arguments& a) {
   Expr y = x.reshaped(shape);
   for (int axis = 0; axis < rank_of(shape); ++axis) {
     if (counts[axis] != 1)
-      y = mapped(y, axis, shape[axis] * counts[axis], [&](Index i) { return i % shape[axis]; });
+      y = mapped(y, axis, table_size(1.0L * shape[axis] * counts[axis]),
+                 [&](Index i) { return i % shape[axis]; });
   }
   return y;
 }
@@ -107,6 +107,7 @@ Expr repeat_interleave(const Tensor& given, const Arguments& a) {
   Shape table;
   for (Index i = 0; i < std::ssize(counts); ++i) {
     if (counts[i] < 0 || counts[i] > 1 << 30) reject("an element cannot be repeated {} times", counts[i]);
+    table_size(std::ssize(table) + counts[i]);
     table.insert(table.end(), counts[i], i);
   }
   return take(x, axis, table);
@@ -124,6 +125,7 @@ Expr roll(const Tensor& x, const Arguments& a) {
   Expr y = axes.empty() ? x.reshaped({x.size()}) : x;
   if (axes.empty()) axes = {0};
   if (axes.size() != shifts.size()) reject("'shifts' and 'dims' differ in length");
+  if (rank_of(axes) > 4 * kMaxRank) reject("'dims' names {} axes", axes.size());
   for (std::size_t i = 0; i < axes.size() && y.rank() > 0; ++i) {
     const Index length = y.shape()[normalize_axis(axes[i], y.rank())];
     y = mapped(y, axes[i], length, [&](Index at) { return modulo(at - modulo(shifts[i], length), length); });

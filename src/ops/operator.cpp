@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "ops/bounded.hpp"
 #include "ops/families.hpp"
 
 namespace opcheck {
@@ -90,6 +91,7 @@ const std::vector<Operator>& all_operators() {
     for (std::size_t i = 0, count = operators.size(); i < count; ++i) {
       if (!operators[i].differentiable.empty()) operators.push_back(gradient_operator(operators[i]));
     }
+    for (Operator& op : operators) op.formula = within_room(std::move(op.formula));
     return operators;
   }();
   return all;

@@ -4,6 +4,7 @@
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -23,12 +24,13 @@ AxisWindows sliding(const Arguments& a, int dimensions, int axis, Index extent) 
       extent + 2 * padding - dilation * (size - 1) - 1 + (a.flag("ceil_mode") ? stride - 1 : 0);
   if (room < 0 || 2 * padding > size)
     reject("a window of {} with padding {} does not fit an axis of {} elements", size, padding, extent);
+  table_size((room / stride + 1.0L) * std::max<Index>(std::min(size, extent), 1));
   AxisWindows windows;
   for (Index start = -padding; start + padding <= room && start < extent; start += stride) {
     Shape& members = windows.members.emplace_back();
-    for (Index at = start; at < std::min(start + size * dilation, extent); at += dilation) {
-      if (at >= 0) members.push_back(at);
-    }
+    const Index first = start < 0 ? start + divide_up(-start, dilation) * dilation : start;
+    for (Index at = first; at < std::min(start + size * dilation, extent); at += dilation)
+      members.push_back(at);
     windows.padded_sizes.push_back(std::min(start + size, extent + padding) - start);
   }
   return windows;
@@ -36,6 +38,7 @@ AxisWindows sliding(const Arguments& a, int dimensions, int axis, Index extent) 
 
 AxisWindows adaptive(const Arguments& a, int dimensions, int axis, Index extent) {
   const Index count = a.integers("output_size", dimensions, 0)[axis];
+  table_size(count + extent);
   AxisWindows windows;
   for (Index i = 0; i < count; ++i) {
     Shape& members = windows.members.emplace_back();
@@ -56,6 +59,10 @@ struct Pooling {
     for (int axis = 0; axis < dimensions; ++axis) {
       const Index extent = input.extent(axis - dimensions);
       const AxisWindows windows = (a.has("output_size") ? adaptive : sliding)(a, dimensions, axis, extent);
+      long double members = 0;
+      for (const Shape& window : windows.members) members += window.size();
+      table_size(
+          std::max(members * segments.positions.size(), 1.0L * windows.members.size() * segments.count()));
       Segments finer;
       std::vector<double> sizes;
       for (Index list = 0; list < segments.count(); ++list) {
@@ -101,6 +108,8 @@ Outputs largest(const Arguments& a, int dimensions) {
   const std::vector<double> values = p.input.values();
   const Tensor* claimed = claimed_output(a, 1);
   const Shape claims = claimed != nullptr && claimed->shape() == p.shape ? integers_of(*claimed) : Shape();
+  table_size(element_count(p.shape));
+  require_steps(1.0L * p.planes * p.segments.positions.size());
   Shape places;
   Shape table;
   for (Index plane = 0; plane < p.planes; ++plane) {

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -113,7 +114,7 @@ Tensor ranking(const Tensor& x, int axis, Index count, bool largest, const Tenso
                            : Shape();
   const Tensor dense = x.contiguous();
   Shape result(size);
-  std::vector<long double> line(length);
+  std::vector<long double> line(table_size(length));
   Shape order(length);
   Shape claim(count);
   const auto ahead = [&](Index p, Index q) {

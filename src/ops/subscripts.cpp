@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -33,7 +34,7 @@ class Selection {
         }) != std::ssize(parts_))
       reject("there are too many indices for the shape {}", to_string(extents_));
     for (const Tensor& part : parts_) shape = broadcast_shapes(shape, part.shape());
-    Shape picked(element_count(shape));
+    Shape picked(table_size(element_count(shape)));
     for (const Tensor& part : parts_)
       std::ranges::transform(picked, integers_of(part.expanded(shape)), picked.begin(), std::plus());
     const auto middle = whole_axes.begin() + static_cast<std::ptrdiff_t>(before);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/errors.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -35,6 +36,7 @@ Node over_axes(Kind kind, const Expr& x, const Axes& axes) {
     reject("the axes {} name one twice", to_string(axes));
   }
   if (x.rank() == 0) node.axes.clear();
+  element_count(node.shape);  // Broadcasts may have multiplied extents beyond any integer
   node.terms = 1;
   for (const int axis : node.axes) node.terms *= x.shape()[axis];
   return node;
@@ -72,7 +74,7 @@ Expr::Expr(double constant) : Expr(source(Kind::constant, Tensor::scalar(DType::
 Expr constants(const Tensor& values) { return Expr(source(Kind::constant, values)); }
 
 Expr positions(const Shape& shape) {
-  std::vector<double> values(element_count(shape));
+  std::vector<double> values(table_size(element_count(shape)));
   std::iota(values.begin(), values.end(), 0.0);
   const DType dtype = values.size() <= 1U << 24U ? DType::fp32 : DType::fp64;
   return exact(constants(Tensor::of(dtype, shape, values)));
@@ -88,7 +90,7 @@ Expr gathered(const Tensor& base, std::vector<Shape> offsets) {
 
 Shape outer_sum(const Shape& a, const Shape& b) {
   Shape sums;
-  sums.reserve(a.size() * b.size());
+  sums.reserve(table_size(static_cast<long double>(a.size()) * b.size()));
   for (const Index first : a) {
     for (const Index second : b) sums.push_back(first + second);
   }
@@ -98,7 +100,7 @@ Shape outer_sum(const Shape& a, const Shape& b) {
 Shape merged_offsets(const std::vector<std::pair<Index, Index>>& axes) {
   Shape offsets{0};
   for (const auto& [extent, stride] : axes) {
-    Shape steps(extent);
+    Shape steps(table_size(extent));
     for (Index i = 0; i < extent; ++i) steps[i] = i * stride;
     offsets = outer_sum(offsets, steps);
   }

@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "reference/expr.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -96,7 +97,7 @@ Expr scatter_add(const Expr& x, Index axis, const Shape& table, Index extent) {
 }
 
 Segments inverse(const Segments& segments, Index extent) {
-  Segments result{Shape(extent + 1), Shape(segments.positions.size())};
+  Segments result{Shape(table_size(extent) + 1), Shape(segments.positions.size())};
   for (const Index position : segments.positions) {
     if (position >= extent) reject("the index {} is outside an axis of {} elements", position, extent);
     ++result.starts[position + 1];

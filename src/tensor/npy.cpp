@@ -71,6 +71,8 @@ Tensor parse_npy(const MappedFile& file) {
   std::size_t length = 0;
   std::memcpy(&length, bytes.data() + kLengthAt, header_at - kLengthAt);
   if (length > bytes.size() - header_at) reject("it is truncated");
+  constexpr std::size_t kLongestHeader = 1U << 16U;
+  if (length > kLongestHeader) reject("its header is longer than 64 KiB");
   const std::string_view header = bytes.substr(header_at, length);
 
   const std::string_view described = value_of(header, "descr");

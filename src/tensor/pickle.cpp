@@ -11,13 +11,21 @@ namespace {
 using Kind = Pickle::Kind;
 using Value = Pickle::Value;
 
+constexpr std::size_t kLongestName = 200;  ///< Of a module, or of a class in it
+
 /// The stack machine of Python's pickletools, for the opcodes that describe data.
 class Machine {
  public:
   Machine(std::string_view bytes, std::deque<Value>& values) : bytes_(bytes), values_(values) {}
 
   const Value* run() {
-    for (char opcode = take(1)[0]; opcode != '.'; opcode = take(1)[0]) step(opcode);
+    // Marks, the memo and repeated references take memory too, without adding a value.
+    constexpr std::size_t kMostOpcodes = 1U << 22U;
+    std::size_t count = 0;
+    for (char opcode = take(1)[0]; opcode != '.'; opcode = take(1)[0]) {
+      if (++count > kMostOpcodes) reject("its pickle has more than {} opcodes", kMostOpcodes);
+      step(opcode);
+    }
     return pop(1)[0];
   }
 
@@ -79,7 +87,7 @@ class Machine {
   }
 
   std::string line() {
-    std::string text(take(bytes_.find('\n')));
+    std::string text(take(bytes_.substr(0, kLongestName).find('\n')));
     take(1);
     return text;
   }
@@ -134,7 +142,6 @@ class Machine {
   void push_global(const std::string& module) { push(Kind::global).text = module + "." + line(); }
 
   void push_global_from_stack() {
-    constexpr std::size_t kLongestName = 200;
     const auto names = pop(2);
     push(Kind::global).text =
         names[0]->text.substr(0, kLongestName) + "." + names[1]->text.substr(0, kLongestName);

@@ -25,6 +25,8 @@ NamedTensors parse_safetensors(const MappedFile& file) {
   if (file.bytes.size() < sizeof length) reject("it is truncated");
   std::memcpy(&length, file.bytes.data(), sizeof length);
   if (length > file.bytes.size() - sizeof length) reject("it is truncated");
+  constexpr std::uint64_t kLongestHeader = 32U << 20U;
+  if (length > kLongestHeader) reject("its header is longer than 32 MiB");
   const Json header = parse_json(file.bytes.substr(sizeof length, length));
   const std::string_view data = file.bytes.substr(sizeof length + length);
 

@@ -75,8 +75,11 @@ int normalize_axis(Index axis, int rank) {
 }
 
 std::string to_string(const Shape& shape) {
+  constexpr std::size_t kMostShown = 64;
   std::vector<std::string> extents;
-  for (const Index extent : shape) extents.push_back(std::to_string(extent));
+  for (std::size_t i = 0; i < std::min(shape.size(), kMostShown); ++i)
+    extents.push_back(std::to_string(shape[i]));
+  if (shape.size() > kMostShown) extents.emplace_back("...");
   return fmt::format("[{}]", join(extents, ", "));
 }
 

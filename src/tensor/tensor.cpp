@@ -6,12 +6,20 @@
 #include <utility>
 
 #include "base/errors.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
 
 void require_supported_rank(const Shape& shape) {
   if (rank_of(shape) > kMaxRank) decline("tensors of more than {} dimensions are not supported", kMaxRank);
+}
+
+/// Outside a formula, a copy may be as large as a call's result.
+Tensor zeros_for_copy(const Tensor& source, DType dtype) {
+  constexpr Index kLeastRoom = Index{1} << 20;
+  const Room room(std::max(stored_elements(source), kLeastRoom));
+  return Tensor::zeros(dtype, source.shape());
 }
 
 }  // namespace
@@ -32,6 +40,11 @@ Tensor Tensor::over(std::string_view storage, std::shared_ptr<const void> owner,
     reject("it is truncated or corrupt: a tensor of shape {} does not fit the {} elements stored",
            to_string(shape), stored);
   }
+  constexpr Index kMostRepeated = Index{1} << 36;
+  if (element_count(shape) > std::max(stored, kMostRepeated)) {
+    decline("a tensor of shape {} repeats {} stored elements to more than 2^36, which is the limit",
+            to_string(shape), stored);
+  }
   Tensor tensor;
   tensor.dtype_ = dtype;
   tensor.shape_ = std::move(shape);
@@ -43,7 +56,7 @@ Tensor Tensor::over(std::string_view storage, std::shared_ptr<const void> owner,
 
 Tensor Tensor::zeros(DType dtype, Shape shape) {
   require_supported_rank(shape);
-  void* memory = std::calloc(std::max<Index>(element_count(shape), 1), size_of(dtype));
+  void* memory = std::calloc(std::max<Index>(table_size(element_count(shape)), 1), size_of(dtype));
   if (memory == nullptr) throw std::bad_alloc();
   Tensor tensor;
   tensor.owner_ = std::shared_ptr<void>(memory, std::free);
@@ -167,14 +180,14 @@ Tensor Tensor::reshaped(Shape shape) const {
 
 Tensor Tensor::contiguous() const {
   if (is_row_major() && reinterpret_cast<std::uintptr_t>(data_) % size_of(dtype_) == 0) return *this;
-  Tensor copy = zeros(dtype_, shape_);
+  Tensor copy = zeros_for_copy(*this, dtype_);
   copy_strided(copy.writable_data(), data_, size_of(dtype_), rank(), shape_.data(), strides_.data());
   return copy;
 }
 
 Tensor Tensor::converted(DType dtype) const {
   if (dtype == dtype_) return *this;
-  Tensor copy = zeros(dtype, shape_);
+  Tensor copy = zeros_for_copy(*this, dtype);
   const Index from_size = size_of(dtype_);
   const Index to_size = size_of(dtype);
   for_each_run(rank(), shape_.data(), strides_.data(), [&](Index from, Index to, Index count, Index stride) {

@@ -26,6 +26,13 @@ Shape integers(const Value* tuple) {
   return numbers;
 }
 
+const std::string& name_of(const Value* key) {
+  constexpr std::size_t kLongestName = 1024;
+  const std::string& name = expect(key, Kind::text).text;
+  if (name.size() > kLongestName) reject("a tensor's name is longer than {} bytes", kLongestName);
+  return name;
+}
+
 /// From a storage class such as torch.HalfStorage, or a dtype such as torch.float8_e5m2.
 DType dtype_of(const Value* global) {
   const std::string& text = expect(global, Kind::global).text;
@@ -53,10 +60,14 @@ class TorchArchive {
     const Pickle pickle(bytes.bytes);
     const Value& root = pickle.root();
     const bool ordered_dict = root.kind == Kind::call && root.items[0]->text == "collections.OrderedDict";
+    // A pickle can repeat one tensor, and one name, in two bytes.
+    constexpr std::size_t kMostTensors = 1U << 16U;
+    if (root.items.size() > (root.kind == Kind::sequence ? kMostTensors : 2 * kMostTensors + 2))
+      reject("it holds more than {} tensors", kMostTensors);
     NamedTensors found;
     if (root.kind == Kind::dict || ordered_dict) {
       for (std::size_t i = ordered_dict ? 2 : 0; i + 1 < root.items.size(); i += 2) {
-        found.push_back({expect(root.items[i], Kind::text).text, tensor(root.items[i + 1])});
+        found.push_back({name_of(root.items[i]), tensor(root.items[i + 1])});
       }
     } else if (root.kind == Kind::sequence) {
       for (std::size_t i = 0; i < root.items.size(); ++i) {

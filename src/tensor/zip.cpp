@@ -55,6 +55,21 @@ MappedFile inflated(const ZipArchive::Member& member) {
   return {*content, content};
 }
 
+/// Members that share their bytes, or that deflate very well, make a small file cost gigabytes.
+void require_no_bomb(const std::map<std::string, ZipArchive::Member>& members, std::size_t file_size) {
+  constexpr long double kAlwaysInflated = 256 << 20;
+  constexpr int kMostGrowth = 100;
+  long double stored = 0;
+  long double inflated = 0;
+  for (const auto& [name, member] : members) {
+    stored += member.stored.size();
+    if (member.method != 0) inflated += member.size;
+  }
+  if (stored > file_size) reject("its ZIP directory is corrupt: members overlap");
+  if (inflated > kAlwaysInflated && inflated / kMostGrowth > file_size)
+    reject("its ZIP would inflate to more than 256 MiB and {} times its size", kMostGrowth);
+}
+
 }  // namespace
 
 ZipArchive::ZipArchive(MappedFile file) : file_(std::move(file)) {
@@ -79,6 +94,7 @@ ZipArchive::ZipArchive(MappedFile file) : file_(std::move(file)) {
     members_[name.data()] = {file_.bytes.substr(start, entry.compressed_size), entry.uncompressed_size,
                              static_cast<std::uint32_t>(entry.crc), entry.compression_method};
   }
+  require_no_bomb(members_, file_.bytes.size());
 }
 
 MappedFile ZipArchive::read(const std::string& name) const {

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "dumps/atb/tensors.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck::atb {
 
@@ -12,6 +13,7 @@ TensorSource viewed(const TensorSource& source, const View& view) {
   const auto load = [source, view] {
     const Tensor tensor = source.load();
     try {
+      const Room room(stored_elements(tensor));
       return view(tensor);
     } catch (const Error& error) {
       reject("{}: {}. Check it against the operation's other files", source.file, error.what());

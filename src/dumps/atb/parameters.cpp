@@ -21,7 +21,10 @@ Attribute attribute_of(const Json& value) {
 }
 
 void flatten(const Json& object, const std::string& prefix, Attributes& values) {
+  constexpr std::size_t kLongestName = 1024;
   for (const auto& [key, value] : object.items()) {
+    if (prefix.size() + key.size() > kLongestName)
+      reject("a parameter's name is longer than {} bytes", kLongestName);
     if (value.is_object()) {
       flatten(value, prefix + key + ".", values);
     } else {

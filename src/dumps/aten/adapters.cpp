@@ -253,6 +253,8 @@ void slice_gradient(Binding& b) {
   const Index start = std::clamp<Index>(from < 0 ? from + extent : from, 0, std::max<Index>(extent, 0));
   const Index length = extent_of(b.input("grad_output"), b.given.integer("dim"));
   const Index step = std::min(b.given.integer("step"), std::max<Index>(extent, 1));
+  if (step < 1 || (length > 0 && start + (length - 1.0L) * step >= extent))
+    reject("a slice of {} elements does not fit an axis of {}", length, extent);
   b.drop("start end step");
   if (step == 1) {
     b.set("start", start);

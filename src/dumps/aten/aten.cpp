@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "dumps/aten/binding.hpp"
 #include "dumps/spellings.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck::aten {
 namespace {
@@ -208,6 +209,7 @@ void Binding::rename(const std::string& from, const std::string& to) {
 }
 
 void Binding::bind_zeros(const std::string& name, const Shape& shape, DType dtype) {
+  element_count(shape);
   drop(name);
   inputs[name] = {input("grad_output").file, [=] { return Tensor::scalar(dtype, 0).expanded(shape); },
                   std::make_shared<const Statistics>(Statistics{dtype, shape, 0, 0, 0, 0})};
@@ -239,6 +241,7 @@ TensorSource expanded(const TensorSource& source, const Shape& shape) {
 
 TensorSource progression(Index first, Index count, Index step, DType dtype) {
   const auto load = [=] {
+    const Room room(Index{1} << 20);
     return Tensor::of_indices({count}, outer_sum({first}, merged_offsets({{count, step}}))).converted(dtype);
   };
   return {"", load, std::make_shared<const Statistics>(Statistics{dtype, {count}, {}, {}, {}, {}})};

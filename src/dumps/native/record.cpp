@@ -159,6 +159,7 @@ TensorSource source_of(const Json& reference, const fs::path& folder) {
   const auto figure = [&](const char* key) { return number_of(member(reference, key)); };
   const auto listed = std::make_shared<const Statistics>(Statistics{
       *dtype, reference["shape"].get<Shape>(), figure("min"), figure("max"), figure("mean"), figure("norm")});
+  element_count(listed->shape);  // Binders compute with the extents
   const std::string name = text(reference, "file");
   if (name.empty())
     return {folder.string(), []() -> Tensor { decline("a tensor of it was not saved"); }, listed, false};

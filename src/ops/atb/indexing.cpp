@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "ops/atb/families.hpp"
 #include "ops/atb/host.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck::atb {
 namespace {
@@ -48,6 +49,7 @@ Output gather(const Arguments& a) {
   const Shape indices = indices_below(index, x.extent(1));
   const Index batches = std::max<Index>(element_count(std::span(input.shape()).first(shared)), 1);
   const Index per_batch = index.size() / batches;
+  table_size(1.0L * x.extent(0) * per_batch);
   Shape rows;
   for (Index outer = 0; outer < x.extent(0); ++outer) {
     const Index first = outer / (x.extent(0) / batches) * per_batch;
@@ -65,7 +67,7 @@ Output index_add(const Arguments& a) {
   const Shape indices = indices_below(a.tensor("index"), x.extent(1));
   const Tensor source = a.tensor("source").reshaped({x.extent(0), std::ssize(indices), x.extent(2)});
   // An index that recurs takes a further place on a new axis, which is then summed.
-  Shape uses(x.extent(1));
+  Shape uses(table_size(x.extent(1)));
   for (const Index index : indices) ++uses[index];
   const Tensor terms = Tensor::zeros(
       source.dtype(), {x.extent(0), x.extent(1), std::max<Index>(largest_of(uses), 1), x.extent(2)});
@@ -148,7 +150,7 @@ Outputs gating(const Arguments& a) {
   std::ranges::stable_sort(order, std::less(), [&](Index i) { return chosen[i]; });
   Shape tokens;
   Shape origins;
-  Shape totals(experts);
+  Shape totals(table_size(experts));
   for (const Index i : order) {
     tokens.push_back(index[i] / k);
     origins.push_back(index[i]);

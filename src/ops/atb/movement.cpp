@@ -6,6 +6,7 @@
 #include "ops/atb/families.hpp"
 #include "ops/atb/host.hpp"
 #include "tensor/atb_file.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck::atb {
 namespace {
@@ -32,7 +33,7 @@ Outputs split(const Arguments& a) {
   const Index axis = a.integer("dim");
   Shape sizes = a.integers("sizes");
   const Index parts = a.integers("parts", 1, 1)[0];
-  if (sizes.empty() && parts <= x.extent(axis)) sizes.assign(parts, x.extent(axis) / parts);
+  if (sizes.empty() && parts <= x.extent(axis)) sizes.assign(table_size(parts), x.extent(axis) / parts);
   if (sizes.empty() || total_of(sizes) != x.extent(axis))
     reject("the parts {} do not make up an axis of {}", to_string(sizes), x.extent(axis));
   Outputs outputs;

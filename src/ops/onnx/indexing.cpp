@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "ops/onnx/families.hpp"
 #include "ops/shapes.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck::onnx {
 namespace {
@@ -102,7 +103,7 @@ Output scatter(const Arguments& a) {
   if (reduction != "mul" && reduction != "max" && reduction != "min")
     decline("the reduction {} is not supported", reduction);
   std::vector<Shape> rounds;
-  Shape seen(x.size());
+  Shape seen(table_size(x.size()));
   for (Index i = 0; i < count; ++i) {
     const Index round = seen[places.positions[i]]++;
     if (round == kMostRounds) decline("more than {} updates of one element are not supported", kMostRounds);

@@ -3,6 +3,7 @@
 #include "base/errors.hpp"
 #include "ops/onnx/families.hpp"
 #include "ops/shapes.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck::onnx {
 namespace {
@@ -16,7 +17,7 @@ Expr spread(const Arguments& a, const std::string& name) {
   const int axis = normalize_axis(a.integer("axis"), x.rank());
   const Index block = a.integer("block_size");
   if (block <= 0) return per_channel(a, name, x.extent(axis), x.rank() - axis - 1);
-  Shape table(x.extent(axis));
+  Shape table(table_size(x.extent(axis)));
   for (Index i = 0; i < std::ssize(table); ++i) table[i] = i / block;
   return take(given, axis, table);
 }

@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "ops/onnx/families.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck::onnx {
 namespace {
@@ -39,7 +40,7 @@ std::vector<double> source_places(const Stretch& s, const std::string& mode) {
     return length > 1 ? start * (from - 1) + i * (end - start) * (from - 1) / (length - 1)
                       : half * (start + end) * (from - 1);
   };
-  std::vector<double> places(s.to);
+  std::vector<double> places(table_size(s.to));
   for (Index i = 0; i < s.to; ++i) places[i] = place(static_cast<Real>(i));
   return places;
 }

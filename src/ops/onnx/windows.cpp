@@ -7,6 +7,7 @@
 
 #include "base/errors.hpp"
 #include "ops/onnx/families.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck::onnx {
 namespace {
@@ -59,10 +60,15 @@ struct Pool {
     const Shape size = list("kernel_size", 1), stride = list("stride", 1), dilation = list("dilation", 1);
     const Shape before = list("before", 0), after = list("after", 0), counts = list("output_size", 0);
     std::ranges::copy(counts, shape.begin() + 2);
+    // The loops below also visit the taps that lie in the padding.
+    long double visits = 0;
+    for (int axis = 0; axis < dimensions; ++axis)
+      visits += std::min(size[axis], before[axis] + input.extent(axis + 2) + after[axis]);
+    require_steps(visits * table_size(element_count(counts)));
     for (Index number = 0; number < element_count(counts); ++number) {
       const Shape at = unravel(number, counts);
       Shape members{0};
-      Index taps = 1;
+      double taps = 1;
       for (int axis = 0; axis < dimensions; ++axis) {
         const Index extent = input.extent(axis + 2);
         Shape line;
@@ -73,12 +79,13 @@ struct Pool {
         }
         for (Index& member : members) member *= extent;
         members = outer_sum(members, line);
-        taps *= reached;
+        taps *= static_cast<double>(reached);
       }
       if (members.empty()) decline("a window holds nothing but padding, for which ONNX defines no result");
+      table_size(windows.positions.size() + members.size());
       windows.positions.insert(windows.positions.end(), members.begin(), members.end());
       windows.close();
-      divisors.push_back(static_cast<double>(a.flag("count_include_pad") ? taps : std::ssize(members)));
+      divisors.push_back(a.flag("count_include_pad") ? taps : static_cast<double>(members.size()));
     }
     input = input.reshaped({shape[0] * shape[1], element_count(std::span(input.shape()).subspan(2))});
   }
@@ -104,6 +111,8 @@ Outputs largest(const Pool& pool, const Arguments& a) {
   const Tensor* claimed = claimed_output(a, 1);
   const Shape claims = claimed != nullptr && claimed->shape() == pool.shape ? integers_of(*claimed) : Shape();
   const std::vector<double> x = pool.input.values();
+  table_size(element_count(pool.shape));
+  require_steps(1.0L * pool.input.extent(0) * pool.windows.positions.size());
   Shape table;
   Shape indices;
   for (Index first = 0; first < std::ssize(x); first += places) {

@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "judge/judge.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -88,6 +89,11 @@ class Estimator {
   static double cost_of_formula(const Call& call, Arguments& arguments) {
     const Operator& op = *call.op;
     arguments.dtype = default_result_dtype(op, arguments);
+    // The outline stores one element of each tensor, where the call has them all.
+    constexpr Index kMostBelieved = Index{1} << 32;
+    Index elements = 0;
+    for (const auto& [name, tensor] : arguments.tensors) elements += tensor.size();
+    const Room room(std::min(elements, kMostBelieved));
     std::unordered_set<const Node*> seen;
     double cost = kPerCall;
     for (const Output& output :

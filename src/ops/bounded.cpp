@@ -1,0 +1,67 @@
+#include "ops/bounded.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/errors.hpp"
+#include "tensor/room.hpp"
+
+namespace opcheck {
+namespace {
+
+Index stored_elements(const Arguments& arguments) {
+  Index count = 0;
+  for (const auto& [name, tensor] : arguments.tensors) count += stored_elements(tensor);
+  for (const Tensor& output : arguments.outputs) count += stored_elements(output);
+  return count;
+}
+
+/// An empty tensor may claim any other extents, and formulas loop over those.
+void require_modest_extents(const Tensor& tensor) {
+  if (tensor.size() > 0) return;
+  long double product = 1;
+  for (const Index extent : tensor.shape()) product *= std::max<Index>(extent, 1);
+  require_steps(product);
+}
+
+long double steps_of(const Node& node) {
+  const auto elements = static_cast<long double>(element_count(node.shape));
+  if (node.kind == Node::Kind::contract) return elements * std::max<Index>(node.terms, 1);
+  if (node.kind != Node::Kind::combine || elements == 0) return elements;
+  return std::max(elements, elements / node.segments->count() * node.segments->positions.size());
+}
+
+void require_bounded(const Outputs& outputs) {
+  std::unordered_set<const Node*> seen;
+  std::vector<const Node*> open;
+  const auto reach = [&](const Node* node) {
+    if (seen.insert(node).second) open.push_back(node);
+  };
+  for (const Output& output : outputs) {
+    require_steps(element_count(output.shape));
+    reach(output.value.node().get());
+    if (output.also) reach(output.also->node().get());
+  }
+  while (!open.empty()) {
+    const Node& node = *open.back();
+    open.pop_back();
+    if (rank_of(node.shape) > kMaxRank)
+      decline("tensors of more than {} dimensions are not supported", kMaxRank);
+    require_steps(steps_of(node));
+    for (const auto& input : node.inputs) reach(input.get());
+  }
+}
+
+}  // namespace
+
+Formula within_room(Formula formula) {
+  return [formula = std::move(formula)](const Arguments& arguments) {
+    const Room room(stored_elements(arguments));
+    for (const auto& [name, tensor] : arguments.tensors) require_modest_extents(tensor);
+    Outputs outputs = formula(arguments);
+    require_bounded(outputs);
+    return outputs;
+  };
+}
+
+}  // namespace opcheck
