@@ -15,6 +15,7 @@ target_link_libraries(faulty_plugin PRIVATE m)
 add_dependencies(opcheck_tests faulty_plugin)
 opcheck_add_plugin(tunable_plugin regression/tunable_plugin.c)
 target_link_libraries(tunable_plugin PRIVATE m)
+opcheck_add_plugin(fault_injector faults/injector.c)
 gtest_discover_tests(opcheck_tests DISCOVERY_MODE PRE_TEST)
 
 if(TARGET native_avx2)

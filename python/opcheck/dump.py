@@ -13,6 +13,7 @@ import numpy as np
 
 from . import __version__
 from .arrays import DTYPES, Array
+from .writing import append_whole, json_line
 
 INDEX = "opcheck.jsonl"
 BLOCK = 4096  # What a file system gives the smallest file
@@ -75,7 +76,7 @@ class DumpWriter:
                 with (self.folder / name).open("wb") as file:
                     file.write(head)
                     file.write(body)
-            except OSError:
+            except BaseException:
                 (self.folder / name).unlink(missing_ok=True)  # On a full disk, this makes room for a note
                 raise
             self._stored.add(name)
@@ -92,9 +93,17 @@ class DumpWriter:
     def note(self, text: str) -> None:
         self._write({"record": "note", "text": text})
 
-    def close(self) -> None:
+    def close(self, is_whole: bool = True) -> None:
+        """Without the mark of a whole dump, a check reports that calls are missing."""
         with self._index:
-            self._write({"record": "end"})
+            if is_whole:
+                self._write({"record": "end"})
+
+    def __enter__(self) -> DumpWriter:
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self.close(is_whole=kind is None)
 
     def reopen(self) -> None:
         """Goes on after `close`."""
@@ -106,10 +115,9 @@ class DumpWriter:
         self._room -= size
 
     def _write(self, record: dict[str, Any], capped: bool = False) -> None:
-        line = (json.dumps(record, allow_nan=False, separators=(",", ":")) + "\n").encode()
+        line = json_line(record)
         if capped:
             self._spend(len(line))
         else:
             self._room -= len(line)
-        while line:
-            line = line[self._index.write(line) :]
+        append_whole(self._index, line)

@@ -58,6 +58,18 @@ std::size_t printable_length(std::string_view text) {
   return code < smallest || code > 0x10ffff || reorders_text || surrogate ? 0 : length;
 }
 
+/// Neither a terminal nor JSON could carry such bytes as they are.
+std::string escaped_word(std::string_view text) {
+  std::string word = "$'";
+  while (!text.empty()) {
+    const std::size_t length = text[0] == '\'' || text[0] == '\\' ? 0 : printable_length(text);
+    if (length == 0) word += fmt::format("\\{:03o}", static_cast<unsigned char>(text[0]));
+    word += text.substr(0, length);
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return word + "'";
+}
+
 }  // namespace
 
 std::string lowercase(std::string_view text) {
@@ -173,6 +185,7 @@ std::string shell_word(std::string_view text) {
            std::string_view("_-./,=:+@%").find(c) != std::string_view::npos;
   };
   if (!text.empty() && std::all_of(text.begin(), text.end(), plain)) return std::string(text);
+  if (printable(text) != text) return escaped_word(text);
   std::string quoted = "'";
   for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
   return quoted + "'";

@@ -57,7 +57,7 @@ void ThreadPool::for_each(std::int64_t count, const std::function<void(std::int6
   open_.push_back(&loop);
   changed_.notify_all();
   // A waiting caller takes only work below its own loop: anything else could need a lock that it holds.
-  while (loop.finished < count) {
+  while (loop.finished < loop.count) {
     if (!help(&loop, lock)) changed_.wait(lock);
   }
   if (loop.failure) std::rethrow_exception(loop.failure);
@@ -88,6 +88,10 @@ bool ThreadPool::help(const Loop* within, std::unique_lock<std::mutex>& lock) {
   if (failure && (!loop.failure || index < loop.failed_at)) {
     loop.failure = failure;
     loop.failed_at = index;
+  }
+  if (failure && loop.started < loop.count) {
+    loop.count = loop.started;
+    std::erase(open_, &loop);
   }
   if (++loop.finished == loop.count) changed_.notify_all();
   return true;

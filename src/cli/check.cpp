@@ -18,6 +18,7 @@ Run check_command(const Flags& flags, Invocation& invocation) {
           "name a dump with --input, as in `opcheck --op GELU --input dump/`. `opcheck --help` lists the "
           "options");
     name_outputs_for_shard(invocation);
+    advise_resuming(invocation.options);
     const auto ledger = invocation.options.shard.empty() ? nullptr : std::make_unique<Ledger>();
     const auto make_report = [&] {
       Options options = invocation.options;

@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/streams.hpp"
 #include "base/text.hpp"
 #include "cli/output.hpp"
 #include "runner/result_json.hpp"
@@ -19,7 +20,8 @@ void require_usable_places(const Invocation& invocation) {
         "name a dump with --input and a new folder with -o, as in `opcheck extract --input dump/ -o repro/`");
   if (!options.resume.empty())
     reject("extract keeps no journal. Leave out --resume, and choose calls with --id");
-  if (invocation.json.empty() || invocation.json == "-") return;
+  if (invocation.json.empty()) return;
+  if (is_stream(invocation.json)) return require_writable(invocation.json);
   std::error_code ignored;
   if (lies_in_dump(invocation.json, options.input) || lies_in_dump(invocation.json, invocation.output) ||
       fs::equivalent(invocation.json, options.thresholds, ignored) ||
@@ -80,9 +82,8 @@ int run_extract(const Invocation& invocation) {
     reject("{}: nothing in it could be checked. `opcheck check` with the same options gives the reasons",
            report.input);
   const int status = extraction.left_out.empty() && report.count(Verdict::error) == 0 ? 0 : 3;
-  if (!invocation.json.empty())
-    write_atomically(invocation.json, json_text(extraction_json(extraction, invocation.output, status)));
-  show(invocation, summary(extraction, invocation.output));
+  const auto json = [&] { return json_text(extraction_json(extraction, invocation.output, status)); };
+  deliver(invocation, {{invocation.json, json}}, summary(extraction, invocation.output));
   return status;
 }
 

@@ -3,11 +3,14 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdio>
 #include <optional>
 
 #include "backends/backend.hpp"
 #include "base/memory.hpp"
+#include "base/stopping.hpp"
+#include "base/streams.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "reference/instruction_set.hpp"
@@ -96,7 +99,13 @@ int main(int argc, char** argv) {
   mallopt(M_TRIM_THRESHOLD, 64 << 20);  // NOLINT(concurrency-mt-unsafe): no thread has started
 #endif
   try {
-    return opcheck::cli::run(argc, argv);
+    opcheck::reserve_standard_streams();
+    opcheck::take_over_signals();
+    const int status = opcheck::cli::run(argc, argv);
+    opcheck::flush_standard_output();
+    return status;
+  } catch (const opcheck::OutputClosed&) {
+    opcheck::end_by_signal(SIGPIPE);
   } catch (const std::bad_alloc&) {
     std::fprintf(stderr, "opcheck: %s\n", opcheck::memory::kExhausted);
     return opcheck::cli::kBadUsage;

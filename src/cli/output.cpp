@@ -11,6 +11,9 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/mapping.hpp"
+#include "base/stopping.hpp"
+#include "base/streams.hpp"
 #include "base/text.hpp"
 #include "report/answer.hpp"
 #include "report/csv.hpp"
@@ -56,26 +59,89 @@ class ProgressBar {
 };
 
 /// The files are named for the time, as msProbe's are, and never replace those of an earlier run.
-std::string write_output_folder(const fs::path& folder, const Report& report, const std::string& document) {
+std::vector<Document> output_folder(const fs::path& folder, const Report& report,
+                                    const std::function<std::string()>& content) {
   std::string stamp;
   const auto json = [&] { return folder / fmt::format("opcheck_result_{}.json", stamp); };
-  for (std::time_t time = std::time(nullptr); stamp.empty() || fs::exists(json()); ++time)
+  std::error_code ignored;
+  for (std::time_t time = std::time(nullptr); stamp.empty() || fs::exists(json(), ignored); ++time)
     stamp = fmt::format("{:%Y%m%d%H%M%S}", fmt::localtime(time));
-  write_atomically(json(), document);
-  for (const MsprobeTables& tables : msprobe_tables(report)) {
-    const fs::path place = folder / tables.folder;
-    write_atomically(place / fmt::format("accuracy_checking_result_{}.csv", stamp), tables.result);
-    write_atomically(place / fmt::format("accuracy_checking_details_{}.csv", stamp), tables.details);
+  std::vector<Document> documents{{json(), content}};
+  for (MsprobeTables& tables : msprobe_tables(report)) {
+    const auto add = [&](const char* kind, std::string& table) {
+      documents.push_back({folder / tables.folder / fmt::format("accuracy_checking_{}_{}.csv", kind, stamp),
+                           [text = std::move(table)] { return text; }});
+    };
+    add("result", tables.result);
+    add("details", tables.details);
   }
-  return fmt::format("Wrote {} and msProbe's tables.\n", printable(json().string()));
+  return documents;
+}
+
+/// Runs steps of which none depends on another, and keeps the failure that matters most.
+class Attempts {
+ public:
+  void run(const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const OutputClosed&) {
+      closed_ = std::current_exception();
+    } catch (const Error&) {
+      if (!failure_) failure_ = std::current_exception();
+    }
+  }
+
+  [[nodiscard]] bool has_failed() const { return failure_ != nullptr; }
+
+  /// Streams come last, since their readers may be slow.
+  void write(std::vector<Document> documents) {
+    std::erase_if(documents, [](const Document& document) { return document.file.empty(); });
+    std::ranges::stable_partition(documents, [](const Document& each) { return !is_stream(each.file); });
+    for (const Document& document : documents)
+      run([&] { write_atomically(document.file, document.content()); });
+  }
+
+  void finish() const {
+    if (failure_ || closed_) std::rethrow_exception(failure_ ? failure_ : closed_);
+  }
+
+ private:
+  std::exception_ptr failure_;
+  std::exception_ptr closed_;
+};
+
+/// By which two options name the same output.
+fs::path identity_of(const fs::path& target) {
+  if (const std::optional<int> descriptor = descriptor_named(target)) return std::to_string(*descriptor);
+  std::error_code error;
+  fs::path real = fs::weakly_canonical(fs::absolute(end_of_links(target)), error);
+  return error ? target : real;
 }
 
 }  // namespace
 
 void show(const Invocation& invocation, const std::string& text) {
-  const bool taken = invocation.json == "-" || invocation.csv == "-" || invocation.html == "-" ||
-                     invocation.junit == "-" || invocation.markdown == "-";
-  std::fputs(text.c_str(), taken ? stderr : stdout);
+  const bool taken = std::ranges::any_of(
+      std::array{invocation.json, invocation.csv, invocation.html, invocation.junit, invocation.markdown},
+      [](const fs::path& file) { return descriptor_named(file) == STDOUT_FILENO; });
+  if (taken) {
+    write_all(STDERR_FILENO, text);
+  } else {
+    write_atomically("-", text);
+  }
+}
+
+void deliver(const Invocation& invocation, std::vector<Document> documents, const std::string& text) {
+  Attempts attempts;
+  attempts.write(std::move(documents));
+  attempts.run([&] { show(invocation, text); });
+  attempts.finish();
+}
+
+void advise_resuming(const Options& options) {
+  set_parting_advice(options.resume.empty()
+                         ? "With --resume FILE, a run can go on from where it was stopped."
+                         : fmt::format("Run the same command to go on from {}.", options.resume.string()));
 }
 
 bool wants_colour(const Invocation& invocation) {
@@ -109,7 +175,7 @@ void require_safe_targets(const Invocation& invocation, std::vector<fs::path> mo
   for (const fs::path& target : more_targets) {
     if (target.empty()) continue;
     std::error_code ignored;
-    const fs::path real = fs::weakly_canonical(fs::absolute(target), ignored);
+    const fs::path real = identity_of(target);
     if (!taken.insert(real).second)
       reject("{}: two options name it. Give each its own file", target.string());
     const std::string name = real.filename().string();
@@ -131,19 +197,26 @@ int publish(const Invocation& invocation, const std::function<Report()>& make_re
   const TerminalStyle style{wants_colour(invocation), invocation.verbose};
   require_safe_targets(invocation);
   const Report report = make_report();
+  require_steady_files();
   const int status = report.exit_status(fail_on_warn);
   const auto json = [&] {
     return ledger != nullptr ? json_report(report, status, *ledger, OrderedJson::object())
                              : json_report(report, status);
   };
-  // Files come first: a closed pipe ends the program.
-  const std::string written =
-      invocation.output.empty() ? "" : write_output_folder(invocation.output, report, json());
-  if (!invocation.json.empty()) write_atomically(invocation.json, json());
-  if (!invocation.csv.empty()) write_atomically(invocation.csv, csv_report(report));
-  if (!invocation.html.empty()) write_atomically(invocation.html, html_report(report, status));
-  if (!invocation.junit.empty()) write_atomically(invocation.junit, junit_report(report, fail_on_warn));
-  show(invocation, terminal_report(report, style) + written);
+  Attempts attempts;
+  std::string written;
+  if (!invocation.output.empty()) {
+    const std::vector<Document> documents = output_folder(invocation.output, report, json);
+    attempts.write(documents);
+    if (!attempts.has_failed())
+      written = fmt::format("Wrote {} and msProbe's tables.\n", printable(documents[0].file.string()));
+  }
+  attempts.write({{invocation.json, json},
+                  {invocation.csv, [&] { return csv_report(report); }},
+                  {invocation.html, [&] { return html_report(report, status); }},
+                  {invocation.junit, [&] { return junit_report(report, fail_on_warn); }}});
+  attempts.run([&] { show(invocation, terminal_report(report, style) + written); });
+  attempts.finish();
   if (status == 2)
     reject("{}: nothing in it could be checked. The reasons are listed under SKIP", report.input);
   return status;
@@ -153,10 +226,12 @@ int publish(const Invocation& invocation, const char* command, const std::functi
   const bool colour = wants_colour(invocation);
   require_safe_targets(invocation);
   const Answer answer = make_answer();
-  if (!invocation.json.empty()) write_atomically(invocation.json, answer_json(answer, command));
-  if (!invocation.csv.empty()) write_atomically(invocation.csv, answer_csv(answer));
-  if (!invocation.html.empty()) write_atomically(invocation.html, html_page(answer.page()));
-  show(invocation, answer.text(colour, invocation.verbose));
+  require_steady_files();
+  deliver(invocation,
+          {{invocation.json, [&] { return answer_json(answer, command); }},
+           {invocation.csv, [&] { return answer_csv(answer); }},
+           {invocation.html, [&] { return html_page(answer.page()); }}},
+          answer.text(colour, invocation.verbose));
   return answer.exit_status;
 }
 

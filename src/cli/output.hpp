@@ -16,6 +16,18 @@ namespace opcheck::cli {
 /// Prints text for people, unless a machine-readable report goes to standard output.
 void show(const Invocation& invocation, const std::string& text);
 
+/// One report. It is not wanted if `file` is empty.
+struct Document {
+  std::filesystem::path file;
+  std::function<std::string()> content;
+};
+
+/// Writes the documents, and shows `text`. One that fails costs none of the others: its Error comes last.
+void deliver(const Invocation& invocation, std::vector<Document> documents, const std::string& text);
+
+/// Has Ctrl-C say how a check can go on.
+void advise_resuming(const Options& options);
+
 bool wants_colour(const Invocation& invocation);
 bool fails_on_warn(const Invocation& invocation);
 

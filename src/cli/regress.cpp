@@ -4,6 +4,8 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/mapping.hpp"
+#include "base/streams.hpp"
 #include "base/text.hpp"
 #include "cli/output.hpp"
 #include "report/ledger_json.hpp"
@@ -57,9 +59,10 @@ class Regress {
                target.string());
     }
     require_safe_targets(invocation, {options.update ? options.file : fs::path()});
-    if (fs::exists(options.file, ignored)) {
-      old_ = read_baseline(options.file);
-    } else if (!options.update) {
+    if (options.update && is_stream(options.file))
+      reject("{}: a baseline must be a regular file, since it is read as well. Choose another", file_);
+    read();
+    if (!old_ && !options.update) {
       reject("{}: there is no such baseline. To make it, run this command once with --update-baseline",
              file_);
     }
@@ -74,7 +77,9 @@ class Regress {
         file_, other);
   }
 
-  [[nodiscard]] int conclude(Report report, const Ledger& ledger, const Options* run) const {
+  [[nodiscard]] int conclude(Report report, const Ledger& ledger, const Options* run) {
+    require_steady_files();
+    if (options_.update) read();  // Another run, or an editor, may have changed it since
     require_settings(ledger.settings);
     if (options_.update && report.shard && report.shard->count > 1) reject("{}", kUpdateOfShard);
     Baseline baseline = old_.value_or(Baseline{ledger.settings, {}, {}});
@@ -91,16 +96,13 @@ class Regress {
     regression.exit_status = comparison.regressions() > 0 && !options_.update ? 1 : nothing_checked ? 2 : 0;
     if (options_.update && !nothing_checked) update(std::move(baseline), regression);
 
-    const auto write = [&](const fs::path& file, std::string (*format)(const Regression&)) {
-      if (!file.empty()) write_atomically(file, format(regression));
-    };
-    write(invocation_.json, regression_json);
-    write(invocation_.csv, regression_csv);
-    write(invocation_.junit, regression_junit);
-    write(invocation_.markdown, regression_markdown);
-    if (!invocation_.html.empty())
-      write_atomically(invocation_.html, html_page(regression_page(regression, history)));
-    show(invocation_, regression_text(regression, style_));
+    deliver(invocation_,
+            {{invocation_.json, [&] { return regression_json(regression); }},
+             {invocation_.csv, [&] { return regression_csv(regression); }},
+             {invocation_.junit, [&] { return regression_junit(regression); }},
+             {invocation_.markdown, [&] { return regression_markdown(regression); }},
+             {invocation_.html, [&] { return html_page(regression_page(regression, history)); }}},
+            regression_text(regression, style_));
     if (regression.exit_status == 2)
       reject("{}: nothing in it could be checked. `opcheck check` with the same options gives the reasons",
              report.input);
@@ -112,6 +114,24 @@ class Regress {
       "merge`";
 
  private:
+  /// A file that cannot be reached must not pass for one that is yet to be made.
+  void read() {
+    std::error_code ignored;
+    if (fs::status(options_.file, ignored).type() != fs::file_type::not_found)
+      old_ = read_baseline(options_.file);
+  }
+
+  /// What the dump has lost would look like cases that were taken out on purpose.
+  void require_whole_dump(const Regression& regression) const {
+    const std::vector<Result>& results = regression.report.results;
+    const auto gap = std::ranges::find_if(results, [](const Result& result) {
+      return result.op == "index" && result.verdict == Verdict::error;
+    });
+    const auto has_vanished = [](const Outcome& outcome) { return !outcome.after; };
+    if (gap != results.end() && std::ranges::any_of(regression.comparison.outcomes, has_vanished))
+      reject("{}: it is left as it was, since a part of the dump could not be read. {}", file_, gap->message);
+  }
+
   /// Fits the baseline to a run with other backends or, for an update, other settings. Returns notes.
   std::vector<std::string> adapt(Baseline& baseline, const Report& report, const Ledger& ledger) const {
     std::vector<std::string> notes;
@@ -142,6 +162,7 @@ class Regress {
   }
 
   void update(Baseline baseline, Regression& regression) const {
+    require_whole_dump(regression);
     baseline = updated(std::move(baseline), regression.comparison, regression.report, options_.reason);
     const std::string text = baseline_text(baseline);
     const bool changes = !old_ || text != baseline_text(*old_);
@@ -206,7 +227,8 @@ Run regress_command(const Flags& flags, Invocation& invocation) {
     if (options.input.empty()) options.input = *cases;
     if (baseline->update && choose_shard(options.shard).count > 1) reject("{}", Regress::kUpdateOfShard);
     name_outputs_for_shard(invocation);
-    const Regress regress(invocation, *baseline);
+    advise_resuming(options);
+    Regress regress(invocation, *baseline);
     regress.require_settings(settings_of(options));
     Ledger ledger;
     Report report = [&] {
@@ -234,7 +256,7 @@ Run merge_command(const Flags& flags, Invocation& invocation) {
     if (!baseline->file.empty()) {
       if (!invocation.output.empty())
         reject("--output and --baseline each make a report of their own. Merge once for each");
-      const Regress regress(invocation, *baseline);
+      Regress regress(invocation, *baseline);
       LedgeredReport whole = merge_files(invocation, *places);
       if (!whole.ledger)
         reject("{}: only a report of `regress`, or of a run with --shard, can be held against a baseline",

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/mapping.hpp"
 #include "base/text.hpp"
 #include "cli/output.hpp"
 #include "report/show_answers.hpp"
@@ -122,7 +123,9 @@ class Show {
     }
     std::string remark;
     if (!save_.empty()) {
-      write_atomically(save_, npy_bytes(tensor));
+      const std::string bytes = npy_bytes(tensor);
+      require_steady_files();
+      write_atomically(save_, bytes);
       remark = fmt::format(
           "Wrote {}{}.", save_.string(),
           numpy_has(tensor.dtype()) ? "" : ", in fp32, which holds every value: NumPy lacks this dtype");

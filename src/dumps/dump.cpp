@@ -1,6 +1,9 @@
 #include "dumps/dump.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <set>
 
 #include "base/errors.hpp"
@@ -44,13 +47,30 @@ class Survey {
   std::vector<fs::path> atb_operations;
   std::vector<Found> cases;
   std::vector<std::string> notes;
+  std::vector<Call> gaps;  ///< For what may be a part of the dump, and cannot be read
 
  private:
+  void add_gap(const fs::path& entry, const std::string& place, const std::error_code& error) {
+    Call& gap = gaps.emplace_back();
+    gap.id = place + entry.filename().string();
+    gap.op_name = "index";
+    gap.is_gap = true;
+    gap.obstacle = {
+        Verdict::error,
+        fmt::format("{}: it cannot be read ({}), so any calls in it were not checked. Mend its link or "
+                    "its permissions, or remove it",
+                    entry.string(), error.message())};
+  }
+
   void find_suites(const std::vector<fs::path>& entries, const std::string& place) {
     std::vector<fs::path> found;
     std::vector<std::string> others;
     for (const fs::path& entry : entries) {
       if (!is_json(entry)) continue;
+      if (access(entry.c_str(), R_OK) != 0) {
+        add_gap(entry, place, {errno, std::generic_category()});
+        continue;
+      }
       suite::is_suite(entry) ? found.push_back(entry) : others.push_back(entry.string());
     }
     if (found.empty()) return;
@@ -88,7 +108,11 @@ class Survey {
     std::copy_if(entries.begin(), entries.end(), std::back_inserter(tensors), is_tensor_file);
     if (!tensors.empty()) cases.push_back({place, tensors});
     for (const fs::path& entry : entries) {
-      if (!fs::is_directory(entry, error)) continue;
+      if (!fs::is_directory(entry, error)) {
+        const bool has_reader = is_json(entry) || is_tensor_file(entry) || is_native_index(entry);
+        if (error && !has_reader) add_gap(entry, place, error);
+        continue;
+      }
       if (entry.filename() == "dump_tensor_data") {
         reject(
             "{}: there is msProbe tensor data, but no dump.json beside it. Copy the whole folder, or capture "
@@ -121,6 +145,13 @@ Trace trace_from(const Call& call) {
   return trace;
 }
 
+void place_by_folders(Call& gap) {
+  for (const std::string& folder : split(gap.id, '/')) {
+    if (!gap.origin.step) gap.origin.step = number_after("step", folder);
+    if (!gap.origin.rank) gap.origin.rank = number_after("rank", folder);
+  }
+}
+
 Dump read_any(const fs::path& path, const DumpHints& hints) {
   std::error_code error;
   if (!fs::exists(path, error))
@@ -141,8 +172,11 @@ Dump read_any(const fs::path& path, const DumpHints& hints) {
 
   const Survey survey(path);
   if (survey.indexes.empty() && survey.suites.empty() && survey.atb_operations.empty() &&
-      survey.cases.empty())
+      survey.cases.empty()) {
+    if (!survey.gaps.empty()) throw Error(survey.gaps[0].obstacle->message);
     reject("{}: there is nothing to check in it. {}", path.string(), kExpected);
+  }
+  dump.calls = survey.gaps;
   dump.notes = survey.notes;
   for (const Survey::Found& index : survey.indexes) {
     for (const fs::path& file : index.files) read_index(file, index.place, hints, dump);
@@ -183,6 +217,7 @@ Dump read_dump(const fs::path& path, const DumpHints& hints) {
   check_attribute_names(hints);
   Dump dump = read_any(path, hints);
   for (Call& call : dump.calls) {
+    if (call.is_gap) place_by_folders(call);
     if (hints.traces && !call.trace && !call.is_gap) call.trace = std::make_shared<Trace>(trace_from(call));
   }
   return dump;

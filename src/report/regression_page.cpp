@@ -157,7 +157,10 @@ std::vector<Night> read_history(const std::vector<std::string>& places, const Se
   std::vector<Night> nights;
   std::vector<std::string> passed_over;
   for (const std::string& place : places) {
-    for (const fs::path& file : reports_in(place)) {
+    std::vector<fs::path> files;
+    if (const auto obstacle = attempt([&] { files = reports_in(place); }))
+      passed_over.push_back(obstacle->message);
+    for (const fs::path& file : files) {
       // A damaged report of last week is no reason to lose tonight's verdict.
       const auto obstacle = attempt([&] {
         const auto [report, ledger] = read_ledgered_report(file);

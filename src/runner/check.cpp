@@ -12,6 +12,7 @@
 
 #include "backends/open.hpp"
 #include "base/errors.hpp"
+#include "base/mapping.hpp"
 #include "base/text.hpp"
 #include "runner/evidence_ration.hpp"
 #include "runner/journal.hpp"
@@ -48,6 +49,15 @@ std::vector<Result> dropped(const Call& call, const Call& original, const Proced
   for (Result& result : results) {
     result.message = "dropped by --unique: an earlier call has the same attributes, dtypes and shapes";
     result.repeats = original.id;
+  }
+  return results;
+}
+
+std::vector<Result> spoiled(const Call& call, const std::string& cause, const Procedure& procedure) {
+  std::vector<Result> results = blank_results(call, procedure);
+  for (Result& result : results) {
+    result.verdict = Verdict::error;
+    result.message = cause;
   }
   return results;
 }
@@ -99,12 +109,14 @@ std::vector<std::vector<Result>> check_all(const Part& part, const Procedure& pr
   procedure.bench.pool.for_each(std::ssize(calls), [&](Index i) {
     Turn turn(turns, i);
     const std::vector<Result>* earlier = journal ? journal->earlier(i) : nullptr;
+    const FileWatch watch;
     const Call call = keeping_inputs(*calls[i]);
     results[i] = originals[i] != nullptr ? dropped(call, *originals[i], procedure)
                  : earlier != nullptr    ? *earlier
                                          : check_call(call, procedure, &turn);
     const auto is_measured = [](const Result& result) { return result.metrics.has_value(); };
     if (!digests.empty() && std::ranges::any_of(results[i], is_measured)) digests[i] = digest_of_inputs(call);
+    if (const auto change = watch.change()) results[i] = spoiled(call, *change, procedure);
     const std::lock_guard lock(finishing);
     if (earlier != nullptr) ++resumed;
     if (journal && earlier == nullptr && originals[i] == nullptr) journal->record(i, results[i]);

@@ -97,6 +97,7 @@ Filter number_filter(const std::string& option, const Names& items, std::optiona
     ranges.emplace_back(*first, *last);
   }
   const auto admits = [=](const Call& call) {
+    if (call.is_gap && !(call.origin.*place)) return true;  // The lost calls may be of any
     const int number = (call.origin.*place).value_or(place == &Origin::rank ? 0 : -1);
     return std::ranges::any_of(ranges,
                                [&](const auto& r) { return r.first <= number && number <= r.second; });

@@ -24,6 +24,7 @@ TEST(Text, ControlCharactersCannotReachATerminal) {
 TEST(Text, ShellWordsAreQuoted) {
   EXPECT_EQ(shell_word("dump/step0"), "dump/step0");
   EXPECT_EQ(shell_word("it's $(here)"), "'it'\\''s $(here)'");
+  EXPECT_EQ(shell_word("\xcb'算\n1"), "$'\\313\\047算\\0121'");
 }
 
 TEST(Json, PythonsNonFiniteNumbersAreReadButNotInsideStrings) {
@@ -56,6 +57,14 @@ TEST(ThreadPool, TheFirstIterationsErrorIsRethrown) {
     if (i >= 5) throw Error(std::to_string(i));
   };
   EXPECT_EQ(error_of([&] { pool.for_each(50, fail_from_five); }), "5");
+}
+
+TEST(ThreadPool, NothingNewStartsAfterAnError) {
+  ThreadPool pool(1);
+  int started = 0;
+  EXPECT_EQ(error_of([&] { pool.for_each(50, [&](Index) { throw Error(std::to_string(++started)); }); }),
+            "1");
+  EXPECT_EQ(started, 1);
 }
 
 }  // namespace

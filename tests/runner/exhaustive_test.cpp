@@ -179,6 +179,17 @@ TEST(Exhaustive, ProvingNothingIsNoPass) {
   }
 }
 
+TEST(Exhaustive, ADeclinedBlockIsNoPass) {
+  const Mock kernel([](double x) {
+    if (x == 3) decline("not this one");
+    return std::tanh(x);
+  });
+  const Outcome outcome = swept(asking("tanh", "bf16"), kernel);
+  EXPECT_EQ(outcome.checked, 65536 - 4096);
+  EXPECT_EQ(outcome.verdict, Verdict::error);
+  EXPECT_EQ((exhaustive::SweepReport{"", "", "", {outcome}}.exit_status(false)), 3);
+}
+
 TEST(Exhaustive, SweepsGradients) {
   Options options = asking("sin", "bf16");
   options.direction = "backward";

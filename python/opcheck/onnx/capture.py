@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import tempfile
 from collections import Counter
@@ -15,6 +14,7 @@ from typing import Any
 from ..arrays import Array
 from ..dump import INDEX, CapReached, DumpWriter
 from ..options import Words, byte_count, words
+from ..writing import require_writable
 from .model import Model, domain_of, names_read
 from .records import Records
 from .runtime import NodeError, Runtime
@@ -37,6 +37,7 @@ class Captured:
 def new_dump(folder: Path, environment: dict[str, Any], max_bytes: int | None = None) -> DumpWriter:
     if (folder / INDEX).exists():
         raise FileExistsError(f"{folder} already holds a dump. Remove it, or choose another folder")
+    require_writable(folder)
     return DumpWriter(folder, environment, max_bytes)
 
 
@@ -82,7 +83,7 @@ class Walk:
     def into(
         self, writer: DumpWriter, steps: Iterable[dict[str, Value]], statistics: bool = False
     ) -> Captured:
-        with contextlib.closing(writer):
+        with writer:
             try:
                 for step, inputs in enumerate(steps):
                     self._run(Records(writer, self._model, step, statistics), dict(inputs))

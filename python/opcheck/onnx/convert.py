@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def _convert(case: Path, folder: Path) -> Captured:
         values.update(
             {out.name: read_pb(data / f"output_{n}.pb", out) for n, out in enumerate(model.graph.output)}
         )
-    with contextlib.closing(new_dump(folder, {"onnx": onnx.__version__})) as writer:
+    with new_dump(folder, {"onnx": onnx.__version__}) as writer:
         for step, values in enumerate(steps):
             records = Records(writer, model, step)
             records.write(records.next_id(node), node, {**weights, **values})
@@ -57,7 +56,7 @@ def convert_onnx(folder: str | os.PathLike[str], source: str | os.PathLike[str])
             captured = _convert(case, target)
         except (ValueError, FileNotFoundError) as error:
             captured = Captured(failures=[str(error)])
-            with contextlib.closing(new_dump(target, {})) as writer:
+            with new_dump(target, {}) as writer:
                 writer.call(id="model", op="onnx::Model", skip=f"it could not be converted: {error}")
         total.calls += captured.calls
         total.failures += [f"{case.name}: {failure}" for failure in captured.failures]

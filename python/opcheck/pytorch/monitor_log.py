@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import threading
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 
 from .. import __version__
+from ..writing import append_whole, json_line, require_writable
 from .tensors import dtype_name
 
 FILE = "monitor.jsonl"
@@ -28,7 +28,7 @@ def _number(value: float) -> float | str:
 
 class Log:
     def __init__(self, folder: Path, rank: int) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        require_writable(folder)
         try:
             self._file = (folder / FILE).open("xb", buffering=0)
         except FileExistsError:
@@ -82,6 +82,4 @@ class Log:
         self._file.close()
 
     def _write(self, *records: dict[str, Any]) -> None:
-        rest = "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records).encode()
-        while rest:
-            rest = rest[self._file.write(rest) :]
+        append_whole(self._file, b"".join(map(json_line, records)))

@@ -8,7 +8,6 @@ import fnmatch
 import functools
 import inspect
 import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -20,6 +19,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..options import Words, words
+from ..writing import tell
 from .modules import _walk, joined
 from .monitor_log import Log
 from .output import rank_and_world_size
@@ -153,7 +153,7 @@ class monitor:
         except Exception as error:
             self._is_open = False
             text = f"the monitor stopped in step {self.number}: {error!r}"
-            print(f"opcheck: {self.folder}: {text}", file=sys.stderr)
+            tell(f"{self.folder}: {text}")
             with contextlib.suppress(OSError):
                 self._log.note(text)
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..dump import INDEX, DumpWriter
+from ..writing import require_writable
 from . import environment
 
 
@@ -34,7 +35,7 @@ class Output:
         others = root.glob(f"rank*/{INDEX}") if self._world_size == 1 else [root / INDEX]
         if any(index.exists() for index in (self.folder / INDEX, *others)):
             raise FileExistsError(f"{root} already holds a dump. Remove it, or choose another folder")
-        root.mkdir(parents=True, exist_ok=True)
+        require_writable(root)
         self._max_bytes = max_bytes
         self._writer: DumpWriter | None = None
         self._is_open = False
@@ -77,7 +78,7 @@ class Output:
                     f"the switch {name} changed from {old['switches'].get(name)} to {value} before {call}"
                 )
 
-    def close(self) -> None:
+    def close(self, is_whole: bool) -> None:
         writer = self.writer()
         self._is_open = False
-        writer.close()
+        writer.close(is_whole)

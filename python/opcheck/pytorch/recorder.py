@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..dump import CapReached
 from ..options import Words, byte_count
+from ..writing import tell
 from .mode import KernelMode
 from .origins import Origin
 from .output import Output
@@ -70,6 +71,7 @@ class capture(KernelMode):
         self._counts: Counter[tuple[int, str, str]] = Counter()
         self._receiving: list[Unfinished] = []
         self._said: set[str] = set()
+        self._has_lost_calls = False
         self._lock = threading.RLock()  # Autograd has a thread for each device
 
     @classmethod
@@ -103,10 +105,10 @@ class capture(KernelMode):
                 self._say(f"no recorded call matches {', '.join(unused)}")
             elif self.calls == 0 and not self._said:
                 self._say(f"no call was recorded; the run ended in step {self._steps.number}")
-            if kind is not None and issubclass(kind, Exception):
+            if kind is not None and issubclass(kind, (Exception, KeyboardInterrupt)):
                 self._say(f"the run ended with {kind.__name__} in step {self._steps.number}")
         with self._recording():
-            self._output.close()
+            self._output.close(is_whole=not self._has_lost_calls)
 
     def handle_opaque(self, name: str) -> None:
         with self._recording():
@@ -141,6 +143,7 @@ class capture(KernelMode):
                 yield
             except Exception as error:
                 self.active = False
+                self._has_lost_calls |= not isinstance(error, CapReached)
                 cause = error.strerror or error if isinstance(error, OSError) else repr(error)
                 with contextlib.suppress(OSError):
                     self._say(
@@ -150,7 +153,7 @@ class capture(KernelMode):
     def _say(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
-            print(f"opcheck: {self.folder}: {text}", file=sys.stderr)
+            tell(f"{self.folder}: {text}")
             self._output.writer().note(text)
 
     def _begin(self, schema: Schema, origin: Origin, arguments: dict[str, Any]) -> dict[str, Any] | None:

@@ -7,6 +7,8 @@ import os
 import runpy
 import sys
 
+from ..writing import tell
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -67,5 +69,5 @@ def main(arguments: list[str]) -> int:
                 runpy.run_path(os.path.abspath(script), run_name="__main__")
     finally:
         if recording.calls and os.getpid() == process:
-            print(f"opcheck: {recording.folder}: {recording.calls} calls recorded", file=sys.stderr)
+            tell(f"{recording.folder}: {recording.calls} calls recorded")
     return 0

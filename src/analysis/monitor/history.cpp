@@ -74,18 +74,23 @@ void join_runs(const fs::path& path, History& history) {
   std::erase_if(history.tracks, [](const Track& track) { return track.samples.empty(); });
 }
 
-std::vector<fs::path> files_below(const fs::path& path) {
+std::vector<fs::path> files_below(const fs::path& path, std::vector<std::string>& notes) {
   std::error_code error;
-  if (!fs::exists(path, error)) reject("{}: no such file or folder. {}", path.string(), kExpected);
+  if (!fs::exists(path, error))
+    reject("{}: {}. {}", path.string(), error ? error.message() : "no such file or folder", kExpected);
   if (!fs::is_directory(path, error)) return {path};
   std::vector<fs::path> files;
+  fs::path latest = path;
   bool is_dump = false;
   for (fs::recursive_directory_iterator it(path, error), end; !error && it != end; it.increment(error)) {
-    const fs::path file = it->path().filename();
+    latest = it->path();
+    const fs::path file = latest.filename();
+    if (std::error_code ignored; it->is_symlink(ignored) && !it->is_regular_file(ignored))
+      notes.push_back(fmt::format("{} was not searched: it is a link", latest.string()));
     is_dump = is_dump || file == "dump.json" || file == "opcheck.jsonl";
     if (file == "monitor.jsonl" || is_msprobe_csv_name(file)) files.push_back(it->path());
   }
-  if (error) reject("{}: cannot list it: {}. Check its permissions", path.string(), error.message());
+  if (error) reject("{}: cannot list it: {}. Check its permissions", latest.string(), error.message());
   if (files.empty() && is_dump)
     reject("{}: this is a dump of calls, which `opcheck overflow` reads. {}", path.string(), kExpected);
   if (files.empty()) reject("{}: no monitor's file lies in or below it. {}", path.string(), kExpected);
@@ -146,7 +151,7 @@ void History::lose_line(const fs::path& file, std::int64_t line, std::string_vie
 History read_history(const fs::path& path) {
   History history;
   std::map<std::pair<std::string, int>, std::vector<Track*>> unordered;
-  for (const fs::path& file : files_below(path)) {
+  for (const fs::path& file : files_below(path, history.notes)) {
     const std::size_t known = history.tracks.size();
     if (file.extension() == ".jsonl") {
       read_own_records(file, history);

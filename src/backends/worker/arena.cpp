@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
+#include <system_error>
 
 #include "base/errors.hpp"
 #include "base/memory.hpp"
@@ -62,6 +63,11 @@ std::string elements(Index count) { return fmt::format("{} element{}", count, co
 /// A batch norm in training updates these in place.
 bool may_change(const std::string& input) { return input == "running_mean" || input == "running_var"; }
 
+[[noreturn]] void lack_room(Index bytes) {
+  reject("no room for {} bytes of memory to share with the worker: {}. Free memory, or raise `ulimit -f`",
+         bytes, std::generic_category().message(errno));
+}
+
 }  // namespace
 
 SharedMemory::SharedMemory() : file_(memfd_create("opcheck", MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
@@ -77,26 +83,34 @@ void SharedMemory::unmap() {
   size_ = 0;
 }
 
-std::byte* SharedMemory::reserve(Index size) {
-  if (size <= size_) return data_;
+void SharedMemory::grow(Index size) {
   unmap();
-  if (on_disk_) {
-    if (!memory::grow_scratch_file(file_.get(), size)) throw std::bad_alloc();
-  } else if (static_cast<std::size_t>(size) > memory::limit() / 4) {
+  if (on_disk_ || static_cast<std::size_t>(size) > memory::limit() / 4) {
     const int number = memory::open_scratch_file();
     if (number < 0) throw std::bad_alloc();
     Descriptor scratch(number);
     if (!memory::grow_scratch_file(scratch.get(), size)) throw std::bad_alloc();
     file_ = std::move(scratch);
     on_disk_ = true;
+    backed_ = size;
   } else if (lseek(file_.get(), 0, SEEK_END) < size && ftruncate(file_.get(), size) != 0) {
-    throw std::bad_alloc();
+    lack_room(size);
   }
   void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();
   if (!on_disk_) memory::count_shared(size);
   size_ = size;
-  return data_ = static_cast<std::byte*>(mapped);
+  data_ = static_cast<std::byte*>(mapped);
+}
+
+std::byte* SharedMemory::reserve(Index size, Index used) {
+  if (size > size_) grow(size);
+  // Or the first touch of a page that the system cannot spare would be a SIGBUS.
+  while (used > backed_ && fallocate(file_.get(), 0, backed_, used - backed_) != 0 && errno != EOPNOTSUPP) {
+    if (errno != EINTR) lack_room(used);
+  }
+  backed_ = std::max(backed_, used);
+  return data_;
 }
 
 Arena::Arena(SharedMemory& memory, std::map<std::string, Tensor> inputs, std::vector<Placement> outputs,
@@ -123,7 +137,7 @@ Arena::Arena(SharedMemory& memory, std::map<std::string, Tensor> inputs, std::ve
   layout_.outputs = std::move(outputs);
   layout_.spare = aligned(end);
   layout_.size = layout_.spare + room;  // Pages that nobody touches cost nothing
-  data_ = memory.reserve(layout_.size);
+  data_ = memory.reserve(layout_.size, layout_.spare);
 }
 
 void Arena::fill(std::byte poison) {

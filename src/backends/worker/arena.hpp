@@ -21,16 +21,18 @@ class SharedMemory {
 
   [[nodiscard]] int descriptor() const { return file_.get(); }
 
-  /// At least `size` bytes, valid until the next call.
-  std::byte* reserve(Index size);
+  /// At least `size` bytes, valid until the next call. The first `used` are sure to have memory behind them.
+  std::byte* reserve(Index size, Index used);
 
  private:
   void unmap();
+  void grow(Index size);
 
   Descriptor file_;
   bool on_disk_ = false;
   std::byte* data_ = nullptr;
   Index size_ = 0;
+  Index backed_ = 0;
 };
 
 /// One call's tensors in shared memory, each between two guards.

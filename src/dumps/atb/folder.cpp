@@ -9,11 +9,18 @@
 namespace opcheck::atb {
 namespace {
 
+/// Also if it is there and cannot be reached, since passing over that would hide calls or their outputs.
+bool may_be_folder(const fs::path& path) {
+  std::error_code error;
+  return fs::is_directory(path, error) ||
+         (error && fs::symlink_status(path, error).type() != fs::file_type::not_found);
+}
+
 /// In natural order. A folder that is not there has none.
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;
-  if (!fs::is_directory(folder, error)) return entries;
+  if (!may_be_folder(folder)) return entries;
   for (fs::directory_iterator it(folder, error), end; !error && it != end; it.increment(error))
     entries.push_back(it->path());
   if (error) reject("{}: cannot list it: {}. Check its permissions", folder.string(), error.message());
@@ -62,10 +69,8 @@ std::string operation_name(const fs::path& folder) {
 
 std::vector<fs::path> child_operations(const fs::path& folder) {
   std::vector<fs::path> children = entries_of(folder);
-  std::error_code error;
-  std::erase_if(children, [&](const fs::path& child) {
-    return !operation_index(child) || !fs::is_directory(child, error);
-  });
+  std::erase_if(children,
+                [&](const fs::path& child) { return !operation_index(child) || !may_be_folder(child); });
   return children;
 }
 

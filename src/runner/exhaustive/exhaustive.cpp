@@ -165,6 +165,12 @@ void conclude(Outcome& outcome) {
   } else {
     outcome.verdict = Verdict::pass;
   }
+  // A sweep speaks for every input, so one with holes is no pass.
+  const bool has_holes = outcome.checked > 0 && outcome.checked < outcome.inputs;
+  if (has_holes && outcome.verdict != Verdict::fail && outcome.verdict != Verdict::error) {
+    outcome.verdict = Verdict::error;
+    outcome.cause.clear();
+  }
 }
 
 }  // namespace

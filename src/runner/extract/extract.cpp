@@ -1,8 +1,12 @@
 #include "runner/extract/extract.hpp"
 
-#include <unistd.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/errors.hpp"
+#include "base/mapping.hpp"
+#include "base/stopping.hpp"
+#include "base/streams.hpp"
 #include "base/text.hpp"
 #include "dumps/native/writer.hpp"
 #include "dumps/suite/suite.hpp"
@@ -20,7 +24,7 @@ namespace fs = std::filesystem;
 /// Without links, and without a final slash.
 fs::path real_path(const fs::path& path) {
   std::error_code error;
-  const fs::path real = fs::weakly_canonical(fs::absolute(path), error);
+  const fs::path real = fs::weakly_canonical(fs::absolute(end_of_links(path)), error);
   if (error) reject("{}: cannot reach it: {}. Check the path", path.string(), error.message());
   return real.has_filename() ? real : real.parent_path();
 }
@@ -28,37 +32,33 @@ fs::path real_path(const fs::path& path) {
 /// A hidden folder beside the target, which takes the target's place or is removed.
 class Draft {
  public:
-  explicit Draft(const fs::path& target)
-      : target_(real_path(target)),
-        path_(target_.parent_path() / fmt::format(".opcheck-{}.partial", getpid())) {
+  explicit Draft(const fs::path& target) : target_(real_path(target)), draft_(target_.parent_path()) {
     std::error_code error;
     if (fs::exists(target_, error) && !(fs::is_directory(target_, error) && fs::is_empty(target_, error)))
       reject("{}: it exists, and is not an empty folder. Name a new folder with -o", target.string());
     if (fs::equivalent(target_, ".", error))
       reject("{}: the current folder cannot be replaced. Name a new folder with -o", target.string());
-    fs::create_directories(target_.parent_path(), error);
-    if (error || !fs::create_directory(path_, error))
-      reject("{}: cannot write beside it: {}. Choose another place", target.string(),
-             error ? error.message() : "a draft is in the way");
-  }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
+    struct statx status {};
+    if (statx(AT_FDCWD, target_.c_str(), 0, 0, &status) == 0 &&
+        (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0)
+      reject("{}: a mounted folder cannot be replaced. Name a new folder inside it with -o", target.string());
+    const auto lock = hold_off_stop();
+    fs::create_directories(path(), error);
+    if (error) cannot_write(target, error.value());
   }
 
-  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] const fs::path& path() const { return draft_.path(); }
 
   void publish() const {
     std::error_code error;
-    fs::rename(path_, target_, error);
-    if (error) reject("{}: cannot write it: {}. Choose another place", target_.string(), error.message());
+    const auto lock = hold_off_stop();
+    fs::rename(path(), target_, error);
+    if (error) cannot_write(target_, error.value());
   }
 
  private:
   fs::path target_;
-  fs::path path_;
+  Temporary draft_;
 };
 
 /// The options that say how to judge. What the others did is in the records.
@@ -140,14 +140,16 @@ Extraction extract(const Options& options, const fs::path& folder, bool warnings
   extraction.report =
       check_and_visit(options, [&](const Call& call, const Result& result, const Procedure& procedure) {
         if (result.verdict != Verdict::fail && !(warnings_too && result.verdict == Verdict::warn)) return;
+        const FileWatch watch;
         Reproducer reproducer;
         if (const auto obstacle = attempt([&] { reproducer = reproduce(call, result, procedure); })) {
-          extraction.left_out.emplace_back(result.id, obstacle->message);
+          extraction.left_out.emplace_back(result.id, watch.change().value_or(obstacle->message));
           return;
         }
         reproducer.result.rerun = rerun_command(rerun, reproducer.result);
         if (result.verdict == Verdict::warn) reproducer.result.rerun += " --fail-on warn";
         writer.add(reproducer.call, {{"finding", finding_json(reproducer, result, writer)}});
+        if (const auto change = watch.change()) throw Error(*change);
         extraction.written.push_back({reproducer.result, result.shape});
       });
   if (extraction.written.empty()) return extraction;

@@ -1,0 +1,155 @@
+#include "base/mapping.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <tuple>
+
+#include "base/errors.hpp"
+
+namespace opcheck {
+
+struct MappedSource {
+  MappedSource(std::string file, const struct stat& then) : path(std::move(file)), status(then) {}
+
+  /// The tail of a last page, and a file that is rewritten, raise no signal: only the times tell.
+  [[nodiscard]] bool has_changed() const {
+    const auto stamp = [](const struct stat& s) {
+      return std::tuple(s.st_ino, s.st_size, s.st_mtim.tv_sec, s.st_mtim.tv_nsec, s.st_ctim.tv_sec,
+                        s.st_ctim.tv_nsec);
+    };
+    struct stat now {};
+    return faulted || stat(path.c_str(), &now) != 0 || stamp(now) != stamp(status);
+  }
+
+  [[nodiscard]] std::string message() const {
+    return fmt::format(
+        "{}: it changed, or its storage failed, while it was being read. Run again once nothing writes to it",
+        path);
+  }
+
+  std::string path;
+  struct stat status;
+  std::atomic<bool> faulted = false;
+  std::atomic<bool> watched = false;
+  std::atomic<bool> told = false;
+};
+
+namespace {
+
+thread_local FileWatch* innermost_watch = nullptr;
+
+class Mappings {
+ public:
+  /// Never destroyed, since a static object may hold a tensor.
+  static Mappings& all() {
+    static Mappings& mappings = *new Mappings;
+    return mappings;
+  }
+
+  void add(char* start, MappedSource* source) {
+    const std::lock_guard lock(mutex_);
+    live_.emplace(start, source);
+  }
+
+  void remove(char* start, MappedSource& source) {
+    const bool changed = needs_telling(source);
+    const std::lock_guard lock(mutex_);
+    live_.erase(start);
+    if (changed && !untold_) untold_ = source.message();
+  }
+
+  std::optional<std::string> take_change() {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [start, source] : live_) {
+      if (needs_telling(*source) && !untold_) untold_ = source->message();
+    }
+    return std::exchange(untold_, std::nullopt);
+  }
+
+ private:
+  Mappings() {
+    struct sigaction action {};
+    action.sa_sigaction = [](int, siginfo_t* fault, void*) { all().on_bus_error(*fault); };
+    action.sa_flags = SA_SIGINFO;
+    sigaction(SIGBUS, &action, &earlier_action_);
+  }
+
+  static bool needs_telling(MappedSource& source) {
+    return !source.watched && source.has_changed() && !source.told.exchange(true);
+  }
+
+  void on_bus_error(const siginfo_t& fault) {
+    const int error = errno;
+    const bool was_sent = fault.si_code <= 0;
+    if (was_sent || !zero_from(static_cast<char*>(fault.si_addr))) {
+      sigaction(SIGBUS, &earlier_action_, nullptr);  // A fault recurs on return
+      if (was_sent) raise(SIGBUS);
+    }
+    errno = error;
+  }
+
+  /// The lock is safe in this handler: the signal comes from a read of mapped bytes, which no holder makes.
+  bool zero_from(char* address) {
+    const std::lock_guard lock(mutex_);
+    auto found = live_.upper_bound(address);
+    if (found == live_.begin()) return false;
+    const auto& [start, source] = *--found;
+    char* page = address - reinterpret_cast<std::uintptr_t>(address) % page_size_;
+    const std::ptrdiff_t rest = source->status.st_size - (page - start);
+    if (rest <= 0) return false;
+    source->faulted = true;
+    return mmap(page, rest, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page;
+  }
+
+  const std::uintptr_t page_size_ = sysconf(_SC_PAGESIZE);
+  struct sigaction earlier_action_ {};
+  std::mutex mutex_;
+  std::map<char*, MappedSource*> live_;
+  std::optional<std::string> untold_;
+};
+
+}  // namespace
+
+std::shared_ptr<const void> own_mapping(void* start, const std::filesystem::path& path,
+                                        const struct stat& status) {
+  const auto source = std::make_shared<MappedSource>(path.string(), status);
+  if (innermost_watch != nullptr) {
+    innermost_watch->sources_.push_back(source);
+    source->watched = true;
+  }
+  Mappings::all().add(static_cast<char*>(start), source.get());
+  return {static_cast<char*>(start), [source](char* mapping) {
+            Mappings::all().remove(mapping, *source);
+            munmap(mapping, source->status.st_size);
+          }};
+}
+
+FileWatch::FileWatch() : outer_(std::exchange(innermost_watch, this)) {}
+
+FileWatch::~FileWatch() {
+  innermost_watch = outer_;
+  for (const auto& source : sources_) source->watched = false;
+}
+
+std::optional<std::string> FileWatch::change() const {
+  std::optional<std::string> first;
+  for (const auto& source : sources_) {
+    if (!source->has_changed()) continue;
+    source->told = true;
+    if (!first) first = source->message();
+  }
+  return first;
+}
+
+void require_steady_files() {
+  if (const std::optional<std::string> change = Mappings::all().take_change()) throw Error(*change);
+}
+
+}  // namespace opcheck

@@ -1,0 +1,202 @@
+"""Files that change while they are read, parts of a dump that cannot be reached, and unusual names."""
+
+import json
+import os
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from desk import COMMANDS, command
+
+DAMAGE = ["emptied", "halved", "clipped", "rewritten"]
+CHANGED = "it changed, or its storage failed, while it was being read"
+GBK = os.fsdecode("算子".encode("gbk"))
+NAMES = ["two words", "算子 数据", 'it\'s $(a) "b" `c` \\ *', "[a,b]", "-x", "line\nbreak", GBK]
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    ("file", "backend"), [("input_0", "captured"), ("output_0", "captured"), ("input_0", "captured,eigen")]
+)
+def test_a_file_that_changes_is_an_error_of_its_call_alone(desk, damage, file, backend):
+    desk.plain_cases("plain")
+    arguments = [
+        "-i",
+        "plain",
+        "--op",
+        "neg",
+        "--backend",
+        backend,
+        "--json",
+        "out.json",
+        "--resume",
+        "journal",
+    ]
+    assert desk.run(*arguments, faults={"MAPPED": f"/a/{file}", "DAMAGE": damage}) == 3
+    for result in desk.json()["results"]:
+        assert result["verdict"] == {"a": "error", "b": "pass"}[result["id"]]
+        assert result["id"] == "b" or f"plain/a/{file}.npy: {CHANGED}" in result["message"]
+    assert len((desk / "journal").read_text().splitlines()) == 2
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    "words",
+    [
+        "compare -i plain --golden other --op neg",
+        "overflow -i plain --op neg",
+        "advise -i plain --op neg --dtype fp16",
+        "show plain/a/input_0.npy --save copy.npy",
+    ],
+)
+def test_an_analysis_of_a_file_that_changes_is_refused(desk, words, damage):
+    desk.plain_cases("plain")
+    desk.plain_cases("other")
+    faults = {"MAPPED": "plain/a/input_0", "DAMAGE": damage}
+    assert desk.run(*words.split(), "--json", "out.json", faults=faults) == 2
+    assert "plain/a/input_0.npy" in desk.err
+    assert not (desk / "out.json").exists() and not (desk / "copy.npy").exists()
+
+
+def test_no_reproducer_is_made_of_a_file_that_changes(desk):
+    desk.plain_cases("plain", error=1)
+    faults = {"MAPPED": "/a/input_0", "DAMAGE": "halved", "SPARED": 1}
+    assert desk.run("extract", "-i", "plain", "--op", "neg", "-o", "repro", faults=faults) == 2
+    assert CHANGED in desk.err and not (desk / "repro").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("check", "dump.json"), ("regress", "baseline.json"), ("merge", "1.json")]
+)
+def test_an_index_that_shrinks_is_refused(desk, name, file):
+    assert desk.run(*command(name), faults={"MAPPED": file, "DAMAGE": "emptied"}) == 2
+    assert f"{file}: it changed while it was being read" in desk.err
+
+
+def spoil(path, how):
+    if how in ("loop", "dangling"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        path.symlink_to(path.name if how == "loop" else "unmounted")
+    else:
+        path.chmod({"locked": 0o000, "listable": 0o444}[how])
+
+
+@pytest.mark.parametrize("how", ["loop", "dangling", "locked", "listable"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--op linear",
+        "--op linear --rank 1",
+        "overflow",
+        "compare --golden dump",
+        "advise --dtype fp16",
+        "extract -o repro",
+    ],
+)
+def test_a_rank_that_cannot_be_reached_is_never_passed_over(desk, words, how):
+    spoil(shutil.copytree(desk / "dump/step0/rank0", desk / "dump/step0/rank1"), how)
+    assert desk.run(*words.split(), "-i", "dump") in (2, 3)
+    assert "rank1" in desk.out + desk.err or "explains the errors" in desk.out
+
+
+def test_a_rank_that_is_not_asked_for_may_be_missing(desk):
+    (desk / "dump/step0/rank1").symlink_to("unmounted")
+    assert desk.run("-i", "dump", "--op", "linear", "--rank", "0") == 0
+
+
+def test_no_choice_of_steps_hides_that_a_capture_is_cut_short(desk):
+    assert desk.run(*command("extract")) == 0
+    index = desk / "repro/opcheck.jsonl"
+    index.write_text("".join(index.read_text().splitlines(keepends=True)[:-1]))
+    assert desk.run("-i", "repro", "--step", "0", "--standard", "tolerance", "--set", "atol=1") == 3
+
+
+@pytest.mark.parametrize("how", ["loop", "dangling", "locked"])
+def test_a_suite_that_cannot_be_read_takes_nothing_from_the_baseline(desk, how):
+    (desk / "cases/more").mkdir()
+    more = desk / "cases/more/suite.json"
+    shutil.copy(desk / "cases/suite.json", more)
+    assert desk.run(*command("regress"), "--update-baseline") == 0
+    before = (desk / "baseline.json").read_text()
+    spoil(more, how)
+    assert desk.run("-i", "cases") == 3
+    assert desk.run(*command("regress"), "--update-baseline", "--reason", "any") == 2
+    assert "cases/more/suite.json" in desk.err and (desk / "baseline.json").read_text() == before
+
+
+@pytest.mark.parametrize("how", ["loop", "dangling", "locked"])
+def test_atb_outputs_that_cannot_be_reached_are_not_replayed_instead(desk, how):
+    operation = desk / "atb/0_ActivationOperation"
+    header = (
+        "$Version=1.0\n$Object.Count=1\n$Object.Length=16\nformat=2\ndtype=0\ndims=4\n$Object.data=0,16\n"
+    )
+    for file in (operation / "before/intensor0.bin", operation / "after/outtensor0.bin"):
+        file.parent.mkdir(parents=True)
+        file.write_bytes(f"{header}$End=1\n".encode() + bytes(16))
+    (operation / "op_param.json").write_text('{"activationType": 1}')
+    assert desk.run("-i", "atb") == 0
+    spoil(operation / "after", how)
+    assert desk.run("-i", "atb") == 3
+    assert "after: cannot list it" in desk.out
+
+
+def test_a_monitor_names_what_it_did_not_read(desk):
+    (desk / "log/rank1").symlink_to("unmounted")
+    desk.run(*command("monitor"))
+    assert "log/rank1 was not searched" in desk.out
+    (desk / "log/rank2").mkdir(0o000)
+    assert desk.run(*command("monitor")) == 2
+    assert "log/rank2: cannot list it" in desk.err
+
+
+def test_history_that_cannot_be_read_costs_no_verdict(desk):
+    (desk / "nights").mkdir(0o000)
+    assert desk.run(*command("regress"), "--history", "nights", "--html", "page.html") == 0
+    assert "nights: cannot list it" in desk.out
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name not in ("sweep", "ops", "thresholds")])
+def test_loops_of_links_are_read_once_or_refused(desk, name):
+    inputs = ["dump", "cases", "log", "shards", "saved.json"]
+    expected = desk.run(*command(name))
+    shutil.rmtree(desk / "repro", ignore_errors=True)
+    for folder in inputs[:-1]:
+        (desk / folder / "again").symlink_to(".")
+    assert desk.run(*command(name)) == expected
+    shutil.rmtree(desk / "repro", ignore_errors=True)
+    for each in inputs:
+        spoil(desk / each, "loop")
+    assert desk.run(*command(name)) == 2
+    assert "Too many levels of symbolic links" in desk.err
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_any_name_gives_valid_reports_and_a_rerun_that_works(desk, name):
+    (desk / "dump/step0").rename(desk / "dump" / name)
+    (desk / "dump").rename(desk / name)
+    files = [f"--{kind}={name}.{kind}" for kind in ("json", "csv", "html", "junit", "resume")]
+    for _ in ("afresh", "resumed"):
+        assert desk.run(f"--input={name}", *files) == 1
+    printed = next(
+        line.split(None, 1)[1] for line in desk.out.splitlines() if line.lstrip().startswith("rerun")
+    )
+    ElementTree.parse(desk / f"{name}.junit")
+    for kind in ("csv", "html"):
+        assert "gelu" in (desk / f"{name}.{kind}").read_text(encoding="utf-8")
+    (failure,) = (result for result in desk.json(f"{name}.json")["results"] if result["verdict"] == "fail")
+    assert failure["rerun"] == printed
+    again = subprocess.run(["bash", "-c", f"{printed} --json -"], cwd=desk.path, capture_output=True)
+    assert json.loads(again.stdout)["results"] == [failure]
+    assert desk.run("extract", f"--input={name}", f"--output={name}.repro") == 0
+    assert desk.run(f"--input={name}.repro") == 1
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_takes_names_that_are_not_utf8(desk, name):
+    expected = desk.run(*command(name))
+    (desk / GBK).symlink_to(".")
+    shutil.rmtree(desk / "repro", ignore_errors=True)
+    words = [f"{GBK}/{word}" if (desk / word).exists() else word for word in command(name)]
+    assert desk.run(*words, "--json", f"{GBK}.json") == expected
+    assert desk.json(f"{GBK}.json")
