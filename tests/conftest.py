@@ -18,6 +18,11 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session")
+def program():
+    return PROGRAM
+
+
+@pytest.fixture(scope="session")
 def opcheck():
     """Runs the program, and returns its JSON document."""
 

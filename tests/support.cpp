@@ -36,6 +36,7 @@ fs::path Scratch::write(const std::string& name, const std::string& bytes) const
   return path_ / name;
 }
 
+/// Unlike npy_bytes, this keeps bf16 and fp8 as raw bytes, as ml_dtypes saves them.
 void Scratch::save(const std::string& name, const Tensor& tensor) const {
   std::string extents;
   for (const Index extent : tensor.shape()) extents += fmt::format("{}, ", extent);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <optional>
-#include <span>
 
 #include "dumps/trace.hpp"
+#include "reference/value_reader.hpp"
 
 namespace opcheck {
 
@@ -36,22 +36,5 @@ Summary summarize(const TracedTensor& tensor);
 
 /// From the index alone, with no file read.
 Summary listed_summary(const TracedTensor& tensor);
-
-/// Visits the values in row-major order, a few thousand at a time, and never copies the whole tensor.
-/// Tensors of one size are cut at the same places, whatever their strides.
-class ValueReader {
- public:
-  explicit ValueReader(Tensor tensor);
-
-  /// Empty at the end.
-  std::span<const double> next();
-
- private:
-  Tensor tensor_;
-  Index size_;
-  Index position_ = 0;
-  bool row_major_;
-  std::vector<double> values_;
-};
 
 }  // namespace opcheck

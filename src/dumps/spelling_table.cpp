@@ -18,6 +18,8 @@ const std::vector<SpellingRow>& function_rows() {
       {"div", "__rtruediv__ __rdiv__", "input:other other:input"},
       {"div", "floor_divide __floordiv__ __ifloordiv__", "", "rounding_mode=floor"},
       {"div", "__rfloordiv__", "input:other other:input", "rounding_mode=floor"},
+      {"remainder", "__mod__ __imod__"},
+      {"remainder", "__rmod__", "input:other other:input", "", "other input"},
       {"cast", "to type type_as _to_copy npu_dtype_cast", "input ..."},
       {"cast", "double", "input ...", "dtype=fp64"},
       {"cast", "float", "input ...", "dtype=fp32"},
@@ -206,6 +208,9 @@ const std::vector<SpellingRow>& other_framework_rows() {
       {"rotary_embedding", "rope rotary"},
       {"sum", "ReduceSum"},
       {"mean", "ReduceMean"},
+      {"prod", "ReduceProd"},
+      {"remainder", "Mod FloorMod"},
+      {"fmod", "Mod TruncateMod"},
       {"scaled_dot_product_attention", "sdpa Attention FlashAttention SelfAttention PagedAttention"},
       {"embedding", "EmbeddingLookup", "weight input"},
   };

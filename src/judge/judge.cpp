@@ -4,11 +4,14 @@
 #include <cmath>
 #include <utility>
 
+#include "base/counted.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "judge/diagnosis/diagnosis.hpp"
 #include "judge/evidence.hpp"
+#include "judge/gravity.hpp"
 #include "judge/sweep.hpp"
+#include "judge/variant.hpp"
 
 namespace opcheck {
 namespace {
@@ -32,14 +35,11 @@ struct Finding {
     return verdict == Verdict::pass || verdict == Verdict::skip || cause == "range";
   }
 
-  /// An output that proves nothing does not spoil one that passes.
-  [[nodiscard]] auto severity() const {
-    return std::pair(verdict == Verdict::skip ? -1 : static_cast<int>(verdict), metrics.budget_used);
-  }
+  [[nodiscard]] auto severity() const { return std::pair(gravity(verdict), metrics.budget_used); }
 };
 
 std::string some_of(Index count, Index total) {
-  return fmt::format("{} of {} element{}", count, total, total == 1 ? "" : "s");
+  return fmt::format("{} of {}", count, counted(total, "element"));
 }
 
 void describe_violations(const Tally& tally, const Rule& rule, Standard standard, Finding& finding) {
@@ -126,13 +126,6 @@ Finding conclude(const Tally& tally, const Rule& rule, Standard standard) {
                       " prove nothing: NaN as they should be, or too ill-conditioned to bound";
   }
   return finding;
-}
-
-std::string describe(const Reading& reading) {
-  std::string text = to_string(reading.guessed);
-  if (reading.operand_dtype)
-    text += fmt::format("{}operands rounded to {}", text.empty() ? "" : ", ", name(*reading.operand_dtype));
-  return text;
 }
 
 /// The inputs that have an element at the output's place.
@@ -304,7 +297,7 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
   result.verdict = finding.verdict;
   result.cause = finding.cause;
   result.message = finding.message;
-  result.variant = describe(*reading);
+  result.variant = variant_of(*reading);
   result.dtype = name(got.dtype());
   result.shape = got.shape();
   result.reference = finding.reference;

@@ -1,7 +1,10 @@
 // Elementwise arithmetic and casts.
 
+#include <cmath>
+
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "ops/host.hpp"
 
 namespace opcheck {
 namespace {
@@ -39,6 +42,34 @@ Output div(const Arguments& a) {
   if (mode != "none") reject("'rounding_mode' must be None, floor or trunc, not {}", mode);
   // PyTorch divides a number by a tensor through the tensor's reciprocal, which it stores.
   return a.tensors.contains("input") ? quotient : stored_at_any_scale(quotient, a.dtype);
+}
+
+/// What is left of x after whole multiples of y: with the sign of x if the quotient is cut, as in C, and of y
+/// if it is floored, as in Python. Only the floored form ever rounds.
+Operator remainder(std::string name, Unary rounding) {
+  const auto formula = [rounding](const Arguments& a) {
+    const Tensor y = in_common_dtype(a, "other");
+    const Expr rest =
+        constants(pairwise(in_common_dtype(a, "input"), y, is_float(a.dtype) ? DType::fp64 : a.dtype,
+                           [&](long double p, long double q) {
+                             if (q == 0 && !is_float(a.dtype))
+                               decline("an integer is divided by zero, which is undefined");
+                             return std::fmod(p, q);
+                           }));
+    if (rounding == Unary::trunc) return exactly(rest);
+    return exactly(where(less(sign(rest) * sign(y), 0), rest + y, rest));
+  };
+  const auto gradient = [rounding](const Arguments& given, const std::string& argument) {
+    const auto by_definition = [rounding](const Arguments& a) {
+      const Expr x = a.tensor("input");
+      const Expr y = a.tensor("other");
+      return x - stored(apply(rounding, stored(x / y, a.dtype)), a.dtype) * y;
+    };
+    return differentiated(by_definition, given, argument);
+  };
+  return Operator{
+      std::move(name), "Operand input, Operand other", formula, Yields::promoted, WideOperands::kept, true}
+      .with_gradient("input other", gradient);
 }
 
 Output power(const Arguments& a) {
@@ -147,6 +178,8 @@ std::vector<Operator> arithmetic_operators() {
       binary("sub", "Operand input, Operand other, alpha=1", sub),
       binary("mul", "Operand input, Operand other", mul),
       binary("div", "Operand input, Operand other, rounding_mode=None", div, Yields::floating),
+      remainder("remainder", Unary::floor),
+      remainder("fmod", Unary::trunc),
       elementwise_operator("addcmul", of_three, add_combined(Binary::multiply), Yields::promoted,
                            "input tensor1 tensor2"),
       elementwise_operator("addcdiv", of_three, add_combined(Binary::divide), Yields::floating,

@@ -48,6 +48,13 @@ Operator gradient_from_result(const std::string& forward, const char* signature,
 
 // Formulas that several families build on.
 
+/// The outputs of a general operator, with its own defaults for what `arguments` lack.
+Outputs by_general(const std::string& name, Arguments arguments);
+
+/// An operand as PyTorch gives it to a kernel that does not round: so 0.1 beside a bf16 tensor is 0.1 in
+/// bf16.
+Tensor in_common_dtype(const Arguments& a, const std::string& operand);
+
 Expr gelu_of(const Expr& x, const std::string& form);
 Expr silu(const Expr& x);
 Expr softplus(const Expr& x);

@@ -10,16 +10,9 @@ using Relation = Expr (*)(const Expr&, const Expr&);
 
 Expr is_true(const Expr& x) { return equal(equal(x, 0), 0); }
 
-/// PyTorch first converts both sides to their common dtype, so 0.1 in bf16 equals the number 0.1.
 Operator comparison(std::string name, Relation relation) {
   const auto formula = [relation](const Arguments& a) {
-    const DType common = default_result_dtype(*find_operator("add"), a);
-    const auto side = [&](const char* operand) {
-      return is_float(common) && !holds(common, a.tensor(operand).dtype())
-                 ? a.tensor(operand).converted(common)
-                 : a.tensor(operand);
-    };
-    return exactly(relation(side("input"), side("other")));
+    return exactly(relation(in_common_dtype(a, "input"), in_common_dtype(a, "other")));
   };
   return elementwise_operator(std::move(name), "Operand input, Operand other", formula, Yields::boolean, "");
 }

@@ -137,6 +137,19 @@ Output held_in(DType dtype, Output output) {
   return output;
 }
 
+Outputs by_general(const std::string& name, Arguments arguments) {
+  const Operator* op = find_operator(name);
+  if (op == nullptr) decline("the operator {} is not supported", name);
+  arguments.signature = &op->signature;
+  return op->formula(arguments);
+}
+
+Tensor in_common_dtype(const Arguments& a, const std::string& operand) {
+  const DType common = default_result_dtype(*find_operator("add"), a);
+  const Tensor x = a.tensor(operand);
+  return is_float(common) && !holds(common, x.dtype()) ? x.converted(common) : x;
+}
+
 Operator elementwise_operator(std::string name, const char* signature, Formula formula, Yields yields,
                               std::string differentiable) {
   return Operator{std::move(name), signature, std::move(formula), yields, WideOperands::maybe_rounded, true}

@@ -30,6 +30,34 @@ Expr smallest(const Expr& x, const Axes& axes, const Arguments&) { return -max(-
 Expr all(const Expr& x, const Axes& axes, const Arguments&) { return equal(sum(equal(x, 0), axes), 0); }
 Expr any(const Expr& x, const Axes& axes, const Arguments& a) { return equal(all(equal(x, 0), axes, a), 0); }
 
+/// Multiplies the halves of the axis until one element is left.
+Expr product_along(Expr x, Index axis) {
+  while (x.shape()[axis] != 1) {
+    const Index extent = x.shape()[axis];
+    Shape line(x.rank() - axis, 1);
+    line[0] = std::max<Index>(divide_up(extent, 2), 1);
+    const auto half = [&](Index first) {
+      Shape table(line[0]);
+      for (Index i = 0; i < line[0]; ++i) table[i] = first + i < extent ? first + i : -1;
+      return where(less(positions(line), static_cast<double>(extent - first)), take(x, axis, table), 1);
+    };
+    x = half(0) * half(line[0]);
+  }
+  return x;
+}
+
+Expr product(const Expr& terms, const Axes& axes, const Arguments&) {
+  Expr x = terms;
+  for (const Index axis : axes) x = product_along(x, axis);
+  return x;
+}
+
+/// PyTorch divides the stored result by each factor.
+Output product_gradient(const Arguments& a, const std::string& argument) {
+  const Expr result = differentiated(reduction(product), a, argument).value;
+  return with_storage_error(result, 2 * result, a.dtype);
+}
+
 Expr logsumexp(const Expr& x, const Axes& axes, const Arguments& a) {
   const Expr peak = exact(max(x, axes));
   const Expr shift = where(equal(abs(peak), kInfinity), 0, peak);
@@ -75,6 +103,14 @@ Operator spread(std::string name, bool root) {
       .with_gradient("input", gradient);
 }
 
+/// The spread, and the mean that it is about.
+Operator with_mean(const Operator& of_spread) {
+  const auto formula = [first = of_spread.formula](const Arguments& a) {
+    return Outputs{first(a)[0], reduction(average)(with_correction(a))[0]};
+  };
+  return {of_spread.name + "_mean", of_spread.signature, formula};
+}
+
 Expr vector_norm(const Expr& x, const Axes& axes, const Arguments& a) {
   if (a.text("p") == "nuc") decline("the nuclear norm is not supported");
   const double p = !a.has("p") || a.text("p") == "fro" ? 2 : a.real("p");
@@ -115,6 +151,8 @@ std::vector<Operator> reduction_operators() {
           .with_gradient("input"),
       Operator{"mean", with_dtype, reduction(average), Yields::floating, WideOperands::autocast}
           .with_gradient("input"),
+      Operator{"prod", with_dtype, reduction(product), Yields::accumulated, WideOperands::autocast}
+          .with_gradient("input", product_gradient),
       Operator{"cumsum", "Tensor input, dim=-1, dtype=None", running_sum, Yields::accumulated,
                WideOperands::autocast}
           .with_gradient("input", running_sum_gradient),
@@ -125,6 +163,8 @@ std::vector<Operator> reduction_operators() {
       Operator{"logsumexp", plain, reduction(logsumexp)}.with_gradient("input", logsumexp_gradient),
       spread("var", false),
       spread("std", true),
+      with_mean(spread("var", false)),
+      with_mean(spread("std", true)),
       Operator{"norm", "Tensor input, p=2, dim=None, keepdim=False, dtype=None", reduction(vector_norm)}
           .with_gradient("input"),
       Operator{"normalize", "Tensor input, p=2, dim=1, eps=1e-12", normalize}.with_gradient("input"),

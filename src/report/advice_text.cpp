@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/counted.hpp"
 #include "base/text.hpp"
 #include "report/advice_views.hpp"
 #include "report/brief.hpp"
@@ -51,7 +52,7 @@ std::string kinds_text(const Advice& advice, Precision precision, std::size_t fi
     const std::size_t count = group.modules.size();
     by_direction.at(call.backward ? 1 : 0)
         .push_back(printable(call.op) +
-                   (group.is_exception ? fmt::format(" ({} module{})", count, count == 1 ? "" : "s") : ""));
+                   (group.is_exception ? fmt::format(" ({})", counted(count, "module")) : ""));
   }
   std::string text;
   for (const bool backward : {false, true}) {
@@ -180,8 +181,7 @@ std::string advice_text(const Advice& advice, bool colour, bool everything) {
   for (const AdviceList& list : kAdviceLists) {
     const std::size_t count = calls_in(advice, list.precision);
     if (count == 0 && list.precision == Precision::unassessed) continue;
-    text += fmt::format("\n{}: {} call{}\n", coloured(list.colour, list.title, colour), count,
-                        count == 1 ? "" : "s");
+    text += fmt::format("\n{}: {}\n", coloured(list.colour, list.title, colour), counted(count, "call"));
     Table table = group_table(advice, list.precision, everything);
     if (!everything) table.resize(std::min(table.size(), 1 + rows_on_a_screen(advice, list.precision)));
     if (table.size() > 1) text += aligned(table, "  ");

@@ -20,10 +20,6 @@ std::vector<std::string> lines_of(const std::string& text, std::size_t width) {
 
 }  // namespace
 
-std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string first_rows(Table rows, std::size_t most, bool everything) {
   const std::size_t left_out = everything || rows.size() <= most ? 0 : rows.size() - most;
   rows.resize(rows.size() - left_out);

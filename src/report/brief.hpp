@@ -5,12 +5,10 @@
 #include <string>
 #include <string_view>
 
+#include "base/counted.hpp"
 #include "report/table.hpp"
 
 namespace opcheck {
-
-/// "1 call", "2 calls"
-std::string counted(std::int64_t count, std::string_view noun);
 
 /// Printable rows, lined up. Unless `everything` is wanted, those after the first `most` are only counted.
 std::string first_rows(Table rows, std::size_t most, bool everything);

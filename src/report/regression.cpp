@@ -6,6 +6,7 @@
 #include <functional>
 #include <span>
 
+#include "base/counted.hpp"
 #include "base/text.hpp"
 #include "report/csv.hpp"
 #include "report/junit.hpp"
@@ -82,8 +83,7 @@ OrderedJson entry_json(const std::optional<Entry>& entry) {
 std::string headline_of(const Regression& regression) {
   const std::int64_t count = regression.comparison.regressions();
   if (count == 0) return "No regression";
-  return fmt::format("{} regression{}{}", count, count == 1 ? "" : "s",
-                     regression.exit_status == 0 ? " accepted" : "");
+  return counted(count, "regression") + (regression.exit_status == 0 ? " accepted" : "");
 }
 
 std::string subject_of(const Regression& regression) {

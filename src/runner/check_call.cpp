@@ -5,6 +5,7 @@
 #include "backends/asked_for.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "judge/variant.hpp"
 #include "runner/extract/exact.hpp"
 #include "runner/filters.hpp"
 #include "runner/runs.hpp"
@@ -105,13 +106,8 @@ class LoadedCall {
       "a module whose shapes do not fit its namesake in PyTorch";
 
   [[nodiscard]] const Reading& reading_of(const std::string& variant) const {
-    const auto named = std::ranges::find_if(readings_, [&](const Reading& reading) {
-      const std::string guessed = to_string(reading.guessed);
-      return reading.operand_dtype
-                 ? variant.starts_with(guessed + (guessed.empty() ? "operands" : ", operands"))
-                 : variant == guessed;
-    });
-    if (named == readings_.end()) throw std::logic_error("no reading has the result's variant");
+    const Reading* named = find_reading(readings_, variant);
+    if (named == nullptr) throw std::logic_error("no reading has the result's variant");
     return *named;
   }
 

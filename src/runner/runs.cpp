@@ -4,7 +4,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/counted.hpp"
 #include "base/errors.hpp"
+#include "judge/gravity.hpp"
 
 namespace opcheck {
 namespace {
@@ -41,8 +43,8 @@ Difference difference(const std::vector<Tensor>& first, const std::vector<Tensor
 }
 
 auto severity(const Result& result) {
-  return std::tuple(result.verdict == Verdict::skip ? -1 : static_cast<int>(result.verdict),
-                    result.cause == kMemoryCause, result.metrics ? result.metrics->budget_used : 0);
+  return std::tuple(gravity(result.verdict), result.cause == kMemoryCause,
+                    result.metrics ? result.metrics->budget_used : 0);
 }
 
 void append(std::string& message, const std::string& sentence) {
@@ -103,8 +105,8 @@ WorstRun worst_of(const Runs& runs) {
   if (changed > 0 && !runs.random) {
     append(result.message,
            fmt::format("results change from run to run: {} of {} runs differ from the first, in up to {} "
-                       "element{} and by up to {:.3g}",
-                       changed, runs.count, most.elements, most.elements == 1 ? "" : "s", most.largest));
+                       "and by up to {:.3g}",
+                       changed, runs.count, counted(most.elements, "element"), most.largest));
     if (result.verdict == Verdict::pass) {
       result.verdict = Verdict::warn;
       append(result.message,

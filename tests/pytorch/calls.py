@@ -41,6 +41,13 @@ def binary_calls():
     yield call("Tensor.__truediv__", x, 0.37)
     yield call("Tensor.__rtruediv__", positive(*extents), 1.7)
     yield call("Torch.div", x * 5, divisor, rounding_mode=random.choice(["floor", "trunc"]))
+    sign = random.choice([-1, 1])
+    yield call("Torch.remainder", x * 5, divisor * sign)
+    yield call("Torch.fmod", x * 5, divisor * sign)
+    yield call("Tensor.__mod__", x, 0.375 * sign)
+    yield call("Tensor.__rmod__", divisor, 7.5 * sign)
+    yield call("Tensor.fmod_", x * 1000, 3)
+    yield call("Tensor.remainder", torch.randint(-(2**62), 2**62, extents), 1000003 * sign)
     yield call("Torch.pow", positive(*extents), y.clamp(-3, 3))
     yield call("Tensor.__rpow__", x.clamp(-4, 4), 2.5)
     for exponent in [2, 3, -2, -1, 0.5, -0.5, 1.3]:

@@ -107,9 +107,12 @@ def statistic_calls():
     x = data(*shape(size(4, 2), least=3))
     tied = (x * 2).round()
     for name in ["var", "std"]:
+        yield call(f"Torch.{name}_mean", x + 3, axis_of(x), correction=0)
         yield call(f"Torch.{name}", x, axis_of(x), False, True)
         yield call(f"Tensor.{name}", x + 3, dim=[0, 1], correction=2)
     yield call("Torch.var", x, False)
+    yield call("Torch.prod", x.sign() + x / 16, axis_of(x), True)
+    yield call("Tensor.prod", 1 + data(3, 5) / 16)
     for p in [1, 2, 3, math.inf]:
         yield call("Torch.norm", x, p, axis_of(x))
     yield call("Tensor.norm", x)

@@ -33,10 +33,12 @@ ROUNDING = _names(
     "scaled_dot_product_attention"
 )
 # Their kernels take operands of several dtypes.
-PROMOTING = BITWISE | _names("add sub mul div pow addcmul addcdiv maximum minimum clamp where cat stack")
+PROMOTING = BITWISE | _names(
+    "add sub mul div remainder fmod pow addcmul addcdiv maximum minimum clamp where cat stack"
+)
 # They convert their input to a `dtype` argument.
 CONVERTING = _names(
-    "cast softmax log_softmax sum mean cumsum norm arange full scaled_mm safe_softmax bernoulli "
+    "cast softmax log_softmax sum mean prod cumsum norm arange full scaled_mm safe_softmax bernoulli "
     "softmax_backward_data log_softmax_backward_data"
 )
 # Their arguments say less plainly than the result what its shape is.
@@ -45,7 +47,8 @@ SHAPED = _names("reshape expand full bernoulli")
 WITHOUT_GRADIENT = (COMPARISONS | BITWISE | LOGICAL) | _names(
     "isnan isinf isfinite logical_not bitwise_not int_mm scaled_mm all any argmax argmin argsort diff "
     "arange full one_hot nonzero npu_group_norm_silu npu_moe_gating_top_k_softmax npu_matmul_gradients "
-    "npu_apply_adam npu_apply_adam_w safe_softmax bernoulli index index_put adam_step xlogy logit"
+    "npu_apply_adam npu_apply_adam_w safe_softmax bernoulli index index_put adam_step xlogy logit "
+    "var_mean std_mean"
 )
 
 _IN_FUNCTIONAL = _names(
@@ -60,7 +63,8 @@ _IN_TORCH = (COMPARISONS | BITWISE | LOGICAL) | _names(
     "sqrt rsqrt reciprocal erf erfc sin cos tan atan neg abs sign floor ceil trunc round isnan isinf "
     "isfinite logical_not bitwise_not maximum minimum clamp masked_fill tril triu matmul addmm baddbmm "
     "cumsum argmax argmin topk sort argsort gather index_select scatter_add index_add clone transpose "
-    "reshape flatten squeeze unsqueeze narrow repeat_interleave roll cat stack diff chunk unbind nonzero"
+    "reshape flatten squeeze unsqueeze narrow repeat_interleave roll cat stack diff chunk unbind nonzero "
+    "remainder fmod"
 )
 
 
@@ -127,6 +131,14 @@ def _spread(function: Function) -> Function:
         return function(input, dim, **{"correction": int(unbiased), **a})
 
     return call
+
+
+def _product(input: Tensor, dim: Any = None, keepdim: bool = False, **a: Any) -> Any:
+    if dim is None and not keepdim:
+        return torch.prod(input, **a)
+    if dim is None or len(listed(dim)) != 1:
+        raise Declined("PyTorch multiplies along one axis, or along all")
+    return torch.prod(input, listed(dim)[0], keepdim, **a)
 
 
 def _norm(input: Tensor, p: Any = 2, **a: Any) -> Any:
@@ -214,8 +226,8 @@ FUNCTIONS: dict[str, Function] = {
     "softmax": _softmax(torch.softmax),
     "log_softmax": _softmax(torch.log_softmax),
     "batch_norm": _batch_norm,
-    "var": _spread(torch.var),
-    "std": _spread(torch.std),
+    **{name: _spread(getattr(torch, name)) for name in _names("var std var_mean std_mean")},
+    "prod": _product,
     "norm": _norm,
     "max": _extreme(torch.max),
     "min": _extreme(torch.min),

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "analysis/monitor/history.hpp"
+#include "base/csv_cells.hpp"
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
@@ -14,24 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 using Row = std::vector<std::string>;
-
-/// No cell of these files spans lines.
-Row cells_of(std::string_view line, char separator) {
-  Row cells(1);
-  bool quoted = false;
-  for (std::size_t i = 0; i < line.size(); ++i) {
-    if (line[i] == '"' && !(quoted && line.substr(i).starts_with("\"\""))) {
-      quoted = !quoted;
-    } else if (line[i] == separator && !quoted) {
-      cells.emplace_back();
-    } else {
-      cells.back() += line[i];
-      i += line[i] == '"';
-    }
-  }
-  for (std::string& cell : cells) cell = std::string(trimmed(cell));
-  return cells;
-}
 
 /// By the start of a file's name in the first version, and by the column `scope` in the second.
 std::optional<Kind> kind_of(std::string_view word) {
@@ -76,7 +59,7 @@ class Reader {
 
   void read(std::string_view line) {
     if (!has_header()) return find_header(line);
-    row_ = cells_of(line, separator_);
+    row_ = csv_cells(line, separator_);
     if (std::ranges::all_of(row_, &std::string::empty) || lowercase(cell("step")) == "step") return;
     const auto is_empty = [](const std::string& text) { return text.empty(); };
     if (row_.size() < header_.size() ||
@@ -99,7 +82,7 @@ class Reader {
  private:
   void find_header(std::string_view line) {
     for (const char separator : {',', ';', '\t', '|'}) {
-      Row cells = cells_of(lowercase(line), separator);
+      Row cells = csv_cells(lowercase(line), separator);
       const auto has = [&](const char* column) { return std::ranges::find(cells, column) != cells.end(); };
       if (!has("step") || !(has("name") || has("module_name"))) continue;
       if (!has("norm") && !has("min") && !has("max") && !has("mean") && !has("nans")) continue;

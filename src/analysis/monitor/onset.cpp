@@ -7,6 +7,8 @@
 #include <cmath>
 #include <set>
 
+#include "base/median.hpp"
+
 namespace opcheck::monitor {
 namespace {
 
@@ -23,12 +25,6 @@ bool is_weight(Kind kind) { return kind == Kind::parameter || kind == Kind::upda
 
 bool is_gradient(Kind kind) {
   return kind == Kind::activation_gradient || kind == Kind::gradient || kind == Kind::reduced_gradient;
-}
-
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return values.empty() ? 0 : *middle;
 }
 
 /// A track's sizes above zero, as logarithms.

@@ -1,5 +1,6 @@
 // Eigen's array and matrix expressions, with every intermediate in the call's dtype.
 
+#include "backends/each_gradient.hpp"
 #include "backends/eigen/arrays.hpp"
 #include "base/errors.hpp"
 
@@ -42,18 +43,12 @@ class EigenBackend final : public Backend {
     const auto scalar = scalars().find(replay.arguments.dtype);
     if (scalar == scalars().end()) decline("no {} kernels", opcheck::name(replay.arguments.dtype));
     const auto kernel = scalar->second.kernels.at(replay.op.name);
-    Computed computed{
-        {},
-        fmt::format("{} expression, built for {}", scalar->second.name, Eigen::SimdInstructionSetsInUse())};
-    if (replay.op.forward.empty()) {
-      computed.outputs.push_back(kernel(replay));
-      return computed;
-    }
-    for (const std::string& argument : wanted_gradients(replay.op, replay.arguments)) {
-      computed.outputs.push_back(kernel({replay.op, replay.arguments.with({{"wrt", argument}}),
-                                         replay.arguments.tensor(argument).shape()}));
-    }
-    return computed;
+    const std::string implementation =
+        fmt::format("{} expression, built for {}", scalar->second.name, Eigen::SimdInstructionSetsInUse());
+    const auto compute = [&](const Replay& one, const std::string&) {
+      return Computed{{kernel(one)}, implementation};
+    };
+    return replay.op.forward.empty() ? compute(replay, "") : each_gradient(replay, compute);
   }
 };
 

@@ -61,17 +61,8 @@ Computed execute(const dnnl::primitive_desc_base& primitive, const Replay& repla
   return {{y}, execute(primitive, inputs, {{output, {y, result}}})};
 }
 
-Kernel by_argument(const std::function<Computed(const Replay&, const std::string& argument)>& gradient) {
-  return [gradient](const Replay& replay) {
-    Computed all;
-    for (const std::string& argument : wanted_gradients(replay.op, replay.arguments)) {
-      const Shape shape = replay.arguments.tensor(argument).shape();
-      const Computed one = gradient({replay.op, replay.arguments, shape}, argument);
-      all.outputs.push_back(one.outputs[0].reshaped(shape));
-      if (all.implementation.empty()) all.implementation = one.implementation;
-    }
-    return all;
-  };
+Kernel by_argument(const GradientKernel& gradient) {
+  return [gradient](const Replay& replay) { return each_gradient(replay, gradient); };
 }
 
 }  // namespace opcheck::onednn

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "backends/backend.hpp"
+#include "backends/each_gradient.hpp"
 #include "backends/onednn/seam.hpp"
 
 namespace opcheck::onednn {
@@ -38,7 +39,7 @@ using Kernel = std::function<Computed(const Replay&)>;
 using Kernels = std::map<std::string, Kernel>;
 
 /// A gradient kernel, from a function that computes the gradient of one argument.
-Kernel by_argument(const std::function<Computed(const Replay&, const std::string& argument)>& gradient);
+Kernel by_argument(const GradientKernel& gradient);
 
 // A file for each family.
 Kernels elementwise_kernels();

@@ -101,10 +101,10 @@ struct Layer {
                      DNNL_ARG_DIFF_SRC);
     Arrays outputs{{DNNL_ARG_DIFF_WEIGHTS, Tensor::zeros(g.dtype(), weight.shape())}};
     if (bias) outputs.emplace(DNNL_ARG_DIFF_BIAS, Tensor::zeros(g.dtype(), bias->shape()));
-    const std::string implementation =
-        execute(primitive, {{DNNL_ARG_DIFF_DST, g}, {DNNL_ARG_SRC, input}}, outputs);
-    return {{outputs.at(argument == "bias" ? DNNL_ARG_DIFF_BIAS : DNNL_ARG_DIFF_WEIGHTS).tensor},
-            implementation};
+    Computed computed{{outputs.at(DNNL_ARG_DIFF_WEIGHTS).tensor},
+                      execute(primitive, {{DNNL_ARG_DIFF_DST, g}, {DNNL_ARG_SRC, input}}, outputs)};
+    if (bias) computed.outputs.push_back(outputs.at(DNNL_ARG_DIFF_BIAS).tensor);
+    return computed;
   }
 
   Tensor input;
@@ -113,7 +113,20 @@ struct Layer {
   Shape shape;
 };
 
-/// The forward pass if `argument` is empty, or else that argument's gradient.
+/// One primitive gives the gradients of both weight and bias, so it runs once.
+Kernel layer_gradients(const GradientKernel& layer) {
+  return [layer](const Replay& replay) {
+    std::optional<Computed> parameters;
+    return each_gradient(replay, [&](const Replay& r, const std::string& argument) {
+      if (argument == "input") return layer(r, argument);
+      if (!parameters) parameters = layer(r, "weight");
+      return Computed{{parameters->outputs.at(argument == "bias" ? 1 : 0)}, parameters->implementation};
+    });
+  };
+}
+
+/// The forward pass if `argument` is empty, or else that argument's gradient. The bias's follows the
+/// weight's.
 Computed linear(const Replay& r, const std::string& argument) {
   const Shape x = as_matrix(r.arguments.tensor("input")).shape();
   const Shape w = as_matrix(r.arguments.tensor("weight")).shape();
@@ -189,7 +202,7 @@ Computed deconvolution(const Replay& r, int dimensions) {
 
 Kernels product_kernels() {
   Kernels kernels = {{"linear", [](const Replay& r) { return linear(r, ""); }},
-                     {"linear_backward", by_argument(linear)},
+                     {"linear_backward", layer_gradients(linear)},
                      {"addmm", with_addend("mat1", "mat2")},
                      {"baddbmm", with_addend("batch1", "batch2")},
                      {"int_mm", integer_matmul}};
@@ -199,7 +212,7 @@ Kernels product_kernels() {
   }
   for (int n = 1; n <= 3; ++n) {
     kernels[fmt::format("conv{}d", n)] = [n](const Replay& r) { return convolution(r, "", n); };
-    kernels[fmt::format("conv{}d_backward", n)] = by_argument(
+    kernels[fmt::format("conv{}d_backward", n)] = layer_gradients(
         [n](const Replay& r, const std::string& argument) { return convolution(r, argument, n); });
     kernels[fmt::format("conv_transpose{}d", n)] = [n](const Replay& r) { return deconvolution(r, n); };
   }

@@ -9,6 +9,7 @@
 #include <new>
 #include <system_error>
 
+#include "base/counted.hpp"
 #include "base/errors.hpp"
 #include "base/memory.hpp"
 
@@ -57,8 +58,6 @@ Change change_between(const std::byte* now, const std::byte* before, Index bytes
   }
   return change;
 }
-
-std::string elements(Index count) { return fmt::format("{} element{}", count, count == 1 ? "" : "s"); }
 
 /// A batch norm in training updates these in place.
 bool may_change(const std::string& input) { return input == "running_mean" || input == "running_var"; }
@@ -164,11 +163,13 @@ std::vector<std::string> Arena::damage() const {
     const Change after = change_between(start + placement.bytes(), guard.data(), kGuardBytes, width);
     if (before.count > 0) {
       found.push_back(fmt::format("wrote {} before the start of {}, as far as index {}",
-                                  elements(before.count), what, before.first - kGuardBytes / width));
+                                  counted(before.count, "element"), what,
+                                  before.first - kGuardBytes / width));
     }
     if (after.count > 0) {
-      found.push_back(fmt::format("wrote {} past the end of {}, as far as index {}", elements(after.count),
-                                  what, placement.bytes() / width + after.last));
+      found.push_back(fmt::format("wrote {} past the end of {}, as far as index {}",
+                                  counted(after.count, "element"), what,
+                                  placement.bytes() / width + after.last));
     }
   };
   for (std::size_t i = 0; i < layout_.outputs.size(); ++i)
@@ -178,8 +179,8 @@ std::vector<std::string> Arena::damage() const {
     const Change change =
         change_between(data_ + input.offset, inputs_.at(name).data(), input.bytes(), size_of(input.dtype));
     if (change.count > 0 && !may_change(name)) {
-      found.push_back(fmt::format("changed {} of the input '{}', from index {}", elements(change.count), name,
-                                  change.first));
+      found.push_back(fmt::format("changed {} of the input '{}', from index {}",
+                                  counted(change.count, "element"), name, change.first));
     }
   }
   return found;

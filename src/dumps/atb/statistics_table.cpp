@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/csv_cells.hpp"
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
@@ -16,7 +17,7 @@ namespace fs = std::filesystem;
 using Row = std::map<std::string, std::string>;
 
 Row row_of(const std::vector<std::string>& heading, std::string_view line) {
-  const std::vector<std::string> cells = split(line, ',');
+  const std::vector<std::string> cells = csv_cells(line);
   Row row;
   for (std::size_t i = 0; i < std::min(cells.size(), heading.size()); ++i) row[heading[i]] = cells[i];
   return row;
@@ -85,14 +86,14 @@ bool is_atb_statistics(const fs::path& file) {
   if (file.filename() != "statistic.csv") return false;
   std::vector<std::string> lines;
   if (attempt([&] { lines = split(read_text(file), '\n'); }) || lines.size() < 2) return false;
-  const std::vector<std::string> heading = split(lines[0], ',');
+  const std::vector<std::string> heading = csv_cells(lines[0]);
   return row_of(heading, lines[1]).contains("Op Id") &&
          std::ranges::none_of(lines, [](const std::string& line) { return line.ends_with(".bin"); });
 }
 
 void read_atb_statistics(const fs::path& file, const std::string& prefix, Dump& dump) {
   const std::vector<std::string> lines = split(read_text(file), '\n');
-  const std::vector<std::string> heading = split(lines.at(0), ',');
+  const std::vector<std::string> heading = csv_cells(lines.at(0));
   std::map<std::string, Listed> by_id;
   for (std::size_t number = 1; number < lines.size(); ++number) {
     if (lines[number].empty()) continue;

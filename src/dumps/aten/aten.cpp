@@ -221,20 +221,6 @@ Index extent_of(const TensorSource& source, Index axis) {
   return shape[normalize_axis(axis, rank_of(shape))];
 }
 
-TensorSource viewed(TensorSource source, const Shape& shape, std::function<Tensor(const Tensor&)> view) {
-  Statistics statistics = *source.statistics;
-  if (const Index before = element_count(statistics.shape); statistics.norm && before > 0)
-    *statistics.norm *= std::sqrt(static_cast<double>(element_count(shape)) / static_cast<double>(before));
-  statistics.shape = shape;
-  source.statistics = std::make_shared<const Statistics>(std::move(statistics));
-  source.load = [load = source.load, change = std::move(view)] { return change(load()); };
-  return source;
-}
-
-TensorSource reshaped(const TensorSource& source, const Shape& shape) {
-  return viewed(source, shape, [shape](const Tensor& x) { return x.reshaped(shape); });
-}
-
 TensorSource expanded(const TensorSource& source, const Shape& shape) {
   return viewed(source, shape, [shape](const Tensor& x) { return x.expanded(shape); });
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "dumps/native/foreign.hpp"
+#include "dumps/source_views.hpp"
 
 namespace opcheck::aten {
 
@@ -37,9 +38,6 @@ inline DType dtype_of(const TensorSource& source) { return source.statistics->dt
 /// The extent of an axis counted from either end.
 Index extent_of(const TensorSource& source, Index axis);
 
-/// What `view` makes of `source` once it is read, which has that shape.
-TensorSource viewed(TensorSource source, const Shape& shape, std::function<Tensor(const Tensor&)> view);
-TensorSource reshaped(const TensorSource& source, const Shape& shape);
 TensorSource expanded(const TensorSource& source, const Shape& shape);
 
 /// first, first + step, ...

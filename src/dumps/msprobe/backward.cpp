@@ -41,16 +41,6 @@ void begin(Call& call, const Forward& forward, const Json& entry, const fs::path
   }
 }
 
-/// Under autocast a module's gradients are computed in the result's dtype, and only then widened.
-Tensor narrowed_if_exact(const Tensor& gradient, DType dtype) {
-  if (gradient.dtype() != DType::fp32) return gradient;
-  const Tensor dense = gradient.contiguous();
-  const std::span values(reinterpret_cast<const float*>(dense.data()), dense.size());
-  const bool exact = std::all_of(values.begin(), values.end(),
-                                 [dtype](float x) { return std::isnan(x) || round_to(dtype, x) == x; });
-  return exact ? dense.converted(dtype) : gradient;
-}
-
 /// Takes each tensor of `gradients` as that of the argument with the same position in `names`.
 void finish(Call& call, const Forward& forward, const std::vector<std::string>& names, const Json& gradients,
             const fs::path& index, const std::string& transposed = "") {
@@ -72,6 +62,7 @@ void finish(Call& call, const Forward& forward, const std::vector<std::string>& 
     if (result != forward.tensors.end() && given.dtype != result->second.dtype &&
         result->second.dtype.is_string()) {
       const auto dtype = parse_dtype(result->second.dtype.get<std::string>());
+      // Under autocast a module's gradients are computed in the result's dtype, and only then widened.
       if (dtype && is_16_bit_float(*dtype))
         source.load = [load = source.load, dtype] { return narrowed_if_exact(load(), *dtype); };
     }

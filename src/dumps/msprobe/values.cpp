@@ -1,6 +1,7 @@
 #include "dumps/msprobe/values.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/errors.hpp"
@@ -45,21 +46,10 @@ std::shared_ptr<const Statistics> statistics_of(const Json& tensor, DType dtype,
       Statistics{dtype, shape, number("Min"), number("Max"), number("Mean"), number("Norm")});
 }
 
-/// NumPy has no bf16, so MindSpore saves it as fp32. Any other fp32 tensor is returned as it is.
-Tensor narrowed_to_bf16(const Tensor& wide) {
-  const Tensor dense = wide.contiguous();
-  Tensor narrow = Tensor::zeros(DType::bf16, wide.shape());
-  for (Index i = 0, count = dense.size(); i < count; ++i) {
-    const std::byte* element = dense.data() + 4 * i;
-    if ((element[0] | element[1]) != std::byte{0}) return wide;
-    std::memcpy(narrow.writable_data() + 2 * i, element + 2, 2);
-  }
-  return narrow;
-}
-
 Tensor load_as_described(const fs::path& file, const Statistics& described) {
   Tensor loaded = read_tensor(file);
-  if (described.dtype == DType::bf16 && loaded.dtype() == DType::fp32) loaded = narrowed_to_bf16(loaded);
+  // NumPy has no bf16, so MindSpore saves it as fp32.
+  if (described.dtype == DType::bf16) loaded = narrowed_if_exact(loaded, DType::bf16);
   if (loaded.dtype() != described.dtype || loaded.shape() != described.shape) {
     reject("{}: it holds {} {}, but dump.json says {} {}. Copy both from the same capture", file.string(),
            name(loaded.dtype()), to_string(loaded.shape()), name(described.dtype),
@@ -82,6 +72,24 @@ std::optional<Attribute> list_of(const Json& items) {
 }
 
 }  // namespace
+
+Tensor narrowed_if_exact(const Tensor& wide, DType dtype) {
+  if (wide.dtype() != DType::fp32) return wide;
+  const Tensor dense = wide.contiguous();
+  const std::span values(reinterpret_cast<const float*>(dense.data()), dense.size());
+  if (dtype != DType::bf16) {
+    const auto fits = [dtype](float x) { return std::isnan(x) || round_to(dtype, x) == x; };
+    return std::ranges::all_of(values, fits) ? dense.converted(dtype) : wide;
+  }
+  // bf16 is the upper half of fp32, which is far quicker to take than to round.
+  Tensor narrow = Tensor::zeros(dtype, wide.shape());
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    const std::byte* element = dense.data() + 4 * i;
+    if ((element[0] | element[1]) != std::byte{0}) return wide;
+    std::memcpy(narrow.writable_data() + 2 * i, element + 2, 2);
+  }
+  return narrow;
+}
 
 bool is_tensor(const Json& value) {
   return value.is_object() && value.contains("dtype") && value.contains("shape");

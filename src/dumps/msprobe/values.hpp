@@ -10,6 +10,9 @@
 
 namespace opcheck::msprobe {
 
+/// An fp32 tensor as `dtype`, if that changes no value. Any other tensor is returned as it is.
+Tensor narrowed_if_exact(const Tensor& wide, DType dtype);
+
 bool is_tensor(const Json& value);
 
 /// The tensor that an entry of `index` describes. Loading checks the file against that description.

@@ -44,21 +44,6 @@ Bind plain(const std::string& op, const std::string& inputs, const std::string& 
   return [=](Binding& b) { b.use(op, inputs, known_as); };
 }
 
-TensorSource viewed(const TensorSource& source, const Shape& shape,
-                    std::function<Tensor(const Tensor&)> view) {
-  Statistics statistics = *source.statistics;
-  statistics.shape = shape;
-  return {source.file, [load = source.load, view = std::move(view)] { return view(load()); },
-          std::make_shared<const Statistics>(std::move(statistics)), source.saved};
-}
-
-TensorSource reshaped(const TensorSource& source, const Shape& shape) {
-  if (element_count(shape) != element_count(shape_of(source)))
-    reject("a tensor of shape {} cannot stand for one of shape {}", to_string(shape_of(source)),
-           to_string(shape));
-  return viewed(source, shape, [shape](const Tensor& x) { return x.reshaped(shape); });
-}
-
 TensorSource transposed(const TensorSource& source) {
   Shape shape = shape_of(source);
   if (shape.size() < 2) return source;

@@ -4,15 +4,12 @@
 #include <set>
 
 #include "dumps/native/foreign.hpp"
+#include "dumps/source_views.hpp"
 
 namespace opcheck::onnx {
 
 inline const Shape& shape_of(const TensorSource& source) { return source.statistics->shape; }
 
-/// The source, rearranged into `shape` by `view` when it is loaded.
-TensorSource viewed(const TensorSource& source, const Shape& shape,
-                    std::function<Tensor(const Tensor&)> view);
-TensorSource reshaped(const TensorSource& source, const Shape& shape);
 TensorSource transposed(const TensorSource& source);
 
 /// Fills in a Call from one node. Inputs go by position, since ONNX renames them between opsets.

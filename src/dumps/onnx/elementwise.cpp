@@ -169,7 +169,7 @@ Table elementwise_nodes() {
       {"Mul", binary("mul")},
       {"Div", div},
       {"Pow", pow},
-      {"Mod", [](Binding& b) { b.use("onnx_mod", "input other").set("fmod", b.flag("fmod")); }},
+      {"Mod", [](Binding& b) { bind_operands(b, b.flag("fmod") ? "fmod" : "remainder"); }},
       {"Sum", variadic("sum", "add")},
       {"Mean", variadic("mean", "")},
       {"Max", variadic("max", "maximum")},

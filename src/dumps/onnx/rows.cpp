@@ -246,7 +246,7 @@ Table row_nodes() {
       {"ReduceLogSumExp", reduction("logsumexp", {}, Integers::unspecified)},
       {"ReduceLogSum", reduction("onnx_reduce", own("log_sum"), Integers::unspecified)},
       {"ReduceSumSquare", reduction("onnx_reduce", own("sum_square"))},
-      {"ReduceProd", reduction("onnx_reduce", own("prod"))},
+      {"ReduceProd", reduction("prod")},
       {"CumSum", cumsum},
       {"ArgMax", arg_extreme(true)},
       {"ArgMin", arg_extreme(false)},

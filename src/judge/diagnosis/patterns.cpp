@@ -5,16 +5,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/median.hpp"
+#include "reference/value_reader.hpp"
+
 namespace opcheck {
 namespace {
 
 using Kind = Node::Kind;
-
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::nth_element(values.begin(), middle, values.end());
-  return *middle;
-}
 
 bool is_mostly_garbage(const Sample& sample) {
   return 2 * static_cast<std::size_t>(std::ranges::count_if(sample.elements(), is_garbage)) >
@@ -22,13 +19,9 @@ bool is_mostly_garbage(const Sample& sample) {
 }
 
 bool all_finite(const NativeArithmetic& fp64, const Tensor& tensor) {
-  constexpr Index kChunk = 4096;
-  const Tensor packed = tensor.contiguous();
-  std::vector<double> values(kChunk);
-  for (Index first = 0, size = packed.size(); first < size; first += kChunk) {
-    const Index count = std::min(kChunk, size - first);
-    fp64.load(values.data(), packed.dtype(), packed.data() + first * size_of(packed.dtype()), 1, count);
-    if (!fp64.all_finite(values.data(), count)) return false;
+  ValueReader reader(tensor);
+  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
+    if (!fp64.all_finite(values.data(), std::ssize(values))) return false;
   }
   return true;
 }

@@ -1,21 +1,9 @@
-#include <algorithm>
-
+#include "judge/gravity.hpp"
 #include "judge/legacy/legacy.hpp"
+#include "judge/variant.hpp"
 
 namespace opcheck {
 namespace {
-
-/// The reading that the judge settled on, which a result's variant names.
-const Reading& chosen_reading(const std::vector<Reading>& readings, const std::string& variant) {
-  const auto found = std::find_if(readings.begin(), readings.end(), [&](const Reading& reading) {
-    const std::string guessed = to_string(reading.guessed);
-    if (!reading.operand_dtype) return variant == guessed;
-    return variant.starts_with(guessed.empty() ? "operands" : guessed + ", operands");
-  });
-  return found != readings.end() ? *found : readings[0];
-}
-
-int severity(Verdict verdict) { return verdict == Verdict::skip ? -1 : static_cast<int>(verdict); }
 
 /// The other tools miss faults and flag sound kernels, so the budget's view stays in sight.
 void overrule(const Ruling& ruling, Result& result) {
@@ -36,7 +24,8 @@ void add_details(const Operator& op, const Arguments& arguments, const std::vect
                  const std::vector<Candidate>& outputs, std::optional<LegacyStandard> standard,
                  const Bench& bench, Result& result) {
   if (result.verdict == Verdict::skip) return;
-  const Reading& reading = chosen_reading(readings, result.variant);
+  const Reading* chosen = find_reading(readings, result.variant);
+  const Reading& reading = chosen != nullptr ? *chosen : readings[0];
   Arguments settled = arguments.with(reading.guessed);
   settled.outputs.clear();
   for (const Candidate& output : outputs) settled.outputs.push_back(output.tensor);
@@ -51,9 +40,9 @@ void add_details(const Operator& op, const Arguments& arguments, const std::vect
     details.verdict = ruling.verdict;
     // The judge gives a verdict for the worst output alone, and no other is worse than that.
     const bool is_worst = !result.worst || result.worst->output == static_cast<int>(i);
-    if (!standard && (is_worst || severity(ruling.verdict) > severity(result.verdict)))
+    if (!standard && (is_worst || gravity(ruling.verdict) > gravity(result.verdict)))
       details.verdict = result.verdict;
-    if (severity(ruling.verdict) > severity(worst.verdict)) worst = ruling;
+    if (gravity(ruling.verdict) > gravity(worst.verdict)) worst = ruling;
     result.details.push_back(std::move(details));
   }
   if (standard) overrule(worst, result);

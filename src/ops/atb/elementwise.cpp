@@ -1,25 +1,21 @@
 // Elementwise functions, gates and quantisation.
 
+#include <algorithm>
+
 #include "base/errors.hpp"
+#include "base/text.hpp"
 #include "ops/atb/families.hpp"
+#include "ops/families.hpp"
 
 namespace opcheck::atb {
 namespace {
 
-Output elementwise(const Arguments& a) {
-  const Expr x = a.tensor("input");
+Outputs elementwise(const Arguments& a) {
   const std::string function = a.text("function");
-  if (function == "cos") return cos(x);
-  if (function == "sin") return sin(x);
-  if (function == "neg") return exactly(-x);
-  if (function == "logical_not") return exactly(equal(x, 0));
-  const Expr y = a.tensor("other");
-  if (function == "logical_and") return exactly(where(equal(x, 0), 0, equal(equal(y, 0), 0)));
-  if (function == "logical_or") return exactly(where(equal(x, 0), equal(equal(y, 0), 0), 1));
-  if (function == "lt") return exactly(less(x, y));
-  if (function == "gt") return exactly(less(y, x));
-  if (function == "eq") return exactly(equal(x, y));
-  reject("there is no elementwise function '{}'", function);
+  if (std::ranges::count(split("cos sin neg logical_not logical_and logical_or lt gt eq", ' '), function) ==
+      0)
+    reject("there is no elementwise function '{}'", function);
+  return by_general(function, a);
 }
 
 Expr swish(const Arguments& a) {
@@ -74,9 +70,7 @@ Output fill(const Arguments& a) {
   return exactly(where(a.tensor("mask"), value, a.tensor("input")));
 }
 
-Output select(const Arguments& a) {
-  return exactly(where(a.tensor("condition"), a.tensor("input"), a.tensor("other")));
-}
+Outputs select(const Arguments& a) { return by_general("where", a); }
 
 Output all_reduce(const Arguments& a) {
   const std::vector<Tensor> ranks = a.tensor_list("tensors");
@@ -88,7 +82,7 @@ Output all_reduce(const Arguments& a) {
     } else if (reduction == "prod") {
       total = total * x;
     } else if (reduction == "max" || reduction == "min") {
-      total = reduction == "max" ? maximum(total, x) : -maximum(-total, -Expr(x));
+      total = reduction == "max" ? maximum(total, x) : minimum(total, x);
     } else {
       reject("'reduction' must be sum, prod, max or min, not {}", reduction);
     }

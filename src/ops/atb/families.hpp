@@ -15,7 +15,7 @@ std::vector<Operator> product_family();
 
 inline Output copied(const Tensor& tensor) { return exactly(Expr(tensor)); }
 
-inline Expr clamped(const Expr& x, double low, double high) { return -maximum(-maximum(x, low), -high); }
+inline Expr clamped(const Expr& x, double low, double high) { return minimum(maximum(x, low), high); }
 
 /// x as int8, by the arguments "scaling", "scale" and "offset". The scalings "symmetric" and "asymmetric"
 /// find each row's own scale and offset, which are further outputs.

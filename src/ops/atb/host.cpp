@@ -13,35 +13,6 @@ constexpr Index kLargest = Index{1} << 40;
 
 }  // namespace
 
-void paste(Tensor window, const Tensor& source) {
-  if (source.dtype() != window.dtype())
-    reject("{} elements cannot stand among {} ones", name(source.dtype()), name(window.dtype()));
-  const Tensor packed = source.reshaped(window.shape()).contiguous();
-  scatter_strided(window.writable_data(), packed.data(), size_of(window.dtype()), window.rank(),
-                  window.shape().data(), window.strides().data());
-}
-
-Tensor copy_of(const Tensor& tensor) {
-  Tensor copy = Tensor::zeros(tensor.dtype(), tensor.shape());
-  copy_strided(copy.writable_data(), tensor.data(), size_of(tensor.dtype()), tensor.rank(),
-               tensor.shape().data(), tensor.strides().data());
-  return copy;
-}
-
-Tensor joined(const std::vector<Tensor>& parts, Index axis) {
-  Shape shape = parts.at(0).shape();
-  if (shape.empty()) reject("tensors of no dimensions cannot be joined");
-  Index& extent = shape[normalize_axis(axis, rank_of(shape))] = 0;
-  for (const Tensor& part : parts) extent += part.extent(axis);
-  Tensor whole = Tensor::zeros(parts[0].dtype(), shape);
-  Index start = 0;
-  for (const Tensor& part : parts) {
-    paste(whole.sliced(axis, start, part.extent(axis)), part);
-    start += part.extent(axis);
-  }
-  return whole;
-}
-
 Tensor strided(const Tensor& tensor, const Shape& shape, const Shape& strides, Index offset) {
   const auto flat = std::make_shared<const Tensor>(tensor.contiguous());
   const std::string_view bytes(reinterpret_cast<const char*>(flat->data()),
@@ -82,10 +53,6 @@ Index total_of(const Shape& counts) {
 }
 
 Index largest_of(const Shape& counts) { return counts.empty() ? 0 : std::ranges::max(counts); }
-
-Tensor tensor_of(const Shape& integers, Shape shape) {
-  return Tensor::of(DType::int64, std::move(shape), {integers.begin(), integers.end()});
-}
 
 Tensor with_new_tokens(const Tensor& cache, Index layer, const Tensor& tokens, const Shape& ends,
                        const Shape& lengths) {

@@ -34,7 +34,9 @@ Shape first_integers(Index count) {
   return integers;
 }
 
-Output listing(const Shape& integers, const Shape& shape) { return copied(tensor_of(integers, shape)); }
+Output listing(const Shape& integers, const Shape& shape) {
+  return copied(Tensor::of_indices(shape, integers));
+}
 
 Output gather(const Arguments& a) {
   const Tensor input = a.tensor("input");

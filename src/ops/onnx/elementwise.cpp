@@ -1,12 +1,12 @@
-// Elementwise functions, and what the families share.
+// Elementwise functions.
 
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "ops/host.hpp"
 #include "ops/onnx/families.hpp"
 
-namespace opcheck {
-namespace onnx {
+namespace opcheck::onnx {
 namespace {
 
 Expr activation(const Arguments& a) {
@@ -32,40 +32,18 @@ Output variadic(const Arguments& a) {
   return function == "mean" ? y / static_cast<double>(operands.size()) : y;
 }
 
-/// For a function that long double arithmetic gives exactly.
-template <class Function>
-Tensor pairwise(const Arguments& a, DType dtype, Function function) {
-  const Shape shape = broadcast_shapes(a.tensor("input").shape(), a.tensor("other").shape());
-  const Tensor x = a.tensor("input").expanded(shape).contiguous();
-  const Tensor y = a.tensor("other").expanded(shape).contiguous();
-  const auto element = [](const Tensor& t, Index i) {
-    return read_element(t.dtype(), t.data() + i * size_of(t.dtype()));
-  };
-  Tensor result = Tensor::zeros(dtype, shape);
-  for (Index i = 0, count = result.size(); i < count; ++i)
-    write_element(dtype, result.writable_data() + i * size_of(dtype), function(element(x, i), element(y, i)));
-  return result;
-}
-
-/// C's remainder has the dividend's sign, and is exact. Python's has the divisor's.
-Output mod(const Arguments& a) {
-  const bool like_c = a.flag("fmod");
-  return exactly(constants(pairwise(a, a.dtype, [&](long double x, long double y) {
-    if (y == 0 && !is_float(a.dtype)) decline("an integer is divided by zero, which is undefined");
-    const long double rest = std::fmod(x, y);
-    return like_c || rest == 0 || (rest < 0) == (y < 0) ? rest : rest + y;
-  })));
-}
+Outputs mod(const Arguments& a) { return by_general(a.flag("fmod") ? "fmod" : "remainder", a); }
 
 Output bit_shift(const Arguments& a) {
   const int bits = 8 * size_of(a.dtype);
   const bool left = a.text("direction") == "left";
   if (info(a.dtype).is_signed) decline("only unsigned integers are shifted");
-  return exactly(constants(pairwise(a, a.dtype, [&](long double x, long double count) {
-    if (!(count >= 0 && count < bits)) decline("a shift by {} bits is undefined", count);
-    const long double shifted = std::ldexp(x, static_cast<int>(left ? count : -count));
-    return std::fmod(std::floor(shifted), std::ldexp(1.0L, bits));
-  })));
+  return exactly(constants(
+      pairwise(a.tensor("input"), a.tensor("other"), a.dtype, [&](long double x, long double count) {
+        if (!(count >= 0 && count < bits)) decline("a shift by {} bits is undefined", count);
+        const long double shifted = std::ldexp(x, static_cast<int>(left ? count : -count));
+        return std::fmod(std::floor(shifted), std::ldexp(1.0L, bits));
+      })));
 }
 
 /// An integer to a float's power is computed in floats, and cut.
@@ -89,13 +67,6 @@ Outputs dropout_with_mask(const Arguments& a) {
 }
 
 }  // namespace
-
-Outputs by_general(const std::string& name, Arguments arguments) {
-  const Operator* op = find_operator(name);
-  if (op == nullptr) decline("the operator {} is not supported", name);
-  arguments.signature = &op->signature;
-  return op->formula(arguments);
-}
 
 Expr activated(const Expr& x, const Arguments& a) {
   const std::string name = a.text("activation");
@@ -123,23 +94,6 @@ Expr activated(const Expr& x, const Arguments& a) {
   decline("the activation {} is not supported with these parameters", name);
 }
 
-Outputs listed_results(const Outputs& all, const Arguments& a) {
-  if (!a.has("results")) return all;
-  Outputs listed;
-  for (const Index position : a.integers("results")) {
-    if (position < 0 || position >= std::ssize(all)) reject("it has no output {}", position);
-    listed.push_back(all[position]);
-  }
-  if (listed.empty()) reject("'results' is empty");
-  return listed;
-}
-
-Index from_front(Index index, Index extent) {
-  if (index < -extent || index >= extent)
-    reject("the index {} is outside an axis of {} elements", index, extent);
-  return index < 0 ? index + extent : index;
-}
-
 std::vector<Operator> elementwise_family() {
   return {
       {.name = "onnx_activation",
@@ -157,15 +111,4 @@ std::vector<Operator> elementwise_family() {
   };
 }
 
-}  // namespace onnx
-
-std::vector<Operator> onnx_operators() {
-  std::vector<Operator> operators;
-  for (const auto family : {onnx::elementwise_family, onnx::indexing_family, onnx::quantization_family,
-                            onnx::resize_family, onnx::row_family, onnx::window_family}) {
-    for (Operator& op : family()) operators.push_back(std::move(op));
-  }
-  return operators;
-}
-
-}  // namespace opcheck
+}  // namespace opcheck::onnx

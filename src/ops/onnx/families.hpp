@@ -13,9 +13,6 @@ std::vector<Operator> resize_family();
 std::vector<Operator> row_family();
 std::vector<Operator> window_family();
 
-/// The outputs of a general operator, with its own defaults for what `arguments` lack.
-Outputs by_general(const std::string& name, Arguments arguments);
-
 /// x through the function that "activation" names in ONNX's spelling, with "alpha" and "beta".
 Expr activated(const Expr& x, const Arguments& arguments);
 

@@ -3,31 +3,15 @@
 #include <numeric>
 
 #include "base/errors.hpp"
-#include "ops/atb/host.hpp"
+#include "ops/host.hpp"
 #include "ops/onnx/families.hpp"
 #include "ops/shapes.hpp"
 
 namespace opcheck::onnx {
 namespace {
 
-/// Multiplies the halves of the axis until one element is left.
-Expr product_along(Expr x, Index axis) {
-  while (x.shape()[axis] != 1) {
-    const Index extent = x.shape()[axis];
-    Shape line(x.rank() - axis, 1);
-    line[0] = std::max<Index>(divide_up(extent, 2), 1);
-    const auto half = [&](Index first) {
-      Shape table(line[0]);
-      for (Index i = 0; i < line[0]; ++i) table[i] = first + i < extent ? first + i : -1;
-      return where(less(positions(line), static_cast<double>(extent - first)), take(x, axis, table), 1);
-    };
-    x = half(0) * half(line[0]);
-  }
-  return x;
-}
-
 Output reduce(const Arguments& a) {
-  Expr x = a.tensor("input");
+  const Expr x = a.tensor("input");
   const Axes axes = reduced_axes(a, x.rank());
   const Shape shape = reduced_shape(a, x.shape(), axes);
   const std::string function = a.text("function");
@@ -35,8 +19,7 @@ Output reduce(const Arguments& a) {
   if (function == "log_sum") return {log(stored(sum(x, axes), a.dtype)), shape};
   if (function == "integer_mean") return {trunc(mean(x, axes)), shape};
   if (function != "prod") reject("there is no reduction '{}'", function);
-  for (const Index axis : axes) x = product_along(x, axis);
-  return {x, shape};
+  return by_general("prod", a)[0];
 }
 
 Expr running_sum(const Arguments& a) {
@@ -156,7 +139,7 @@ Outputs attention(const Arguments& a) {
   const Tensor q = by_head(a, "query", "q_num_heads");
   const auto present = [&](const char* name, const char* past) {
     const Tensor fresh = by_head(a, name, "kv_num_heads");
-    return a.has(past) ? atb::joined({a.tensor(past), fresh}, 2) : fresh;
+    return a.has(past) ? joined({a.tensor(past), fresh}, 2) : fresh;
   };
   const Tensor k = present("key", "past_key");
   const Tensor v = present("value", "past_value");

@@ -1,0 +1,26 @@
+#include "dumps/source_views.hpp"
+
+#include <cmath>
+
+#include "base/errors.hpp"
+
+namespace opcheck {
+
+TensorSource viewed(TensorSource source, const Shape& shape, std::function<Tensor(const Tensor&)> view) {
+  Statistics statistics = *source.statistics;
+  if (const Index before = element_count(statistics.shape); statistics.norm && before > 0)
+    *statistics.norm *= std::sqrt(static_cast<double>(element_count(shape)) / static_cast<double>(before));
+  statistics.shape = shape;
+  source.statistics = std::make_shared<const Statistics>(std::move(statistics));
+  source.load = [load = source.load, change = std::move(view)] { return change(load()); };
+  return source;
+}
+
+TensorSource reshaped(const TensorSource& source, const Shape& shape) {
+  if (element_count(shape) != element_count(source.statistics->shape))
+    reject("a tensor of shape {} cannot stand for one of shape {}", to_string(source.statistics->shape),
+           to_string(shape));
+  return viewed(source, shape, [shape](const Tensor& x) { return x.reshaped(shape); });
+}
+
+}  // namespace opcheck

@@ -1,0 +1,36 @@
+#include "ops/onnx/families.hpp"
+
+#include "base/errors.hpp"
+
+namespace opcheck {
+namespace onnx {
+
+Outputs listed_results(const Outputs& all, const Arguments& a) {
+  if (!a.has("results")) return all;
+  Outputs listed;
+  for (const Index position : a.integers("results")) {
+    if (position < 0 || position >= std::ssize(all)) reject("it has no output {}", position);
+    listed.push_back(all[position]);
+  }
+  if (listed.empty()) reject("'results' is empty");
+  return listed;
+}
+
+Index from_front(Index index, Index extent) {
+  if (index < -extent || index >= extent)
+    reject("the index {} is outside an axis of {} elements", index, extent);
+  return index < 0 ? index + extent : index;
+}
+
+}  // namespace onnx
+
+std::vector<Operator> onnx_operators() {
+  std::vector<Operator> operators;
+  for (const auto family : {onnx::elementwise_family, onnx::indexing_family, onnx::quantization_family,
+                            onnx::resize_family, onnx::row_family, onnx::window_family}) {
+    for (Operator& op : family()) operators.push_back(std::move(op));
+  }
+  return operators;
+}
+
+}  // namespace opcheck
