@@ -21,6 +21,7 @@ add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off $<$<BOOL:${OPCHECK_
 
 include(cmake/dependencies.cmake)
 include(cmake/sanitizers.cmake)
+include(cmake/unity.cmake)
 include(cmake/native_kernels.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
@@ -39,8 +40,7 @@ target_include_directories(opcheck_library PUBLIC include PRIVATE src)
 target_link_libraries(opcheck_library PRIVATE
   Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json ${onednn_libraries} OpenMP::OpenMP_CXX
   PkgConfig::minizip PkgConfig::mpfr deflate Threads::Threads vector_maths)
-target_compile_definitions(opcheck_library PRIVATE EIGEN_DONT_PARALLELIZE)
-set_source_files_properties(src/runner/check.cpp PROPERTIES COMPILE_DEFINITIONS OPCHECK_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(opcheck_library PRIVATE EIGEN_DONT_PARALLELIZE OPCHECK_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/tensor/shape.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 # The HTML report's page is compiled in, so that the program is one file.
@@ -51,8 +51,7 @@ add_custom_command(OUTPUT ${page}
           -P ${PROJECT_SOURCE_DIR}/cmake/html_page.cmake
   DEPENDS ${page_sources} cmake/html_page.cmake VERBATIM)
 target_sources(opcheck_library PRIVATE ${page})
-set_source_files_properties(src/report/html_report.cpp src/report/page.cpp PROPERTIES
-  INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(opcheck_library PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 include(cmake/workers.cmake)
 
@@ -64,6 +63,11 @@ target_link_libraries(opcheck_internals INTERFACE opcheck_library fmt::fmt nlohm
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(opcheck ${program_sources})
 target_link_libraries(opcheck PRIVATE opcheck_internals CLI11::CLI11)
+set_source_files_properties(src/cli/allocator.cpp src/cli/flags.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+foreach(target onednn_backend opcheck_library opcheck)
+  opcheck_compile_by_folder(${target})
+endforeach()
 
 include(cmake/install.cmake)
 if(PROJECT_IS_TOP_LEVEL)

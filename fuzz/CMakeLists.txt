@@ -1,6 +1,7 @@
 # The tests replay what the fuzzers found through the same targets, so those are part of every build.
 add_library(opcheck_fuzz_targets STATIC formats.cpp indexes.cpp operators.cpp support.cpp targets.cpp)
 target_link_libraries(opcheck_fuzz_targets PUBLIC opcheck_internals)
+opcheck_compile_by_folder(opcheck_fuzz_targets)
 
 add_library(opcheck_fuzz_main OBJECT EXCLUDE_FROM_ALL main.cpp mutate.cpp)
 target_link_libraries(opcheck_fuzz_main PUBLIC opcheck_fuzz_targets)

@@ -9,6 +9,7 @@ target_compile_definitions(opcheck_tests PRIVATE
   OPCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}" OPCHECK_PROGRAM="$<TARGET_FILE:opcheck>")
 # The work is done in the library, so optimising the tests would only slow their build.
 target_compile_options(opcheck_tests PRIVATE -O0)
+opcheck_compile_by_folder(opcheck_tests)
 add_dependencies(opcheck_tests opcheck)
 opcheck_add_plugin(faulty_plugin backends/faulty_plugin.c)
 target_link_libraries(faulty_plugin PRIVATE m)

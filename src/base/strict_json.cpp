@@ -18,8 +18,10 @@ constexpr std::array<std::string_view, 7> kKindNames = {
     "null",           "true or false",      "a whole number",     "a number",
     "text in quotes", "a list in brackets", "an object in braces"};
 
+}  // namespace
+
 /// The parser tells of no positions, so its input keeps count.
-struct Lines {
+struct LineCount {
   int current = 1;
   int of_last_token = 1;  ///< The parser reads one character beyond a number, which may end the line
 };
@@ -41,10 +43,8 @@ struct CountingIterator {
   }
 
   const char* at;
-  Lines* lines;
+  LineCount* lines;
 };
-
-}  // namespace
 
 class StrictJson::Builder final : public Json::json_sax_t {
  public:
@@ -144,7 +144,7 @@ class StrictJson::Builder final : public Json::json_sax_t {
 
   StrictJson root_;
   std::vector<Open> open_;
-  Lines lines_;
+  LineCount lines_;
 };
 
 StrictJson StrictJson::read(const std::filesystem::path& file) {

@@ -83,7 +83,7 @@ bool has_non_finite(const Tensor& x) {
          any_has_all<std::uint16_t>(x, x.dtype() == DType::fp16 ? 0x7c00 : 0x7f80);
 }
 
-Tensor mapped(const Tensor& x, double (*function)(double)) {
+Tensor transformed(const Tensor& x, double (*function)(double)) {
   std::vector<double> values = x.values();
   std::ranges::transform(values, values.begin(), function);
   return Tensor::of(x.dtype(), x.shape(), values);
@@ -98,12 +98,14 @@ struct Product {
           const std::function<Expr(const Tensor&, const Tensor&)>& product)
       : multiplying(product(factor, spaced)) {
     if (!has_non_finite(factor)) return;
-    const Expr met = exact(product(mapped(factor, [](double x) { return std::isfinite(x) ? 0.0 : 1.0; }),
-                                   mapped(spaced, [](double) { return 1.0; })));
-    const Expr signs = exact(product(mapped(factor, [](double x) { return std::isinf(x) ? sign_of(x) : 0; }),
-                                     mapped(spaced, sign_of)));
-    skipping = product(mapped(factor, [](double x) { return std::isfinite(x) ? x : sign_of(x); }), spaced) +
-               where(met, where(equal(abs(signs), met), signs, 0) * kInfinity, 0);
+    const Expr met = exact(product(transformed(factor, [](double x) { return std::isfinite(x) ? 0.0 : 1.0; }),
+                                   transformed(spaced, [](double) { return 1.0; })));
+    const Expr signs =
+        exact(product(transformed(factor, [](double x) { return std::isinf(x) ? sign_of(x) : 0; }),
+                      transformed(spaced, sign_of)));
+    skipping =
+        product(transformed(factor, [](double x) { return std::isfinite(x) ? x : sign_of(x); }), spaced) +
+        where(met, where(equal(abs(signs), met), signs, 0) * kInfinity, 0);
   }
 
   [[nodiscard]] Output output() const {

@@ -15,7 +15,7 @@ Expr tan(const Expr& x) { return sin(x) / cos(x); }
 Expr ceil(const Expr& x) { return -floor(-x); }
 
 /// Ties go to the even neighbour.
-Expr nearest(const Expr& x) {
+Expr nearest_even(const Expr& x) {
   const Expr below = floor(x);
   const Expr fraction = exact(x - below);
   const Expr odd = exact(below - 2 * floor(exact(below / 2)));
@@ -67,7 +67,7 @@ std::vector<Operator> function_operators() {
       exact_operator("floor", floor),
       exact_operator("ceil", ceil),
       exact_operator("trunc", trunc),
-      exact_operator("round", nearest),
+      exact_operator("round", nearest_even),
   };
 }
 

@@ -11,7 +11,7 @@ namespace opcheck {
 namespace {
 
 /// Each piece among zeros, added up in pairs.
-Expr joined(std::vector<Tensor> pieces, Index axis) {
+Expr concatenated(std::vector<Tensor> pieces, Index axis) {
   // PyTorch lets a tensor of shape [0] stand beside any other.
   if (std::any_of(pieces.begin(), pieces.end(),
                   [](const Tensor& piece) { return piece.shape() != Shape{0}; })) {
@@ -36,12 +36,12 @@ Expr joined(std::vector<Tensor> pieces, Index axis) {
   return parts.back();
 }
 
-Output cat(const Arguments& a) { return exactly(joined(a.tensor_list("tensors"), a.integer("dim"))); }
+Output cat(const Arguments& a) { return exactly(concatenated(a.tensor_list("tensors"), a.integer("dim"))); }
 
 Output stack(const Arguments& a) {
   std::vector<Tensor> pieces = a.tensor_list("tensors");
   for (Tensor& piece : pieces) piece = piece.unsqueezed(a.integer("dim"));
-  return exactly(joined(pieces, a.integer("dim")));
+  return exactly(concatenated(pieces, a.integer("dim")));
 }
 
 Expr diff(const Arguments& a) {
@@ -50,7 +50,7 @@ Expr diff(const Arguments& a) {
   for (const char* name : {"prepend", "input", "append"}) {
     if (a.has(name)) pieces.push_back(a.tensor(name));
   }
-  Expr x = exact(joined(pieces, axis));
+  Expr x = exact(concatenated(pieces, axis));
   constexpr Index kMostRounds = 256;
   if (x.rank() == 0) reject("the input needs an axis");
   const Index rounds = std::min(a.integers("n", 1, 0)[0], x.shape()[normalize_axis(axis, x.rank())]);
@@ -87,7 +87,7 @@ Shape pieces_of(Index size, const Arguments& a) {
   return lengths;
 }
 
-Outputs split(const Arguments& a) {
+Outputs split_by_size(const Arguments& a) {
   const bool listed = std::holds_alternative<Shape>(a.attribute("split_size"));
   return cut(a, listed ? a.integers("split_size") : pieces_of(a.integers("split_size", 1, 0)[0], a));
 }
@@ -111,7 +111,8 @@ std::vector<Operator> joining_operators() {
       Operator{"cat", "Tensor[] tensors, dim=0", cat, Yields::promoted}.with_gradient("tensors"),
       Operator{"stack", "Tensor[] tensors, dim=0", stack, Yields::promoted}.with_gradient("tensors"),
       {"diff", "Tensor input, n=1, dim=-1, Tensor prepend=None, Tensor append=None", diff, Yields::promoted},
-      Operator{"split", "Tensor input, split_size, dim=0", split, Yields::promoted}.with_gradient("input"),
+      Operator{"split", "Tensor input, split_size, dim=0", split_by_size, Yields::promoted}.with_gradient(
+          "input"),
       Operator{"chunk", "Tensor input, chunks, dim=0", chunk, Yields::promoted}.with_gradient("input"),
       Operator{"unbind", "Tensor input, dim=0", unbind, Yields::promoted}.with_gradient("input"),
   };

@@ -46,7 +46,7 @@ Output bitwise_not(const Arguments& a) {
   return exactly(x.dtype() == DType::boolean ? equal(x, 0) : -1 - Expr(x));
 }
 
-Operator extreme(std::string name, Relation choose) {
+Operator pairwise_extreme(std::string name, Relation choose) {
   const auto formula = [choose](const Arguments& a) {
     return exactly(choose(a.tensor("input"), a.tensor("other")));
   };
@@ -70,7 +70,7 @@ Output clamp(const Arguments& a) {
 }
 
 /// With a condition alone, it lists where that is true.
-Outputs choose(const Arguments& a) {
+Outputs by_condition(const Arguments& a) {
   if (a.has("input")) return exactly(where(a.tensor("condition"), a.tensor("input"), a.tensor("other")));
   Arguments listing = a.with({{"as_tuple", true}});
   listing.tensors.emplace("input", a.tensor("condition"));
@@ -112,11 +112,11 @@ std::vector<Operator> logic_operators() {
       bitwise("bitwise_or", std::bit_or<>()),
       bitwise("bitwise_xor", std::bit_xor<>()),
       elementwise_operator("bitwise_not", "Tensor input", bitwise_not, Yields::promoted, ""),
-      extreme("maximum", maximum),
-      extreme("minimum", minimum),
+      pairwise_extreme("maximum", maximum),
+      pairwise_extreme("minimum", minimum),
       elementwise_operator("clamp", "Tensor input, Operand min=None, Operand max=None", clamp,
                            Yields::promoted, "input min max"),
-      elementwise_operator("where", "Tensor condition, Operand input=None, Operand other=None", choose,
+      elementwise_operator("where", "Tensor condition, Operand input=None, Operand other=None", by_condition,
                            Yields::promoted, "input other"),
       elementwise_operator("masked_fill", "Tensor input, Tensor mask, Operand value", masked_fill,
                            Yields::like_input, "input value"),

@@ -102,7 +102,7 @@ Output fusion_attention_gradient(const Arguments& a, const std::string& argument
                                                    .shape());
 }
 
-Outputs rms_norm(const Arguments& a) {
+Outputs npu_rms_norm(const Arguments& a) {
   const Expr x = a.tensor("input");
   const Axes axes = merged_offsets({{normalized_rank(a), -1}});
   return {find_operator("rms_norm")->formula(a)[0],
@@ -220,7 +220,7 @@ std::vector<Operator> npu_operators() {
                "actual_seq_kvlen=None, sparse_mode=0, gen_mask_parallel=True, sync=False",
                fusion_attention, Yields::like_input}
           .with_gradient("query key value", fusion_attention_gradient),
-      Operator{"npu_rms_norm", "Tensor input, Tensor weight, eps=1e-6", rms_norm, Yields::like_input}
+      Operator{"npu_rms_norm", "Tensor input, Tensor weight, eps=1e-6", npu_rms_norm, Yields::like_input}
           .with_gradient("input weight", rms_gradient),
       Operator{"npu_scaled_masked_softmax", "Tensor input, Tensor mask, scale=1, fixed_triu_mask=False",
                scaled_masked_softmax, Yields::like_input}

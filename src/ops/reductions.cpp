@@ -24,9 +24,9 @@ Formula reduction(const Reduce& reduce, bool is_exact = false) {
 }
 
 Expr total(const Expr& x, const Axes& axes, const Arguments&) { return sum(x, axes); }
-Expr average(const Expr& x, const Axes& axes, const Arguments&) { return mean(x, axes); }
-Expr largest(const Expr& x, const Axes& axes, const Arguments&) { return max(x, axes); }
-Expr smallest(const Expr& x, const Axes& axes, const Arguments&) { return -max(-x, axes); }
+Expr mean_over(const Expr& x, const Axes& axes, const Arguments&) { return mean(x, axes); }
+Expr max_over(const Expr& x, const Axes& axes, const Arguments&) { return max(x, axes); }
+Expr min_over(const Expr& x, const Axes& axes, const Arguments&) { return -max(-x, axes); }
 Expr all(const Expr& x, const Axes& axes, const Arguments&) { return equal(sum(equal(x, 0), axes), 0); }
 Expr any(const Expr& x, const Axes& axes, const Arguments& a) { return equal(all(equal(x, 0), axes, a), 0); }
 
@@ -83,7 +83,7 @@ double degrees_of_freedom(const Expr& x, const Axes& axes, const Arguments& a) {
   return std::max(static_cast<double>(sum(x, axes).node()->terms) - a.real("correction"), 0.0);
 }
 
-Operator spread(std::string name, bool root) {
+Operator dispersion(std::string name, bool root) {
   const Reduce reduce = [root](const Expr& x, const Axes& axes, const Arguments& a) {
     const Expr variance = Moments(x, axes, degrees_of_freedom(x, axes, a)).variance;
     return root ? sqrt(variance) : variance;
@@ -106,7 +106,7 @@ Operator spread(std::string name, bool root) {
 /// The spread, and the mean that it is about.
 Operator with_mean(const Operator& of_spread) {
   const auto formula = [first = of_spread.formula](const Arguments& a) {
-    return Outputs{first(a)[0], reduction(average)(with_correction(a))[0]};
+    return Outputs{first(a)[0], reduction(mean_over)(with_correction(a))[0]};
   };
   return {of_spread.name + "_mean", of_spread.signature, formula};
 }
@@ -125,7 +125,7 @@ Expr vector_norm(const Expr& x, const Axes& axes, const Arguments& a) {
                p == 2 ? sqrt(powers + is_zero) : pow(powers + is_zero, 1 / Expr(p)));
 }
 
-Expr normalize(const Arguments& a) {
+Expr unit_vectors(const Arguments& a) {
   const Expr x = a.tensor("input");
   return x / maximum(stored(vector_norm(x, reduced_axes(a, x.rank()), a), a.dtype), a.real("eps"));
 }
@@ -149,25 +149,25 @@ std::vector<Operator> reduction_operators() {
   return {
       Operator{"sum", with_dtype, reduction(total), Yields::accumulated, WideOperands::autocast}
           .with_gradient("input"),
-      Operator{"mean", with_dtype, reduction(average), Yields::floating, WideOperands::autocast}
+      Operator{"mean", with_dtype, reduction(mean_over), Yields::floating, WideOperands::autocast}
           .with_gradient("input"),
       Operator{"prod", with_dtype, reduction(product), Yields::accumulated, WideOperands::autocast}
           .with_gradient("input", product_gradient),
       Operator{"cumsum", "Tensor input, dim=-1, dtype=None", running_sum, Yields::accumulated,
                WideOperands::autocast}
           .with_gradient("input", running_sum_gradient),
-      Operator{"amax", plain, reduction(largest, true), Yields::promoted}.with_gradient("input"),
-      Operator{"amin", plain, reduction(smallest, true), Yields::promoted}.with_gradient("input"),
+      Operator{"amax", plain, reduction(max_over, true), Yields::promoted}.with_gradient("input"),
+      Operator{"amin", plain, reduction(min_over, true), Yields::promoted}.with_gradient("input"),
       {"all", plain, reduction(all, true), Yields::boolean},
       {"any", plain, reduction(any, true), Yields::boolean},
       Operator{"logsumexp", plain, reduction(logsumexp)}.with_gradient("input", logsumexp_gradient),
-      spread("var", false),
-      spread("std", true),
-      with_mean(spread("var", false)),
-      with_mean(spread("std", true)),
+      dispersion("var", false),
+      dispersion("std", true),
+      with_mean(dispersion("var", false)),
+      with_mean(dispersion("std", true)),
       Operator{"norm", "Tensor input, p=2, dim=None, keepdim=False, dtype=None", reduction(vector_norm)}
           .with_gradient("input"),
-      Operator{"normalize", "Tensor input, p=2, dim=1, eps=1e-12", normalize}.with_gradient("input"),
+      Operator{"normalize", "Tensor input, p=2, dim=1, eps=1e-12", unit_vectors}.with_gradient("input"),
   };
 }
 

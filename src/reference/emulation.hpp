@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "reference/expr.hpp"
+#include "reference/native_arithmetic.hpp"
 
 namespace opcheck {
 

@@ -10,7 +10,7 @@ namespace opcheck {
 namespace {
 
 constexpr Index kLeastChunkBytes = 1024;
-constexpr Index kChunkElements = Index{1} << 16;
+constexpr Index kFactorElements = Index{1} << 16;
 constexpr Index kZerosAtOnce = 2048;
 
 /// Up to this many results are followed term by term. For more, a second product gives Σ|t| far sooner.
@@ -203,7 +203,7 @@ Tile Evaluator::contract(const Step& step, const Box& box) {
   const Index count = box.size();
   const Index sides = count / box.extent[box.rank - 1] + count / box.extent[box.rank - 2];
   const Index chunk_terms = is_source(*node.inputs[0])
-                                ? std::max(divide_up(kLeastChunkBytes, width_), kChunkElements / sides)
+                                ? std::max(divide_up(kLeastChunkBytes, width_), kFactorElements / sides)
                                 : node.terms;
   const Buffer result = zeros(count);
   std::vector<SerialSum> serial(thorough && count <= kMostFollowed ? count : 0);

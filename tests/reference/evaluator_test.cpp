@@ -1,6 +1,7 @@
 #include "reference/evaluator.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -90,6 +91,89 @@ TEST(Primitives, ProductsOfAllEdgeSizesAgreeWithMpfr) {
     const auto scale = static_cast<double>(sizes[1]);
     expect_as_mpfr(contract(a, b, Layout::plain, DType::fp32), 4, scale);
     expect_as_mpfr(contract(a, b.transposed(), Layout::transposed, DType::fp32), 4, scale);
+  }
+}
+
+Tile tile_of(const Expr& formula, const NativeArithmetic& native, const ErrorModel& model, bool thorough) {
+  ThreadPool pool(1);
+  const Program program(formula);
+  Computation computation(program, {&native, &native, model, thorough, std::nullopt}, pool);
+  return Evaluator(computation).evaluate(Box::whole(formula.shape()));
+}
+
+std::vector<double> as_doubles(const NativeArithmetic& native, const Buffer& buffer, Index count) {
+  std::vector<double> values(count);
+  native.store(values.data(), nullptr, buffer.get(), count);
+  return values;
+}
+
+/// A matrix of whole numbers from -8 to 8, so that products are exact, laid out in one of five ways.
+Expr stored_matrix(std::mt19937& random, Index rows, Index columns) {
+  const std::array dtypes{DType::fp64, DType::fp32, DType::fp16, DType::bf16, DType::int8};
+  const auto numbers = [&](const Shape& shape) {
+    return mapped(random_tensor(DType::fp32, shape, random(), 3), dtypes[random() % dtypes.size()],
+                  [](double x) { return std::clamp(std::round(x), -8.0, 8.0); });
+  };
+  const auto shuffled = [&](Index count, Index stride) {
+    Shape offsets = merged_offsets({{count, stride}});
+    std::ranges::shuffle(offsets, random);
+    return offsets;
+  };
+  switch (random() % 5) {
+    case 0: return numbers({rows, columns});
+    case 1: return numbers({columns, rows}).transposed();
+    case 2: return numbers({rows + 2, 2 * columns + 1}).sliced(0, 1, rows).sliced(1, 1, columns, 2);
+    case 3: return numbers({1, columns}).expanded({rows, columns});
+    default: return gathered(numbers({rows, columns}), {shuffled(rows, columns), shuffled(columns, 1)});
+  }
+}
+
+TEST(Primitives, ProductsReadFactorsOfAnyLayoutAndDtypeInPlace) {
+  std::mt19937 random(1);
+  const auto one_of = [&](const Shape& sizes) { return sizes[random() % sizes.size()]; };
+  for (int trial = 0; trial < 80; ++trial) {
+    const Index rows = one_of({1, 2, 3, 6, 7, 17});
+    const Index terms = one_of({1, 3, 64, 257, 530});
+    const Index columns = one_of({1, 2, 15, 16, 65, 130});
+    const bool transposed = random() % 2 == 0;
+    const Expr a = stored_matrix(random, rows, terms);
+    const Expr b = transposed ? stored_matrix(random, columns, terms) : stored_matrix(random, terms, columns);
+    const std::vector<double> left = values_of(a, mpfr());
+    const std::vector<double> right = values_of(b, mpfr());
+    std::vector<double> exact(rows * columns);
+    for (Index i = 0; i < rows * columns; ++i) {
+      for (Index k = 0, j = i % columns; k < terms; ++k)
+        exact[i] += left[i / columns * terms + k] * right[transposed ? j * terms + k : k * columns + j];
+    }
+    const Expr product = contract(a, b, transposed ? Layout::transposed : Layout::plain, DType::fp32);
+    for (const InstructionSet& set : usable_instruction_sets()) {
+      for (const DType dtype : {DType::fp32, DType::fp64}) {
+        const NativeArithmetic& native = set.arithmetic(dtype);
+        ASSERT_EQ(as_doubles(native, tile_of(product, native, {}, false).value, rows * columns), exact)
+            << set.name << ' ' << name(dtype) << " trial " << trial;
+      }
+    }
+  }
+}
+
+TEST(Primitives, TheQuickBudgetOfAProductIsNeverAboveTheFullOne) {
+  const ErrorModel model{.roundoff = 0x1p-24, .sum_magnitude = 2, .sum_growth = 1, .tensor_core = 1};
+  unsigned seed = 0;
+  for (const Index terms : {5, 200, 1100}) {
+    for (const double mean : {0.0, 3.0}) {
+      for (const DType dtype : {DType::fp32, DType::bf16}) {
+        const Tensor a = random_tensor(dtype, {4, terms}, ++seed, 1, mean);
+        const Tensor b = random_tensor(dtype, {4, terms}, ++seed, 1, -mean);
+        const Expr product = contract(a, b, Layout::transposed, dtype);
+        const std::vector<double> quick =
+            as_doubles(fp64(), tile_of(product, fp64(), model, false).error, 16);
+        const std::vector<double> full = as_doubles(fp64(), tile_of(product, fp64(), model, true).error, 16);
+        for (int i = 0; i < 16; ++i) {
+          EXPECT_GT(quick[i], 0);
+          EXPECT_LE(quick[i], full[i] * (1 + 1e-9)) << terms << " terms, element " << i;
+        }
+      }
+    }
   }
 }
 

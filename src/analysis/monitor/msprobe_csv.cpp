@@ -47,9 +47,9 @@ int rank_of(const fs::path& file) {
   return 0;
 }
 
-class Reader {
+class CsvReader {
  public:
-  Reader(const fs::path& file, History& history)
+  CsvReader(const fs::path& file, History& history)
       : run_(file.parent_path().string()), rank_(rank_of(file)), history_(history) {
     const std::string stem = file.stem().string();
     prefix_ = stem.substr(0, stem.rfind('_'));
@@ -162,7 +162,7 @@ void read_msprobe_csv(const fs::path& file, History& history) {
   } catch (const Error& error) {
     reject("{}: {}. Copy it again", file.string(), error.what());
   }
-  Reader reader(file, history);
+  CsvReader reader(file, history);
   const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
   std::string_view rest = text;
   for (std::int64_t number = 1; !rest.empty(); ++number) {

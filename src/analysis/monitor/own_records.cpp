@@ -21,9 +21,9 @@ int small_number(const Json& value, std::string_view what) {
   return value.get<int>();
 }
 
-class Reader {
+class RecordReader {
  public:
-  Reader(const fs::path& file, const std::string& header, History& history)
+  RecordReader(const fs::path& file, const std::string& header, History& history)
       : run_(file.parent_path().string()), history_(history) {
     try {
       const Json json = parse_json(header.starts_with("\xef\xbb\xbf") ? header.substr(3) : header);
@@ -91,7 +91,7 @@ void read_own_records(const fs::path& file, History& history) {
   std::string line;
   if (!stream) reject("{}: cannot open it. Check its permissions", file.string());
   if (!std::getline(stream, line)) return history.notes.push_back(fmt::format("{} is empty", file.string()));
-  Reader reader(file, line, history);
+  RecordReader reader(file, line, history);
   for (std::int64_t number = 2; std::getline(stream, line); ++number) {
     try {
       if (!trimmed(line).empty()) reader.read(parse_json(line));

@@ -19,7 +19,7 @@ void concat(Binding& b) {
   b.outputs(1);
 }
 
-void split(Binding& b) {
+void into_parts(Binding& b) {
   const Parameters& p = b.parameters();
   const Shape sizes = p.has("splitSizes") ? p.integers("splitSizes") : Shape();
   const Index parts = sizes.empty() ? p.integer("splitNum", 2) : std::ssize(sizes);
@@ -152,7 +152,7 @@ std::vector<Operation> movement_operations() {
   return {
       {"Gather", gather, "atb_gather", "gather"},
       {"Concat", concat, "atb_concat", "cat"},
-      {"Split", split, "atb_split", "split"},
+      {"Split", into_parts, "atb_split", "split"},
       {"Slice", slice, "atb_slice", "slice"},
       {"Transpose", transpose, "atb_transpose", "transpose"},
       {"AsStrided", as_strided, "atb_as_strided", "as_strided"},

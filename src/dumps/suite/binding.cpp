@@ -8,8 +8,6 @@
 namespace opcheck::suite {
 namespace {
 
-using Kind = Parameter::Kind;
-
 const Parameter& parameter_for(const Operator& op, const StrictJson& place, const std::string& typed) {
   for (const std::string& name : {typed, canonical_keyword(typed)}) {
     if (const Parameter* parameter = op.signature.find(name)) return *parameter;
@@ -53,11 +51,13 @@ std::string input_name(const Operator& op, const StrictJson& input) {
   const std::string typed = lowercase(input.key());
   const std::size_t dot = std::min(typed.find('.'), typed.size());
   const Parameter& parameter = parameter_for(op, input, typed.substr(0, dot));
-  if (parameter.kind == Kind::attribute)
+  if (parameter.kind == Parameter::Kind::attribute)
     input.refuse(fmt::format("'{}' is no tensor of {}. Move it to \"attributes\"", parameter.name, op.name));
-  if (parameter.kind == Kind::tensors ? !number_after(".", typed.substr(dot)) : dot < typed.size()) {
-    input.refuse(fmt::format("write '{0}'{1}", parameter.name + (parameter.kind == Kind::tensors ? ".0" : ""),
-                             parameter.kind == Kind::tensors ? " and so on, since it is a list" : ""));
+  if (parameter.kind == Parameter::Kind::tensors ? !number_after(".", typed.substr(dot))
+                                                 : dot < typed.size()) {
+    input.refuse(fmt::format(
+        "write '{0}'{1}", parameter.name + (parameter.kind == Parameter::Kind::tensors ? ".0" : ""),
+        parameter.kind == Parameter::Kind::tensors ? " and so on, since it is a list" : ""));
   }
   return parameter.name + typed.substr(dot);
 }
@@ -67,7 +67,7 @@ Attributes attributes_in(const Spelling& spelling, const StrictJson* object, Siz
   for (std::size_t i = 0; object != nullptr && i < object->members().size(); ++i) {
     const StrictJson& given = object->entries()[i];
     const Parameter& parameter = parameter_for(*spelling.op, given, lowercase(given.key()));
-    if (parameter.kind == Kind::tensor || parameter.kind == Kind::tensors)
+    if (parameter.kind == Parameter::Kind::tensor || parameter.kind == Parameter::Kind::tensors)
       given.refuse(fmt::format("'{}' is a tensor. Move it to \"inputs\"", parameter.name));
     Attribute value = sizes.attribute(given);
     require_type_of_default(parameter, given, value);

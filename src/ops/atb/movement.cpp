@@ -28,7 +28,7 @@ Output all_gather(const Arguments& a) {
 
 Output same(const Arguments& a) { return copied(a.tensor("input")); }
 
-Outputs split(const Arguments& a) {
+Outputs into_parts(const Arguments& a) {
   const Tensor x = a.tensor("input");
   const Index axis = a.integer("dim");
   Shape sizes = a.integers("sizes");
@@ -134,7 +134,7 @@ std::vector<Operator> movement_family() {
       {"atb_concat", "Tensor[] tensors, dim=0", concat},
       {"atb_all_gather", "Tensor[] tensors", all_gather},
       {"atb_broadcast", "Tensor input", same},
-      {"atb_split", "Tensor input, dim=0, parts=2, sizes=None", split},
+      {"atb_split", "Tensor input, dim=0, parts=2, sizes=None", into_parts},
       {"atb_slice", "Tensor input, offsets, size", slice},
       {"atb_transpose", "Tensor input, perm", transpose},
       {"atb_as_strided", "Tensor input, size, stride, offset=0", as_strided},

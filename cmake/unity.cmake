@@ -1,0 +1,26 @@
+# Most of a file's compile time goes to headers, so the files of a folder are compiled together.
+# Their private names must therefore differ.
+option(OPCHECK_UNITY "Compile the files of each folder together" ON)
+
+function(opcheck_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${OPCHECK_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    file(GLOB neighbours ${folder}/*.cpp)
+    list(LENGTH neighbours count)
+    file(RELATIVE_PATH group ${PROJECT_SOURCE_DIR} ${folder})
+    string(MAKE_C_IDENTIFIER ${group} group)
+    # A large folder is split by initials, so that one edit stays quick and a new file moves no other.
+    if(count GREATER 16)
+      foreach(initials a-f g-o p-z)
+        if(source MATCHES "/[${initials}][^/]*$")
+          string(APPEND group _${initials})
+        endif()
+      endforeach()
+    endif()
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()

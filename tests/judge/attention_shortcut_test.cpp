@@ -1,0 +1,111 @@
+// The fused screen of attention may clear only what the formula's own budget clears.
+
+#include <cmath>
+
+#include "judge/ladder.hpp"
+#include "ops/attention.hpp"
+#include "reference/mpfr_arithmetic.hpp"
+#include "reference/shortcut.hpp"
+#include "support.hpp"
+
+namespace opcheck::test {
+namespace {
+
+constexpr Index kQueries = 56;
+constexpr Index kSeen = 300;
+constexpr Index kHeadWidth = 8;
+
+enum class Masking { none, causal, window, added };
+
+Output attention_of(DType dtype, Masking masking, double sharpness, unsigned seed) {
+  Attention attention(random_tensor(dtype, {kQueries, kHeadWidth}, seed, sharpness),
+                      random_tensor(dtype, {kSeen, kHeadWidth}, seed + 1),
+                      random_tensor(dtype, {kSeen, kHeadWidth}, seed + 2, 1, seed % 2), std::nullopt, dtype);
+  if (masking == Masking::causal) attention.keep_band(kInf, 0);
+  if (masking == Masking::window) attention.keep_band(9, 270);
+  if (masking == Masking::added) attention.add(random_tensor(dtype, {kQueries, kSeen}, seed + 3, 3));
+  return attention.result();
+}
+
+void expect_within_formula(const Output& expected, DType dtype, const InstructionSet& set) {
+  ThreadPool pool(1);
+  const auto precise = make_mpfr_arithmetic(128);
+  const Rule rule(Standard::budget, ThresholdTable({}, {}).get("sdpa", dtype), dtype, expected);
+  Ladder ladder(expected.value, rule, std::nullopt,
+                {Standard::budget, ReferenceMode::automatic, set, *precise, pool});
+  const Box whole = Box::whole(expected.value.shape());
+  const std::vector<Estimate> full = Climber(ladder).careful(whole);
+
+  // The bound is raised as far as it goes only where an output is far off.
+  std::vector<double> outputs;
+  for (Index i = 0; i < whole.size(); ++i) outputs.push_back(full[i].value + (i % 89 == 3 ? 100 : 0));
+  ASSERT_TRUE(expected.shortcut);
+  const std::optional<Tile> tile =
+      expected.shortcut->screen(ladder.wide->computation.setting(), rule.limits(ladder.wide->trust), whole,
+                                Tensor::of(dtype, expected.value.shape(), outputs));
+  ASSERT_TRUE(tile);
+  const Evaluator evaluator(ladder.wide->computation);
+  const std::vector<double> values = evaluator.doubles(tile->value, whole.size());
+  const std::vector<double> errors = evaluator.doubles(tile->error, whole.size());
+  for (Index i = 0; i < whole.size(); ++i) {
+    ASSERT_NEAR(values[i], full[i].value, 1e-12) << i;
+    ASSERT_LE(errors[i], full[i].error * (1 + 1e-9)) << i;
+  }
+}
+
+TEST(AttentionShortcut, GivesTheFormulasValuesAndNoMoreThanItsBudget) {
+  unsigned seed = 0;
+  for (const DType dtype : {DType::fp32, DType::fp16, DType::bf16}) {
+    for (const Masking masking : {Masking::none, Masking::causal, Masking::window, Masking::added}) {
+      for (const double sharpness : {0.1, 2.0, 30.0}) {
+        SCOPED_TRACE(seed += 5);
+        const auto& sets = usable_instruction_sets();
+        expect_within_formula(attention_of(dtype, masking, sharpness, seed), dtype, sets[seed % sets.size()]);
+      }
+    }
+  }
+}
+
+/// Causal attention in double, by its definition. Each query sees `reach` keys beyond its own.
+Tensor causal_attention(const Tensor& q, const Tensor& k, const Tensor& v, Index reach) {
+  const std::vector<double> queries = q.values();
+  const std::vector<double> keys = k.values();
+  const std::vector<double> values = v.values();
+  const Index tokens = q.extent(0);
+  const Index width = q.extent(1);
+  std::vector<double> y(tokens * width);
+  for (Index i = 0; i < tokens; ++i) {
+    double total = 0;
+    for (Index j = 0; j <= std::min(i + reach, tokens - 1); ++j) {
+      double score = 0;
+      for (Index d = 0; d < width; ++d) score += queries[i * width + d] * keys[j * width + d];
+      const double weight = std::exp(score / std::sqrt(static_cast<double>(width)));
+      total += weight;
+      for (Index d = 0; d < width; ++d) y[i * width + d] += weight * values[j * width + d];
+    }
+    for (Index d = 0; d < width; ++d) y[i * width + d] /= total;
+  }
+  return Tensor::of(q.dtype(), q.shape(), y);
+}
+
+TEST(AttentionShortcut, LeavesNoFaultUnseen) {
+  const Options causal = with_attributes({"is_causal=true"});
+  for (const DType dtype : {DType::fp32, DType::bf16}) {
+    const Tensor q = random_tensor(dtype, {300, 16}, 1);
+    const Tensor k = random_tensor(dtype, {300, 16}, 2);
+    const Tensor v = random_tensor(dtype, {300, 16}, 3);
+    const Tensor y = causal_attention(q, k, v, 0);
+    const auto checked = [&](const Tensor& output) { return check_case("sdpa", {q, k, v}, output, causal); };
+    EXPECT_TRUE(has_verdict(checked(y), Verdict::pass));
+    EXPECT_TRUE(has_verdict(checked(causal_attention(q, k, v, 1)), Verdict::fail));
+    for (const Index at : {Index{0}, Index{2500}, y.size() - 1}) {
+      const Result result = checked(with_element(y, at, static_cast<double>(y.at(at)) + 0.25));
+      ASSERT_TRUE(has_verdict(result, Verdict::fail));
+      EXPECT_EQ(result.metrics->beyond, 1);
+      EXPECT_TRUE(has_verdict(checked(with_element(y, at, kNaN)), Verdict::fail));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace opcheck::test
