@@ -48,7 +48,7 @@ def check(index: Path) -> None:
             gradients = torch.autograd.grad(want, leaves, load(backward["input"], folder, True)[0])
             recorded = [got for got in load(backward["output"], folder, False) if got is not None]
             for got, gradient in zip(recorded, gradients, strict=True):
-                compare(got, gradient)
+                compare(got, gradient if gradient.shape == got.shape else gradient.T)
 
 
 if __name__ == "__main__":

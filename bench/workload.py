@@ -33,8 +33,8 @@ def llama_model() -> torch.nn.Module:
     return model
 
 
-def bert_model(layers: int) -> torch.nn.Module:
-    model = BertModel(BertConfig(vocab_size=VOCABULARY, num_hidden_layers=layers))
+def bert_model() -> torch.nn.Module:
+    model = BertModel(BertConfig(vocab_size=VOCABULARY))
     for layer in model.encoder.layer:  # Looked up at each call, so that msProbe sees it
         layer.intermediate.intermediate_act_fn.act = lambda x: torch.nn.functional.gelu(x)
     evaluating: torch.nn.Module = model.eval()
@@ -46,7 +46,7 @@ def llama() -> Work:
 
 
 def bert() -> Work:
-    return partial(bert_model(12), input_ids=tokens(4, 128))
+    return partial(bert_model(), input_ids=tokens(4, 128))
 
 
 def convolution() -> Work:
@@ -69,11 +69,23 @@ def attention(dtype: torch.dtype, causal: bool) -> Work:
 
 
 def gradients() -> Work:
-    model, ids, target = bert_model(4), tokens(4, 128), torch.randn(4, 128, 768)
+    """Four blocks of BERT's width on 512 tokens. msProbe misses Linear's gradients unless it is 2-D."""
+    functional = torch.nn.functional
+    sides = [(768, 768)] * 4 + [(3072, 768), (768, 3072)]
+    blocks = [[(torch.randn(side) / 30).requires_grad_() for side in sides] for _ in range(4)]
+    x, target = torch.randn(512, 768, requires_grad=True), torch.randn(512, 768)
+    gain, shift = torch.ones(768, requires_grad=True), torch.zeros(768, requires_grad=True)
 
+    @torch.enable_grad()
     def step() -> None:
-        with torch.enable_grad():
-            model(input_ids=ids).last_hidden_state.backward(target)
+        h = x
+        for *projections, out, up, down in blocks:
+            q, k, v = (functional.linear(h, w).view(4, 128, 12, 64).transpose(1, 2) for w in projections)
+            mixed = functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(512, 768)
+            h = functional.layer_norm(h + functional.linear(mixed, out), [768], gain, shift)
+            wide = functional.gelu(functional.linear(h, up))
+            h = functional.layer_norm(h + functional.linear(wide, down), [768], gain, shift)
+        torch.autograd.backward(h, target)
 
     return step
 

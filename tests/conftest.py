@@ -1,11 +1,8 @@
 import json
-import os
 import subprocess
-from pathlib import Path
 
 import pytest
-
-PROGRAM = os.environ.get("OPCHECK", Path(__file__).parents[1] / "build" / "opcheck")
+from built import PROGRAM
 
 
 def pytest_addoption(parser):

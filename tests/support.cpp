@@ -55,6 +55,11 @@ fs::path Scratch::copy_demo() const {
   return path_ / "step0" / "rank0";
 }
 
+int exit_status_of(const std::string& line) {
+  const int status = std::system(line.c_str());  // NOLINT(concurrency-mt-unsafe, bugprone-command-processor)
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
 std::string read_file(const fs::path& path) {
   std::ostringstream content;
   content << std::ifstream(path, std::ios::binary).rdbuf();

@@ -42,6 +42,9 @@ class Scratch {
 
 std::string read_file(const fs::path& path);
 
+/// Runs a line in the shell. -1 if that did not exit.
+int exit_status_of(const std::string& line);
+
 /// Normally distributed values.
 Tensor random_tensor(DType dtype, const Shape& shape, unsigned seed, double scale = 1, double mean = 0);
 

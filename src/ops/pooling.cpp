@@ -24,7 +24,8 @@ AxisWindows sliding(const Arguments& a, int dimensions, int axis, Index extent) 
       extent + 2 * padding - dilation * (size - 1) - 1 + (a.flag("ceil_mode") ? stride - 1 : 0);
   if (room < 0 || 2 * padding > size)
     reject("a window of {} with padding {} does not fit an axis of {} elements", size, padding, extent);
-  table_size((room / stride + 1.0L) * std::max<Index>(std::min(size, extent), 1));
+  const Index steps = room / stride;
+  table_size((steps + 1.0L) * std::max<Index>(std::min(size, extent), 1));
   AxisWindows windows;
   for (Index start = -padding; start + padding <= room && start < extent; start += stride) {
     Shape& members = windows.members.emplace_back();

@@ -99,7 +99,7 @@ Evaluator::Evaluator(Computation& computation)
 Buffer allocate_bytes(std::size_t bytes) {
   constexpr std::size_t kCacheLine = 64;
   std::size_t space = bytes + kCacheLine;
-  Buffer memory(new std::byte[space]);
+  Buffer memory = std::make_shared_for_overwrite<std::byte[]>(space);
   void* start = memory.get();
   return {std::move(memory), static_cast<std::byte*>(std::align(kCacheLine, bytes, start, space))};
 }

@@ -185,6 +185,7 @@ Table facts_of(const Outcome& o) {
     facts.push_back({"worst share",
                      fmt::format("{:.3g}x the limit {}", o.worst_share->share, point_text(*o.worst_share))});
   std::vector<std::string> specials;
+  specials.reserve(o.special_inputs.size());
   for (const auto& [input, got] : o.special_inputs)
     specials.push_back(fmt::format("{} gives {}", value_text(input), value_text(got)));
   if (!specials.empty()) facts.push_back({"special inputs", join(specials, ", ")});

@@ -55,6 +55,7 @@ std::vector<const Call*> select_calls(Dump& dump, const DumpHints& hints, const 
                     [&](const Call& call) { return matches_id(pattern, call.id); }))
       continue;
     std::vector<std::string> ids;
+    ids.reserve(dump.calls.size());
     for (const Call& call : dump.calls)
       ids.push_back(pattern.find('/') == std::string::npos ? entry_name(call.id) : call.id);
     reject("{}: no call has the id '{}'.{}", options.input.string(), pattern, suggestion(pattern, ids));

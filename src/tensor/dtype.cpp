@@ -100,8 +100,8 @@ const DTypeInfo& info(DType dtype) { return kRows[static_cast<std::size_t>(dtype
 
 const std::vector<DType>& all_dtypes() {
   static const std::vector<DType> all = [] {
-    std::vector<DType> list;
-    for (std::size_t i = 0; i < kRows.size(); ++i) list.push_back(static_cast<DType>(i));
+    std::vector<DType> list(kRows.size());
+    for (std::size_t i = 0; i < kRows.size(); ++i) list[i] = static_cast<DType>(i);
     return list;
   }();
   return all;

@@ -14,7 +14,7 @@
 namespace opcheck::test {
 namespace {
 
-using namespace compare;
+using namespace compare;  // NOLINT(google-build-using-namespace)
 using compare::Layout;
 using Keys = std::vector<std::uint64_t>;
 

@@ -8,7 +8,7 @@
 namespace opcheck::monitor {
 namespace {
 
-using namespace test;
+using namespace test;  // NOLINT(google-build-using-namespace)
 
 std::string first_of(const History& history, int from = 0) {
   const std::optional<Point> first = find_onset(history, from).first;

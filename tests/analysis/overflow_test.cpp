@@ -6,7 +6,7 @@
 namespace opcheck::overflow {
 namespace {
 
-using namespace test;
+using namespace test;  // NOLINT(google-build-using-namespace)
 
 Findings of_plain_case(const std::string& op, const Tensor& input, const Tensor& output) {
   const Scratch scratch;

@@ -54,10 +54,10 @@ class Plugin : public ::testing::Test {
         "{{ {}; }} >out.txt 2>err.txt",
         shell_word(scratch.path().string()), shell_word(OPCHECK_PROGRAM), shell_word(options.backends[0]),
         command);
-    const int status = std::system(line.c_str());  // NOLINT(concurrency-mt-unsafe)
+    const int status = exit_status_of(line);
     out = read_file(scratch.path() / "out.txt");
     err = read_file(scratch.path() / "err.txt");
-    return WEXITSTATUS(status);
+    return status;
   }
 
   Scratch scratch;

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from built import PROGRAM
 
 from opcheck.arrays import Array
 from opcheck.dump import DumpWriter
 
 ROOT = Path(__file__).parents[2]
-PROGRAM = Path(os.environ.get("OPCHECK", ROOT / "build" / "opcheck")).absolute()
 X = np.random.default_rng(0).standard_normal((4, 6)).astype(np.float32)
 
 

@@ -16,7 +16,7 @@ class Interface : public ::testing::Test {
   std::string output_of(const std::string& arguments) {
     const fs::path file = scratch.path() / "out.txt";
     const std::string line = shell_word(OPCHECK_PROGRAM) + " " + arguments + " >" + shell_word(file.string());
-    EXPECT_NE(std::system((line + " 2>&1").c_str()), -1);  // NOLINT(concurrency-mt-unsafe)
+    EXPECT_NE(exit_status_of(line + " 2>&1"), -1);
     return read_file(file);
   }
 

@@ -16,10 +16,10 @@ class Program : public ::testing::Test {
   int shell(const std::string& command) {
     const std::string line =
         "cd " + shell_word(scratch.path().string()) + " && " + command + " >out.txt 2>err.txt";
-    const int status = std::system(line.c_str());  // NOLINT(concurrency-mt-unsafe)
+    const int status = exit_status_of(line);
     out = read_file(scratch.path() / "out.txt");
     err = read_file(scratch.path() / "err.txt");
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+    return status;
   }
 
   int run(const std::string& arguments) { return shell(shell_word(OPCHECK_PROGRAM) + " " + arguments); }

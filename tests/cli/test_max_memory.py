@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from built import PROGRAM
 
 ROOT = Path(__file__).parents[2]
-PROGRAM = Path(os.environ.get("OPCHECK", ROOT / "build" / "opcheck")).absolute()
 LIMIT = "--max-memory=24M"
 CAP = 44 << 20  # The kernel also counts the threads' stacks, and pages that were never written
 REPLAY = ["--op", "relu", "--input", "large", "--backend"]

@@ -3,8 +3,8 @@
 namespace opcheck::test {
 namespace {
 
-const std::string kRound = "msit_dump_1/tensors/0_77/0/";
-const std::string kAdd = R"({"elewiseType":8})";
+constexpr const char* kRound = "msit_dump_1/tensors/0_77/0/";
+constexpr const char* kAdd = R"({"elewiseType":8})";
 
 std::string header(const std::string& dims, const std::string& rest, int dtype = 0, int format = 2) {
   return "$Version=1.0\n$Object.Count=1\nformat=" + std::to_string(format) +
@@ -57,7 +57,7 @@ TEST_F(AtbDump, BuiltInsAreCallsInNumericOrderFromAnyLevel) {
   put("1_Prefill_layer/10_ElewiseOperation/0_AddKernel/before/intensor0.bin", bin({1, 2}));
   const std::vector<Result> all = results();
   ASSERT_EQ(all.size(), 2U);
-  EXPECT_EQ(all[0].id, kRound + "1_Prefill_layer/2_GraphOperation/0_ElewiseOperation");
+  EXPECT_EQ(all[0].id, std::string(kRound) + "1_Prefill_layer/2_GraphOperation/0_ElewiseOperation");
   EXPECT_EQ(all[1].op, "add");
   EXPECT_EQ(all[1].origin.module, "1_Prefill_layer");
   EXPECT_TRUE(has_verdict(all[1], Verdict::pass));

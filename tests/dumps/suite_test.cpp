@@ -108,10 +108,9 @@ TEST(Suite, MistakesAreRefusedWithTheirPlace) {
       {R"("dtype": "fp16",)", "s.json:3: at cases > 0: it is not valid JSON"},
   };
   for (const auto& [member, message] : mistakes) {
-    const fs::path file = scratch.write(
-        "s.json",
-        suite_of(fmt::format(R"({{"name": "x", "op": "softmax", "inputs": {{"input": [2, 3]}},{}{}}})", '\n',
-                             member)));
+    scratch.write("s.json", suite_of(fmt::format(
+                                R"({{"name": "x", "op": "softmax", "inputs": {{"input": [2, 3]}},{}{}}})",
+                                '\n', member)));
     EXPECT_TRUE(contains(error_of([&] { read_dump(scratch.path(), {}); }), message));
   }
   const fs::path later = scratch.write("s.json", R"({"format": "opcheck-suite", "version": 2, "new": 1})");

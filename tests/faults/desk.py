@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+from built import PROGRAM
 
 ROOT = Path(__file__).parents[2]
-PROGRAM = Path(os.environ.get("OPCHECK", ROOT / "build" / "opcheck")).absolute()
 PLUGIN = "-i cases --backend kernels.so"
 
 # Each command, and the options with which it writes a file.

@@ -37,8 +37,8 @@ void expect_within_formula(const Output& expected, DType dtype, const Instructio
   const std::vector<Estimate> full = Climber(ladder).careful(whole);
 
   // The bound is raised as far as it goes only where an output is far off.
-  std::vector<double> outputs;
-  for (Index i = 0; i < whole.size(); ++i) outputs.push_back(full[i].value + (i % 89 == 3 ? 100 : 0));
+  std::vector<double> outputs(full.size());
+  for (Index i = 0; i < whole.size(); ++i) outputs[i] = full[i].value + (i % 89 == 3 ? 100 : 0);
   ASSERT_TRUE(expected.shortcut);
   const std::optional<Tile> tile =
       expected.shortcut->screen(ladder.wide->computation.setting(), rule.limits(ladder.wide->trust), whole,

@@ -1,16 +1,14 @@
 """Each limit of docs/limits.md is refused in words, by a process with little memory and time."""
 
 import json
-import os
 import resource
 import struct
 import subprocess
 import zipfile
-from pathlib import Path
 
 import pytest
+from built import PROGRAM
 
-PROGRAM = os.environ.get("OPCHECK", Path(__file__).parents[2] / "build" / "opcheck")
 HEADER = '{"format": "opcheck-dump", "version": 1}\n'
 
 

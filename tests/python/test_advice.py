@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import PROGRAM
+from built import PROGRAM
 from torch import nn
 
 from opcheck import capture, override, sensitivity

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import torch
 from atb_dump import write_operation
-from conftest import PROGRAM
+from built import PROGRAM
 from msprobe_dump import Dump
 from torch import nn
 

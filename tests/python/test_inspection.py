@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import PROGRAM
+from built import PROGRAM
 
 import opcheck as package
 

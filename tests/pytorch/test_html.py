@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import PROGRAM
+from built import PROGRAM
 
 DEMO = Path(__file__).parents[2] / "cases" / "demo"
 HOSTILE = "</script><!--<script><img src=x onerror=\"document.title='run'\">&amp;{{report}}"

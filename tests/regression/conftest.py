@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from built import PROGRAM
 
 ROOT = Path(__file__).parents[2]
-PROGRAM = Path(os.environ.get("OPCHECK", ROOT / "build" / "opcheck")).absolute()
 LAUNCHERS = ("SLURM_", "OMPI_", "PMI")
 
 

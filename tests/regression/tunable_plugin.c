@@ -13,9 +13,9 @@
 enum { kMostLanes = 64 };
 
 static int setting(const char* name, int otherwise) {
-  const char* words = getenv("KERNELS");
+  const char* words = getenv("KERNELS");  // NOLINT(concurrency-mt-unsafe)
   const char* found = words ? strstr(words, name) : NULL;
-  return found ? atoi(found + strlen(name)) : otherwise;
+  return found ? (int)strtol(found + strlen(name), NULL, 10) : otherwise;
 }
 
 static double excess(const char* name) { return 1 + setting(name, 0) * 0x1p-23 / 10; }
@@ -49,7 +49,7 @@ static OpcheckStatus run(OpcheckCall* call) {
   const int64_t width = input->shape[input->ndim - 1];
   if (strcmp(call->op, "exp") == 0) {
     const double scale = excess("exp=");
-    for (int64_t i = 0; i < count; ++i) y[i] = (float)(exp(x[i]) * scale);
+    for (int64_t i = 0; i < count; ++i) y[i] = (float)(exp((double)x[i]) * scale);
     y[count - 1] = (float)(y[count - 1] * excess("last="));
   } else if (strcmp(call->op, "sigmoid") == 0) {
     if (setting("absent=", 0)) return opcheck_decline(call, "not built");

@@ -45,7 +45,7 @@ class Aligner {
   bool cut_at(const std::vector<Match>& candidates, Match from, Match to, int depth) {
     const Match start = from;
     for (const Match& anchor : longest_chain(candidates)) {
-      if (anchor.first < from.first + kShortestPiece) continue;
+      if (std::max(anchor.first - from.first, anchor.second - from.second) < kShortestPiece) continue;
       solve(from, anchor, depth + 1);
       from = anchor;
     }

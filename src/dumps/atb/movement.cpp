@@ -122,19 +122,19 @@ void collective(Binding& b) {
   b.pass_over();
 }
 
-void all_gather(Binding& b) {
+void gather_from_ranks(Binding& b) {
   collective(b);
   b.outputs(1);
 }
 
-void all_reduce(Binding& b) {
+void reduce_over_ranks(Binding& b) {
   const Parameters& p = b.parameters();
   const std::string reduction = p.text("allReduceType", "sum");
   if (reduction != "sum" && reduction != "prod" && reduction != "max" && reduction != "min")
     p.unsupported("allReduceType");
   p.require_unset({"quantType"});
   b.set("reduction", reduction);
-  all_gather(b);
+  gather_from_ranks(b);
 }
 
 void broadcast(Binding& b) {
@@ -166,8 +166,8 @@ std::vector<Operation> movement_operations() {
       {"Gating", gating, "atb_gating"},
       {"Pad", pad, "atb_last_tokens", "", false},
       {"Unpad", unpad, "atb_unpad", "", false},
-      {"AllGather", all_gather, "atb_all_gather"},
-      {"AllReduce", all_reduce, "atb_all_reduce"},
+      {"AllGather", gather_from_ranks, "atb_all_gather"},
+      {"AllReduce", reduce_over_ranks, "atb_all_reduce"},
       {"Broadcast", broadcast, "atb_broadcast"},
   };
 }

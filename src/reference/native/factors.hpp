@@ -69,9 +69,58 @@ void transpose_4_by_4(T* to, Count to_stride, const T* from, Count from_stride) 
   }
 }
 
+using EightFloats [[gnu::vector_size(32)]] = float;
+
+inline EightFloats eight_of_fp32(const char* from) { return read<EightFloats>(from); }
+
+inline EightFloats eight_of_bf16(const char* from) {
+  using Halves [[gnu::vector_size(16)]] = std::uint16_t;
+  using Words [[gnu::vector_size(32)]] = std::uint32_t;
+  return __builtin_bit_cast(EightFloats, __builtin_convertvector(read<Halves>(from), Words) << 16U);
+}
+
+/// Four lines by eight terms at a time, transposed in registers.
+template <class T, EightFloats (*kEight)(const char*)>
+void transpose_floats(T* out, Count stride, const Factor& f, Range lines, Range terms) {
+  using Four [[gnu::vector_size(4 * sizeof(T))]] = T;
+  const auto store = [=](T* to, EightFloats x) {
+    const Four early = __builtin_convertvector(__builtin_shufflevector(x, x, 0, 1, 2, 3), Four);
+    const Four late = __builtin_convertvector(__builtin_shufflevector(x, x, 4, 5, 6, 7), Four);
+    __builtin_memcpy(to, &early, sizeof early);
+    __builtin_memcpy(to + 4 * stride, &late, sizeof late);
+  };
+  const Count width = f.width;
+  for (Count j = 0; j < lines.count; j += 4) {
+    const char* from[4];
+    for (int i = 0; i < 4; ++i)
+      from[i] =
+          static_cast<const char*>(f.data) + (place(f.lines, lines.first + j + i) + terms.first) * width;
+    for (Count k = 0; k < terms.count; k += 8) {
+      EightFloats low[2], high[2];
+      for (int i = 0; i < 2; ++i) {
+        const EightFloats a = kEight(from[2 * i] + k * width);
+        const EightFloats b = kEight(from[2 * i + 1] + k * width);
+        low[i] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
+        high[i] = __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
+      }
+      T* to = out + k * stride + j;
+      store(to, __builtin_shufflevector(low[0], low[1], 0, 1, 8, 9, 4, 5, 12, 13));
+      store(to + stride, __builtin_shufflevector(low[0], low[1], 2, 3, 10, 11, 6, 7, 14, 15));
+      store(to + 2 * stride, __builtin_shufflevector(high[0], high[1], 0, 1, 8, 9, 4, 5, 12, 13));
+      store(to + 3 * stride, __builtin_shufflevector(high[0], high[1], 2, 3, 10, 11, 6, 7, 14, 15));
+    }
+  }
+}
+
 /// out[k·stride + j] = f(lines.first + j, terms.first + k), reading along the terms.
 template <class T>
 void load_transposing(T* out, Count stride, const Factor& f, Range lines, Range terms) {
+  // Each pass of transpose_floats writes a part of every row of `out`, so all of it must stay in cache.
+  const bool compact = stride * terms.count * sizeof(T) <= (1U << 16U);
+  if (compact && is_contiguous(f.terms) && lines.count % 4 == 0 && terms.count % 8 == 0) {
+    if (f.dtype == DType::fp32) return transpose_floats<T, eight_of_fp32>(out, stride, f, lines, terms);
+    if (f.dtype == DType::bf16) return transpose_floats<T, eight_of_bf16>(out, stride, f, lines, terms);
+  }
   constexpr Count kLines = 64 / sizeof(T);
   constexpr Count kTerms = 256;
   alignas(64) T buffer[kLines * kTerms];
@@ -120,7 +169,8 @@ class Lookahead {
   void advance() {
     for (Count i = 0; i < pace_ && runs_ > 0; ++i) {
       __builtin_prefetch(run_ + at_, 0, 2);
-      if ((at_ += kLine) < length_) continue;
+      at_ += kLine;
+      if (at_ < length_) continue;
       at_ = 0;
       if (--runs_ > 0) run_ += step_;
     }

@@ -48,8 +48,9 @@ template <int kHeight, class Visit>
 }
 
 template <class T, int kHeight>
-[[gnu::flatten, gnu::noinline]] void multiply_strip(const Strip<T> strip) {
+[[gnu::flatten, gnu::noinline]] void multiply_strip(const Strip<T>& given) {
   using V = Vector<T>;
+  const Strip<T> strip = given;  // Which no store can then change
   const auto at = [&](T* array, int row, int v) { return array + row * strip.stride + v * kLanes<T>; };
   V sums[kHeight][kVectors] = {};
   for_each_sum<kHeight>([&](int row, int v) {

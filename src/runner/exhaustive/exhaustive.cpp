@@ -60,7 +60,8 @@ class Patience {
     constexpr Index kMostInARow = 32;
     constexpr Index kThenOneIn = 256;
     if (!trial.backend.keeps_state()) return trial.run(arguments);
-    if (++in_a_row_ > kMostInARow && in_a_row_ % kThenOneIn != 0)
+    ++in_a_row_;
+    if (in_a_row_ > kMostInARow && in_a_row_ % kThenOneIn != 0)
       reject("not tried, since the {} blocks before it ended in error", in_a_row_ - 1);
     try {
       Computed computed = trial.run(arguments);
