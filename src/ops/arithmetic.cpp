@@ -48,14 +48,16 @@ Output div(const Arguments& a) {
 /// if it is floored, as in Python. Only the floored form ever rounds.
 Operator remainder(std::string name, Unary rounding) {
   const auto formula = [rounding](const Arguments& a) {
+    const Tensor x = in_common_dtype(a, "input");
     const Tensor y = in_common_dtype(a, "other");
-    const Expr rest =
-        constants(pairwise(in_common_dtype(a, "input"), y, is_float(a.dtype) ? DType::fp64 : a.dtype,
-                           [&](long double p, long double q) {
-                             if (q == 0 && !is_float(a.dtype))
-                               decline("an integer is divided by zero, which is undefined");
-                             return std::fmod(p, q);
-                           }));
+    const auto fmod = [&](long double p, long double q) {
+      if (q == 0 && !is_float(a.dtype)) decline("an integer is divided by zero, which is undefined");
+      return std::fmod(p, q);
+    };
+    // Any type that holds both operands holds this.
+    const bool narrow = holds(DType::fp32, x.dtype()) && holds(DType::fp32, y.dtype());
+    const DType floating = narrow ? DType::fp32 : DType::fp64;
+    const Expr rest = constants(pairwise(x, y, is_float(a.dtype) ? floating : a.dtype, fmod));
     if (rounding == Unary::trunc) return exactly(rest);
     return exactly(where(less(sign(rest) * sign(y), 0), rest + y, rest));
   };

@@ -3,10 +3,10 @@
 #include <set>
 
 #include "opcheck/opcheck.hpp"
-#include "report/evidence_json.hpp"
 #include "report/findings.hpp"
 #include "report/formats.hpp"
 #include "report/ledger_json.hpp"
+#include "runner/evidence_json.hpp"
 #include "runner/result_json.hpp"
 
 namespace opcheck {

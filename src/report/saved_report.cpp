@@ -5,9 +5,9 @@
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/json_cursor.hpp"
-#include "report/evidence_json.hpp"
 #include "report/formats.hpp"
 #include "report/ledger_json.hpp"
+#include "runner/evidence_json.hpp"
 #include "runner/result_json.hpp"
 
 namespace opcheck {

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "runner/evidence_json.hpp"
 #include "runner/ledger.hpp"
 #include "runner/result_json.hpp"
 
@@ -134,7 +135,11 @@ bool Journal::adopt(const std::string& line) {
     const OrderedJson entry = OrderedJson::parse(line);
     entry.at("call").get_to(call);
     if (entry.at("files") != stamps_.at(call)) return;
-    for (const OrderedJson& result : entry.at("results")) results.push_back(result_from_json(result));
+    for (const OrderedJson& result : entry.at("results")) {
+      results.push_back(result_from_json(result));
+      if (result.contains("evidence"))
+        results.back().evidence = evidence_from_json(Json(result.at("evidence")));
+    }
   });
   if (damage || results.empty() || !earlier_[call].empty()) return false;
   for (Result& result : results) {
@@ -150,6 +155,7 @@ void Journal::record(std::size_t call, const std::vector<Result>& results) {
   for (const Result& result : results) {
     if (result.verdict == Verdict::error) return;
     list.push_back(result_json(result));
+    if (result.evidence) list.back()["evidence"] = evidence_json(result.evidence);
   }
   file_->append(json_line({{"call", call}, {"files", stamps_[call]}, {"results", list}}) + "\n");
 }

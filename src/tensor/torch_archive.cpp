@@ -29,7 +29,7 @@ Shape integers(const Value* tuple) {
 const std::string& name_of(const Value* key) {
   constexpr std::size_t kLongestKey = 1024;
   const std::string& name = expect(key, Kind::text).text;
-  if (name.size() > kLongestKey) reject("a tensor's name is longer than {} bytes", kLongestName);
+  if (name.size() > kLongestKey) reject("a tensor's name is longer than {} bytes", kLongestKey);
   return name;
 }
 

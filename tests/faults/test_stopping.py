@@ -82,7 +82,8 @@ def test_a_journal_that_is_torn_anywhere_gives_the_same_report(desk, padding):
         (desk / "journal").write_bytes(whole[:size] + padding)
         assert desk.run(*arguments) == 1
         assert desk.json()["results"] == expected
-        assert desk.json()["summary"]["resumed"] == max(whole[:size].count(b"\n") - 1, 0)
+        whole_lines = whole[: size + (not padding)].count(b"\n")  # One that lacks only its newline counts
+        assert desk.json()["summary"]["resumed"] == max(whole_lines - 1, 0)
 
 
 def test_a_journal_on_a_disk_that_fills_ends_the_run_and_stays_whole(desk):

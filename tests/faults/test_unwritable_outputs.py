@@ -138,11 +138,10 @@ def test_links_and_permissions_survive(desk):
 
 
 def test_an_update_keeps_what_another_wrote_meanwhile(desk):
-    (desk / "other.so").symlink_to("kernels.so")
     slow = desk.start(*UPDATE, "--resume", "journal", kernels="wait=100 version=2")
     wait_until((desk / "journal").exists)
     slow.send_signal(signal.SIGSTOP)
-    assert desk.run(*[word.replace("kernels", "other") for word in UPDATE]) == 0
+    assert desk.run(*[word.replace("kernels.so", "eigen") for word in UPDATE]) == 0
     slow.send_signal(signal.SIGCONT)
     assert desk.finish(slow) == 0
     assert len(desk.json("baseline.json")["entries"]) == 12

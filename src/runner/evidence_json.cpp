@@ -1,4 +1,4 @@
-#include "report/evidence_json.hpp"
+#include "runner/evidence_json.hpp"
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
