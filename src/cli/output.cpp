@@ -96,7 +96,8 @@ class Attempts {
   /// Streams come last, since their readers may be slow.
   void write(std::vector<Document> documents) {
     std::erase_if(documents, [](const Document& document) { return document.file.empty(); });
-    std::ranges::stable_partition(documents, [](const Document& each) { return !is_stream(each.file); });
+    std::stable_partition(documents.begin(), documents.end(),
+                          [](const Document& each) { return !is_stream(each.file); });
     for (const Document& document : documents)
       run([&] { write_atomically(document.file, document.content()); });
   }

@@ -18,17 +18,17 @@ constexpr int kVersion = 1;
 std::optional<std::string> renamed(const std::string& path, const std::string& from, const std::string& to) {
   std::vector<std::string> names = split(path, '.');
   const std::vector<std::string> pattern = split(from, '.');
-  const auto found = std::ranges::search(
-      names, pattern,
+  const auto found = std::search(
+      names.begin(), names.end(), pattern.begin(), pattern.end(),
       [](const std::string& name, const std::string& wanted) { return wanted == "*" || wanted == name; });
-  if (found.empty()) return std::nullopt;
+  if (found == names.end() || pattern.empty()) return std::nullopt;
   std::vector<std::string> replacement = split(to, '.');
   auto star = replacement.begin();
   for (std::size_t i = 0; i < pattern.size(); ++i) {
     star = std::find(star, replacement.end(), "*");
     if (pattern[i] == "*" && star != replacement.end()) *star++ = found[static_cast<std::ptrdiff_t>(i)];
   }
-  names.insert(names.erase(found.begin(), found.end()), replacement.begin(), replacement.end());
+  names.insert(names.erase(found, found + std::ssize(pattern)), replacement.begin(), replacement.end());
   return join(names, ".");
 }
 
