@@ -78,7 +78,9 @@ class Estimator {
         cost += kPerInputElement * static_cast<double>(tensor.size());
         kind += fmt::format("{} {} {};", input, name(tensor.dtype()), to_string(tensor.shape()));
       }
-      const auto [known, added] = formulas_.try_emplace(kind, cost);
+      const auto entry = formulas_.try_emplace(kind, cost);
+      const auto known = entry.first;
+      const bool added = entry.second;
       if (added) attempt([&] { known->second = cost_of_formula(call, arguments); });
       cost += runs * known->second;
     });
