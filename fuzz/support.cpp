@@ -1,6 +1,7 @@
 #include "support.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <stdexcept>
@@ -49,10 +50,12 @@ void require(bool holds, std::string_view what) {
   if (!holds) throw std::logic_error(std::string(what));
 }
 
-void require_no_fault(std::string_view message) {
-  for (const char* sign : {"a fault in opcheck (", "out of memory. "})
-    require(message.find(sign) == std::string_view::npos, message);
+bool tells_of_a_fault(std::string_view text) {
+  return std::ranges::any_of(std::array{"a fault in opcheck (", "out of memory. "},
+                             [text](const char* sign) { return text.find(sign) != std::string_view::npos; });
 }
+
+void require_no_fault(std::string_view message) { require(!tells_of_a_fault(message), message); }
 
 void allowing_refusal(const std::function<void()>& work) {
   const SmallRooms small;

@@ -23,6 +23,7 @@ void allowing_refusal(const std::function<void()>& work);
 
 /// A finding if `message` is that of an exception which opcheck caught, but did not expect.
 void require_no_fault(std::string_view message);
+bool tells_of_a_fault(std::string_view text);
 
 /// Reads the elements at the ends of every axis, which are the first to lie outside the storage.
 void touch(const Tensor& tensor);

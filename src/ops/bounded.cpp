@@ -39,6 +39,8 @@ void require_bounded(const Outputs& outputs) {
   };
   for (const Output& output : outputs) {
     require_steps(element_count(output.shape));
+    if (element_count(output.value.shape()) != element_count(output.shape))
+      reject("the shapes of its arguments do not fit a result of shape {}", to_string(output.shape));
     reach(output.value.node().get());
     if (output.also) reach(output.also->node().get());
   }

@@ -46,10 +46,9 @@ Output stack(const Arguments& a) {
 
 Expr diff(const Arguments& a) {
   const Index axis = a.integer("dim");
-  std::vector<Tensor> pieces;
-  for (const char* name : {"prepend", "input", "append"}) {
-    if (a.has(name)) pieces.push_back(a.tensor(name));
-  }
+  std::vector<Tensor> pieces{a.tensor("input")};
+  if (a.has("prepend")) pieces.insert(pieces.begin(), a.tensor("prepend"));
+  if (a.has("append")) pieces.push_back(a.tensor("append"));
   Expr x = exact(concatenated(pieces, axis));
   constexpr Index kMostRounds = 256;
   if (x.rank() == 0) reject("the input needs an axis");

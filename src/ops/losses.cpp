@@ -102,6 +102,7 @@ Expr divergence(const Expr& x, const Expr& target, const Arguments& a) {
 /// classes, a call may record their total weight as a second output.
 Outputs class_loss(const Expr& log_p, const Arguments& a) {
   const Tensor target = a.tensor("target");
+  if (log_p.rank() == 0) reject("the scores need an axis of classes");
   const int axis = log_p.rank() > 1 ? 1 : 0;
   const Index classes = a.tensor("input").extent(axis);
   const double smoothing = a.has("label_smoothing") ? a.real("label_smoothing") : 0;

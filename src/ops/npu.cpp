@@ -156,6 +156,7 @@ Outputs gating_top_k_softmax(const Arguments& a) {
   const Index k = a.integers("k", 1, 1)[0];
   const Tensor chosen = ranking(x, 1, k, true, claimed_output(a, 1));
   Shape shape = a.tensor("input").shape();
+  if (shape.empty()) reject("the scores need an axis of experts");
   shape.back() = k;
   const Expr finished = a.has("finished") ? Expr(a.tensor("finished").reshaped({rows, 1})) : 0;
   return {Output(gather_along(softmax_along(x, 1, a.dtype), 1, chosen), shape),

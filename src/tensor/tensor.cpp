@@ -153,7 +153,7 @@ Tensor Tensor::expanded(const Shape& shape) const {
 
 Tensor Tensor::sliced(Index axis, Index start, Index count, Index step) const {
   const int position = normalize_axis(axis, rank());
-  const long double last = start + static_cast<long double>(count - 1) * step;
+  const long double last = start + (static_cast<long double>(count) - 1) * step;
   const auto inside = [&](long double place) { return place >= 0 && place < shape_[position]; };
   if (shape_.empty() || count < 0 || (count > 0 && !(inside(start) && inside(last)))) {
     reject("{} elements from {} on axis {} lie outside the shape {}", count, start, axis, to_string(shape_));

@@ -62,6 +62,7 @@ void add_row(const Row& row, const fs::path& file, const std::string& prefix, Li
   std::vector<std::string> folders = folders_of(row);
   Call& call = listed.call;
   Trace& trace = listed.trace;
+  call.obstacle = {Verdict::skip, "only statistics of its tensors were saved"};
   call.id = prefix + join(folders, "/");
   call.op_name = trace.name = split(cell(row, "Op Name"), '/').back();
   folders.pop_back();
@@ -70,7 +71,6 @@ void add_row(const Row& row, const fs::path& file, const std::string& prefix, Li
   call.origin.step = trace.token = number_after("", cell(row, "Execution Count"));
   const std::string& process = cell(row, "Device and PID");
   call.origin.rank = number_after("", process.substr(0, process.find('_')));
-  call.obstacle = {Verdict::skip, "only statistics of its tensors were saved"};
   trace.kind =
       atb::kind_of(trace.name, !trace.name.ends_with("Operation") && !trace.name.ends_with("Kernel"));
   const bool is_input = cell(row, "Input/Output") == "input";
