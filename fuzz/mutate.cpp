@@ -59,6 +59,7 @@ void replace_extent(const std::vector<Json*>& tensors, std::mt19937& random) {
   const Json& shape = member(*one_of(tensors, random), "shape");
   if (!shape.is_array() || shape.empty()) return;
   const Json before = one_of(shape, random);
+  if (!before.is_number()) return;
   const Json after = random() % 2 * (random() % 4);
   for (Json* tensor : tensors) {
     if (Json& extents = (*tensor)["shape"]; extents.is_array())
