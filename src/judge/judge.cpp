@@ -77,6 +77,11 @@ bool budget_swamps(const Tally& tally) {
          });
 }
 
+/// Whether the output is right with no help from the budget. For fp64, the screen may share its error.
+bool is_exact_anyway(const Tally& tally, DType dtype) {
+  return dtype != DType::fp64 && is_float(dtype) && tally.unprovable == 0 && tally.sums.max_ulp <= 1;
+}
+
 /// An output of another dtype than the call must give. A narrower float may be a cast fused into the kernel.
 void check_dtype(const Operator& op, const Arguments& arguments, DType got, Finding& finding) {
   const bool stated = arguments.has("dtype") && parse_dtype(arguments.text("dtype"));
@@ -109,7 +114,8 @@ Finding conclude(const Tally& tally, const Rule& rule, Standard standard) {
   } else if (tally.elements == 0) {
     settle(Verdict::skip, "", "the result is empty, as it should be, so there is no value to check");
   } else if (tally.unprovable == tally.elements ||
-             (rule.uses_budget() && !rule.exact() && budget_swamps(tally))) {
+             (rule.uses_budget() && !rule.exact() && budget_swamps(tally) &&
+              !is_exact_anyway(tally, rule.dtype()))) {
     settle(Verdict::skip, "",
            "nothing can be proved: every exact value is NaN, or too ill-conditioned to bound");
   } else if (bias) {

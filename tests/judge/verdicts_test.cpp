@@ -195,6 +195,15 @@ TEST(Verdicts, WhatProvesNothingIsASkip) {
   EXPECT_TRUE(has_verdict(check_case("softmax", {empty}, empty), Verdict::skip));
 }
 
+TEST(Verdicts, AnExactResultPassesHoweverIllConditioned) {
+  const Tensor x = Tensor::of(DType::fp32, {2, 8}, std::vector<double>(16, 4321.5));
+  const Options options = with_attributes({"normalized_shape=8", "eps=1e-12"});
+  const Tensor zeros = Tensor::zeros(DType::fp32, {2, 8});
+  EXPECT_TRUE(has_verdict(check_case("layer_norm", {x}, zeros, options), Verdict::pass));
+  EXPECT_TRUE(
+      has_verdict(check_case("layer_norm", {x}, with_element(zeros, 3, 0.05), options), Verdict::skip));
+}
+
 TEST(Verdicts, AnOverflowThatTheScreenSharesWithTheKernelIsStillFound) {
   const Tensor x = Tensor::of(DType::bf16, {100, 64}, std::vector<double>(6400, 1e30));
   const Options options = with_attributes({"eps=1e-6"});
