@@ -1,5 +1,6 @@
-"""Times opcheck and baseline.py in turn on the same dumps: speed.py OPCHECK DUMP... Needs PyTorch."""
+"""Times opcheck and a PyTorch script in turn on the same dumps: speed.py OPCHECK DUMP... Needs PyTorch."""
 
+import argparse
 import re
 import statistics
 import subprocess
@@ -7,45 +8,47 @@ import sys
 import time
 from pathlib import Path
 
-ROUNDS = 3
 
-
-def baseline_seconds(dump: str) -> float:
-    return float(subprocess.check_output([sys.executable, Path(__file__).with_name("baseline.py"), dump]))
+def baseline_seconds(script: Path, dump: str) -> float:
+    """The first figure with decimals that the script prints."""
+    printed = subprocess.check_output([sys.executable, script, dump], text=True)
+    return float(re.findall(r"\d+\.\d+", printed)[0])
 
 
 def opcheck_seconds(command: list[str]) -> float:
     """The whole process, from start to exit."""
     start = time.perf_counter()
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    done = subprocess.run(command, stdout=subprocess.DEVNULL)
+    if done.returncode > 1:
+        sys.exit(f"{command} ended with {done.returncode}")
     return time.perf_counter() - start
 
 
-def peak_megabytes(command: list[str]) -> float:
-    """The most anonymous memory seen while it runs, which leaves out mapped files."""
-    peak = 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            found = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-            peak = max(peak, int(found[1]) if found else 0)
-            time.sleep(0.002)
-    return peak / 1024
-
-
-def compare(opcheck: str, dump: str) -> None:
-    command = [opcheck, "--input", dump]
-    memory = peak_megabytes(command)  # This also brings the files into the page cache
-    rounds = [
-        (baseline_seconds(dump), opcheck_seconds(command), opcheck_seconds([*command, "--threads", "1"]))
-        for _ in range(ROUNDS)
-    ]
-    theirs, ours, one_thread = (statistics.median(column) for column in zip(*rounds, strict=True))
+def compare(dump: str, options: argparse.Namespace) -> None:
+    command = [options.opcheck, "--input", dump]
+    rounds = []
+    for _ in range(options.rounds):
+        opcheck_seconds(command)  # This brings the files into the page cache
+        rounds.append(
+            [
+                baseline_seconds(options.script, dump),
+                *(opcheck_seconds(command + more) for more in ([], ["--threads=1"], ["--backend=onednn"])),
+            ]
+        )
+    theirs, ours, one_thread, replay = (statistics.median(column) for column in zip(*rounds, strict=True))
     print(
-        f"{dump}: baseline {theirs:.2f} s, opcheck {ours:.2f} s ({theirs / ours:.2f} times as fast), "
-        f"one thread {one_thread:.2f} s, {memory:.0f} MB"
+        f"{dump}: script {theirs:.2f} s, opcheck {ours:.2f} s ({theirs / ours:.2f} times as fast), "
+        f"one thread {one_thread:.2f} s ({one_thread / ours:.2f}), replay on oneDNN {replay:.2f} s",
+        flush=True,
     )
 
 
 if __name__ == "__main__":
-    for path in sys.argv[2:]:
-        compare(sys.argv[1], path)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("opcheck")
+    parser.add_argument("dumps", nargs="+")
+    parser.add_argument("--script", type=Path, default=Path(__file__).with_name("baseline.py"))
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    for path in arguments.dumps:
+        compare(path, arguments)

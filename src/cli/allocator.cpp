@@ -1,7 +1,6 @@
 // The program's malloc, which keeps it within --max-memory. It stands in front of glibc's, so it also serves
-// oneDNN, Eigen and MPFR. A large block that does not fit becomes a mapped temporary file. Small objects
-// cannot be moved, so the program stops when they fill the limit: an exception could be taken for one call's
-// fault.
+// oneDNN, Eigen and MPFR. What does not fit goes to mapped temporary files. If there can be none and small
+// objects fill the limit, the program stops: an exception could be taken for one call's fault.
 
 #include <cstdlib>
 
@@ -30,6 +29,7 @@
 #include <mutex>
 
 #include "base/memory.hpp"
+#include "cli/spill_heap.hpp"
 
 extern "C" {
 void* __libc_malloc(std::size_t size);
@@ -42,7 +42,7 @@ void __libc_free(void* memory);
 namespace opcheck::cli {
 namespace {
 
-constexpr std::size_t kLarge = 256 << 10;
+constexpr std::size_t kLarge = SpillHeap::kLargestBlock;
 constexpr std::size_t kLargest = std::size_t{1} << 56;
 constexpr std::size_t kUsualAlignment = alignof(std::max_align_t);
 
@@ -61,6 +61,8 @@ std::atomic<std::size_t> last_in_use = 0;
 std::atomic<std::size_t> allocated_since = 0;
 std::atomic<std::size_t> large_in_memory = 0;
 thread_local std::size_t allocated_by_thread = 0;
+std::atomic<bool> spilling = false;
+constinit SpillHeap spill_heap;
 
 /// The bytes that may be allocated between two looks at the memory in use.
 std::size_t stride() { return memory::limit() / 32; }
@@ -71,7 +73,7 @@ std::size_t stride() { return memory::limit() / 32; }
   std::fprintf(
       stderr,
       "opcheck: this needs more memory than --max-memory %zuM allows, so it has no result. Raise that, "
-      "name the folder of one step or rank, or use fewer --threads\n",
+      "set TMPDIR to a folder on a disk with room, or use fewer --threads\n",
       memory::limit() >> 20U);
   _exit(2);
 }
@@ -79,6 +81,7 @@ std::size_t stride() { return memory::limit() / 32; }
 void look_at_memory() {
   const std::size_t most = memory::limit() - 2 * stride();
   last_in_use = memory::in_use();
+  spilling = last_in_use > most - 2 * stride();
   if (last_in_use <= most) return;
   malloc_trim(0);
   last_in_use = memory::in_use();
@@ -105,14 +108,9 @@ bool take_room(std::size_t length) {
   return false;
 }
 
-void* map_scratch_file(std::size_t length) {
-  const int file = memory::open_scratch_file();
-  if (file < 0) return nullptr;
-  void* start = memory::grow_scratch_file(file, length)
-                    ? mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
-                    : MAP_FAILED;
-  close(file);
-  return start == MAP_FAILED ? nullptr : start;
+/// Null unless memory is nearly full.
+void* spilled(std::size_t size) {
+  return spilling.load(std::memory_order_relaxed) ? spill_heap.allocate(size) : nullptr;
 }
 
 void* allocate_large(std::size_t size, std::size_t alignment, bool zeroed) {
@@ -165,7 +163,8 @@ extern "C" {
 void* malloc(std::size_t size) noexcept {
   if (size >= kLarge) return allocate_large(size, kUsualAlignment, false);
   count(size);
-  return __libc_malloc(size);
+  void* block = spilled(size);
+  return block != nullptr ? block : __libc_malloc(size);
 }
 
 void* calloc(std::size_t items, std::size_t width) noexcept {
@@ -173,10 +172,12 @@ void* calloc(std::size_t items, std::size_t width) noexcept {
   if (__builtin_mul_overflow(items, width, &size)) size = kLargest;
   if (size >= kLarge) return allocate_large(size, kUsualAlignment, true);
   count(size);
-  return __libc_calloc(items, width);
+  void* block = spilled(size);
+  return block != nullptr ? std::memset(block, 0, size) : __libc_calloc(items, width);
 }
 
 void free(void* block) noexcept {
+  if (spill_heap.holds(block)) return spill_heap.release(block);
   const Header* header = header_of(block);
   header != nullptr ? release_large(*header) : __libc_free(block);
 }
@@ -184,12 +185,13 @@ void free(void* block) noexcept {
 std::size_t malloc_usable_size(void* block) noexcept {
   static const auto of_glibc =
       reinterpret_cast<std::size_t (*)(void*)>(dlsym(RTLD_NEXT, "malloc_usable_size"));
+  if (spill_heap.holds(block)) return SpillHeap::room_of(block);
   const Header* header = header_of(block);
   return header != nullptr ? header->size : of_glibc(block);
 }
 
 void* realloc(void* block, std::size_t size) noexcept {
-  if (size < kLarge && header_of(block) == nullptr) {
+  if (size < kLarge && header_of(block) == nullptr && !spill_heap.holds(block)) {
     count(size);
     return __libc_realloc(block, size);
   }

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -102,15 +103,28 @@ def test_a_plugin_goes_from_memory_to_a_file_between_calls(folder):
 
 
 @pytest.mark.parametrize("command", [["check"], ["show"], ["overflow"], ["compare", "--golden", "many"]])
-def test_more_calls_than_fit_are_refused_with_no_report(folder, command):
+def test_more_calls_than_fit_go_to_files_or_else_are_refused(folder, command):
     if not (folder / "many").exists():
-        (folder / "many").mkdir()
-        entries = {f"Torch.unknown.{number}.forward": {} for number in range(200_000)}
-        (folder / "many" / "dump.json").write_text(json.dumps({"data": entries}))
-    done = run(folder, *command, "--input", "many", "--json", "many.json", LIMIT)
+        index = json.loads(next((ROOT / "cases/demo").rglob("dump.json")).read_text())
+        entry = index["data"]["Functional.gelu.0.forward"]
+        shutil.copytree(
+            next((ROOT / "cases/demo").rglob("dump_tensor_data")), folder / "many/dump_tensor_data"
+        )
+        entry["output"] = entry["input_args"]
+        entries = {f"Torch.clone.{number}.forward": entry for number in range(10_000)}
+        (folder / "many" / "dump.json").write_text(json.dumps(index | {"data": entries}))
+    arguments = [*command, "--input", "many", "--csv", "many.csv"]
+    arguments += [] if command == ["show"] else ["--threads", "2"]
+    (folder / "many.csv").unlink(missing_ok=True)
+    done = run(folder, *arguments, LIMIT, scratch="missing")
     assert done.returncode == 2
-    assert "more memory than --max-memory 24M" in done.stderr
-    assert not (folder / "many.json").exists()
+    assert "--max-memory" in done.stderr and "TMPDIR" in done.stderr
+    assert not (folder / "many.csv").exists()
+
+    assert run(folder, *arguments).returncode == 0
+    expected = (folder / "many.csv").read_text()
+    assert run(folder, *arguments, LIMIT, cap=CAP).returncode == 0
+    assert (folder / "many.csv").read_text() == expected
 
 
 @pytest.mark.parametrize("size", ["64M", "64mb", "0.5GiB", "1T", "65536K", "0"])

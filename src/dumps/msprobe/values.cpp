@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/errors.hpp"
+#include "base/plain_paths.hpp"
 #include "base/text.hpp"
 #include "tensor/tensor_file.hpp"
 
@@ -25,6 +26,7 @@ bool is_integer_list(const Json& list) {
 /// A dump may come from anyone, so neither its names nor its links may lead to other files.
 fs::path confined(const fs::path& folder, const std::string& name) {
   fs::path file = folder / name;
+  if (leads_straight_down(folder, name)) return file;
   std::error_code error;
   const fs::path real_folder = fs::weakly_canonical(fs::absolute(folder), error);
   const fs::path real_file = fs::weakly_canonical(fs::absolute(file), error);
@@ -114,8 +116,11 @@ TensorSource tensor_source(const Json& tensor, const fs::path& index) {
   }
   const fs::path folder = index.parent_path() / "dump_tensor_data";
   const auto name = file_name(tensor).get<std::string>();
-  return {(folder / name).string(), [=] { return load_as_described(confined(folder, name), *statistics); },
-          statistics};
+  // Every tensor keeps one of these, and a path takes several times the memory of its text.
+  const auto load = [place = folder.string(), name, statistics] {
+    return load_as_described(confined(place, name), *statistics);
+  };
+  return {(folder / name).string(), load, statistics};
 }
 
 std::optional<Attribute> attribute_of(const Json& value) {

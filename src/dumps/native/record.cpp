@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/errors.hpp"
+#include "base/plain_paths.hpp"
 #include "base/text.hpp"
 #include "dumps/aten/aten.hpp"
 #include "dumps/native/foreign.hpp"
@@ -47,6 +48,7 @@ bool is_index_list(const Json& value) {
 /// Dumps come from strangers, so neither a name nor a link may lead out of one.
 fs::path file_within(const fs::path& folder, const std::string& name) {
   const fs::path relative(name);
+  if (leads_straight_down(folder, relative)) return folder / relative;
   const bool plain = relative.is_relative() && name.find('\0') == std::string::npos &&
                      std::find(relative.begin(), relative.end(), "..") == relative.end();
   std::error_code error;
@@ -170,7 +172,9 @@ TensorSource source_of(const Json& reference, const fs::path& folder) {
     strides = given.get<Shape>();
   }
   return {file.string(),
-          [file, key = text(reference, "key"), listed, strides] { return load(file, key, *listed, strides); },
+          [name = file.string(), key = text(reference, "key"), listed, strides] {
+            return load(name, key, *listed, strides);
+          },
           listed};
 }
 
