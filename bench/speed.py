@@ -1,6 +1,7 @@
 """Times opcheck and a PyTorch script in turn on the same dumps: speed.py OPCHECK DUMP... Needs PyTorch."""
 
 import argparse
+import math
 import re
 import statistics
 import subprocess
@@ -16,12 +17,10 @@ def baseline_seconds(script: Path, dump: str) -> float:
 
 
 def opcheck_seconds(command: list[str]) -> float:
-    """The whole process, from start to exit."""
+    """The whole process, from start to exit. NaN unless it checked the dump."""
     start = time.perf_counter()
-    done = subprocess.run(command, stdout=subprocess.DEVNULL)
-    if done.returncode > 1:
-        sys.exit(f"{command} ended with {done.returncode}")
-    return time.perf_counter() - start
+    done = subprocess.run(command, capture_output=True)
+    return time.perf_counter() - start if done.returncode in (0, 1) else math.nan
 
 
 def compare(dump: str, options: argparse.Namespace) -> None:
