@@ -62,6 +62,11 @@ def pytorch() -> None:
     worst(
         "conv_transpose2d bf16, 31x31", F.conv_transpose2d(x, w), F.conv_transpose2d(x.double(), w.double())
     )
+    show(
+        "prod bf16 of 1,000 times 1 + 2^-7",
+        torch.full([1000], 1 + 2**-7, dtype=BF16).prod(),
+        (1 + 2**-7) ** 1000,
+    )
     show("erf bf16 of 2^-30", one(2**-30, BF16).erf()[0], math.erf(2**-30))
     show("hardswish fp32 of 1e38", F.hardswish(one(1e38))[0], 1e38)
     show("silu fp32 of -inf", F.silu(one(-math.inf))[0], 0)

@@ -61,13 +61,17 @@ Operator remainder(std::string name, Unary rounding) {
     if (rounding == Unary::trunc) return exactly(rest);
     return exactly(where(less(sign(rest) * sign(y), 0), rest + y, rest));
   };
-  const auto gradient = [rounding](const Arguments& given, const std::string& argument) {
-    const auto by_definition = [rounding](const Arguments& a) {
-      const Expr x = a.tensor("input");
-      const Expr y = a.tensor("other");
-      return x - stored(apply(rounding, stored(x / y, a.dtype)), a.dtype) * y;
-    };
-    return differentiated(by_definition, given, argument);
+  // Differentiating x - round(x/y)·y would give ∞·0 where y is 0.
+  const auto gradient = [rounding](const Arguments& a, const std::string& argument) -> Output {
+    const Tensor x = a.tensor("input");
+    const Tensor y = a.tensor("other");
+    const Expr g = broadcast(a.tensor("grad_output"), broadcast_shapes(x.shape(), y.shape()));
+    if (argument == "input") return sum_to(g, x.shape());
+    const Expr quotient = stored(apply(rounding, stored(Expr(x) / y, a.dtype)), a.dtype);
+    const Expr terms = stored(-g * quotient, a.dtype);
+    Output output = sum_to(terms, y.shape());
+    output.also = sum_to(terms + exact(Expr(x) * 0), y.shape());  // A quotient found by fmod is NaN for x = ∞
+    return output;
   };
   return Operator{
       std::move(name), "Operand input, Operand other", formula, Yields::promoted, WideOperands::kept, true}

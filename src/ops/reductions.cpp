@@ -106,7 +106,9 @@ Operator dispersion(std::string name, bool root) {
 /// The spread, and the mean that it is about.
 Operator with_mean(const Operator& of_spread) {
   const auto formula = [first = of_spread.formula](const Arguments& a) {
-    return Outputs{first(a)[0], reduction(mean_over)(with_correction(a))[0]};
+    Output mean = reduction(mean_over)(with_correction(a))[0];
+    mean.also = mean.value + exact(mean.value * 0);  // Welford's update turns an infinite mean into NaN
+    return Outputs{first(a)[0], mean};
   };
   return {of_spread.name + "_mean", of_spread.signature, formula};
 }

@@ -195,6 +195,15 @@ TEST(Verdicts, WhatProvesNothingIsASkip) {
   EXPECT_TRUE(has_verdict(check_case("softmax", {empty}, empty), Verdict::skip));
 }
 
+TEST(Verdicts, ARemaindersSlopeIsOneEvenWhereItsDivisorIsZero) {
+  const Tensor g = Tensor::of(DType::fp32, {2}, {0.5, -3});
+  const std::vector inputs{g, Tensor::of(DType::fp32, {2}, {7, 7}), Tensor::of(DType::fp32, {2}, {2, 0})};
+  const Options of_input = with_attributes({"wrt=input"});
+  EXPECT_TRUE(has_verdict(check_case("remainder_backward", inputs, g, of_input), Verdict::pass));
+  EXPECT_TRUE(
+      has_verdict(check_case("remainder_backward", inputs, with_element(g, 1, 0), of_input), Verdict::fail));
+}
+
 TEST(Verdicts, AnExactResultPassesHoweverIllConditioned) {
   const Tensor x = Tensor::of(DType::fp32, {2, 8}, std::vector<double>(16, 4321.5));
   const Options options = with_attributes({"normalized_shape=8", "eps=1e-12"});
