@@ -67,6 +67,10 @@ constinit SpillHeap spill_heap;
 /// The bytes that may be allocated between two looks at the memory in use.
 std::size_t stride() { return memory::limit() / 32; }
 
+/// Beyond this, blocks go to files. Memory in use can leap by a huge page for each thread, whatever the
+/// stride.
+std::size_t nearly_full() { return memory::limit() - std::max<std::size_t>(4 * stride(), 10 << 20); }
+
 [[noreturn]] void stop() {
   static std::mutex one_message;
   one_message.lock();
@@ -81,7 +85,7 @@ std::size_t stride() { return memory::limit() / 32; }
 void look_at_memory() {
   const std::size_t most = memory::limit() - 2 * stride();
   last_in_use = memory::in_use();
-  spilling = last_in_use > most - 2 * stride();
+  spilling = last_in_use > nearly_full();
   if (last_in_use <= most) return;
   malloc_trim(0);
   last_in_use = memory::in_use();
@@ -103,7 +107,7 @@ inline void count(std::size_t size) {
 /// A block is resident only once it is written, so those that are given out count on top of what is in use.
 bool take_room(std::size_t length) {
   const std::size_t large = large_in_memory += length;
-  if (last_in_use + large <= memory::limit() - 6 * stride()) return true;
+  if (last_in_use + large <= nearly_full() - 2 * stride()) return true;
   large_in_memory -= length;
   return false;
 }
