@@ -77,9 +77,9 @@ bool budget_swamps(const Tally& tally) {
          });
 }
 
-/// Whether the output is right with no help from the budget. For fp64, the screen may share its error.
+/// Whether the output is right with no help from the budget. Other dtypes' screens may share its error.
 bool is_exact_anyway(const Tally& tally, DType dtype) {
-  return dtype != DType::fp64 && is_float(dtype) && tally.unprovable == 0 && tally.sums.max_ulp <= 1;
+  return dtype == DType::fp32 && tally.unprovable == 0 && tally.sums.max_ulp <= 1;
 }
 
 /// An output of another dtype than the call must give. A narrower float may be a cast fused into the kernel.
