@@ -152,6 +152,18 @@ Expr index_add(const Arguments& a) {
   return added_in_place(a.tensor("input"), terms, axis_of(a), valid_indices(a.tensor("index")), a.dtype);
 }
 
+/// The places where the mask is set take the source's elements in turn.
+Output masked_scatter(const Arguments& a) {
+  const Shape shape = broadcast_shapes(a.tensor("input").shape(), a.tensor("mask").shape());
+  Shape table = integers_of(a.tensor("mask").expanded(shape));
+  Index taken = 0;
+  for (Index& entry : table) entry = entry != 0 ? taken++ : -1;
+  const Tensor source = a.tensor("source");
+  if (taken > source.size())
+    reject("the mask has {} places, but the source only {} elements", taken, source.size());
+  return exactly(where(a.tensor("mask"), take_flat(source, table, shape), a.tensor("input")));
+}
+
 }  // namespace
 
 Shape integers_of(const Tensor& tensor) {
@@ -181,6 +193,9 @@ std::vector<Operator> indexing_operators() {
       Operator{"scatter_add", "Tensor input, dim, Tensor index, Tensor src", scatter_sum, Yields::like_input}
           .with_gradient("input src"),
       Operator{"index_add", "Tensor input, dim, Tensor index, Tensor source, alpha=1", index_add,
+               Yields::like_input}
+          .with_gradient("input source"),
+      Operator{"masked_scatter", "Tensor input, Tensor mask, Tensor source", masked_scatter,
                Yields::like_input}
           .with_gradient("input source"),
   };

@@ -56,6 +56,8 @@ def logic_calls():
     yield call("Torch.where", mask, x, -3.5)
     yield call("Tensor.where", x, mask, y)
     yield call("Tensor.masked_fill_", x, mask, -9.25)
+    yield call("Tensor.masked_scatter", x, mask, data(x.numel() + 3))
+    yield call("Tensor.masked_scatter_", x, rand(x.shape[-1]) < 0.5, data(*x.shape))
     yield call("Torch.tril", data(2, 4, 5), -1)
     yield call("Tensor.triu", data(4, 5))
 

@@ -64,7 +64,7 @@ _IN_TORCH = (COMPARISONS | BITWISE | LOGICAL) | _names(
     "isfinite logical_not bitwise_not maximum minimum clamp masked_fill tril triu matmul addmm baddbmm "
     "cumsum argmax argmin topk sort argsort gather index_select scatter_add index_add clone transpose "
     "reshape flatten squeeze unsqueeze narrow repeat_interleave roll cat stack diff chunk unbind nonzero "
-    "remainder fmod"
+    "remainder fmod masked_scatter"
 )
 
 

@@ -239,6 +239,13 @@ void masked_select(Binding& b) {
   b.drop("mask");
 }
 
+void masked_scatter_gradient(Binding& b) {
+  const TensorSource g = b.input("grad_output");
+  b.bind_zeros("input", shape_of(g), dtype_of(g));
+  b.bind_zeros("source", b.given.integers("sizes"), dtype_of(g));
+  b.drop("sizes");
+}
+
 /// With the counts alone, it repeats their positions.
 void repeat_interleave(Binding& b) {
   if (b.inputs.contains("input")) return;

@@ -38,6 +38,7 @@ void fill(Binding& b);
 void embedding(Binding& b);
 void along_one_axis(Binding& b);
 void masked_select(Binding& b);
+void masked_scatter_gradient(Binding& b);
 void repeat_interleave(Binding& b);
 void slice_gradient(Binding& b);
 void select_gradient(Binding& b);

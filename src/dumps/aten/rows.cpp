@@ -126,6 +126,7 @@ const std::vector<Row>& rows() {
       {"_index_put_impl _unsafe_index_put", "index_put", "unsafe:_"},
       {"index_copy index_fill", "index_put", "source:values value:values", along_one_axis},
       {"masked_select", "index", "", masked_select},
+      {"masked_scatter_backward", "masked_scatter_backward", "wrt=source", masked_scatter_gradient},
       {"repeat_interleave", "repeat_interleave", "output_size:_", repeat_interleave},
       {"slice_backward", "narrow_backward", "", slice_gradient},
       {"select_backward", "narrow_backward", "index:start length=1", select_gradient},
