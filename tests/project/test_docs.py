@@ -5,21 +5,12 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from manual import ROOT, blocks, each_page, prose, spans
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("*/README.md")), *sorted(ROOT.glob("docs/*.md"))]
-FENCED = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*(?![\w*])")
 COMMAND = re.compile(r"(-m |(?<![\w.-]))opcheck ((?:[a-z]+ ){0,2})((?:(?!opcheck |&&|[|;#`]).)*)")
-
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-
-
-def prose(page):
-    return FENCED.sub("", page.read_text())
 
 
 def anchors(page):
@@ -29,8 +20,7 @@ def anchors(page):
 
 def code(page):
     """Each line of its blocks, and each span between backticks."""
-    blocks = "\n".join(FENCED.findall(page.read_text())).replace("\\\n", " ")
-    return blocks.splitlines() + re.findall(r"`([^`]+)`", prose(page).replace("\n", " "))
+    return "".join(text for _, text in blocks(page)).replace("\\\n", " ").splitlines() + spans(page)
 
 
 @functools.cache
