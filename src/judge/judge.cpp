@@ -77,10 +77,8 @@ bool budget_swamps(const Tally& tally) {
          });
 }
 
-/// Whether the output is right with no help from the budget. Other dtypes' screens may share its error.
-bool is_exact_anyway(const Tally& tally, DType dtype) {
-  return dtype == DType::fp32 && tally.unprovable == 0 && tally.sums.max_ulp <= 1;
-}
+/// Whether the output is right with no help from the budget.
+bool is_exact_anyway(const Tally& tally) { return tally.unprovable == 0 && tally.sums.max_ulp <= 1; }
 
 /// An output of another dtype than the call must give. A narrower float may be a cast fused into the kernel.
 void check_dtype(const Operator& op, const Arguments& arguments, DType got, Finding& finding) {
@@ -97,7 +95,7 @@ void check_dtype(const Operator& op, const Arguments& arguments, DType got, Find
   finding.message = fmt::format("the output is {}, but this call must give {}", name(got), name(due));
 }
 
-Finding conclude(const Tally& tally, const Rule& rule, Standard standard) {
+Finding conclude(const Sweep& sweep, const Tally& tally, const Rule& rule, Standard standard) {
   Finding finding;
   finding.metrics = tally.metrics();
   finding.shown = tally.worst;
@@ -115,7 +113,7 @@ Finding conclude(const Tally& tally, const Rule& rule, Standard standard) {
     settle(Verdict::skip, "", "the result is empty, as it should be, so there is no value to check");
   } else if (tally.unprovable == tally.elements ||
              (rule.uses_budget() && !rule.exact() && budget_swamps(tally) &&
-              !is_exact_anyway(tally, rule.dtype()))) {
+              !(sweep.outdoes_kernel() && is_exact_anyway(tally)))) {
     settle(Verdict::skip, "",
            "nothing can be proved: every exact value is NaN, or too ill-conditioned to bound");
   } else if (bias) {
@@ -190,7 +188,7 @@ class Hearing {
       const Rule rule(bench_.standard, thresholds_.get(op_.name, got.dtype()), got.dtype(), expected[i]);
       Sweep sweep(held_in(got.dtype(), expected[i]), got, rule, reading.operand_dtype, bench_);
       Tally tally = whole ? sweep.run() : sweep.probe();
-      Finding finding = conclude(tally, rule, bench_.standard);
+      Finding finding = conclude(sweep, tally, rule, bench_.standard);
       const std::string measured = finding.message;
       if (i == 0) check_dtype(op_, settled, got.dtype(), finding);
       if (!expected[i].objection.empty() && finding.verdict != Verdict::fail) {

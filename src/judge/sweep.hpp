@@ -26,6 +26,9 @@ class Sweep {
   /// The arithmetic that had the last word.
   [[nodiscard]] const std::string& reference() const { return reference_; }
 
+  /// Whether even the screen is more precise than a kernel. Otherwise the two may agree in an error.
+  [[nodiscard]] bool outdoes_kernel() const;
+
  private:
   class Block;
 

@@ -213,6 +213,20 @@ TEST(Verdicts, AnExactResultPassesHoweverIllConditioned) {
       has_verdict(check_case("layer_norm", {x}, with_element(zeros, 3, 0.05), options), Verdict::skip));
 }
 
+TEST(Verdicts, AgreeingWithAReferenceOfTheKernelsOwnPrecisionIsNotExactness) {
+  const auto constant_rows = [](DType dtype, Index rows, double value, const std::string& reference) {
+    Options options = with_attributes({"normalized_shape=8", "eps=1e-30"});
+    options.reference = reference;
+    const Tensor x = Tensor::of(dtype, {rows, 8}, std::vector<double>(rows * 8, value));
+    return check_case("layer_norm", {x}, Tensor::zeros(dtype, {rows, 8}), options);
+  };
+  EXPECT_TRUE(has_verdict(constant_rows(DType::fp32, 2, 4096, "fp64"), Verdict::pass));
+  EXPECT_TRUE(has_verdict(constant_rows(DType::fp32, 2, 4096, "fp32"), Verdict::skip));
+  EXPECT_TRUE(has_verdict(constant_rows(DType::bf16, 2, 4096, "auto"), Verdict::pass));
+  EXPECT_TRUE(has_verdict(constant_rows(DType::fp64, 2, 1e9, "auto"), Verdict::skip));
+  EXPECT_TRUE(has_verdict(constant_rows(DType::fp64, 2, 1e9, "mpfr"), Verdict::pass));
+}
+
 TEST(Verdicts, AnOverflowThatTheScreenSharesWithTheKernelIsStillFound) {
   const Tensor x = Tensor::of(DType::bf16, {100, 64}, std::vector<double>(6400, 1e30));
   const Options options = with_attributes({"eps=1e-6"});
