@@ -70,7 +70,8 @@ Operator remainder(std::string name, Unary rounding) {
     const Expr quotient = stored(apply(rounding, stored(Expr(x) / y, a.dtype)), a.dtype);
     const Expr terms = stored(-g * quotient, a.dtype);
     Output output = sum_to(terms, y.shape());
-    output.also = sum_to(terms + exact(Expr(x) * 0), y.shape());  // A quotient found by fmod is NaN for x = ∞
+    // Python's floored quotient is found by fmod, so it is NaN for x = ∞.
+    if (rounding == Unary::floor) output.also = sum_to(terms + exact(Expr(x) * 0), y.shape());
     return output;
   };
   return Operator{

@@ -80,7 +80,6 @@ Attention::Attention(Tensor q, Tensor k, Tensor v, std::optional<double> scale, 
       k_(std::move(k)),
       v_(std::move(v)),
       given_scale_(scale),
-      scale_(scale ? Expr(*scale) : literal(rsqrt(static_cast<double>(q_.extent(-1))))),
       dtype_(factor_dtype(q_, result)) {
   if (q_.rank() < 3 || k_.rank() < 3 || k_.extent(-3) <= 1 || q_.extent(-3) <= k_.extent(-3)) return;
   key_heads_ = k_.extent(-3);
@@ -132,8 +131,12 @@ void Attention::take_saved(const Tensor& result, const Tensor& logsumexp) {
   saved_ = {grouped(result), grouped(logsumexp.unsqueezed(-1))};
 }
 
+Expr Attention::scale() const {
+  return given_scale_ ? Expr(*given_scale_) : literal(rsqrt(static_cast<double>(q_.extent(-1))));
+}
+
 Expr Attention::scores(const std::optional<Expr>& added) const {
-  const Expr scaled = contract(q_, k_, Layout::transposed, dtype_) * scale_;
+  const Expr scaled = contract(q_, k_, Layout::transposed, dtype_) * scale();
   return added ? scaled + *added : scaled;
 }
 
@@ -142,9 +145,9 @@ Output Attention::result() const {
   const Expr s = scores(added);
   const Expr y = weighted_values(weights(s), v_, dtype_);
   Output output(y, ungrouped(y.shape()));
-  const double scale = given_scale_.value_or(1 / std::sqrt(static_cast<double>(q_.extent(-1))));
+  const double factor = given_scale_.value_or(1 / std::sqrt(static_cast<double>(q_.extent(-1))));
   output.shortcut =
-      attention_shortcut(y, {q_, k_, v_, scale, mask_, band_.value_or(Band{kInfinity, kInfinity}), dtype_});
+      attention_shortcut(y, {q_, k_, v_, factor, mask_, band_.value_or(Band{kInfinity, kInfinity}), dtype_});
   if (added) {
     // A NaN or infinity behind the mask spreads through 0·NaN in some kernels, and is never read by others.
     const Expr hidden = broadcast(equal(*added, -kInfinity), s.shape());
@@ -168,9 +171,9 @@ Output Attention::gradient(const Tensor& g, const std::string& argument) const {
   const Expr excess =
       contract(incoming, v_, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
   const Expr of_scores = stored_at_any_scale(p * excess, dtype_);
-  if (argument == "query") return summed(contract(of_scores, k_, Layout::plain, dtype_) * scale_, q_);
+  if (argument == "query") return summed(contract(of_scores, k_, Layout::plain, dtype_) * scale(), q_);
   if (argument != "key") return of_scores;
-  return summed(contract(transpose(of_scores), q_, Layout::plain, dtype_) * scale_, k_);
+  return summed(contract(transpose(of_scores), q_, Layout::plain, dtype_) * scale(), k_);
 }
 
 std::pair<Expr, Expr> Attention::row_statistics() const {

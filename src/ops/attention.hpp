@@ -36,13 +36,13 @@ class Attention {
  private:
   [[nodiscard]] Tensor grouped(const Tensor& tensor) const;
   [[nodiscard]] std::optional<Expr> bias() const;
+  [[nodiscard]] Expr scale() const;
   [[nodiscard]] Expr scores(const std::optional<Expr>& added) const;
   [[nodiscard]] Expr scores() const { return scores(bias()); }
   [[nodiscard]] Shape ungrouped(Shape shape) const;
 
   Tensor q_, k_, v_;
   std::optional<double> given_scale_;
-  Expr scale_;
   DType dtype_;
   Index key_heads_ = 0;  ///< Set if query heads share them
   std::optional<Expr> mask_;

@@ -83,8 +83,8 @@ class Queries {
     Factor by_column = rows_of(parts_.v, keys_.first);
     std::swap(by_column.lines, by_column.terms);
     native_.load_matrix(values_.get(), by_column, width_, keys_.count);
-    native_.multiply({y.get(), nullptr, own(weights_), by_column, rows_.count, width_, keys_.count, false,
-                      workspace.get()});
+    native_.multiply({y.get(), nullptr, native_.rows_at(weights_.get(), keys_.count), by_column, rows_.count,
+                      width_, keys_.count, false, workspace.get()});
 
     const Array outputs = allocate(count);
     const Array shares = allocate(count);
@@ -145,14 +145,6 @@ class Queries {
             width,
             {strides.end()[-2], nullptr},
             {strides.back(), nullptr}};
-  }
-
-  [[nodiscard]] Factor own(const Array& by_key) const {
-    return {by_key.get(),
-            sizeof(T) == sizeof(float) ? DType::fp32 : DType::fp64,
-            sizeof(T),
-            {keys_.count, nullptr},
-            {1, nullptr}};
   }
 
   /// Turns the scores into weights that are not yet divided by their total.

@@ -80,6 +80,19 @@ struct Evaluator::ProductChunk {
     }
   }
 
+  /// Calls visit(the product, its offset in the result) for each matrix, of arrays like the chunk's own.
+  template <class Visit>
+  void for_each_product(const Buffer& left, const Buffer& right, const Buffer& sums, Index width,
+                        Visit visit) const {
+    for_each_matrix([&](Index at, Index a_at, Index b_at) {
+      Product product = shape;
+      product.result = sums.get() + at * width;
+      product.a = left.get() + a_at * width;
+      product.b = right.get() + b_at * width;
+      visit(product, at);
+    });
+  }
+
   void follow(const Evaluator& evaluator, std::vector<SerialSum>& sums) const {
     const std::vector<double> left = evaluator.doubles(a.value, a_box.size());
     const std::vector<double> right = evaluator.doubles(b.value, b_box.size());
@@ -117,28 +130,15 @@ Evaluator::ProductChunk Evaluator::product_chunk(const Step& step, const Box& bo
 
 void Evaluator::multiply_add(const ProductChunk& chunk, const Buffer& a, const Buffer& b,
                              const Buffer& result) const {
-  chunk.for_each_matrix([&](Index at, Index a_at, Index b_at) {
-    Product product = chunk.shape;
-    product.result = result.get() + at * width_;
-    product.a = a.get() + a_at * width_;
-    product.b = b.get() + b_at * width_;
-    arithmetic_.multiply_add(product);
-  });
+  chunk.for_each_product(a, b, result, width_,
+                         [&](const Product& product, Index) { arithmetic_.multiply_add(product); });
 }
 
 Sizes Evaluator::multiply_sized(const ProductChunk& chunk, const Buffer& result, const Buffer& sizes,
                                 bool continues) const {
-  const Product& p = chunk.shape;
-  const DType dtype = width_ == size_of(DType::fp32) ? DType::fp32 : DType::fp64;
-  const Steps next{1, nullptr};
-  const Steps by_terms{p.terms, nullptr};
   Sizes kind = Sizes::peaks;
-  chunk.for_each_matrix([&](Index at, Index a_at, Index b_at) {
-    const Factor a{chunk.a.value.get() + a_at * width_, dtype, width_, by_terms, next};
-    const Factor b{chunk.b.value.get() + b_at * width_, dtype, width_, p.b_transposed ? by_terms : next,
-                   p.b_transposed ? next : Steps{p.columns, nullptr}};
-    kind = errors_->multiply({result.get() + at * width_, sizes.get() + at * width_, a, b, p.rows, p.columns,
-                              p.terms, continues, nullptr});
+  chunk.for_each_product(chunk.a.value, chunk.b.value, result, width_, [&](const Product& product, Index at) {
+    kind = errors_->multiply_sized(product, sizes.get() + at * width_, continues);
   });
   return kind;
 }

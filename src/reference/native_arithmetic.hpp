@@ -112,6 +112,12 @@ class NativeArithmetic : public Arithmetic {
   /// Converts the factors on its way.
   virtual Sizes multiply(const StoredProduct& product) const = 0;
 
+  /// The same for factors in this arithmetic's numbers.
+  virtual Sizes multiply_sized(const Product& product, void* sizes, bool continues) const = 0;
+
+  /// A row-major matrix of this arithmetic's numbers.
+  [[nodiscard]] virtual Factor rows_at(const void* numbers, Count length) const = 0;
+
   /// In place, from scores x·scale + bias. `bias` may be null.
   virtual Weights weigh(void* x, double scale, const void* bias, Count n) const = 0;
 

@@ -23,6 +23,8 @@ class Kernels final : public NativeArithmetic {
   // product.cpp
   void multiply_add(const Product& product) const override;
   Sizes multiply(const StoredProduct& product) const override;
+  Sizes multiply_sized(const Product& product, void* sizes, bool continues) const override;
+  [[nodiscard]] Factor rows_at(const void* numbers, Count length) const override;
   void load_matrix(void* out, const Factor& from, Count lines, Count terms) const override;
 
   // weights.cpp

@@ -48,9 +48,8 @@ template <int kHeight, class Visit>
 }
 
 template <class T, int kHeight>
-[[gnu::flatten, gnu::noinline]] void multiply_strip(const Strip<T>& given) {
+[[gnu::flatten, gnu::always_inline]] inline void multiply_strip(const Strip<T> strip) {
   using V = Vector<T>;
-  const Strip<T> strip = given;  // Which no store can then change
   const auto at = [&](T* array, int row, int v) { return array + row * strip.stride + v * kLanes<T>; };
   V sums[kHeight][kVectors] = {};
   for_each_sum<kHeight>([&](int row, int v) {
@@ -81,7 +80,7 @@ template <class T, int kHeight>
 }
 
 template <class T, int kHeight = kRows>
-void multiply_rows(const Strip<T>& strip, Count rows) {
+[[gnu::noinline]] void multiply_rows(const Strip<T>& strip, Count rows) {
   if (rows >= kHeight) return multiply_strip<T, kHeight>(strip);
   if constexpr (kHeight > 1) multiply_rows<T, kHeight - 1>(strip, rows);
 }
@@ -200,8 +199,12 @@ void multiply_blocked(const StoredProduct& product) {
                                packed + j * terms.count,
                                terms.count,
                                product.continues || terms.first > 0};
-          const Count width = columns.count - j;
-          width < kPanelWidth<T> ? multiply_edge(strip, height, width) : multiply_rows(strip, height);
+          if (const Count width = columns.count - j; width < kPanelWidth<T>) {
+            multiply_edge(Strip<T>(strip), height, width);
+          } else {
+            // Inlined, whole strips share the work on their addresses. The copies keep `strip` in registers.
+            height == kRows ? multiply_strip<T, kRows>(strip) : multiply_rows(Strip<T>(strip), height);
+          }
         }
       }
     }
@@ -273,11 +276,20 @@ Sizes Kernels<T>::multiply(const StoredProduct& product) const {
 }
 
 template <class T>
-void Kernels<T>::multiply_add(const Product& p) const {
-  const Factor a{p.a, kOwnDType<T>, sizeof(T), {p.terms, nullptr}, {1, nullptr}};
-  const Factor b{p.b, kOwnDType<T>, sizeof(T), {p.b_transposed ? p.terms : p.columns, nullptr}, {1, nullptr}};
-  multiply(
-      {p.result, nullptr, a, p.b_transposed ? b : transposed(b), p.rows, p.columns, p.terms, true, nullptr});
+Sizes Kernels<T>::multiply_sized(const Product& p, void* sizes, bool continues) const {
+  const Factor a = rows_at(p.a, p.terms);
+  const Factor b = p.b_transposed ? rows_at(p.b, p.terms) : transposed(rows_at(p.b, p.columns));
+  return multiply({p.result, sizes, a, b, p.rows, p.columns, p.terms, continues, nullptr});
+}
+
+template <class T>
+void Kernels<T>::multiply_add(const Product& product) const {
+  multiply_sized(product, nullptr, true);
+}
+
+template <class T>
+Factor Kernels<T>::rows_at(const void* numbers, Count length) const {
+  return {numbers, kOwnDType<T>, sizeof(T), {length, nullptr}, {1, nullptr}};
 }
 
 template <class T>
@@ -290,6 +302,10 @@ void Kernels<T>::load_matrix(void* out, const Factor& from, Count lines, Count t
 
 template Sizes Kernels<float>::multiply(const StoredProduct&) const;
 template Sizes Kernels<double>::multiply(const StoredProduct&) const;
+template Sizes Kernels<float>::multiply_sized(const Product&, void*, bool) const;
+template Sizes Kernels<double>::multiply_sized(const Product&, void*, bool) const;
+template Factor Kernels<float>::rows_at(const void*, Count) const;
+template Factor Kernels<double>::rows_at(const void*, Count) const;
 template void Kernels<float>::multiply_add(const Product&) const;
 template void Kernels<double>::multiply_add(const Product&) const;
 template void Kernels<float>::load_matrix(void*, const Factor&, Count, Count) const;

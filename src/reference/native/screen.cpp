@@ -25,14 +25,14 @@ class Screen {
     const V allowed = kExact ? V{} : ulps_ * ulp + absolute_ + relative_ * size + credit_ * error;
     const V miss = magnitude(got - (kExact ? grid_.round(exact) : exact));
     const auto cleared = (miss <= allowed) & (allowed < kInfinity<T>)&(size <= max_);
-    doubtful_ -= ~cleared;
+    doubtful_ += cleared + 1;  // True is -1
     poison_ += exact * 0;
 
     const V x = cleared ? exact : V{};
     const V d = cleared ? got - exact : V{};
     const V used = kExact ? V{} : larger(magnitude(d) / allowed, V{});
     max_abs_ = larger(magnitude(d), max_abs_);
-    max_ulp_ = larger(magnitude(d) / ulp, max_ulp_);
+    max_ulp_ = larger(magnitude(d) * grid_.closeness(exact), max_ulp_);
     max_rel_ = larger(x != 0 ? magnitude(d) / size : V{}, max_rel_);
     max_share_ = larger(used, max_share_);
     xx_ += x * x;
@@ -42,9 +42,9 @@ class Screen {
   }
 
   [[nodiscard]] Screening result() const {
-    Screening screening{{largest_lane<T>(max_ulp_), largest_lane<T>(max_abs_), largest_lane<T>(max_rel_),
-                         largest_lane<T>(max_share_), sum_of_lanes<T>(xx_), sum_of_lanes<T>(xd_),
-                         sum_of_lanes<T>(dd_)}};
+    Screening screening{{grid_.in_ulps(largest_lane<T>(max_ulp_)), largest_lane<T>(max_abs_),
+                         largest_lane<T>(max_rel_), largest_lane<T>(max_share_), sum_of_lanes<T>(xx_),
+                         sum_of_lanes<T>(xd_), sum_of_lanes<T>(dd_)}};
     for (Count lane = 0; lane < kLanes<T>; ++lane) screening.doubtful += doubtful_[lane];
     screening.finite = is_finite(sum_of_lanes<T>(poison_ + xx_));
     return screening;

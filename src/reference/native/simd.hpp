@@ -132,11 +132,16 @@ class Grid {
                    ? T{0}
                    : static_cast<T>(1LL << Traits<T>::kFractionBits)) {}
 
-  [[nodiscard]] Vector<T> ulp(Vector<T> x) const {
-    using Mask = typename Traits<T>::Mask;
-    const auto power = __builtin_bit_cast(Vector<T>, __builtin_bit_cast(Mask, x) & Traits<T>::kExponentBits);
-    return smaller(larger(power, Vector<T>{} + least_), Vector<T>{} + most_) * epsilon_;
+  [[nodiscard]] Vector<T> ulp(Vector<T> x) const { return binade(x) * epsilon_; }
+
+  /// 2·epsilon / ulp(x), with no division: taking a power of two's bits from those of infinity negates its
+  /// exponent.
+  [[nodiscard]] Vector<T> closeness(Vector<T> x) const {
+    return __builtin_bit_cast(Vector<T>, Traits<T>::kExponentBits - __builtin_bit_cast(Mask, binade(x)));
   }
+
+  /// A distance from x in ULP, from its product with closeness(x).
+  [[nodiscard]] double in_ulps(double product) const { return product / (2 * epsilon_); }
 
   /// To nearest even, with no upper limit: adding 2^52 (or 2^23) leaves no bit for a fraction.
   [[nodiscard]] Vector<T> round(Vector<T> x) const {
@@ -146,6 +151,13 @@ class Grid {
   }
 
  private:
+  using Mask = typename Traits<T>::Mask;
+
+  [[nodiscard]] Vector<T> binade(Vector<T> x) const {
+    const auto power = __builtin_bit_cast(Vector<T>, __builtin_bit_cast(Mask, x) & Traits<T>::kExponentBits);
+    return smaller(larger(power, Vector<T>{} + least_), Vector<T>{} + most_);
+  }
+
   T least_;
   T most_;
   T epsilon_;
