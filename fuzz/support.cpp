@@ -137,17 +137,6 @@ void exercise_dump(const fs::path& path) {
   }
 }
 
-Scratch::Scratch() {
-  std::string pattern = (fs::temp_directory_path() / "opcheck-fuzz-XXXXXX").string();
-  require(mkdtemp(pattern.data()) != nullptr, "cannot make a folder in TMPDIR");
-  path_ = pattern;
-}
-
-Scratch::~Scratch() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
-
 void Scratch::write(std::string_view name, std::string_view bytes) const {
   constexpr std::size_t kLongestName = 200;
   const auto is_plain = [](unsigned char c) {
@@ -156,7 +145,7 @@ void Scratch::write(std::string_view name, std::string_view bytes) const {
   if (name.empty() || name.size() > kLongestName || name[0] == '/' ||
       name.find("..") != std::string_view::npos || !std::ranges::all_of(name, is_plain))
     return;
-  const fs::path file = path_ / name;
+  const fs::path file = path() / name;
   std::error_code ignored;
   fs::create_directories(file.parent_path(), ignored);
   std::ofstream(file, std::ios::binary) << bytes;

@@ -9,6 +9,7 @@
 #include "base/json.hpp"
 #include "dumps/call.hpp"
 #include "runner/check_call.hpp"
+#include "temporary_folder.hpp"
 
 namespace opcheck::fuzz {
 
@@ -38,20 +39,10 @@ Procedure procedure_with(const Backend* backend);
 void exercise_dump(const std::filesystem::path& path);
 
 /// A folder for one run.
-class Scratch {
+class Scratch : public TemporaryFolder {
  public:
-  Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch();
-
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-
   /// Does nothing unless `name` is plain, and stays inside.
   void write(std::string_view name, std::string_view bytes) const;
-
- private:
-  std::filesystem::path path_;
 };
 
 }  // namespace opcheck::fuzz

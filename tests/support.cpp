@@ -19,21 +19,10 @@ std::string npy_code(DType dtype) {
 
 fs::path source_path(const std::string& relative) { return fs::path(OPCHECK_SOURCE_DIR) / relative; }
 
-Scratch::Scratch() {
-  std::string pattern = (fs::temp_directory_path() / "opcheck-test-XXXXXX").string();
-  if (mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot make " + pattern);
-  path_ = pattern;
-}
-
-Scratch::~Scratch() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
-
 fs::path Scratch::write(const std::string& name, const std::string& bytes) const {
-  fs::create_directories((path_ / name).parent_path());
-  std::ofstream(path_ / name, std::ios::binary) << bytes;
-  return path_ / name;
+  fs::create_directories((path() / name).parent_path());
+  std::ofstream(path() / name, std::ios::binary) << bytes;
+  return path() / name;
 }
 
 /// Unlike npy_bytes, this keeps bf16 and fp8 as raw bytes, as ml_dtypes saves them.
@@ -51,8 +40,8 @@ void Scratch::save(const std::string& name, const Tensor& tensor) const {
 }
 
 fs::path Scratch::copy_demo() const {
-  fs::copy(source_path("cases/demo"), path_, fs::copy_options::recursive);
-  return path_ / "step0" / "rank0";
+  fs::copy(source_path("cases/demo"), path(), fs::copy_options::recursive);
+  return path() / "step0" / "rank0";
 }
 
 int exit_status_of(const std::string& line) {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "../fuzz/temporary_folder.hpp"
 #include "opcheck/opcheck.hpp"
 #include "tensor/tensor.hpp"
 
@@ -22,22 +23,13 @@ constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 fs::path source_path(const std::string& relative);
 
 /// A folder that is removed at the end of the test.
-class Scratch {
+class Scratch : public TemporaryFolder {
  public:
-  Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch();
-
-  [[nodiscard]] const fs::path& path() const { return path_; }
   fs::path write(const std::string& name, const std::string& bytes) const;  // NOLINT(modernize-use-nodiscard)
   void save(const std::string& name, const Tensor& tensor) const;
 
   /// Copies the demo dump here, and returns the folder of its dump.json.
   [[nodiscard]] fs::path copy_demo() const;
-
- private:
-  fs::path path_;
 };
 
 std::string read_file(const fs::path& path);

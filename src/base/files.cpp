@@ -52,6 +52,14 @@ std::string from_utf16(std::string_view bytes, const char* encoding) {
   return text;
 }
 
+/// One system call for each part of `name`, where resolving a path takes one for each part of the whole.
+bool passes_no_link(fs::path folder, const fs::path& name) {
+  return std::all_of(name.begin(), name.end(), [&](const fs::path& part) {
+    std::error_code error;
+    return !is_symlink(fs::symlink_status(folder /= part, error)) && !error;
+  });
+}
+
 }  // namespace
 
 MappedFile map_file(const fs::path& path) {
@@ -88,6 +96,21 @@ std::string read_text(const fs::path& path) {
 
 bool is_within(const fs::path& path, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+}
+
+fs::path file_within(const fs::path& folder, const std::string& name) {
+  const fs::path relative(name);
+  fs::path file = folder / relative;
+  if (relative.is_relative() && name.find('\0') == std::string::npos &&
+      std::find(relative.begin(), relative.end(), "..") == relative.end()) {
+    if (passes_no_link(folder, relative)) return file;
+    std::error_code error;
+    const fs::path real_folder = fs::weakly_canonical(fs::absolute(folder), error);
+    const fs::path real_file = fs::weakly_canonical(fs::absolute(file), error);
+    if (error) reject("the file '{}' cannot be reached ({})", name, error.message());
+    if (is_within(real_file, real_folder)) return file;
+  }
+  reject("the file name '{}' leads out of the dump, so it was not read", name);
 }
 
 }  // namespace opcheck

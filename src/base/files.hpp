@@ -44,4 +44,8 @@ class AppendedFile {
 /// Whether `path` is `folder` or lies below it. Both must be canonical.
 bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder);
 
+/// `folder / name`, for a name from a dump. Dumps come from strangers, so neither a name nor a link may lead
+/// out of one. Errors give the cause alone.
+std::filesystem::path file_within(const std::filesystem::path& folder, const std::string& name);
+
 }  // namespace opcheck

@@ -17,10 +17,8 @@ std::size_t opaque_length(std::string_view text) {
   if (text[0] == '"') {
     for (end = 1; end < text.size() && text[end] != '"';) end += text[end] == '\\' ? 2 : 1;
     ++end;
-  } else if (text.starts_with("//")) {
-    end = text.find_first_of(std::string_view("\n\r\0", 3));  // As the parser ends it
-  } else if (text.starts_with("/*")) {
-    end = std::min(text.find("*/", 2), text.size()) + 2;
+  } else {
+    end = comment_length(text);
   }
   return std::min(end, text.size());
 }
@@ -60,6 +58,14 @@ std::string with_non_finite_quoted(std::string_view text) {
     text.remove_prefix(length);
   }
   return strict;
+}
+
+std::size_t comment_length(std::string_view text) {
+  if (text.starts_with("//"))  // It ends where the parser ends it
+    return std::min(text.find_first_of(std::string_view("\n\r\0", 3)), text.size());
+  if (!text.starts_with("/*")) return 0;
+  const std::size_t end = text.find("*/", 2);
+  return end == std::string_view::npos ? end : end + 2;
 }
 
 Json parse_json(std::string_view text, const Json::parser_callback_t& visit) {

@@ -22,6 +22,9 @@ class JsonCutShort : public Error {
 /// -Infinity become strings. `visit` is nlohmann's parser callback. Errors give the place and the cause.
 Json parse_json(std::string_view text, const Json::parser_callback_t& visit = nullptr);
 
+/// Of the comment that starts `text`: 0 if none does, and npos if it is never closed.
+std::size_t comment_length(std::string_view text);
+
 /// The member `key` of `object`, or null if there is none or `object` is no object.
 const Json& member(const Json& object, const std::string& key);
 

@@ -123,14 +123,9 @@ void JsonCursor::pass_string() {
 }
 
 void JsonCursor::pass_comment() {
-  const std::string_view rest = text_.substr(next_);
-  if (rest.starts_with("//")) {
-    next_ += std::min(rest.find_first_of("\r\n"), rest.size());
-    return;
-  }
-  const std::size_t end = rest.starts_with("/*") ? rest.find("*/", 2) : std::string_view::npos;
-  if (end == std::string_view::npos) explain();
-  next_ += end + 2;
+  const std::size_t length = comment_length(text_.substr(next_));
+  if (length == 0 || length == std::string_view::npos) explain();
+  next_ += length;
 }
 
 /// The parser knows the place and the cause.

@@ -26,7 +26,7 @@ namespace fs = std::filesystem;
 /// The file that `path` stands for, so that a link survives being written through. Its folder is made.
 fs::path prepared(const fs::path& path) {
   std::error_code error;
-  fs::path target = fs::weakly_canonical(fs::absolute(end_of_links(path)), error);
+  fs::path target = destination_of(path, error);
   if (error) cannot_write(path, error.value());
   if (!target.has_filename() || fs::is_directory(target, error)) refuse(path, "it is a folder");
   const auto lock = hold_off_stop();

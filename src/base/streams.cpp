@@ -24,14 +24,7 @@ std::optional<int> descriptor_at(const fs::path& path) {
   return is_own ? number : std::nullopt;
 }
 
-}  // namespace
-
-void reserve_standard_streams() {
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);  // Writing to it still fails
-  }
-}
-
+/// Where a chain of symbolic links ends, even if nothing is there yet, or its first link to a descriptor.
 fs::path end_of_links(fs::path path) {
   constexpr int kMostLinks = 40;  // As for the kernel, which then reports the loop
   for (int links = 0; links < kMostLinks && !descriptor_at(path); ++links) {
@@ -41,6 +34,18 @@ fs::path end_of_links(fs::path path) {
     path = path.parent_path() / target;
   }
   return path;
+}
+
+}  // namespace
+
+void reserve_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);  // Writing to it still fails
+  }
+}
+
+fs::path destination_of(const fs::path& path, std::error_code& error) {
+  return fs::weakly_canonical(fs::absolute(end_of_links(path)), error);
 }
 
 std::optional<int> descriptor_named(const fs::path& path) {

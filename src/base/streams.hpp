@@ -19,8 +19,8 @@ class OutputClosed : public Error {
 /// Keeps a file from taking the number of a standard stream that is closed, and so getting its text.
 void reserve_standard_streams();
 
-/// Where a chain of symbolic links ends, even if nothing is there yet, or its first link to a descriptor.
-std::filesystem::path end_of_links(std::filesystem::path path);
+/// The absolute path, without links, of what writing to `path` would make or replace.
+std::filesystem::path destination_of(const std::filesystem::path& path, std::error_code& error);
 
 /// The descriptor of this process that "-", /dev/stdout, /dev/fd/3 or a link to one stands for.
 std::optional<int> descriptor_named(const std::filesystem::path& path);

@@ -8,6 +8,7 @@
 #include "dumps/spellings.hpp"
 #include "report/formats.hpp"
 #include "report/table.hpp"
+#include "runner/result_json.hpp"
 
 namespace opcheck::cli {
 namespace {

@@ -115,7 +115,7 @@ class Attempts {
 fs::path identity_of(const fs::path& target) {
   if (const std::optional<int> descriptor = descriptor_named(target)) return std::to_string(*descriptor);
   std::error_code error;
-  fs::path real = fs::weakly_canonical(fs::absolute(end_of_links(target)), error);
+  fs::path real = destination_of(target, error);
   return error ? target : real;
 }
 

@@ -124,9 +124,7 @@ class Regress {
   /// What the dump has lost would look like cases that were taken out on purpose.
   void require_whole_dump(const Regression& regression) const {
     const std::vector<Result>& results = regression.report.results;
-    const auto gap = std::ranges::find_if(results, [](const Result& result) {
-      return result.op == "index" && result.verdict == Verdict::error;
-    });
+    const auto gap = std::ranges::find(results, kGapName, &Result::op);
     const auto has_vanished = [](const Outcome& outcome) { return !outcome.after; };
     if (gap != results.end() && std::ranges::any_of(regression.comparison.outcomes, has_vanished))
       reject("{}: it is left as it was, since a part of the dump could not be read. {}", file_, gap->message);

@@ -17,6 +17,15 @@ bool Call::has_saved_outputs() const {
          std::all_of(outputs.begin(), outputs.end(), [](const TensorSource& output) { return output.saved; });
 }
 
+Call gap_in_dump(std::string id, std::string message) {
+  Call gap;
+  gap.id = std::move(id);
+  gap.op_name = kGapName;
+  gap.is_gap = true;
+  gap.obstacle = {Verdict::error, std::move(message)};
+  return gap;
+}
+
 std::optional<Obstacle> attempt(const std::function<void()>& work) {
   try {
     work();

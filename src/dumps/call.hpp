@@ -48,6 +48,12 @@ struct Call {
   [[nodiscard]] bool has_saved_outputs() const;
 };
 
+/// What a gap has in place of an operator. No operator has this name.
+constexpr const char* kGapName = "unread";
+
+/// Stands for the calls in a part of a dump that cannot be read. It ends in `error`, with this message.
+Call gap_in_dump(std::string id, std::string message);
+
 /// Runs work on one call, and turns whatever that throws into an obstacle, so that the batch goes on.
 std::optional<Obstacle> attempt(const std::function<void()>& work);
 

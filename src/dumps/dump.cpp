@@ -51,15 +51,11 @@ class Survey {
 
  private:
   void add_gap(const fs::path& entry, const std::string& place, const std::error_code& error) {
-    Call& gap = gaps.emplace_back();
-    gap.id = place + entry.filename().string();
-    gap.op_name = "index";
-    gap.is_gap = true;
-    gap.obstacle = {
-        Verdict::error,
+    gaps.push_back(gap_in_dump(
+        place + entry.filename().string(),
         fmt::format("{}: it cannot be read ({}), so any calls in it were not checked. Mend its link or "
                     "its permissions, or remove it",
-                    entry.string(), error.message())};
+                    entry.string(), error.message())));
   }
 
   void find_suites(const std::vector<fs::path>& entries, const std::string& place) {

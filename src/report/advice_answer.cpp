@@ -178,10 +178,9 @@ Answer advice_answer(Advice found) {
   return {advice->exit_status(),
           [advice](bool colour, bool everything) { return advice_text(*advice, colour, everything); },
           [advice] { return json_of(*advice); },
-          nullptr,
+          [advice](const Answer::RowTaker& take) { rows_of(*advice, take); },
           [advice] { return page_of(*advice); },
-          {"calls", advice->calls.size(), [advice](std::size_t i) { return call_json(advice->calls[i]); }},
-          [advice](const Answer::RowTaker& take) { rows_of(*advice, take); }};
+          {"calls", advice->calls.size(), [advice](std::size_t i) { return call_json(advice->calls[i]); }}};
 }
 
 }  // namespace opcheck

@@ -5,6 +5,7 @@
 #include "opcheck/opcheck.hpp"
 #include "report/csv.hpp"
 #include "report/formats.hpp"
+#include "runner/result_json.hpp"
 
 namespace opcheck {
 
@@ -27,8 +28,13 @@ std::string answer_json(const Answer& answer, const char* command) {
   return text;
 }
 
+Answer::Rows each_row_of(std::function<Table()> table) {
+  return [table = std::move(table)](const Answer::RowTaker& take) {
+    for (std::vector<std::string>& row : table()) take(std::move(row));
+  };
+}
+
 std::string answer_csv(const Answer& answer) {
-  if (!answer.rows) return csv_table(answer.table());
   std::string text;
   Table one(1);
   answer.rows([&](std::vector<std::string> row) {

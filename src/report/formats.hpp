@@ -9,9 +9,6 @@
 
 namespace opcheck {
 
-/// The version of every JSON document that opcheck writes.
-constexpr int kJsonSchema = 1;
-
 constexpr std::array<Verdict, 5> kVerdicts = {Verdict::pass, Verdict::warn, Verdict::fail, Verdict::skip,
                                               Verdict::error};
 

@@ -254,7 +254,7 @@ Answer monitor_answer(const Findings& findings) {
   return {findings.verdicts.first    ? 1
           : findings.history.damaged ? 3
                                      : 0,
-          text, [&] { return json_of(findings); }, [&] { return table_of(findings); },
+          text, [&] { return json_of(findings); }, each_row_of([&] { return table_of(findings); }),
           [&] { return page_of(findings); }};
 }
 

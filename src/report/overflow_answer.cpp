@@ -109,7 +109,7 @@ Table findings_table(const Findings& findings) {
 Answer overflow_answer(const Findings& findings) {
   return {findings.exit_status(),
           [&](bool colour, bool everything) { return overflow_text(findings, colour, everything); },
-          [&] { return findings_json(findings); }, [&] { return findings_table(findings); },
+          [&] { return findings_json(findings); }, each_row_of([&] { return findings_table(findings); }),
           [&] { return overflow_page(findings); }};
 }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
-#include "base/files.hpp"
-#include "base/json_cursor.hpp"
 #include "report/formats.hpp"
 #include "report/ledger_json.hpp"
 #include "runner/evidence_json.hpp"
@@ -64,10 +62,8 @@ std::optional<Ledger> ledger_of(const Json& json, const Report& report) {
   return ledger;
 }
 
-Report report_of(const Json& document, const JsonCursor& cursor,
-                 const std::vector<std::string_view>& results) {
-  if (member(document, "schema") != kJsonSchema || !member(document, "results").is_array())
-    reject("it is not the report of a check, in schema {}", kJsonSchema);
+Report report_of(const SavedCheck& saved) {
+  const Json& document = saved.document();
   Report report;
   report.input = text_of(document, "input");
   report.standard = text_of(document, "standard");
@@ -85,8 +81,7 @@ Report report_of(const Json& document, const JsonCursor& cursor,
   summary.at("not_selected").get_to(report.not_selected);
   summary.at("resumed").get_to(report.resumed);
   summary.at("seconds").get_to(report.seconds);
-  report.results.reserve(results.size());
-  for (const std::string_view result : results) report.results.push_back(whole_result(cursor.parse(result)));
+  report.results = saved.results(whole_result);
   if (const Json& shard = member(document, "shard"); !shard.is_null()) report.shard = shard_of(shard, report);
   return report;
 }
@@ -98,12 +93,9 @@ Report read_report(const std::filesystem::path& file) { return read_ledgered_rep
 LedgeredReport read_ledgered_report(const std::filesystem::path& file) {
   std::string cause;
   try {
-    const std::string text = read_text(file);
-    JsonCursor cursor(text);
-    std::vector<std::string_view> results;
-    const Json document = parse_without_items(cursor, "results", results);
-    LedgeredReport saved{report_of(document, cursor, results), std::nullopt};
-    saved.ledger = ledger_of(member(document, "ledger"), saved.report);
+    const SavedCheck check(file);
+    LedgeredReport saved{report_of(check), std::nullopt};
+    saved.ledger = ledger_of(member(check.document(), "ledger"), saved.report);
     return saved;
   } catch (const Error& error) {
     cause = error.what();

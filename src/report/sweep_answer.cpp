@@ -208,7 +208,7 @@ Table overview_of(const SweepReport& report, bool colour) {
 Answer sweep_answer(const SweepReport& report, bool fail_on_warn) {
   return {report.exit_status(fail_on_warn),
           [&report](bool colour, bool everything) { return sweep_text(report, colour, everything); },
-          [&report] { return sweep_json(report); }, [&report] { return sweep_table(report); },
+          [&report] { return sweep_json(report); }, each_row_of([&report] { return sweep_table(report); }),
           [&report] { return sweep_page(report); }};
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/errors.hpp"
+#include "base/files.hpp"
 #include "base/text.hpp"
 
 namespace opcheck {
@@ -170,6 +171,19 @@ Result result_from_json(const OrderedJson& json) {
     const std::string_view what = error.what();
     reject("a result is not as opcheck writes it ({})", what.substr(what.find("] ") + 2));
   }
+}
+
+SavedCheck::SavedCheck(const std::filesystem::path& file)
+    : text_(read_text(file)), cursor_(text_), document_(parse_without_items(cursor_, "results", items_)) {
+  if (member(document_, "schema") != kJsonSchema || !member(document_, "results").is_array())
+    reject("it is not the report of a check, in schema {}", kJsonSchema);
+}
+
+std::vector<Result> SavedCheck::results(const std::function<Result(const Json&)>& convert) const {
+  std::vector<Result> all;
+  all.reserve(items_.size());
+  for (const std::string_view item : items_) all.push_back(convert(cursor_.parse(item)));
+  return all;
 }
 
 }  // namespace opcheck

@@ -5,8 +5,6 @@
 #include <set>
 
 #include "base/errors.hpp"
-#include "base/files.hpp"
-#include "base/json_cursor.hpp"
 #include "base/text.hpp"
 #include "dumps/msprobe/context.hpp"
 #include "judge/legacy/legacy.hpp"
@@ -21,15 +19,7 @@ namespace fs = std::filesystem;
 std::vector<Result> read_results(const fs::path& file) {
   std::vector<Result> results;
   try {
-    const std::string text = read_text(file);
-    JsonCursor cursor(text);
-    std::vector<std::string_view> items;
-    const Json document = parse_without_items(cursor, "results", items);
-    if (member(document, "schema") != 1 || !member(document, "results").is_array())
-      reject("it is not the report of a check, in schema 1");
-    results.reserve(items.size());
-    for (const std::string_view item : items)
-      results.push_back(result_from_json(OrderedJson(cursor.parse(item))));
+    results = SavedCheck(file).results([](const Json& item) { return result_from_json(OrderedJson(item)); });
     if (std::ranges::all_of(results, [](const Result& result) { return result.details.empty(); }))
       reject("none of its results has details");
   } catch (const Error& error) {

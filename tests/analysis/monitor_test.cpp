@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/text.hpp"
 #include "report/monitor_answer.hpp"
 #include "support.hpp"
 
@@ -38,7 +39,7 @@ TEST(Monitor, ReadsVersionOneOfItsFormat) {
   EXPECT_EQ(json["first_nan"]["step"], 3);
   EXPECT_TRUE(
       contains(answer.text(false, false), "The first spike is at step 2, rank 3, in activation fc.output"));
-  EXPECT_EQ(answer.table().at(1).back(), "yes");
+  EXPECT_TRUE(split(answer_csv(answer), '\n').at(1).ends_with(",yes"));
   EXPECT_TRUE(contains(html_page(answer.page()), "<svg"));
   EXPECT_EQ(first_of(findings.history, 3), "3 rank3 activation fc.output");
 }

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "base/text.hpp"
 #include "report/overflow_answer.hpp"
 #include "support.hpp"
 
@@ -73,7 +74,7 @@ TEST(Overflow, FindsTheSamplesOrigin) {
   EXPECT_EQ(findings.outbreaks[0].ranks, (std::vector{0, 1}));
   const Answer answer = overflow_answer(findings);
   EXPECT_EQ(answer.json()["origin"], "step1/rank1/Functional.linear.5.forward");
-  EXPECT_EQ(answer.table().at(1).at(0), "origin");
+  EXPECT_TRUE(split(answer_csv(answer), '\n').at(1).starts_with("origin,"));
   EXPECT_TRUE(contains(html_page(answer.page()), "reaches rank0"));
   for (const char* sound : {"bert-overflow/step0", "bert-bf16", "llama-fp16", "resnet-fp32"})
     EXPECT_EQ(find_overflow(with_input(samples / sound)).exit_status(), 0) << sound;

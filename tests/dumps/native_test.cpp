@@ -125,7 +125,7 @@ TEST_F(NativeDump, NoFileNameLeadsOut) {
   fs::create_symlink(outside, folder / "link");
   for (const std::string& name : std::vector<std::string>{"../a.safetensors", outside.string(), "link"})
     EXPECT_TRUE(
-        contains(checked_with("tensors/a.safetensors", name).results.at(0).message, "outside the dump"));
+        contains(checked_with("tensors/a.safetensors", name).results.at(0).message, "leads out of the dump"));
 }
 
 TEST_F(NativeDump, WhatIsWrittenReadsBackAndEqualTensorsShareAFile) {

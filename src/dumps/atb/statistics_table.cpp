@@ -105,12 +105,11 @@ void read_atb_statistics(const fs::path& file, const std::string& prefix, Dump& 
       add_row(row, file, prefix, listed);
     });
     if (!obstacle) continue;
-    Listed& gap = by_id[std::to_string(number)] = {{}, {}, number};
-    gap.call.id = fmt::format("{}statistic.csv:{}", prefix, number + 1);
-    gap.call.op_name = "index";
-    gap.call.is_gap = true;
-    gap.call.obstacle = {Verdict::error, fmt::format("{}, line {}: {}. Copy or capture it again",
-                                                     file.string(), number + 1, obstacle->message)};
+    by_id[std::to_string(number)] = {gap_in_dump(fmt::format("{}statistic.csv:{}", prefix, number + 1),
+                                                 fmt::format("{}, line {}: {}. Copy or capture it again",
+                                                             file.string(), number + 1, obstacle->message)),
+                                     {},
+                                     number};
   }
   // A graph's outputs are listed after its operations.
   std::map<std::size_t, Listed*> in_order;

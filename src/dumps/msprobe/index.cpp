@@ -55,16 +55,12 @@ void note_unlisted_files(const fs::path& index, Listed listed, Dump& dump) {
 }
 
 Call gap_after(const fs::path& index, const std::string& prefix, Index entries, const std::string& last) {
-  Call gap;
-  gap.id = prefix + index.filename().string();
-  gap.op_name = "index";
-  gap.is_gap = true;
-  gap.origin = msprobe::place_of(fs::absolute(index).parent_path());
-  gap.obstacle = {
-      Verdict::error,
+  Call gap = gap_in_dump(
+      prefix + index.filename().string(),
       fmt::format("{}: the file is cut short, as when a job is killed. It has {} whole entries, up "
                   "to {}; later calls were not checked. Copy or capture it again",
-                  index.string(), entries, last)};
+                  index.string(), entries, last));
+  gap.origin = msprobe::place_of(fs::absolute(index).parent_path());
   return gap;
 }
 

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "base/errors.hpp"
-#include "base/plain_paths.hpp"
 #include "base/text.hpp"
 #include "tensor/tensor_file.hpp"
 
@@ -23,20 +22,12 @@ bool is_integer_list(const Json& list) {
          std::all_of(list.begin(), list.end(), [](const Json& n) { return n.is_number_integer(); });
 }
 
-/// A dump may come from anyone, so neither its names nor its links may lead to other files.
-fs::path confined(const fs::path& folder, const std::string& name) {
-  fs::path file = folder / name;
-  if (leads_straight_down(folder, name)) return file;
-  std::error_code error;
-  const fs::path real_folder = fs::weakly_canonical(fs::absolute(folder), error);
-  const fs::path real_file = fs::weakly_canonical(fs::absolute(file), error);
-  if (error) reject("{}: {}. Copy the dump again", file.string(), error.message());
-  if (name.find('\0') != std::string::npos || fs::path(name).is_absolute() ||
-      !is_within(real_file, real_folder)) {
-    reject("{}: the file name '{}' leads out of the dump, so it was not read. Put the file in this folder",
-           folder.string(), name);
+fs::path tensor_file(const fs::path& folder, const std::string& name) {
+  try {
+    return file_within(folder, name);
+  } catch (const Error& error) {
+    reject("{}: {}. Put the file itself in this folder", folder.string(), error.what());
   }
-  return file;
 }
 
 std::shared_ptr<const Statistics> statistics_of(const Json& tensor, DType dtype, const Shape& shape) {
@@ -118,7 +109,7 @@ TensorSource tensor_source(const Json& tensor, const fs::path& index) {
   const auto name = file_name(tensor).get<std::string>();
   // Every tensor keeps one of these, and a path takes several times the memory of its text.
   const auto load = [place = folder.string(), name, statistics] {
-    return load_as_described(confined(place, name), *statistics);
+    return load_as_described(tensor_file(place, name), *statistics);
   };
   return {(folder / name).string(), load, statistics};
 }

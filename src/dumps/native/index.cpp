@@ -54,13 +54,6 @@ std::string full_id(const std::string& prefix, const std::string& id) {
   return (repeats ? prefix.substr(0, last) : prefix) + id;
 }
 
-Call gap(std::string id) {
-  Call call;
-  call.id = std::move(id);
-  call.op_name = "index";
-  return call;
-}
-
 }  // namespace
 
 void read_native_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
@@ -83,7 +76,9 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
     if (trimmed(line).empty()) continue;
     ended = false;
     const std::string place = fmt::format("{}:{}", index.filename().string(), whole_lines + 1);
-    Call call = gap(place);
+    Call call;
+    call.id = place;
+    call.op_name = kGapName;
     Json record;
     call.obstacle = attempt([&] { record = parse_json(line); });
     if (call.obstacle && rest.empty() && !text.ends_with('\n')) break;
@@ -126,14 +121,11 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
     if (!dump.calls.back().is_gap) add_traces();
   }
   if (ended) return;
-  Call lost = gap(index.filename().string());
-  lost.is_gap = true;
-  lost.obstacle = {
-      Verdict::error,
+  add(gap_in_dump(
+      index.filename().string(),
       fmt::format("{}: the file is cut short, as when a job is killed. It has {} whole lines; later "
                   "calls were not checked. Copy or capture it again",
-                  index.string(), whole_lines)};
-  add(std::move(lost));
+                  index.string(), whole_lines)));
 }
 
 }  // namespace opcheck

@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "base/errors.hpp"
-#include "base/plain_paths.hpp"
 #include "base/text.hpp"
 #include "dumps/aten/aten.hpp"
 #include "dumps/native/foreign.hpp"
@@ -43,19 +42,6 @@ bool is_index(const Json& value) {
 
 bool is_index_list(const Json& value) {
   return value.is_array() && std::all_of(value.begin(), value.end(), is_index);
-}
-
-/// Dumps come from strangers, so neither a name nor a link may lead out of one.
-fs::path file_within(const fs::path& folder, const std::string& name) {
-  const fs::path relative(name);
-  if (leads_straight_down(folder, relative)) return folder / relative;
-  const bool plain = relative.is_relative() && name.find('\0') == std::string::npos &&
-                     std::find(relative.begin(), relative.end(), "..") == relative.end();
-  std::error_code error;
-  fs::path file = plain ? fs::weakly_canonical(folder / relative, error) : fs::path();
-  if (error) reject("its file '{}' cannot be reached ({})", name, error.message());
-  if (!plain || !is_within(file, folder)) reject("its file '{}' lies outside the dump", name);
-  return file;
 }
 
 Tensor load(const fs::path& file, const std::string& key, const Statistics& listed,

@@ -239,10 +239,9 @@ Answer answer_of(const std::shared_ptr<const Comparison>& comparison) {
       comparison->exit_status(),
       [comparison](bool colour, bool everything) { return terminal_view(*comparison, colour, everything); },
       [comparison] { return json_view(*comparison); },
-      nullptr,
+      [comparison](const Answer::RowTaker& take) { csv_view(*comparison, take); },
       [comparison] { return page_view(*comparison); },
-      {"pairs", comparison->pairs.size(), pair},
-      [comparison](const Answer::RowTaker& take) { csv_view(*comparison, take); }};
+      {"pairs", comparison->pairs.size(), pair}};
 }
 
 }  // namespace opcheck::compare

@@ -24,7 +24,7 @@ namespace fs = std::filesystem;
 /// Without links, and without a final slash.
 fs::path real_path(const fs::path& path) {
   std::error_code error;
-  const fs::path real = fs::weakly_canonical(fs::absolute(end_of_links(path)), error);
+  const fs::path real = destination_of(path, error);
   if (error) reject("{}: cannot reach it: {}. Check the path", path.string(), error.message());
   return real.has_filename() ? real : real.parent_path();
 }
