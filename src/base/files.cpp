@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <iconv.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -72,9 +71,9 @@ MappedFile map_file(const fs::path& path) {
   if (!S_ISREG(status.st_mode)) reject("it is not a regular file");
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size == 0) reject("the file is empty");
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (start == MAP_FAILED) reject("cannot map it: {}", last_error());  // NOLINT(performance-no-int-to-ptr)
-  return {{static_cast<const char*>(start), size}, own_mapping(start, path, status)};
+  const std::shared_ptr<const char> bytes = hold_bytes(file.get(), path, status);
+  if (!bytes) reject("cannot map it: {}", last_error());
+  return {{bytes.get(), size}, bytes};
 }
 
 std::string read_text(const fs::path& path) {

@@ -8,7 +8,7 @@
 
 namespace opcheck {
 
-/// A regular file, mapped read-only for as long as a copy of `owner` lives.
+/// A regular file, mapped read-only for as long as a copy of `owner` lives. A small one is read instead.
 struct MappedFile {
   std::string_view bytes;
   std::shared_ptr<const void> owner;

@@ -39,24 +39,23 @@ std::string with_non_finite_quoted(std::string_view text) {
   std::string strict;
   strict.reserve(text.size());
   int depth = 0;
-  while (!text.empty()) {
-    std::size_t length = opaque_length(text);
-    bool quote = false;
-    if (length == 0 && (text[0] == 'N' || text[0] == 'I' || text[0] == '-')) {
+  std::size_t copied = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    const char c = text[at];
+    std::size_t length = c == '"' || c == '/' ? opaque_length(text.substr(at)) : 0;
+    if (c == 'N' || c == 'I' || c == '-') {
       for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-        if (text.starts_with(word)) length = word.size();
+        if (!text.substr(at).starts_with(word)) continue;
+        strict.append(text.substr(copied, at - copied)).append("\"").append(word).append("\"");
+        length = word.size();
+        copied = at + length;
       }
-      quote = length > 0;
     }
-    depth += static_cast<int>(text[0] == '[' || text[0] == '{');
-    depth -= static_cast<int>(text[0] == ']' || text[0] == '}');
+    depth += static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}');
     if (depth > kDeepestNesting) reject("its JSON is nested more than {} deep", kDeepestNesting);
-    length = std::max<std::size_t>(length, 1);
-    if (quote) strict += '"';
-    strict += text.substr(0, length);
-    if (quote) strict += '"';
-    text.remove_prefix(length);
+    at += std::max<std::size_t>(length, 1);
   }
+  strict += text.substr(copied);
   return strict;
 }
 

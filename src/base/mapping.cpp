@@ -3,12 +3,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <new>
 #include <tuple>
 
 #include "base/errors.hpp"
@@ -27,6 +29,9 @@ struct MappedSource {
     struct stat now {};
     return faulted || stat(path.c_str(), &now) != 0 || stamp(now) != stamp(status);
   }
+
+  /// Mapping and unmapping cost more than copying a few pages, and hold up every other thread.
+  [[nodiscard]] bool is_copied() const { return status.st_size <= 32 << 10; }
 
   [[nodiscard]] std::string message() const {
     return fmt::format(
@@ -103,7 +108,7 @@ class Mappings {
     const auto& [start, source] = *--found;
     char* page = address - reinterpret_cast<std::uintptr_t>(address) % page_size_;
     const std::ptrdiff_t rest = source->status.st_size - (page - start);
-    if (rest <= 0) return false;
+    if (rest <= 0 || source->is_copied()) return false;
     source->faulted = true;
     return mmap(page, rest, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page;
   }
@@ -115,19 +120,46 @@ class Mappings {
   std::optional<std::string> untold_;
 };
 
+char* copy_bytes(int descriptor, MappedSource& source) {
+  const off_t size = source.status.st_size;
+  auto* start = static_cast<char*>(operator new(size));
+  for (off_t done = 0; done < size;) {
+    const ssize_t count = pread(descriptor, start + done, size - done, done);
+    if (count > 0) {
+      done += count;
+    } else if (count == 0 || errno != EINTR) {
+      std::fill(start + done, start + size, 0);
+      source.faulted = true;
+      break;
+    }
+  }
+  return start;
+}
+
+char* map_bytes(int descriptor, const MappedSource& source) {
+  void* start = mmap(nullptr, source.status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  return start == MAP_FAILED ? nullptr : static_cast<char*>(start);  // NOLINT(performance-no-int-to-ptr)
+}
+
 }  // namespace
 
-std::shared_ptr<const void> own_mapping(void* start, const std::filesystem::path& path,
-                                        const struct stat& status) {
+std::shared_ptr<const char> hold_bytes(int descriptor, const std::filesystem::path& path,
+                                       const struct stat& status) {
   const auto source = std::make_shared<MappedSource>(path.string(), status);
+  char* start = source->is_copied() ? copy_bytes(descriptor, *source) : map_bytes(descriptor, *source);
+  if (start == nullptr) return nullptr;
   if (innermost_watch != nullptr) {
     innermost_watch->sources_.push_back(source);
     source->watched = true;
   }
-  Mappings::all().add(static_cast<char*>(start), source.get());
-  return {static_cast<char*>(start), [source](char* mapping) {
-            Mappings::all().remove(mapping, *source);
-            munmap(mapping, source->status.st_size);
+  Mappings::all().add(start, source.get());
+  return {start, [source](char* bytes) {
+            Mappings::all().remove(bytes, *source);
+            if (source->is_copied()) {
+              operator delete(bytes);
+            } else {
+              munmap(bytes, source->status.st_size);
+            }
           }};
 }
 

@@ -15,9 +15,10 @@ namespace opcheck {
 
 struct MappedSource;
 
-/// Takes over the mapping at `start` of the whole of `path`, and unmaps it with the result's last copy.
-std::shared_ptr<const void> own_mapping(void* start, const std::filesystem::path& path,
-                                        const struct stat& status);
+/// All the bytes of the open file `path`, until the result's last copy goes. Null, with errno set, on
+/// failure.
+std::shared_ptr<const char> hold_bytes(int descriptor, const std::filesystem::path& path,
+                                       const struct stat& status);
 
 /// Answers for the files that this thread maps while it lives.
 class FileWatch {
@@ -31,7 +32,7 @@ class FileWatch {
   [[nodiscard]] std::optional<std::string> change() const;
 
  private:
-  friend std::shared_ptr<const void> own_mapping(void*, const std::filesystem::path&, const struct stat&);
+  friend std::shared_ptr<const char> hold_bytes(int, const std::filesystem::path&, const struct stat&);
 
   FileWatch* outer_;
   std::vector<std::shared_ptr<MappedSource>> sources_;

@@ -92,9 +92,9 @@ class Desk:
         for shard in ("1/2", "2/2"):
             self.run("-i", "dump", "--shard", shard, "--json", "shards/{shard}.json")
 
-    def plain_cases(self, name, error=0):
-        """Two calls of neg, whose files span many pages and end within one."""
-        x = np.linspace(1, 2, 100_000, dtype=np.float32)
+    def plain_cases(self, name, error=0, elements=100_000):
+        """Two calls of neg, whose files by default span many pages and end within one."""
+        x = np.linspace(1, 2, elements, dtype=np.float32)
         for case in ("a", "b"):
             (self / name / case).mkdir(parents=True)
             np.save(self / name / case / "input_0.npy", x)

@@ -1,6 +1,6 @@
 // Preloaded into opcheck by the tests, so that a fault comes at the same moment in every run.
-//   MAPPED=name  DAMAGE=how  each time that this file is mapped, it is "emptied", "halved", "clipped" by
-//                            4 bytes, or "rewritten" at its end. SPARED=N leaves the first N mappings alone
+//   MAPPED=name  DAMAGE=how  each time that this file is mapped or read, it is "emptied", "halved", "clipped"
+//                            by 4 bytes, or "rewritten" at its end. SPARED=N leaves the first N times alone
 //   ON_SYNC=N                fsync meets signal N, or fails with errno -N. SPARED counts these too
 //   NO_SHARED_MEMORY=1       the system has no pages to spare
 
@@ -44,6 +44,11 @@ void* mmap(void* address, size_t size, int protection, int flags, int descriptor
   void* start = mmap64(address, size, protection, flags, descriptor, offset);
   if (descriptor >= 0 && getenv("MAPPED")) damage(descriptor, (off_t)size);
   return start;
+}
+
+ssize_t pread(int descriptor, void* to, size_t size, off_t offset) {
+  if (offset == 0 && getenv("MAPPED")) damage(descriptor, (off_t)size);
+  return pread64(descriptor, to, size, offset);
 }
 
 int fsync(int descriptor) {

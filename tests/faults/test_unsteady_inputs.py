@@ -19,8 +19,9 @@ NAMES = ["two words", "算子 数据", 'it\'s $(a) "b" `c` \\ *', "[a,b]", "-x",
 @pytest.mark.parametrize(
     ("file", "backend"), [("input_0", "captured"), ("output_0", "captured"), ("input_0", "captured,eigen")]
 )
-def test_a_file_that_changes_is_an_error_of_its_call_alone(desk, damage, file, backend):
-    desk.plain_cases("plain")
+@pytest.mark.parametrize("elements", [1000, 100_000], ids=["read", "mapped"])
+def test_a_file_that_changes_is_an_error_of_its_call_alone(desk, damage, file, backend, elements):
+    desk.plain_cases("plain", elements=elements)
     arguments = [
         "-i",
         "plain",
