@@ -162,7 +162,8 @@ StrictJson StrictJson::parse(std::string_view text, std::string file) {
 }
 
 void StrictJson::refuse(std::string_view cause) const {
-  throw Refusal(fmt::format("{}:{}: {}{}", *file_, line_, path_.empty() ? "" : "at " + path_ + ": ", cause));
+  throw Refusal(with_zeros_spelled(
+      fmt::format("{}:{}: {}{}", *file_, line_, path_.empty() ? "" : "at " + path_ + ": ", cause)));
 }
 
 void StrictJson::require(Kind kind) const {

@@ -1,5 +1,6 @@
 #include <atomic>
 
+#include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
@@ -19,6 +20,10 @@ TEST(Text, ControlCharactersCannotReachATerminal) {
   EXPECT_EQ(printable("a\x1b[2J\n"), "a\\x1b[2J\\x0a");
   EXPECT_EQ(printable("\xc2\x9b\xff"), "\\xc2\\x9b\\xff");
   EXPECT_EQ(printable("算子"), "算子");
+}
+
+TEST(Text, AZeroByteDoesNotCutAMessageShort) {
+  EXPECT_EQ(error_of([] { reject("'{}' is unknown", std::string("a\0b", 3)); }), "'a\\x00b' is unknown");
 }
 
 TEST(Text, ShellWordsAreQuoted) {

@@ -49,8 +49,7 @@ void note_unlisted_files(const fs::path& index, Listed listed, Dump& dump) {
   if (count == 0) return;
   dump.notes.push_back(
       fmt::format("{}: dump.json does not list {} of its files, such as {}, so those were not checked. A job "
-                  "that is killed "
-                  "leaves such files; capture it again to check them",
+                  "that is killed leaves such files; capture it again to check them",
                   folder.string(), count, first));
 }
 
@@ -100,8 +99,8 @@ void read_msprobe_index(const fs::path& index, const std::string& prefix, const 
     if (!has_data) reject("it has no \"data\" object");
   } catch (const Error& error) {
     if (entries == 0 || dynamic_cast<const JsonCutShort*>(&error) == nullptr) {
-      reject("{}: {}. Expected the dump.json that msProbe writes: copy or capture it again", index.string(),
-             error.what());
+      reject("{}: {}. Expected {}the dump.json that msProbe writes: copy or capture it again", index.string(),
+             error.what(), index.filename() == "dump.json" ? "" : "a suite, or ");
     }
     dump.calls.push_back(gap_after(index, prefix, entries, last_whole));
     dump.notes.push_back(fmt::format("{} is cut short, so this run is incomplete", index.string()));
