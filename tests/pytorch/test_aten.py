@@ -18,7 +18,7 @@ UNSUPPORTED = ("embedding_renorm", "_local_scalar_dense", "diagonal_backward", "
 # On the CPU, these keep sums or statistics in 16 bits, or cancel, which opcheck is right to flag.
 LOSSY = (
     *("erf", "log_softmax", "layer_norm", "batch_norm", "group_norm", "conv", "interpolate", "embedding"),
-    *("avg_pool", "adaptive_", "max_pool", "pad", "nll_loss", "glu"),
+    *("avg_pool", "adaptive_", "max_pool", "pad", "nll_loss", "glu", "prod"),
 )
 
 

@@ -91,6 +91,7 @@ def test_pytorchs_own_kernels_pass(opcheck, tmp_path, seed, dtype):
         "conv_transpose",
         "adaptive_avg_pool3d",
         "interpolate",
+        "prod",
     )
     document = opcheck(
         "--input",
