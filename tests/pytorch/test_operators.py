@@ -86,6 +86,7 @@ def test_pytorchs_own_kernels_pass(opcheck, tmp_path, seed, dtype):
     lossy = (
         "erf",
         "log_softmax",
+        "cross_entropy",
         "batch_norm",
         "instance_norm",
         "conv_transpose",

@@ -1,4 +1,4 @@
-"""The worker's end of the protocol in docs/workers.md. It needs only the standard library."""
+"""The worker's end of the protocol in src/backends/worker/protocol.hpp, on the standard library alone."""
 
 from __future__ import annotations
 

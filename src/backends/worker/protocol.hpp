@@ -7,7 +7,19 @@
 
 #include "backends/backend.hpp"
 
-/// The lines of JSON that pass between the checker and a worker: docs/workers.md.
+/// What passes between the checker and a worker. This is version 1, and is internal: opcheck starts only its
+/// own workers. Descriptor 3 is a socket with one JSON object on each line, and the worker exits when it
+/// closes. Descriptor 4 is the shared memory, which only grows.
+///
+/// - The first line: status "ready", with protocol, version, operators and strided; or "unavailable", with
+///   message.
+/// - A request: id, op, parameters (their names in order), inputs, attributes, outputs, spare and size.
+/// - A reply: id, and status "done", with outputs and implementation; "declined", with message; or "failed",
+///   with message and restart.
+///
+/// A tensor has the members of Placement. An attribute has kind (none, bool, int, real, text, ints or reals),
+/// value and default; NaN and the infinities are strings. A reply's outputs lie in the request's buffers, or
+/// between spare and size, and are copied before they are read.
 namespace opcheck::worker {
 
 /// Where a tensor lies in the shared memory.
