@@ -93,6 +93,27 @@ def test_a_healthy_run_blames_nothing(against_golden, options):
     assert (found["outcome"], found["findings"], found["exit_status"]) == ("explained", [], 0)
 
 
+@pytest.mark.parametrize("statistics", [False, True], ids=["tensors", "statistics"])
+@pytest.mark.parametrize("faulty", [False, True], ids=["sound", "faulty"])
+def test_a_cast_may_regroup_the_sum_of_a_gradient(opcheck, tmp_path, statistics, faulty):
+    def residual_blocks(folder, dtype):
+        torch.manual_seed(0)
+        x, weight, target = torch.randn(3, 32, 32).to(dtype)
+        with capture(folder, statistics=statistics):
+            x = x.requires_grad_().softmax(-1) * 32
+            for _ in range(3):
+                wide = x.float()  # In fp32 this is x itself, whose gradient then has three terms
+                x = x + (wide * wide.pow(2).mean(-1, keepdim=True).rsqrt()).to(dtype) @ weight
+            (x * target).sum().backward()
+
+    residual_blocks(tmp_path / "golden", torch.float32)
+    with kernels(**({"_softmax_backward_data": lambda *a: 2 * scaled_gradient(*a)} if faulty else {})):
+        residual_blocks(tmp_path / "device", torch.float16)
+    found = opcheck("compare", "--input", tmp_path / "device", "--golden", tmp_path / "golden")
+    expected = ["step0/rank0/_softmax_backward_data.0.backward"] if faulty else []
+    assert [finding["id"] for finding in found["findings"]] == expected
+
+
 def test_a_wrong_gradient_is_found_among_reordered_sums(against_golden):
     with kernels(addmm=reversed_sum, _softmax_backward_data=scaled_gradient):
         found = against_golden()

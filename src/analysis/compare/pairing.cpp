@@ -207,6 +207,7 @@ std::vector<Twins> pair_calls(const Pass& device, const Pass& golden, const Mapp
       keys(theirs, true));
   match_strays(ours, theirs, matches);
   for (const auto& [i, j] : matches) twins.push_back({ours[i].call, theirs[j].call});
+  unpair_regrouped_sums(device, golden, twins);
   std::ranges::sort(twins, {}, &Twins::device);
   return twins;
 }

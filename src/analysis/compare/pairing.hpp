@@ -27,6 +27,9 @@ std::vector<Twins> pair_calls(const Pass& device, const Pass& golden, const Mapp
 /// It reads tensors.
 std::vector<Twins> pair_atb_with_modules(const Pass& device, const Pass& golden, const Mapping& mapping);
 
+/// Takes out the additions of gradients whose terms the two runs group otherwise. That needs producers.
+void unpair_regrouped_sums(const Pass& device, const Pass& golden, std::vector<Twins>& twins);
+
 inline bool is_module(const Call& call) { return call.trace->kind == Trace::Kind::module; }
 
 /// Of two matrices, with or without a bias.
