@@ -47,7 +47,7 @@ def compare(name: str, folder: Path, rounds: int) -> None:
     forks = multiprocessing.get_context("fork")
     best: dict[tuple[str, str], tuple[float, int]] = {}
     for side in SIDES * rounds:
-        folder.mkdir()
+        folder.mkdir(parents=True)
         seconds = forks.Value("d")
         run = forks.Process(target=measure, args=(*side, model, batch, folder, seconds))
         run.start()

@@ -15,8 +15,8 @@ from atb_dump import write_operation
 from manual import ROOT, blocks, each_page, spans
 from msprobe_dump import Dump
 
-# Builds and installs are run by .ci/run and .ci/packaging, and launchers by scripts/test-on-slurm. Measurements
-# take too long.
+# Builds and installs are run by .ci/run and .ci/packaging, and launchers by scripts/test-on-slurm.
+# Measurements take too long.
 ELSEWHERE = re.compile(r"(make|cmake|conda|pip|\.ci/\S+|mpirun) |.*\bsbatch |.*\bbench/")
 PLACEHOLDER = re.compile(r" (\.\.\.|'?(?!GELU)[A-Z]+\b)")
 ON_THIS_MACHINE = {"torch:cuda": "torch:cpu", '"cuda"': '"cpu"', "--nproc-per-node 8": "--standalone"}
@@ -69,10 +69,11 @@ def write_dumps(folder):
 
 
 def write_onnx(folder):
-    graph = "g (int64[6] input_ids, int64[6] attention_mask) => (int64[6] y) { y = Mul(input_ids, attention_mask) }"
-    onnx.save(
-        onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}'), folder / "model.onnx"
-    )
+    model = """<ir_version: 9, opset_import: ["": 18]>
+        g (int64[6] input_ids, int64[6] attention_mask) => (int64[6] y) {
+            y = Mul(input_ids, attention_mask)
+        }"""
+    onnx.save(onnx.parser.parse_model(model), folder / "model.onnx")
     for name in ["ids", "mask"]:
         np.save(folder / name, np.arange(6))
     node_test = "onnx/backend/test/data/node/test_relu"
