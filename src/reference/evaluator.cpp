@@ -118,8 +118,7 @@ Buffer Evaluator::load(const Tensor& tensor, const Box& box) const {
   const std::byte* first = tensor.data() + box.offset(tensor.strides().data()) * size;
   const int last = box.rank - 1;
   const Shape& strides = tensor.strides();
-  if (errors_ != nullptr && last > 0 && strides[last] > 1 && strides[last - 1] == 1 &&
-      box.extent[last - 1] > 1) {
+  if (errors_ != nullptr && is_transposed(box.rank, box.extent.data(), strides.data())) {
     const Index matrix = box.extent[last - 1] * box.extent[last];
     for_each_run(last - 1, box.extent.data(), strides.data(),
                  [&](Index from, Index to, Index count, Index stride) {

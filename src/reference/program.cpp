@@ -150,7 +150,21 @@ Tiling Program::tiling(int step) const {
         std::clamp<Index>(4 * kTileElements / std::max<Index>(reduction.terms, 1), fewest, kTileElements);
     return {Partition(whole, fewest > 1 || reduction.terms > kBlockElements ? tile : 16 * tile), tile};
   }
-  const Index tile = std::max(kTileElements, longest_fused_reduction(step));
+  constexpr Index kColumns = 64;
+  const Index fused = longest_fused_reduction(step);
+  const auto is_read_across = [&](int number) {
+    const Node& operand = *steps_[number].node;
+    return operand.offsets.empty() && operand.shape == steps_[step].node->shape &&
+           is_transposed(whole.rank, whole.extent.data(), operand.tensor->strides().data());
+  };
+  if (fused == 1 && std::ranges::any_of(aligned(step, Kind::operand), is_read_across) &&
+      whole.extent[whole.rank - 1] > 4 * kColumns) {
+    // A tile of one long row would use one element of each cache line.
+    PerAxis block{};
+    block[whole.rank - 1] = kColumns;
+    return {Partition(whole, fill_from_last_axis(whole, kBlockElements, block)), kTileElements};
+  }
+  const Index tile = std::max(kTileElements, fused);
   return {Partition(whole, std::max(tile, kBlockElements)), tile};
 }
 

@@ -85,7 +85,7 @@ std::string to_string(const Shape& shape) {
 
 void copy_strided(std::byte* to, const std::byte* from, Index width, int rank, const Index* extents,
                   const Index* strides) {
-  for_each_run(rank, extents, strides, [&](Index source, Index destination, Index count, Index stride) {
+  const auto copy = [&](Index source, Index destination, Index count, Index stride) {
     std::byte* out = to + destination * width;
     const std::byte* in = from + source * width;
     if (stride == 1) {
@@ -99,7 +99,19 @@ void copy_strided(std::byte* to, const std::byte* from, Index width, int rank, c
     } else {
       for (Index i = 0; i < count; ++i) std::memcpy(out + i * width, in + i * stride * width, width);
     }
-  });
+  };
+  if (!is_transposed(rank, extents, strides)) return for_each_run(rank, extents, strides, copy);
+  // A few columns at a time, so that a cache line is used up before it is evicted.
+  constexpr Index kColumns = 64;
+  const Index length = extents[rank - 1];
+  const Index step = strides[rank - 1];
+  for (Index first = 0; first < length; first += kColumns) {
+    for_each_run(rank - 1, extents, strides, [&](Index source, Index row, Index rows, Index stride) {
+      for (Index i = 0; i < rows; ++i)
+        copy(source + i * stride + first * step, (row + i) * length + first,
+             std::min(kColumns, length - first), step);
+    });
+  }
 }
 
 void scatter_strided(std::byte* to, const std::byte* from, Index width, int rank, const Index* extents,

@@ -39,6 +39,11 @@ std::string to_string(const Shape& shape);
 
 inline Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 
+/// Whether neighbours in memory lie along the last axis but one, and not along the last.
+inline bool is_transposed(int rank, const Index* extents, const Index* strides) {
+  return rank > 1 && strides[rank - 1] > 1 && strides[rank - 2] == 1 && extents[rank - 2] > 1;
+}
+
 /// Calls run(source offset, destination offset, length, source stride) for each run along the innermost axis
 /// of a strided array whose destination is row-major. Neighbouring axes are merged into longer runs.
 template <class Run>

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "opcheck/arrays.hpp"
 #include "support.hpp"
 
 namespace opcheck::test {
@@ -22,6 +23,30 @@ Tensor serial_product(const Tensor& a, const Tensor& b, DType keep) {
           round_to(keep, result[i] + left[i / columns * terms + k] * right[k * columns + i % columns]);
   }
   return Tensor::of(a.dtype(), {a.extent(0), columns}, result);
+}
+
+TEST(Verdicts, ATransposedInputGetsTheSameFinding) {
+  const Tensor across = random_tensor(DType::fp32, {2, 333, 1100}, 1).transposed();
+  const Tensor y = mapped(across, DType::fp32, exponential);
+  const auto spoiled = [&](const std::function<bool(Index)>& is_wrong) {
+    std::vector<double> values = y.values();
+    for (Index i = 0; i < y.size(); ++i) values[i] *= is_wrong(i) ? 0 : 1;
+    return Tensor::of(DType::fp32, y.shape(), values);
+  };
+  for (const Tensor& got :
+       {spoiled([](Index i) { return i == 400'001; }), spoiled([](Index i) { return i % 333 >= 320; }),
+        spoiled([](Index i) { return i >= 700'000; })}) {
+    const Result dense = check_case("exp", {across.contiguous()}, got);
+    const Result strided =
+        check("exp",
+              {Array(std::span(reinterpret_cast<const float*>(across.data()), across.size()), across.shape())
+                   .strided(across.strides())},
+              {Array(std::span(reinterpret_cast<const float*>(got.data()), got.size()), got.shape())});
+    EXPECT_TRUE(has_verdict(strided, Verdict::fail));
+    EXPECT_EQ(strided.cause, dense.cause);
+    EXPECT_EQ(strided.worst->index, dense.worst->index);
+    EXPECT_EQ(strided.metrics->beyond, dense.metrics->beyond);
+  }
 }
 
 TEST(Verdicts, OneWrongElementAmongManyIsFoundAndConfirmed) {

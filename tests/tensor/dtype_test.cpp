@@ -62,6 +62,12 @@ TEST(Tensor, ViewsAndCopiesAgree) {
   EXPECT_EQ(x.sliced(1, 1, 1).expanded({2, 2}).values(), (std::vector<double>{1, 1, 4, 4}));
 }
 
+TEST(Tensor, ATransposedCopyHasEachElementInItsPlace) {
+  const Tensor x = random_tensor(DType::fp32, {2, 3, 150, 7}, 1).sliced(1, 0, 2).transposed();
+  const Tensor copy = x.contiguous();
+  for (Index i = 0; i < x.size(); ++i) ASSERT_EQ(copy.at(i), x.at(i)) << i;
+}
+
 TEST(Tensor, AViewCannotReachOutsideItsStorage) {
   const std::string storage(16, '\0');
   const auto view = [&](const Shape& strides, Index offset) {
