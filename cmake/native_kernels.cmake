@@ -1,7 +1,8 @@
 # Builds src/reference/native/ once for each instruction set, and lists the objects in native_objects.
 
 file(GLOB native_sources CONFIGURE_DEPENDS src/reference/native/*.cpp)
-set_source_files_properties(src/reference/native/product.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(src/reference/native/product.cpp src/reference/native/screen.cpp
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 function(opcheck_native_kernels isa)
   add_library(native_${isa} OBJECT ${native_sources})

@@ -1,4 +1,4 @@
-// The one pass that every output element goes through: its limit, its share of that, and the metrics.
+// What every output element goes through: its limit, its share of that, and the metrics.
 
 #include "reference/native/kernels.hpp"
 
@@ -21,24 +21,27 @@ class Screen {
   template <bool kExact>
   V share(V got, V exact, V error) {
     const V size = magnitude(exact);
-    const V ulp = grid_.ulp(exact);
-    const V allowed = kExact ? V{} : ulps_ * ulp + absolute_ + relative_ * size + credit_ * error;
+    const V allowed =
+        kExact ? V{} : (ulps_ * grid_.ulp(exact) + absolute_) + (relative_ * size + credit_ * error);
     const V miss = magnitude(got - (kExact ? grid_.round(exact) : exact));
     const auto cleared = (miss <= allowed) & (allowed < kInfinity<T>)&(size <= max_);
-    doubtful_ += cleared + 1;  // True is -1
+    const V used = kExact ? V{} : larger(miss / allowed, V{});
     poison_ += exact * 0;
+    return cleared ? used : V{} - 1;
+  }
 
+  void measure(V share, V got, V exact) {
+    const auto cleared = share >= 0;
+    doubtful_ -= share < 0;  // True is -1
     const V x = cleared ? exact : V{};
     const V d = cleared ? got - exact : V{};
-    const V used = kExact ? V{} : larger(magnitude(d) / allowed, V{});
     max_abs_ = larger(magnitude(d), max_abs_);
     max_ulp_ = larger(magnitude(d) * grid_.closeness(exact), max_ulp_);
-    max_rel_ = larger(x != 0 ? magnitude(d) / size : V{}, max_rel_);
-    max_share_ = larger(used, max_share_);
+    max_rel_ = larger(x != 0 ? magnitude(d) / magnitude(exact) : V{}, max_rel_);
+    max_share_ = larger(share, max_share_);
     xx_ += x * x;
     xd_ += x * d;
     dd_ += d * d;
-    return cleared ? used : V{} - 1;
   }
 
   [[nodiscard]] Screening result() const {
@@ -65,6 +68,12 @@ template <class T, bool kExact>
   map_vectors<T>(
       share, n, [&](V g, V x, V e) { return screen.template share<kExact>(g, x, e); }, got, exact.value,
       exact.error);
+  // In a loop of their own, since one loop would have more sums and constants than there are registers.
+  const auto measure = [&](V used, V g, V x) {
+    screen.measure(used, g, x);
+    return used;
+  };
+  map_vectors<T>(share, n, measure, share, got, exact.value);
   return screen.result();
 }
 
