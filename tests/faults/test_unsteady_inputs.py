@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from desk import COMMANDS, command
 
@@ -99,6 +100,30 @@ def test_a_rank_that_cannot_be_reached_is_never_passed_over(desk, words, how):
     spoil(shutil.copytree(desk / "dump/step0/rank0", desk / "dump/step0/rank1"), how)
     assert desk.run(*words.split(), "-i", "dump") in (2, 3)
     assert "rank1" in desk.out + desk.err or "explains the errors" in desk.out
+
+
+def test_a_broken_call_of_the_operator_index_is_no_lost_part_of_a_dump(desk):
+    def tensor(**more):
+        return {"dtype": "fp32", "shape": [2], "file": "x.npy", **more}
+
+    def update(*ids):
+        broken = {"op": "index", "inputs": {"input": tensor(file="missing.npy")}, "outputs": [tensor()]}
+        sound = {"op": "clone", "inputs": {"input": tensor()}, "outputs": [tensor()]}
+        calls = [{"record": "call", "id": name, **(broken if name == "broken" else sound)} for name in ids]
+        records = [{"format": "opcheck-dump", "version": 1}, *calls, {"record": "end"}]
+        (desk / "own/opcheck.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+        assert (
+            desk.run("regress", "own", "--baseline", "own.json", "--update-baseline", "--reason", "known")
+            == 0
+        )
+        return {
+            entry["id"]: entry["verdict"] for entry in json.loads((desk / "own.json").read_text())["entries"]
+        }
+
+    (desk / "own").mkdir()
+    np.save(desk / "own/x.npy", np.ones(2, np.float32))
+    assert update("broken", "kept", "dropped") == {"broken": "error", "kept": "pass", "dropped": "pass"}
+    assert update("broken", "kept") == {"broken": "error", "kept": "pass"}
 
 
 def test_a_rank_that_is_not_asked_for_may_be_missing(desk):
