@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <set>
 
 #include "base/errors.hpp"
@@ -64,8 +65,10 @@ std::vector<Document> output_folder(const fs::path& folder, const Report& report
   std::string stamp;
   const auto json = [&] { return folder / fmt::format("opcheck_result_{}.json", stamp); };
   std::error_code ignored;
-  for (std::time_t time = std::time(nullptr); stamp.empty() || fs::exists(json(), ignored); ++time)
-    stamp = fmt::format("{:%Y%m%d%H%M%S}", fmt::localtime(time));
+  for (std::time_t time = std::time(nullptr); stamp.empty() || fs::exists(json(), ignored); ++time) {
+    std::tm local{};
+    stamp = fmt::format("{:%Y%m%d%H%M%S}", *localtime_r(&time, &local));
+  }
   std::vector<Document> documents{{json(), content}};
   for (MsprobeTables& tables : msprobe_tables(report)) {
     const auto add = [&](const char* kind, std::string& table) {
