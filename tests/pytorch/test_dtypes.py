@@ -80,7 +80,9 @@ def test_every_16_bit_input_of_pytorchs_functions(opcheck, tmp_path, dtype):
     x = torch.arange(-32768, 32768, dtype=torch.int16).view(dtype)
     calls = [call(f"Torch.{name}", x) for name in ["exp", "log", "sqrt", "rsqrt", "tanh", "sigmoid", "relu"]]
     calls += [call("Functional.gelu", x[x.abs() < 1e30]), call("Functional.silu", x[x.isfinite()])]
-    expect({"pass"}, opcheck("--input", record(tmp_path, calls, lambda c: c.run())))
+    # Where the processor converts to bf16, as PyTorch's GELU then does, it flushes subnormal results.
+    allowed = ["--allow", "flush-to-zero"] if dtype == torch.bfloat16 else []
+    expect({"pass"}, opcheck("--input", record(tmp_path, calls, lambda c: c.run()), *allowed))
 
 
 @pytest.mark.parametrize(
