@@ -24,6 +24,17 @@ TEST(Backends, Fp32KernelsPassAndSayWhatRan) {
   }
 }
 
+TEST(Backends, OneDnnsConvolutionsMayBePlannedOnManyThreads) {
+  Options options = with_input(source_path("cases/full"));
+  options.backends = {"onednn"};
+  options.ids = {"conv?d.padded.*.c=9.*", "conv?d.padded.*.c=17.*"};
+  options.threads = 8;
+  const Report report = check(options);
+  ASSERT_GT(report.results.size(), 50U);
+  for (const Result& result : report.results)
+    EXPECT_TRUE(result.verdict == Verdict::skip || has_verdict(result, Verdict::pass)) << result.id;
+}
+
 TEST(Backends, Eigens16BitProductsAreFlaggedBecauseTheyAreNotWidened) {
   for (const DType dtype : {DType::fp16, DType::bf16}) {
     const Result result =

@@ -4,6 +4,7 @@
 // descriptor, and version 3 directly, with the destination always spelled out. Each function throws
 // dnnl::error if there is no implementation.
 
+#include <mutex>
 #include <oneapi/dnnl/dnnl.hpp>
 
 #define OPCHECK_DNNL_AT_LEAST(major, minor) \
@@ -61,13 +62,19 @@ using SoftmaxBackward = dnnl::softmax_v2_backward;
 using Pooling = dnnl::pooling_v2_forward;
 using PoolingBackward = dnnl::pooling_v2_backward;
 
+/// Version 2.6 plans an AVX-512 convolution in a global variable, so two threads that plan at once may get
+/// kernels that give garbage.
+inline std::mutex planning;
+
 template <class Primitive, class... Args>
 auto describe(const dnnl::primitive_attr& attributes, const Args&... args) {
+  const std::scoped_lock lock(planning);
   return typename Primitive::primitive_desc(typename Primitive::desc(args...), attributes, cpu());
 }
 
 template <class Primitive, class Forward, class... Args>
 auto describe_backward(const Forward& forward, const Args&... args) {
+  const std::scoped_lock lock(planning);
   return typename Primitive::primitive_desc(typename Primitive::desc(args...), cpu(), forward);
 }
 
