@@ -30,7 +30,11 @@ Output gradient_of_softmax(const Arguments& a, const std::string&) {
 }
 
 Output gradient_of_log_softmax(const Arguments& a, const std::string&) {
-  return through_log_softmax(a.tensor("grad_output"), stored(log_softmax(a), a.dtype), softmax_axis(a));
+  // The forward kernel may have kept x - max in its output until it had the sum.
+  const Index axis = softmax_axis(a);
+  const Expr s = shifted(a.tensor("input"), axis);
+  const Expr saved = stored(stored(s, a.dtype) - log(sum(exp(s), {axis})), a.dtype);
+  return through_log_softmax(a.tensor("grad_output"), saved, axis);
 }
 
 std::vector<Guess> softmax_guesses(const Arguments& a, bool from_module) {

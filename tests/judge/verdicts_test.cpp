@@ -109,6 +109,29 @@ TEST(Verdicts, AnAccumulatorMayStartFromALargeBias) {
   EXPECT_TRUE(has_verdict(check_case("matmul", {x, w}, y), Verdict::pass));
 }
 
+TEST(Verdicts, LogSoftmaxsGradientMayUseAResultThatWasRoundedTwice) {
+  constexpr DType kType = DType::bf16;
+  constexpr Index kClasses = 20000;
+  const Tensor x = random_tensor(kType, {kClasses}, 1, 2);
+  const Tensor g = random_tensor(kType, {kClasses}, 2, 1, 1);
+  const std::vector<double> scores = x.values();
+  const std::vector<double> incoming = g.values();
+  const double top = std::ranges::max(scores);
+  const double total = std::accumulate(incoming.begin(), incoming.end(), 0.0);
+  double sum = 0;
+  for (const double score : scores) sum += std::exp(score - top);
+  const auto verdict_with = [&](double ulps_off) {
+    std::vector<double> gradient(kClasses);
+    for (Index i = 0; i < kClasses; ++i) {
+      const double y = round_to(kType, round_to(kType, scores[i] - top) - std::log(sum));
+      gradient[i] = incoming[i] - std::exp(y + ulps_off * ulp(kType, y)) * total;
+    }
+    return check_case("log_softmax_backward", {g, x}, Tensor::of(kType, {kClasses}, gradient));
+  };
+  EXPECT_TRUE(has_verdict(verdict_with(0), Verdict::pass));
+  EXPECT_TRUE(has_verdict(verdict_with(2), Verdict::fail));
+}
+
 TEST(Verdicts, NoBudgetExceedsWhatAResultCanBe) {
   const Tensor x = random_tensor(DType::fp32, {4, 8}, 11);
   const Tensor mask = Tensor::of(DType::fp32, {4}, {-1e9, -1e9, -1e9, -1e9});
