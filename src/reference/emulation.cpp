@@ -22,6 +22,8 @@ double truncated(const Format& format, double x) {
   return std::clamp(std::trunc(x / step) * step, -format.max, format.max);
 }
 
+double flushed(const Format& format, double x) { return std::abs(x) < format.min_normal ? 0 : x; }
+
 }  // namespace
 
 Expr Emulation::rounded(const Expr& x, const Rounding& rounding) {
@@ -68,8 +70,7 @@ void Emulation::unary(Unary function, void* out, const void* x, Count n) const {
       if (!fp64_.all_finite(out, n) && fp64_.all_finite(x, n)) overflowed_ = true;
       return;
     case Rounding::Mode::toward_zero: return each([&](double v) { return truncated(format, v); });
-    case Rounding::Mode::flush:
-      return each([&](double v) { return std::abs(v) < format.min_normal ? 0 : v; });
+    case Rounding::Mode::flush: return each([&](double v) { return flushed(format, v); });
     case Rounding::Mode::limit:
       return each([&](double v) {
         return std::abs(v) > format.max ? v * std::numeric_limits<double>::infinity() : v;
@@ -98,6 +99,8 @@ void Emulation::add_up(double* totals, Count count, Count terms, Term term, Seen
       if (accumulator_.rounds_terms) round(accumulator_.format, next.data(), count);
       for (Count i = 0; i < count; ++i) totals[i] += next[i];
       if (k + 1 == end) round(accumulator_.format, totals, count);
+      for (Count i = 0; accumulator_.flushes && i < count; ++i)
+        totals[i] = flushed(accumulator_.format, totals[i]);
       seen(k);
     }
   }

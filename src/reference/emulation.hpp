@@ -26,6 +26,7 @@ struct Accumulator {
   Format format;
   Index block = 1;
   bool rounds_terms = false;  ///< As without a fused multiply-add
+  bool flushes = false;       ///< A subnormal sum becomes 0
 };
 
 /// fp64 arithmetic, with further steps that lose what faulty kernels lose. A formula that holds such steps

@@ -285,6 +285,21 @@ TEST(Diagnosis, FlushToZeroIsAWarning) {
   EXPECT_TRUE(has_verdict(result, Verdict::warn));
 }
 
+TEST(Diagnosis, FindsFlushedPartialSumsButExcusesThemOnlyInTheirOwnOrder) {
+  Matmul kernel(kBfloat);
+  kernel.a = random_tensor(kBfloat, {21, 403}, 1, 0x1p-126);
+  kernel.read = kernel.keep = [](double x) { return std::abs(x) < 0x1p-126 ? 0 : x; };
+  EXPECT_TRUE(names(kernel.check(), "flush-to-zero", "partial sums"));
+  EXPECT_TRUE(has_verdict(kernel.check(), Verdict::warn));
+
+  kernel.backwards = true;
+  Options allowing;
+  allowing.threshold_overrides = {"allow_flush_to_zero=1"};
+  const Result reordered = check_case("matmul", {kernel.a, kernel.b}, kernel.result(), allowing);
+  EXPECT_TRUE(names(reordered, "flush-to-zero", "probably"));
+  EXPECT_TRUE(has_verdict(reordered, Verdict::fail));
+}
+
 TEST(Diagnosis, FindsATruncatingCast) {
   const Tensor x = random_tensor(kFloat, {300}, 13);
   const Tensor y = mapped(x, kHalf, [](double v) { return std::trunc(v / ulp(kHalf, v)) * ulp(kHalf, v); });

@@ -213,6 +213,7 @@ std::optional<Diagnosis> match_sizes(Sample& sample, const Hypotheses& hypothese
     least = gap / std::log(hypothesis.latitude);
     Diagnosis diagnosis = hypothesis.diagnosis;
     diagnosis.claim = fmt::format("probably {}", diagnosis.claim);
+    diagnosis.verdict.reset();  // A likeness in size excuses nothing
     diagnosis.evidence = fmt::format(
         "that gives errors of the same size within a factor of {:.1f}, but other bits, so the order may "
         "differ",

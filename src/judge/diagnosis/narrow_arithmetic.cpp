@@ -39,17 +39,34 @@ class Narrowings {
   Hypotheses found;
 
   void results() {
-    const Steps result{graph_.root().node().get()};
-    round(result, {format_of(dtype_), Mode::toward_zero},
+    round({graph_.root().node().get()}, {format_of(dtype_), Mode::toward_zero},
           {"truncation", fmt::format("truncates to {}", name(dtype_)), "Round to nearest even"});
+  }
+
+  void flushes() {
+    const Rounding flush{format_of(dtype_), Mode::flush};
+    const auto flushing = [&](const char* what) {
+      return Diagnosis{"flush-to-zero", fmt::format("flushes subnormal {} {} to zero", name(dtype_), what),
+                       "Turn that mode off, or scale the values up", Verdict::warn};
+    };
+    const Steps result{graph_.root().node().get()};
     Steps both = operands_;
     both.push_back(result[0]);
-    for (const auto& [steps, what] : {std::pair(result, "results"), std::pair(operands_, "inputs"),
-                                      std::pair(both, "inputs and results")}) {
-      round(steps, {format_of(dtype_), Mode::flush},
-            {"flush-to-zero", fmt::format("flushes subnormal {} {} to zero", name(dtype_), what),
-             "Turn that mode off, or scale the values up", Verdict::warn});
-    }
+    round(result, flush, flushing("results"));
+    round(operands_, flush, flushing("inputs"));
+    round(both, flush, flushing("inputs and results"));
+    if (products_.empty() || (dtype_ != DType::bf16 && dtype_ != DType::fp32)) return;
+
+    // As x86's bf16 dot product does, whatever the mode.
+    const auto within_products = [&graph = graph_, flush](Emulation& emulation) {
+      const Expr sums = rewritten(graph.root(), [&](const Node& original, const Expr& step) {
+        if (original.kind == Kind::operand) return emulation.rounded(step, flush);
+        if (original.kind != Kind::contract) return step;
+        return emulation.accumulated(step, {.format = format_of(DType::fp32), .flushes = true});
+      });
+      return emulation.rounded(sums, flush);
+    };
+    found.push_back({flushing("inputs and partial sums"), within_products, kOrderLatitude});
   }
 
   void inputs() {
@@ -265,6 +282,7 @@ class Narrowings {
 Hypotheses narrow_arithmetic(const Suspect& suspect, const Graph& graph) {
   Narrowings narrowings(suspect, graph);
   narrowings.results();
+  narrowings.flushes();
   narrowings.inputs();
   narrowings.ranges();
   narrowings.accumulators();
