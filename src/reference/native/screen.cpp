@@ -16,14 +16,19 @@ class Screen {
         ulps_(static_cast<T>(limits.ulps)),
         absolute_(static_cast<T>(limits.absolute)),
         relative_(static_cast<T>(limits.relative)),
-        credit_(static_cast<T>(limits.credit)) {}
+        credit_(static_cast<T>(limits.credit)),
+        negligible_(limits.credit >= 0 ? T{1} : T{0}) {}
 
   template <bool kExact>
   V share(V got, V exact, V error) {
     const V size = magnitude(exact);
-    const V allowed =
-        kExact ? V{} : (ulps_ * grid_.ulp(exact) + absolute_) + (relative_ * size + credit_ * error);
     const V miss = magnitude(got - (kExact ? grid_.round(exact) : exact));
+    // A zero that is met is within any limit of 0 or more. Its own may be subnormal, which takes Intel's
+    // processors a hundred cycles to multiply.
+    const auto met = (size + miss == 0) & (error < negligible_);
+    const V spacing = grid_.ulp(met ? V{} + 1 : exact);
+    const V carried = met ? V{} : error;
+    const V allowed = kExact ? V{} : (ulps_ * spacing + absolute_) + (relative_ * size + credit_ * carried);
     const auto cleared = (miss <= allowed) & (allowed < kInfinity<T>)&(size <= max_);
     const V used = kExact ? V{} : larger(miss / allowed, V{});
     poison_ += exact * 0;
@@ -58,6 +63,7 @@ class Screen {
   typename Traits<T>::Mask doubtful_{};
   Grid<T> grid_;
   T max_, ulps_, absolute_, relative_, credit_;
+  T negligible_;  ///< Smaller errors neither make a limit infinite nor take from it
 };
 
 template <class T, bool kExact>

@@ -145,7 +145,7 @@ class Grid {
 
   /// To nearest even, with no upper limit: adding 2^52 (or 2^23) leaves no bit for a fraction.
   [[nodiscard]] Vector<T> round(Vector<T> x) const {
-    const Vector<T> step = ulp(x);
+    const Vector<T> step = ulp(x == 0 ? Vector<T>{} + 1 : x);  // A subnormal step would be slow
     const Vector<T> rounded = ((magnitude(x) / step + shift_) - shift_) * step;
     return magnitude(x) < kInfinity<T> ? (x < 0 ? -rounded : rounded) : x;
   }
