@@ -38,6 +38,18 @@ Expr weighted_values(const Expr& p, const Expr& v, DType dtype) {
   return bounded(with_storage_error(y, where(less(likely, worst), likely, worst), dtype), max(abs(v), {-2}));
 }
 
+Expr statistic_of(const Expr& scores, RowStatistic which, DType dtype, const Expr& if_all_masked) {
+  // Taken this way, the peak has its own error and not that of the scores near it.
+  const Expr peak = max(where(equal(scores, max(scores, {-1})), scores, -kInfinity), {-1});
+  const Expr total = sum(exp(scores - peak), {-1});
+  // Kernels may add up the weights as they stored them.
+  const Expr logsumexp = peak + log(stored_at_any_scale(total, dtype));
+  return where(equal(exact(peak), -kInfinity), if_all_masked,
+               which == RowStatistic::peak    ? peak
+               : which == RowStatistic::total ? total
+                                              : logsumexp);
+}
+
 Attention described(const Arguments& a) {
   if (a.real("dropout_p") != 0) decline("attention with dropout is random, and its mask is not recorded");
   Attention attention(a.tensor("query"), a.tensor("key"), a.tensor("value"),
@@ -51,19 +63,13 @@ Attention described(const Arguments& a) {
   return attention;
 }
 
-/// A second output is the logsumexp of each query's scores. Kernels may add up the weights as they stored
-/// them.
+/// A second output is the logsumexp of each query's scores.
 Outputs attend(const Arguments& a) {
   const Attention attention = described(a);
   Outputs outputs = attention.result();
   if (const Tensor* claimed = claimed_output(a, 1)) {
-    const auto [peak, total] = attention.row_statistics();
-    const Expr all_masked = equal(exact(peak), -kInfinity);
-    const Expr sum_of_stored = stored_at_any_scale(total, factor_dtype(a.tensor("query"), a.dtype));
-    // For a row with every key masked, kernels give 0 or either infinity.
-    const Expr any =
-        claimed->size() == element_count(peak.shape()) ? Expr(claimed->reshaped(peak.shape())) : 0;
-    outputs.emplace_back(where(all_masked, any, peak + log(sum_of_stored)), without_last(peak.shape(), 1));
+    outputs.push_back(attention.statistic(RowStatistic::logsumexp, 1, claimed));
+    outputs.back().shape.pop_back();
   }
   return outputs;
 }
@@ -140,14 +146,19 @@ Expr Attention::scores(const std::optional<Expr>& added) const {
   return added ? scaled + *added : scaled;
 }
 
+Output Attention::with_shortcut(const Expr& formula, std::optional<RowStatistic> statistic) const {
+  Output output(formula, ungrouped(formula.shape()));
+  const double factor = given_scale_.value_or(1 / std::sqrt(static_cast<double>(q_.extent(-1))));
+  output.shortcut = attention_shortcut(
+      formula, {q_, k_, v_, factor, mask_, band_.value_or(Band{kInfinity, kInfinity}), dtype_, statistic});
+  return output;
+}
+
 Output Attention::result() const {
   const std::optional<Expr> added = bias();
   const Expr s = scores(added);
   const Expr y = weighted_values(weights(s), v_, dtype_);
-  Output output(y, ungrouped(y.shape()));
-  const double factor = given_scale_.value_or(1 / std::sqrt(static_cast<double>(q_.extent(-1))));
-  output.shortcut =
-      attention_shortcut(y, {q_, k_, v_, factor, mask_, band_.value_or(Band{kInfinity, kInfinity}), dtype_});
+  Output output = with_shortcut(y, std::nullopt);
   if (added) {
     // A NaN or infinity behind the mask spreads through 0·NaN in some kernels, and is never read by others.
     const Expr hidden = broadcast(equal(*added, -kInfinity), s.shape());
@@ -176,12 +187,16 @@ Output Attention::gradient(const Tensor& g, const std::string& argument) const {
   return summed(contract(transpose(of_scores), q_, Layout::plain, dtype_) * scale(), k_);
 }
 
-std::pair<Expr, Expr> Attention::row_statistics() const {
-  const Expr s = scores();
-  const Expr peak = max(s, {-1});
-  const Expr own_error = max(where(equal(s, peak), s, -kInfinity), {-1});
-  const Shape shape = ungrouped(peak.shape());
-  return {reshape(own_error, shape), reshape(sum(exp(s - own_error), {-1}), shape)};
+Output Attention::statistic(RowStatistic which, Index copies, const Tensor* claimed) const {
+  const std::optional<Expr> added = bias();
+  const Expr s = scores(added);
+  Shape shape = s.shape();
+  shape.back() = copies;
+  const bool fits = claimed != nullptr && claimed->size() == element_count(shape);
+  const Expr any = fits ? Expr(claimed->reshaped(shape)) : broadcast(0, shape);
+  Output output = with_shortcut(statistic_of(s, which, dtype_, any), which);
+  if (added) output.also = statistic_of(where(equal(*added, -kInfinity), -kInfinity, s), which, dtype_, any);
+  return output;
 }
 
 std::vector<Operator> attention_operators() {

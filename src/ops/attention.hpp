@@ -30,8 +30,8 @@ class Attention {
   /// Of "query", "key", "value", or else of the scores.
   [[nodiscard]] Output gradient(const Tensor& g, const std::string& argument) const;
 
-  /// Each query's largest score, and the sum of its exponentials relative to that, as [..., tokens, 1].
-  [[nodiscard]] std::pair<Expr, Expr> row_statistics() const;
+  /// As [..., tokens, copies]. A row with every key masked may hold anything, so it is taken from `claimed`.
+  [[nodiscard]] Output statistic(RowStatistic which, Index copies, const Tensor* claimed) const;
 
  private:
   [[nodiscard]] Tensor grouped(const Tensor& tensor) const;
@@ -40,6 +40,7 @@ class Attention {
   [[nodiscard]] Expr scores(const std::optional<Expr>& added) const;
   [[nodiscard]] Expr scores() const { return scores(bias()); }
   [[nodiscard]] Shape ungrouped(Shape shape) const;
+  [[nodiscard]] Output with_shortcut(const Expr& formula, std::optional<RowStatistic> statistic) const;
 
   Tensor q_, k_, v_;
   std::optional<double> given_scale_;

@@ -32,6 +32,7 @@ struct LowerBound {
     // Each weight has the errors of its exponential and of their sum; the product adds its own.
     per_magnitude =
         model.roundoff * (2 * model.function + 2 * model.sum_magnitude + sum_growth(model, keys, false));
+    per_total = model.roundoff * (model.function + model.sum_magnitude + sum_growth(model, keys, false));
     per_result = model.roundoff * sum_growth(model, keys, tensor_core);
     per_score = model.roundoff * sum_growth(model, parts.q.extent(-1), tensor_core);
     per_stored = is_16_bit_float(parts.dtype) ? model.storage * ulp(parts.dtype, 1) : 0;
@@ -50,7 +51,15 @@ struct LowerBound {
   /// From the result alone, as a share of it.
   [[nodiscard]] double relative() const { return of(1, 0, 0, {0, 0}); }
 
-  double per_magnitude, per_result, per_score, per_stored;
+  /// A row's statistic and its bound. The error of the peak's product, `score`, is in every exponential too.
+  [[nodiscard]] std::pair<double, double> of(RowStatistic which, const Weights& row, double score) const {
+    const double of_peak = per_score * score;
+    if (which == RowStatistic::peak) return {row.peak, of_peak};
+    if (which == RowStatistic::total) return {row.total, row.total * (of_peak + per_total)};
+    return {row.peak + std::log(row.total), 2 * of_peak + per_total + per_stored};
+  }
+
+  double per_magnitude, per_total, per_result, per_score, per_stored;
 };
 
 /// Some queries of one head, in numbers of type T.
@@ -71,32 +80,19 @@ class Queries {
 
   std::optional<Tile> screen(Evaluator* mask, const Limits& limits, const Tensor& got) {
     if (keys_.count <= 0) return std::nullopt;
+    workspace_ = allocate(rows_.count * kProductDepth);
+    weights_ = allocate(rows_.count * keys_.count);
+    native_.multiply({weights_.get(), nullptr, rows_of(parts_.q, rows_.first), rows_of(parts_.k, keys_.first),
+                      rows_.count, keys_.count, parts_.q.extent(-1), false, workspace_.get()});
+    if (!weigh(mask)) return std::nullopt;
+
     const Index count = rows_.count * width_;
     const Array y = allocate(count);
     const Array errors = allocate(count);
-    weights_ = allocate(rows_.count * keys_.count);
-    values_ = allocate(width_ * keys_.count);
-    const Array workspace = allocate(rows_.count * kProductDepth);
-    native_.multiply({weights_.get(), nullptr, rows_of(parts_.q, rows_.first), rows_of(parts_.k, keys_.first),
-                      rows_.count, keys_.count, parts_.q.extent(-1), false, workspace.get()});
-    if (!weigh(mask)) return std::nullopt;
-    Factor by_column = rows_of(parts_.v, keys_.first);
-    std::swap(by_column.lines, by_column.terms);
-    native_.load_matrix(values_.get(), by_column, width_, keys_.count);
-    native_.multiply({y.get(), nullptr, native_.rows_at(weights_.get(), keys_.count), by_column, rows_.count,
-                      width_, keys_.count, false, workspace.get()});
-
     const Array outputs = allocate(count);
     const Array shares = allocate(count);
+    parts_.statistic ? summarise(y.get(), errors.get()) : attend(y.get(), errors.get());
     native_.load_matrix(outputs.get(), rows_of(got, rows_.first), rows_.count, width_);
-    const auto relative = static_cast<T>(bound_.relative());
-    for (Index row = 0; row < rows_.count; ++row) {
-      const auto scale = static_cast<T>(1 / summaries_[row].weights.total);
-      for (Index i = row * width_; i < (row + 1) * width_; ++i) {
-        y[i] *= scale;
-        errors[i] = relative * std::abs(y[i]);
-      }
-    }
     if (!native_.screen(limits, shares.get(), outputs.get(), {y.get(), errors.get()}, count).finite)
       return std::nullopt;
 
@@ -104,8 +100,10 @@ class Queries {
       if (shares[i] >= 0 && shares[i] <= kComfortable) continue;
       const double miss = std::abs(static_cast<double>(outputs[i]) - y[i]);
       const double granted = limits.ulps * ulp(got.dtype(), y[i]);
-      errors[i] = static_cast<T>(
-          raised(i / width_, i % width_, std::abs(y[i]), (miss / kComfortable - granted) / limits.credit));
+      if (!parts_.statistic) {
+        errors[i] = static_cast<T>(
+            raised(i / width_, i % width_, std::abs(y[i]), (miss / kComfortable - granted) / limits.credit));
+      }
       if (!(miss <= granted + limits.credit * errors[i]) && ++left > kMostLeft) return std::nullopt;
     }
     return Tile{std::reinterpret_pointer_cast<std::byte[]>(y),
@@ -179,6 +177,32 @@ class Queries {
     return true;
   }
 
+  void attend(T* y, T* errors) {
+    values_ = allocate(width_ * keys_.count);
+    Factor by_column = rows_of(parts_.v, keys_.first);
+    std::swap(by_column.lines, by_column.terms);
+    native_.load_matrix(values_.get(), by_column, width_, keys_.count);
+    native_.multiply({y, nullptr, native_.rows_at(weights_.get(), keys_.count), by_column, rows_.count,
+                      width_, keys_.count, false, workspace_.get()});
+    const auto relative = static_cast<T>(bound_.relative());
+    for (Index row = 0; row < rows_.count; ++row) {
+      const auto scale = static_cast<T>(1 / summaries_[row].weights.total);
+      for (Index i = row * width_; i < (row + 1) * width_; ++i) {
+        y[i] *= scale;
+        errors[i] = relative * std::abs(y[i]);
+      }
+    }
+  }
+
+  void summarise(T* y, T* errors) const {
+    for (Index row = 0; row < rows_.count; ++row) {
+      const auto [value, error] =
+          bound_.of(*parts_.statistic, summaries_[row].weights, summaries_[row].score);
+      std::fill_n(y + row * width_, width_, static_cast<T>(value));
+      std::fill_n(errors + row * width_, width_, static_cast<T>(error));
+    }
+  }
+
   /// Takes in keys, those around the peak first, until the bound reaches `wanted` or none are left.
   double raised(Index row, Index column, double y, double wanted) {
     const auto& [seen, weights, score] = summaries_[row];
@@ -211,6 +235,7 @@ class Queries {
   Span keys_{};    ///< Those that any of the rows sees
   Array weights_;  ///< [rows × keys]
   Array values_;   ///< [width × keys]
+  Array workspace_;
   std::vector<Summary> summaries_;
 };
 

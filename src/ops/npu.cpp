@@ -77,19 +77,8 @@ Outputs fusion_attention(const Arguments& a) {
   Output output = fused.layout.restored(result.value, result.shape);
   output.also = result.also;
   output.shortcut = result.shortcut;
-  const auto [peak, total] = fused.attention.row_statistics();
-  Shape shape = peak.shape();
-  shape.back() = kCopies;
-  // A row with every key masked has whatever stands for a masked score in the kernel.
-  const auto statistic = [&, peak = peak](const Expr& x) {
-    Output row = broadcast(x, shape);
-    if (const Tensor* claimed = claimed_output(a, x.node() == peak.node() ? 1 : 2);
-        claimed != nullptr && claimed->shape() == shape) {
-      row.also = where(equal(peak, -kInfinity), *claimed, row.value);
-    }
-    return row;
-  };
-  return {output, statistic(peak), statistic(total)};
+  return {output, fused.attention.statistic(RowStatistic::peak, kCopies, claimed_output(a, 1)),
+          fused.attention.statistic(RowStatistic::total, kCopies, claimed_output(a, 2))};
 }
 
 Output fusion_attention_gradient(const Arguments& a, const std::string& argument) {

@@ -17,14 +17,14 @@ constexpr Index kHeadWidth = 8;
 
 enum class Masking { none, causal, window, added };
 
-Output attention_of(DType dtype, Masking masking, double sharpness, unsigned seed) {
+Attention attention_of(DType dtype, Masking masking, double sharpness, unsigned seed) {
   Attention attention(random_tensor(dtype, {kQueries, kHeadWidth}, seed, sharpness),
                       random_tensor(dtype, {kSeen, kHeadWidth}, seed + 1),
                       random_tensor(dtype, {kSeen, kHeadWidth}, seed + 2, 1, seed % 2), std::nullopt, dtype);
   if (masking == Masking::causal) attention.keep_band(kInf, 0);
   if (masking == Masking::window) attention.keep_band(9, 270);
   if (masking == Masking::added) attention.add(random_tensor(dtype, {kQueries, kSeen}, seed + 3, 3));
-  return attention.result();
+  return attention;
 }
 
 void expect_within_formula(const Output& expected, DType dtype, const InstructionSet& set) {
@@ -60,7 +60,11 @@ TEST(AttentionShortcut, GivesTheFormulasValuesAndNoMoreThanItsBudget) {
       for (const double sharpness : {0.1, 2.0, 30.0}) {
         SCOPED_TRACE(seed += 5);
         const auto& sets = usable_instruction_sets();
-        expect_within_formula(attention_of(dtype, masking, sharpness, seed), dtype, sets[seed % sets.size()]);
+        const InstructionSet& set = sets[seed % sets.size()];
+        const Attention attention = attention_of(dtype, masking, sharpness, seed);
+        expect_within_formula(attention.result(), dtype, set);
+        for (const auto which : {RowStatistic::peak, RowStatistic::total, RowStatistic::logsumexp})
+          expect_within_formula(attention.statistic(which, 1 + seed % 2, nullptr), DType::fp32, set);
       }
     }
   }

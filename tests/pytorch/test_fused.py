@@ -160,6 +160,22 @@ def test_fused_operators_and_their_gradients(opcheck, tmp_path, seed, dtype, fau
         expect({"fail" if faulty else "pass"}, opcheck("--input", tmp_path, "--reference", reference))
 
 
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+def test_row_statistics_of_attention_that_is_long_enough_for_the_fused_screen(opcheck, tmp_path, seed, dtype):
+    torch.manual_seed(seed)
+    q, k, v = (randn(2, heads, 150, 32).to(dtype) for heads in (4, 2, 2))
+    keywords = {"atten_mask": torch.ones(150, 150).triu(1).bool(), "sparse_mode": 2, "scale": 0.3}
+    y, *statistics = fusion_attention(q.float(), k.float(), v.float(), 4, "BNSD", **keywords)
+    dump = Dump(tmp_path)
+    for spoiled in [None, 0, 1]:
+        outputs = [y.to(dtype), *(s.clone() for s in statistics)]
+        if spoiled is not None:
+            outputs[1 + spoiled][1, 2, 97, 5] *= 1.01
+        dump.add("NPU.npu_fusion_attention", [q, k, v, 4, "BNSD"], keywords, outputs)
+    dump.save()
+    assert [r["verdict"] for r in opcheck("--input", tmp_path)["results"]] == ["pass", "fail", "fail"]
+
+
 @pytest.mark.parametrize("rows", [False, True])
 def test_scaled_fp8_products(opcheck, tmp_path, rows):
     torch.manual_seed(0)
