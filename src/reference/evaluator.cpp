@@ -356,8 +356,10 @@ Tile Evaluator::allowance(const Step& step, const Box& box) {
     errors_->widen(result.error.get(), operand(sized, count), model_.roundoff * units, 0, count);
   } else if (node.any_scale) {
     const Tile sized{node.inputs.size() > 1 ? evaluate(step.inputs[1], box).value : x.value, x.error};
+    // A lower bound may leave out what is subnormal, which would slow every step after it.
+    const double least = model_.storage * ulp(node.dtype, 0);
     errors_->widen(result.error.get(), operand(sized, count), model_.storage * ulp(node.dtype, 1),
-                   model_.storage * ulp(node.dtype, 0), count);
+                   rounds() || least >= info(DType::fp32).min_normal ? least : 0, count);
   } else {
     errors_->widen_by_ulps(result.error.get(), operand(x, count), format_of(node.dtype), model_.storage,
                            count);

@@ -29,8 +29,13 @@ Weights Kernels<T>::weigh(void* x, double scale, const void* bias, Count n) cons
     peak = larger(largest, peak);
   }
   while (peak_at + 1 < n && row[peak_at] != peak) ++peak_at;
-  map_vectors<T>(
-      row, n, [peak](Vector<T> score) { return library::exp(score - peak); }, x);
+  // The budget lets exp flush its result, and subnormal weights are slow to multiply.
+  constexpr T kLeast = sizeof(T) == sizeof(float) ? __FLT_MIN__ : __DBL_MIN__;
+  const auto weight = [peak](Vector<T> score) {
+    const Vector<T> e = library::exp(score - peak);
+    return e < kLeast ? Vector<T>{} : e;
+  };
+  map_vectors<T>(row, n, weight, x);
   T total = 0;
   reduce(Reduction::sum, &total, row, 1, n);
   return {peak_at, peak, total};
