@@ -68,6 +68,17 @@ def attention(dtype: torch.dtype, causal: bool) -> Work:
     return lambda: torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
 
+def attention_gradients() -> Work:
+    q, k, v, g = (torch.randn(1, 16, 2048, 128, dtype=torch.bfloat16).requires_grad_() for _ in range(4))
+
+    @torch.enable_grad()
+    def step() -> None:
+        y = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        torch.autograd.backward(y, g.detach())
+
+    return step
+
+
 def gradients() -> Work:
     """Four blocks of BERT's width on 512 tokens. msProbe misses Linear's gradients unless it is 2-D."""
     functional = torch.nn.functional
@@ -103,6 +114,7 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
     "convolution": convolution,
     "attention": partial(attention, torch.bfloat16, causal=True),
     "attention-fp32": partial(attention, torch.float32, causal=False),
+    "attention-gradients": attention_gradients,
     "gradients": gradients,
     "decoding": decoding,
 }

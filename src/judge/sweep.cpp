@@ -53,7 +53,7 @@ Tally Sweep::probe() {
 
 Tally Sweep::run() {
   if (got_.size() == 0) return {};
-  (ladder_.narrow ? ladder_.narrow : ladder_.wide ? ladder_.wide : ladder_.precise)->computation.prepare();
+  if (!shortcut_) (ladder_.narrow ? ladder_.narrow : ladder_.wide ? ladder_.wide : ladder_.precise)->computation.prepare();
   Tally tally = all_blocks();
   if (!confirm(tally)) {
     // fp64 was itself wrong, as it is when fp64 data overflows inside a formula.

@@ -19,11 +19,11 @@ constexpr Index kEnoughViolations = 16;
 }  // namespace
 
 void Sweep::Block::run(const Box& block) {
-  if (sweep_.shortcut_) {
-    Rung& rung = ladder_.narrow ? *ladder_.narrow : *ladder_.wide;
-    const std::optional<Tile> all =
-        sweep_.shortcut_->screen(rung.computation.setting(), rule_.limits(rung.trust), block, sweep_.got_);
-    if (all && screen(rung, block, &*all)) return;
+  for (std::optional<Rung>* rung : {&ladder_.narrow, &ladder_.wide}) {
+    if (!*rung || !sweep_.shortcut_) continue;
+    const std::optional<Tile> all = sweep_.shortcut_->screen(
+        (*rung)->computation.setting(), rule_.limits((*rung)->trust), block, sweep_.got_);
+    if (all && screen(**rung, block, &*all)) return;
   }
   for (std::optional<Rung>* rung : {&ladder_.narrow, &ladder_.wide, &ladder_.careful}) {
     if (*rung && ladder_.wide && screen(**rung, block, nullptr)) return;

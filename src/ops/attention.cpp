@@ -146,11 +146,14 @@ Expr Attention::scores(const std::optional<Expr>& added) const {
   return added ? scaled + *added : scaled;
 }
 
+AttentionParts Attention::parts() const {
+  const double factor = given_scale_.value_or(1 / std::sqrt(static_cast<double>(q_.extent(-1))));
+  return {q_, k_, v_, factor, mask_, band_.value_or(Band{kInfinity, kInfinity}), dtype_};
+}
+
 Output Attention::with_shortcut(const Expr& formula, std::optional<RowStatistic> statistic) const {
   Output output(formula, ungrouped(formula.shape()));
-  const double factor = given_scale_.value_or(1 / std::sqrt(static_cast<double>(q_.extent(-1))));
-  output.shortcut = attention_shortcut(
-      formula, {q_, k_, v_, factor, mask_, band_.value_or(Band{kInfinity, kInfinity}), dtype_, statistic});
+  output.shortcut = attention_shortcut(formula, parts(), statistic);
   return output;
 }
 
@@ -170,21 +173,31 @@ Output Attention::result() const {
 }
 
 /// As fused kernels do it: from the saved result, with the weights and the scores' gradient stored.
-Output Attention::gradient(const Tensor& g, const std::string& argument) const {
-  const Tensor incoming = grouped(g);
+Expr Attention::gradient_formula(const Tensor& incoming, const std::string& argument) const {
   const Expr p = stored_at_any_scale(
-      saved_ ? recomputed_weights(scores(), saved_->second) : weights(scores(), true), dtype_);
+      saved_ ? recomputed_weights(scores(), saved_->logsumexp) : weights(scores(), true), dtype_);
   const auto summed = [&](const Expr& full, const Tensor& operand) {
     return full.shape() == operand.shape() ? full : sum_to(stored(full, dtype_), operand.shape());
   };
   if (argument == "value") return summed(contract(transpose(p), incoming, Layout::plain, dtype_), v_);
-  const Expr saved = saved_ ? saved_->first : shared(stored(contract(p, v_, Layout::plain, dtype_), dtype_));
+  const Expr saved = saved_ ? saved_->result : shared(stored(contract(p, v_, Layout::plain, dtype_), dtype_));
   const Expr excess =
       contract(incoming, v_, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
   const Expr of_scores = stored_at_any_scale(p * excess, dtype_);
   if (argument == "query") return summed(contract(of_scores, k_, Layout::plain, dtype_) * scale(), q_);
   if (argument != "key") return of_scores;
   return summed(contract(transpose(of_scores), q_, Layout::plain, dtype_) * scale(), k_);
+}
+
+Output Attention::gradient(const Tensor& g, const std::string& argument) const {
+  using Of = AttentionGradient::Of;
+  const Tensor incoming = grouped(g);
+  Output output = gradient_formula(incoming, argument);
+  for (const auto& [name, of] : {std::pair("query", Of::query), {"key", Of::key}, {"value", Of::value}}) {
+    if (argument == name)
+      output.shortcut = attention_gradient_shortcut(output.value, parts(), {of, incoming, saved_});
+  }
+  return output;
 }
 
 Output Attention::statistic(RowStatistic which, Index copies, const Tensor* claimed) const {

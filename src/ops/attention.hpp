@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "ops/attention_shortcut.hpp"
+#include "ops/attention_shortcuts/shortcuts.hpp"
 #include "ops/operator.hpp"
 
 namespace opcheck {
@@ -40,6 +40,8 @@ class Attention {
   [[nodiscard]] Expr scores(const std::optional<Expr>& added) const;
   [[nodiscard]] Expr scores() const { return scores(bias()); }
   [[nodiscard]] Shape ungrouped(Shape shape) const;
+  [[nodiscard]] Expr gradient_formula(const Tensor& incoming, const std::string& argument) const;
+  [[nodiscard]] AttentionParts parts() const;
   [[nodiscard]] Output with_shortcut(const Expr& formula, std::optional<RowStatistic> statistic) const;
 
   Tensor q_, k_, v_;
@@ -48,7 +50,7 @@ class Attention {
   Index key_heads_ = 0;  ///< Set if query heads share them
   std::optional<Expr> mask_;
   std::optional<Band> band_;
-  std::optional<std::pair<Tensor, Tensor>> saved_;
+  std::optional<SavedAttention> saved_;
 };
 
 }  // namespace opcheck

@@ -28,11 +28,11 @@ class HeadLayout {
         .permuted(order_);
   }
 
-  /// `y`, of the shape [batch, head, token, width], in this layout.
-  [[nodiscard]] Output restored(const Expr& y, const Shape& by_head) const {
+  /// `output`, of the shape [batch, head, token, width], in this layout.
+  [[nodiscard]] Output restored(Output output, const Shape& by_head) const {
     Shape shape(4);
     for (int axis = 0; axis < 4; ++axis) shape[order_[axis]] = by_head[axis];
-    Output output(y, name_.size() == 3 ? Shape{shape[0], shape[1], shape[2] * shape[3]} : shape);
+    output.shape = name_.size() == 3 ? Shape{shape[0], shape[1], shape[2] * shape[3]} : shape;
     output.split = shape;
     output.order = order_;
     return output;
@@ -74,10 +74,7 @@ Outputs fusion_attention(const Arguments& a) {
   constexpr Index kCopies = 8;
   const FusedAttention fused(a);
   const Output result = fused.attention.result();
-  Output output = fused.layout.restored(result.value, result.shape);
-  output.also = result.also;
-  output.shortcut = result.shortcut;
-  return {output, fused.attention.statistic(RowStatistic::peak, kCopies, claimed_output(a, 1)),
+  return {fused.layout.restored(result, result.shape), fused.attention.statistic(RowStatistic::peak, kCopies, claimed_output(a, 1)),
           fused.attention.statistic(RowStatistic::total, kCopies, claimed_output(a, 2))};
 }
 
@@ -85,7 +82,7 @@ Output fusion_attention_gradient(const Arguments& a, const std::string& argument
   const FusedAttention fused(a);
   const Output gradient =
       fused.attention.gradient(fused.layout.by_head(a.tensor("grad_output"), fused.q.extent(1)), argument);
-  return fused.layout.restored(gradient.value, (argument == "query" ? fused.q
+  return fused.layout.restored(gradient, (argument == "query" ? fused.q
                                                 : argument == "key" ? fused.k
                                                                     : fused.v)
                                                    .shape());

@@ -97,6 +97,14 @@ struct Weights {
   double total;
 };
 
+/// How a row of weights w passes slopes d back to its scores: as factor·w·(d - mean).
+struct WeightSlopes {
+  double factor;
+  double mean;
+  double relative_error;
+  double mean_error;
+};
+
 /// Of terms t.
 struct TermSums {
   double magnitudes;  ///< Σ|t|
@@ -120,6 +128,9 @@ class NativeArithmetic : public Arithmetic {
 
   /// In place, from scores x·scale + bias. `bias` may be null.
   virtual Weights weigh(void* x, double scale, const void* bias, Count n) const = 0;
+
+  /// In place: `slopes` become those of the scores, and `weights` their errors.
+  virtual void through_weights(void* slopes, void* weights, const WeightSlopes& row, Count n) const = 0;
 
   /// Of the terms a[i]·b[i].
   [[nodiscard]] virtual TermSums term_sums(const void* a, const void* b, Count n) const = 0;

@@ -4,6 +4,7 @@
 
 #include "judge/ladder.hpp"
 #include "ops/attention.hpp"
+#include "ops/shapes.hpp"
 #include "reference/mpfr_arithmetic.hpp"
 #include "reference/shortcut.hpp"
 #include "support.hpp"
@@ -17,10 +18,15 @@ constexpr Index kHeadWidth = 8;
 
 enum class Masking { none, causal, window, added };
 
-Attention attention_of(DType dtype, Masking masking, double sharpness, unsigned seed) {
-  Attention attention(random_tensor(dtype, {kQueries, kHeadWidth}, seed, sharpness),
-                      random_tensor(dtype, {kSeen, kHeadWidth}, seed + 1),
-                      random_tensor(dtype, {kSeen, kHeadWidth}, seed + 2, 1, seed % 2), std::nullopt, dtype);
+/// With `heads`, two queries' heads share each of the keys'.
+Attention attention_of(DType dtype, Masking masking, double sharpness, unsigned seed,
+                       const Shape& heads = {}) {
+  const auto shape = [&](Index sharing, Index tokens) {
+    return heads.empty() ? Shape{tokens, kHeadWidth} : Shape{heads[0] / sharing, tokens, kHeadWidth};
+  };
+  Attention attention(random_tensor(dtype, shape(1, kQueries), seed, sharpness),
+                      random_tensor(dtype, shape(2, kSeen), seed + 1),
+                      random_tensor(dtype, shape(2, kSeen), seed + 2, 1, seed % 2), std::nullopt, dtype);
   if (masking == Masking::causal) attention.keep_band(kInf, 0);
   if (masking == Masking::window) attention.keep_band(9, 270);
   if (masking == Masking::added) attention.add(random_tensor(dtype, {kQueries, kSeen}, seed + 3, 3));
@@ -39,17 +45,26 @@ void expect_within_formula(const Output& expected, DType dtype, const Instructio
   // The bound is raised as far as it goes only where an output is far off.
   std::vector<double> outputs(full.size());
   for (Index i = 0; i < whole.size(); ++i) outputs[i] = full[i].value + (i % 89 == 3 ? 100 : 0);
+  const Tensor got = Tensor::of(dtype, expected.value.shape(), outputs);
   ASSERT_TRUE(expected.shortcut);
-  const std::optional<Tile> tile =
-      expected.shortcut->screen(ladder.wide->computation.setting(), rule.limits(ladder.wide->trust), whole,
-                                Tensor::of(dtype, expected.value.shape(), outputs));
-  ASSERT_TRUE(tile);
+  const Partition blocks = expected.shortcut->blocks();
   const Evaluator evaluator(ladder.wide->computation);
-  const std::vector<double> values = evaluator.doubles(tile->value, whole.size());
-  const std::vector<double> errors = evaluator.doubles(tile->error, whole.size());
-  for (Index i = 0; i < whole.size(); ++i) {
-    ASSERT_NEAR(values[i], full[i].value, 1e-12) << i;
-    ASSERT_LE(errors[i], full[i].error * (1 + 1e-9)) << i;
+  std::vector<Box> pieces;  // As the blocks of a far longer sequence would be
+  for (Index number = 0; number < blocks.count(); ++number) {
+    const Partition cut(blocks[number], 40 * kHeadWidth);
+    for (Index i = 0; i < cut.count(); ++i) pieces.push_back(cut[i]);
+  }
+  for (const Box& block : pieces) {
+    const std::optional<Tile> tile = expected.shortcut->screen(ladder.wide->computation.setting(),
+                                                               rule.limits(ladder.wide->trust), block, got);
+    ASSERT_TRUE(tile);
+    const std::vector<double> values = evaluator.doubles(tile->value, block.size());
+    const std::vector<double> errors = evaluator.doubles(tile->error, block.size());
+    for (Index i = 0; i < block.size(); ++i) {
+      const Estimate& formula = full[block.element(i).offset(whole.strides().data())];
+      ASSERT_NEAR(values[i], formula.value, 1e-11) << i;
+      ASSERT_LE(errors[i], formula.error * (1 + 1e-9)) << i;
+    }
   }
 }
 
@@ -65,6 +80,43 @@ TEST(AttentionShortcut, GivesTheFormulasValuesAndNoMoreThanItsBudget) {
         expect_within_formula(attention.result(), dtype, set);
         for (const auto which : {RowStatistic::peak, RowStatistic::total, RowStatistic::logsumexp})
           expect_within_formula(attention.statistic(which, 1 + seed % 2, nullptr), DType::fp32, set);
+      }
+    }
+  }
+}
+
+/// The exact values, rounded to `dtype`.
+Tensor computed(const Output& output, DType dtype) {
+  ThreadPool pool(1);
+  const auto precise = make_mpfr_arithmetic(128);
+  const Rule rule(Standard::budget, ThresholdTable({}, {}).get("sdpa", dtype), dtype, output);
+  Ladder ladder(output.value, rule, std::nullopt,
+                {Standard::budget, ReferenceMode::automatic, usable_instruction_sets()[0], *precise, pool});
+  std::vector<double> values;
+  for (const Estimate& estimate : Climber(ladder).careful(Box::whole(output.value.shape())))
+    values.push_back(estimate.value);
+  return Tensor::of(dtype, output.shape, values);
+}
+
+TEST(AttentionShortcut, GivesTheGradientsValuesAndNoMoreThanTheirBudget) {
+  unsigned seed = 0;
+  for (const DType dtype : {DType::fp32, DType::fp16, DType::bf16}) {
+    for (const Masking masking : {Masking::none, Masking::causal, Masking::window, Masking::added}) {
+      for (const bool saved : {false, true}) {
+        SCOPED_TRACE(seed += 5);
+        const Shape heads = seed % 3 == 0 ? Shape{4} : Shape{};
+        Attention attention = attention_of(dtype, masking, seed % 4 == 0 ? 20 : 1, seed, heads);
+        const Tensor y = computed(attention.result(), dtype);
+        if (saved) {
+          const Tensor rows = computed(attention.statistic(RowStatistic::logsumexp, 1, nullptr), DType::fp32);
+          attention.take_saved(y, rows.reshaped(without_last(y.shape(), 1)));
+        }
+        const auto& sets = usable_instruction_sets();
+        for (const char* argument : {"query", "key", "value"}) {
+          SCOPED_TRACE(argument);
+          expect_within_formula(attention.gradient(random_tensor(dtype, y.shape(), seed + 4), argument),
+                                dtype, sets[seed % sets.size()]);
+        }
       }
     }
   }

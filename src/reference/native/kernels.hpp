@@ -29,6 +29,7 @@ class Kernels final : public NativeArithmetic {
 
   // weights.cpp
   Weights weigh(void* x, double scale, const void* bias, Count n) const override;
+  void through_weights(void* slopes, void* weights, const WeightSlopes& row, Count n) const override;
   [[nodiscard]] TermSums term_sums(const void* a, const void* b, Count n) const override;
 
   // errors.cpp

@@ -42,6 +42,21 @@ Weights Kernels<T>::weigh(void* x, double scale, const void* bias, Count n) cons
 }
 
 template <class T>
+void Kernels<T>::through_weights(void* slopes, void* weights, const WeightSlopes& row, Count n) const {
+  auto* d = static_cast<T*>(slopes);
+  auto* w = static_cast<T*>(weights);
+  const auto factor = static_cast<T>(row.factor);
+  const auto mean = static_cast<T>(row.mean);
+  const auto relative = static_cast<T>(row.relative_error);
+  const auto absolute = static_cast<T>(magnitude(row.factor) * row.mean_error);
+#pragma omp simd
+  for (Count i = 0; i < n; ++i) {
+    d[i] = w[i] * (factor * (d[i] - mean));
+    w[i] = relative * magnitude(d[i]) + absolute * w[i];
+  }
+}
+
+template <class T>
 TermSums Kernels<T>::term_sums(const void* a, const void* b, Count n) const {
   const auto* left = static_cast<const T*>(a);
   const auto* right = static_cast<const T*>(b);
@@ -65,6 +80,8 @@ TermSums Kernels<T>::term_sums(const void* a, const void* b, Count n) const {
 
 template Weights Kernels<float>::weigh(void*, double, const void*, Count) const;
 template Weights Kernels<double>::weigh(void*, double, const void*, Count) const;
+template void Kernels<float>::through_weights(void*, void*, const WeightSlopes&, Count) const;
+template void Kernels<double>::through_weights(void*, void*, const WeightSlopes&, Count) const;
 template TermSums Kernels<float>::term_sums(const void*, const void*, Count) const;
 template TermSums Kernels<double>::term_sums(const void*, const void*, Count) const;
 
