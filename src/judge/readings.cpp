@@ -10,7 +10,8 @@ bool has_operand_beyond(DType dtype, const Operator& op, const Arguments& argume
       return true;
   }
   for (const auto& [name, tensor] : arguments.tensors) {
-    if (!holds(dtype, tensor.dtype())) return true;
+    // Kernels keep their saved statistics wide on purpose, and autocast never sees those.
+    if (!holds(dtype, tensor.dtype()) && !name.starts_with("saved.")) return true;
   }
   return false;
 }
