@@ -7,8 +7,9 @@
 namespace opcheck {
 namespace {
 
-// The added steps take the codes that Unary and Reduction leave free.
+// The added steps take the codes that Unary, Binary and Reduction leave free.
 constexpr int kFirstRounding = 128;
+constexpr auto kNarrowAdd = static_cast<Binary>(128);
 constexpr auto kNarrowSum = static_cast<Reduction>(128);
 
 bool same(const Rounding& a, const Rounding& b) {
@@ -40,6 +41,7 @@ Expr Emulation::accumulated(const Expr& sum, const Accumulator& accumulator) {
   narrow_scans_ = narrow_scans_ || node.kind == Node::Kind::scan;
   narrow_products_ = narrow_products_ || node.kind == Node::Kind::contract;
   node.reduction = kNarrowSum;
+  node.binary = kNarrowAdd;
   return Expr(std::move(node));
 }
 
@@ -80,7 +82,8 @@ void Emulation::unary(Unary function, void* out, const void* x, Count n) const {
 
 void Emulation::binary(Binary function, void* out, const void* a, const void* b, Count n) const {
   work_ += n;
-  fp64_.binary(function, out, a, b, n);
+  fp64_.binary(function == kNarrowAdd ? Binary::add : function, out, a, b, n);
+  if (function == kNarrowAdd) round(accumulator_.format, out, n);
 }
 
 void Emulation::select(void* out, const void* condition, const void* a, const void* b, Count n) const {

@@ -37,8 +37,8 @@ class Emulation final : public Arithmetic {
 
   Expr rounded(const Expr& x, const Rounding& rounding);
 
-  /// `sum` is a reduction, or else a scan or a matrix product, and then all of those are affected. A formula
-  /// has one kind of accumulator.
+  /// `sum` is a reduction, or a combination, which has no blocks; or else a scan or a matrix product, and
+  /// then all of those are affected. A formula has one kind of accumulator.
   Expr accumulated(const Expr& sum, const Accumulator& accumulator);
 
   /// A measure of the time spent so far that depends on shapes alone: about one unit for each number.

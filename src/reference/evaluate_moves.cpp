@@ -95,7 +95,7 @@ Tile Evaluator::combine(const Step& step, const Box& box) {
   Tile total;
   Buffer magnitude;
   const auto add = [&](Buffer& sum, const Buffer& more) {
-    if (sum && more) arithmetic_.binary(Binary::add, sum.get(), sum.get(), more.get(), count);
+    if (sum && more) arithmetic_.binary(node.binary, sum.get(), sum.get(), more.get(), count);
     if (!sum) sum = more;
   };
   for (Index turn = 0;; ++turn) {

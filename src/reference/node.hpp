@@ -51,7 +51,7 @@ struct Node {
   std::vector<Shape> offsets;
 
   Unary unary = Unary::negate;
-  Binary binary = Binary::add;
+  Binary binary = Binary::add;  ///< Also how a combination adds its terms
   Reduction reduction = Reduction::sum;
   std::vector<int> axes;      ///< reduce, scan, combine: ascending. permute: the order
   Index terms = 0;            ///< reduce, scan, contract, sum_allowance; combine: the longest list

@@ -300,6 +300,30 @@ TEST(Diagnosis, FindsFlushedPartialSumsButExcusesThemOnlyInTheirOwnOrder) {
   EXPECT_TRUE(has_verdict(reordered, Verdict::fail));
 }
 
+TEST(Diagnosis, FindsAScatteredSumIn16Bits) {
+  constexpr Index kWidth = 24;
+  const Tensor g = random_tensor(kBfloat, {500, kWidth}, 1);
+  Shape tokens(g.extent(0));
+  Row table(7 * kWidth);
+  for (Index i = 0; i < g.size(); ++i) {
+    tokens[i / kWidth] = i / kWidth % 7;
+    double& sum = table[tokens[i / kWidth] * kWidth + i % kWidth];
+    sum = round_to(kBfloat, sum + static_cast<double>(g.at(i)));
+  }
+  const Tensor gradient = Tensor::of(kBfloat, {7, kWidth}, table);
+  EXPECT_TRUE(
+      names(check_case("embedding_backward", {g, Tensor::of_indices({500}, tokens), gradient}, gradient),
+            "accumulator-precision", "the scattered sum in bf16"));
+}
+
+TEST(Diagnosis, FindsAnAccumulatorInTheInputsDtypeBySizeThoughTheResultIsWider) {
+  Matmul kernel(kBfloat);
+  kernel.keep = rounder(kBfloat);
+  kernel.backwards = true;
+  EXPECT_TRUE(names(check_case("matmul", {kernel.a, kernel.b}, kernel.result().converted(kFloat)),
+                    "accumulator-precision", "probably"));
+}
+
 TEST(Diagnosis, FindsATruncatingCast) {
   const Tensor x = random_tensor(kFloat, {300}, 13);
   const Tensor y = mapped(x, kHalf, [](double v) { return std::trunc(v / ulp(kHalf, v)) * ulp(kHalf, v); });

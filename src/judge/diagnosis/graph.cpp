@@ -93,6 +93,7 @@ std::string Graph::name(const Node& node) const {
   }
   if (step.kind == Kind::unary) return fmt::format("the result of {}", function_name(step.unary));
   if (step.kind == Kind::scan) return "the running sum";
+  if (step.kind == Kind::combine && step.terms > 1) return "the scattered sum";
   if (step.kind == Kind::contract) {
     const std::string left = name(*step.inputs[0]);
     const std::string right = name(*step.inputs[1]);

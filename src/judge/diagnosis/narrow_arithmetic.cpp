@@ -136,6 +136,8 @@ class Narrowings {
     const Steps sums = graph_.find([&](const Node& node) {
       return graph_.computes(node) && node.kind != Kind::unary && node.kind != Kind::binary && node.terms > 2;
     });
+    const Steps scattered =
+        graph_.find([](const Node& node) { return node.kind == Kind::combine && node.terms > 2; });
     std::vector<Steps> choices;
     if (!sums.empty()) choices.push_back(sums);
     for (const Node* sum : sums) {
@@ -144,6 +146,7 @@ class Narrowings {
     for (const DType dtype : narrow_) {
       if (is_16_bit_float(dtype_) && dtype != dtype_) continue;
       const std::size_t first = found.size();
+      if (!scattered.empty()) accumulate_in(dtype, {format_of(dtype)}, scattered, false);
       for (const Steps& choice : choices) {
         accumulate_in(dtype, {format_of(dtype), 1, true}, choice, false);
         if (choice.size() == 1 && is_averaged(*choice[0]))
@@ -260,12 +263,12 @@ class Narrowings {
         return n * emulation.accumulated(with_inputs(sum, {input(sum, 0) / n}), accumulator);
       });
     };
-    // Size alone is evidence only for the format that the kernel is known to use.
+    // Size alone is evidence only for a 16-bit format that the kernel is known to use.
     found.push_back(
         {{"accumulator-precision", fmt::format("accumulates {} in {}, {}", what, name(dtype), how),
           fmt::format("Accumulate in {}", wide_name())},
          model,
-         dtype == dtype_ ? kOrderLatitude : 0});
+         is_foreign(dtype) || size_of(dtype) > 2 ? 0 : kOrderLatitude});
   }
 
   const Graph& graph_;
