@@ -18,6 +18,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # A fused multiply-add rounds once, so letting the compiler choose would make results depend on the build.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off $<$<BOOL:${OPCHECK_WARNINGS_AS_ERRORS}>:-Werror>)
+# From version 13, GCC suspects every lookup that takes a temporary key and returns a reference.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:$<$<VERSION_GREATER_EQUAL:$<CXX_COMPILER_VERSION>,13>:-Wno-dangling-reference>>)
 
 include(cmake/dependencies.cmake)
 include(cmake/sanitizers.cmake)
@@ -38,7 +40,7 @@ set_target_properties(opcheck_library PROPERTIES OUTPUT_NAME opcheck)
 target_compile_features(opcheck_library PUBLIC cxx_std_20)
 target_include_directories(opcheck_library PUBLIC include PRIVATE src)
 target_link_libraries(opcheck_library PRIVATE
-  Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json ${onednn_libraries} OpenMP::OpenMP_CXX
+  Eigen3::Eigen fmt::fmt Iconv::Iconv nlohmann_json::nlohmann_json ${onednn_libraries} OpenMP::OpenMP_CXX
   PkgConfig::minizip PkgConfig::mpfr deflate Threads::Threads vector_maths)
 target_compile_definitions(opcheck_library PRIVATE EIGEN_DONT_PARALLELIZE OPCHECK_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/tensor/shape.cpp PROPERTIES COMPILE_OPTIONS -O3)

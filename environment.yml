@@ -17,6 +17,7 @@ dependencies:
   - fmt
   - gtest
   - libdeflate
+  - libiconv
   - minizip
   - mpfr
   - nlohmann_json

@@ -157,7 +157,8 @@ std::vector<Guess> layer_norm_guesses(const Arguments& a, bool from_module) {
 
 /// PyTorch's default has been the machine epsilon of the input's dtype, and that of fp32.
 std::vector<Guess> rms_norm_guesses(const Arguments& a, bool from_module) {
-  std::vector<Guess> guesses = from_module ? layer_norm_guesses(a, true) : std::vector<Guess>{{"eps", {}}};
+  std::vector<Guess> guesses{{"eps", {}}};
+  if (from_module) guesses = layer_norm_guesses(a, true);
   const DType dtype = a.tensor("input").dtype();
   if (is_16_bit_float(dtype)) guesses.back().values.emplace_back(ulp(DType::fp32, 1));
   guesses.back().values.emplace_back(ulp(dtype, 1));
