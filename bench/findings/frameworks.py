@@ -77,6 +77,15 @@ def pytorch() -> None:
     )
     y = gradient(torch.reciprocal, one(2**-9, torch.float16), 2**-6)
     show("reciprocal fp16, the gradient at 2^-9 of 2^-6", y[0], -(2**12))
+    x = torch.randn(1 << 24, generator=torch.Generator().manual_seed(0))
+    show("norm fp32 of 2^24 normal values", x.norm(), x.double().norm())
+    show("with AVX-512: gelu fp32 of 2e38", F.gelu(one(2e38))[0], 2e38)
+    x = torch.full([64, 64], 2**-127, dtype=BF16)
+    show("with bf16 instructions: 64 times 2^-127 * 1", (x @ torch.ones_like(x))[0, 0], 2**-121)
+    x = torch.ones(1, 5, 3, 4, 12, dtype=BF16)
+    x[0, 4, 1, 1, 5] = math.inf
+    y = F.conv3d(x, torch.ones(5, 5, 3, 3, 3, dtype=BF16), padding=1)
+    show("with bf16 instructions: conv3d, inf in the last of 5 channels", y[0, 0, 1, 1, 5], math.inf)
 
 
 def run(op: str, *inputs: torch.Tensor, opset: int = 23, **attributes: Any) -> Any:
