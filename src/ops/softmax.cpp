@@ -30,10 +30,10 @@ Output gradient_of_softmax(const Arguments& a, const std::string&) {
 }
 
 Output gradient_of_log_softmax(const Arguments& a, const std::string&) {
-  // The forward kernel may have kept x - max in its output until it had the sum.
+  // A forward kernel that passes may have stored both terms of its result.
   const Index axis = softmax_axis(a);
   const Expr s = shifted(a.tensor("input"), axis);
-  const Expr saved = stored(stored(s, a.dtype) - log(sum(exp(s), {axis})), a.dtype);
+  const Expr saved = stored(stored(s, a.dtype) - stored(log(sum(exp(s), {axis})), a.dtype), a.dtype);
   return through_log_softmax(a.tensor("grad_output"), saved, axis);
 }
 
