@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "ops/host.hpp"
 #include "ops/shapes.hpp"
 
 namespace opcheck {
@@ -141,8 +142,8 @@ Expr Attention::scale() const {
   return given_scale_ ? Expr(*given_scale_) : literal(rsqrt(static_cast<double>(q_.extent(-1))));
 }
 
-Expr Attention::scores(const std::optional<Expr>& added) const {
-  const Expr scaled = contract(q_, k_, Layout::transposed, dtype_) * scale();
+Expr Attention::scores(const Expr& k, const std::optional<Expr>& added) const {
+  const Expr scaled = contract(q_, k, Layout::transposed, dtype_) * scale();
   return added ? scaled + *added : scaled;
 }
 
@@ -159,7 +160,7 @@ Output Attention::with_shortcut(const Expr& formula, std::optional<RowStatistic>
 
 Output Attention::result() const {
   const std::optional<Expr> added = bias();
-  const Expr s = scores(added);
+  const Expr s = scores(k_, added);
   const Expr y = weighted_values(weights(s), v_, dtype_);
   Output output = with_shortcut(y, std::nullopt);
   if (added) {
@@ -173,36 +174,54 @@ Output Attention::result() const {
 }
 
 /// As fused kernels do it: from the saved result, with the weights and the scores' gradient stored.
-Expr Attention::gradient_formula(const Tensor& incoming, const std::string& argument) const {
+Expr Attention::gradient_formula(const Tensor& incoming, const std::string& argument, const Expr& k,
+                                 const Expr& v) const {
+  const Expr s = scores(k, bias());
   const Expr p = stored_at_any_scale(
-      saved_ ? recomputed_weights(scores(), saved_->logsumexp) : weights(scores(), true), dtype_);
+      saved_ ? recomputed_weights(s, never_cast(saved_->logsumexp)) : weights(s, true), dtype_);
   const auto summed = [&](const Expr& full, const Tensor& operand) {
     return full.shape() == operand.shape() ? full : sum_to(stored(full, dtype_), operand.shape());
   };
   if (argument == "value") return summed(contract(transpose(p), incoming, Layout::plain, dtype_), v_);
-  const Expr saved = saved_ ? saved_->result : shared(stored(contract(p, v_, Layout::plain, dtype_), dtype_));
-  const Expr excess =
-      contract(incoming, v_, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
+  const Expr saved = saved_ ? saved_->result : shared(stored(contract(p, v, Layout::plain, dtype_), dtype_));
+  const Expr excess = contract(incoming, v, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
   const Expr of_scores = stored_at_any_scale(p * excess, dtype_);
-  if (argument == "query") return summed(contract(of_scores, k_, Layout::plain, dtype_) * scale(), q_);
+  if (argument == "query") return summed(contract(of_scores, k, Layout::plain, dtype_) * scale(), q_);
   if (argument != "key") return of_scores;
   return summed(contract(transpose(of_scores), q_, Layout::plain, dtype_) * scale(), k_);
+}
+
+/// As a kernel gives it that never reads a hidden key: only queries that see a NaN or infinity pass it on.
+Expr Attention::without_hidden_nan(const Expr& gradient, const Tensor& incoming,
+                                   const std::string& argument) const {
+  const auto finite = [](const Expr& x) { return exact(less(abs(x), kInfinity)); };
+  const Expr clean = gradient_formula(incoming, argument, where(finite(k_), k_, 0), where(finite(v_), v_, 0));
+  Shape pairs = incoming.shape();
+  pairs.back() = k_.extent(-2);
+  const Expr visible = broadcast(exact(1 - equal(*bias(), -kInfinity)), pairs);
+  const Expr spoilt_keys = exact(max(1 - finite(k_), {-1}) + max(1 - finite(v_), {-1}));
+  Expr spoilt = shared(exact(contract(visible, spoilt_keys, Layout::plain, dtype_)));
+  if (argument == "key" || argument == "value")
+    spoilt = contract(transpose(visible), spoilt, Layout::plain, dtype_);
+  return where(exact(sum_to(spoilt, gradient.shape())), gradient, clean);
 }
 
 Output Attention::gradient(const Tensor& g, const std::string& argument) const {
   using Of = AttentionGradient::Of;
   const Tensor incoming = grouped(g);
-  Output output = gradient_formula(incoming, argument);
+  Output output = gradient_formula(incoming, argument, k_, v_);
   for (const auto& [name, of] : {std::pair("query", Of::query), {"key", Of::key}, {"value", Of::value}}) {
     if (argument == name)
       output.shortcut = attention_gradient_shortcut(output.value, parts(), {of, incoming, saved_});
   }
+  if ((mask_ || band_) && !(all_finite(k_) && all_finite(v_)))
+    output.also = without_hidden_nan(output.value, incoming, argument);
   return output;
 }
 
 Output Attention::statistic(RowStatistic which, Index copies, const Tensor* claimed) const {
   const std::optional<Expr> added = bias();
-  const Expr s = scores(added);
+  const Expr s = scores(k_, added);
   Shape shape = s.shape();
   shape.back() = copies;
   const bool fits = claimed != nullptr && claimed->size() == element_count(shape);

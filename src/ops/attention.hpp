@@ -37,10 +37,12 @@ class Attention {
   [[nodiscard]] Tensor grouped(const Tensor& tensor) const;
   [[nodiscard]] std::optional<Expr> bias() const;
   [[nodiscard]] Expr scale() const;
-  [[nodiscard]] Expr scores(const std::optional<Expr>& added) const;
-  [[nodiscard]] Expr scores() const { return scores(bias()); }
+  [[nodiscard]] Expr scores(const Expr& k, const std::optional<Expr>& added) const;
   [[nodiscard]] Shape ungrouped(Shape shape) const;
-  [[nodiscard]] Expr gradient_formula(const Tensor& incoming, const std::string& argument) const;
+  [[nodiscard]] Expr gradient_formula(const Tensor& incoming, const std::string& argument, const Expr& k,
+                                      const Expr& v) const;
+  [[nodiscard]] Expr without_hidden_nan(const Expr& gradient, const Tensor& incoming,
+                                        const std::string& argument) const;
   [[nodiscard]] AttentionParts parts() const;
   [[nodiscard]] Output with_shortcut(const Expr& formula, std::optional<RowStatistic> statistic) const;
 

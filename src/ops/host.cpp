@@ -1,6 +1,10 @@
 #include "ops/host.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "base/errors.hpp"
+#include "reference/value_reader.hpp"
 
 namespace opcheck {
 
@@ -31,6 +35,14 @@ Tensor joined(const std::vector<Tensor>& parts, Index axis) {
     start += part.extent(axis);
   }
   return whole;
+}
+
+bool all_finite(const Tensor& tensor) {
+  ValueReader reader(tensor);
+  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
+    if (!std::ranges::all_of(values, [](double x) { return std::isfinite(x); })) return false;
+  }
+  return true;
 }
 
 Tensor pairwise(const Tensor& x, const Tensor& y, DType dtype,

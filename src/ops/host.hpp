@@ -18,6 +18,8 @@ Tensor copy_of(const Tensor& tensor);
 
 Tensor joined(const std::vector<Tensor>& parts, Index axis);
 
+bool all_finite(const Tensor& tensor);
+
 /// function(x, y) for each pair of broadcast elements, where long double gives that exactly.
 Tensor pairwise(const Tensor& x, const Tensor& y, DType dtype,
                 const std::function<long double(long double, long double)>& function);

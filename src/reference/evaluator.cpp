@@ -21,8 +21,8 @@ bool is_rounded_on_reading(const Tensor& tensor, DType dtype) {
 /// The dtype that the setting rounds a source to, if that changes it.
 std::optional<DType> cast_of(const Node& source, const Setting& setting) {
   const std::optional<DType>& narrow = setting.operand_dtype;
-  return narrow && source.kind == Kind::operand && !holds(*narrow, source.tensor->dtype()) ? narrow
-                                                                                           : std::nullopt;
+  const bool castable = source.kind == Kind::operand && !source.never_cast;
+  return narrow && castable && !holds(*narrow, source.tensor->dtype()) ? narrow : std::nullopt;
 }
 
 void load_by_offsets(const Arithmetic& arithmetic, std::byte* out, const Node& node, const Box& box) {

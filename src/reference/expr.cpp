@@ -158,6 +158,12 @@ Expr sum_to(const Expr& x, const Shape& shape) {
   return axes.empty() ? x : sum(x, axes);
 }
 
+Expr never_cast(const Tensor& operand) {
+  Node node = source(Kind::operand, operand);
+  node.never_cast = true;
+  return Expr(std::move(node));
+}
+
 Expr shared(const Expr& x) {
   Node node = *x.node();
   node.shared = true;

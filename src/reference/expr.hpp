@@ -125,6 +125,9 @@ Expr cumsum(const Expr& x, Index axis);
 /// The reverse of a broadcast from `shape`: sums the repeated axes, and keeps them with extent 1.
 Expr sum_to(const Expr& x, const Shape& shape);
 
+/// An operand that stays as wide as it is, even where autocast rounds the others.
+Expr never_cast(const Tensor& operand);
+
 /// For row statistics that are used column by column: computes x once, not for each tile.
 Expr shared(const Expr& x);
 

@@ -50,6 +50,8 @@ struct Node {
   std::optional<Tensor> tensor;
   std::vector<Shape> offsets;
 
+  bool never_cast = false;  ///< operand
+
   Unary unary = Unary::negate;
   Binary binary = Binary::add;  ///< Also how a combination adds its terms
   Reduction reduction = Reduction::sum;

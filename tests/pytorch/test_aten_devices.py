@@ -161,13 +161,14 @@ def test_a_record_that_lacks_an_argument_is_reported_as_such(opcheck, tmp_path, 
     assert "a fault in opcheck" not in json.dumps(opcheck("--input", write(tmp_path, lacking)))
 
 
-def test_a_gradient_from_a_logsumexp_that_was_rounded_to_16_bits_is_flagged(opcheck, tmp_path):
+@pytest.mark.parametrize("mask", [{}, {"attn_mask": torch.zeros(40, 40)}], ids=["plain", "fp32 mask"])
+def test_a_gradient_from_a_logsumexp_that_was_rounded_to_16_bits_is_flagged(opcheck, tmp_path, mask):
     torch.manual_seed(0)
     q, k, v, g = (randn(4, 1, 2, 40, 16) * 2).bfloat16()
     y, rows = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v)
     kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
     given = {"grad_out": g, "query": q, "key": k, "value": v, "out": y, "logsumexp": rows}
-    given |= {"dropout_p": 0.0, "is_causal": False}
+    given |= {"dropout_p": 0.0, "is_causal": False, **mask}
     records = [
         (kernel.default.name(), given, list(kernel(**given | {"logsumexp": saved})), 3)
         for saved in [rows, rows.bfloat16().float()]

@@ -70,3 +70,22 @@ def test_pytorchs_fused_kernel_gets_the_verdicts_of_the_formula(opcheck, tmp_pat
         index_of(tmp_path), lambda record: record["outputs"][1] if "attention" in record["op"] else None
     )
     expect({"fail"}, opcheck(*words))
+
+
+@pytest.mark.parametrize("reference", ["auto", "fp64"])
+@pytest.mark.parametrize("operand", [1, 2], ids=["key", "value"])
+def test_gradients_need_spread_a_nan_only_if_a_query_sees_it(opcheck, tmp_path, reference, operand):
+    leaves = [torch.randn(1, heads, n, 16).requires_grad_() for heads, n in [(4, 70), (2, 90), (2, 90)]]
+    keywords, g = {"is_causal": True, "enable_gqa": True}, torch.randn(1, 4, 70, 16)
+    y, gradients = differentiated(leaves, keywords, g)
+    dump = Dump(tmp_path)
+    for token, outputs in [(80, gradients), (80, spoil(gradients)), (60, gradients)]:
+        operands = [x.detach().clone() for x in leaves]
+        operands[operand][0, 1, token, 3] = torch.nan
+        inputs = [x.requires_grad_() for x in operands]
+        dump.add_backward(
+            dump.add("Functional.scaled_dot_product_attention", inputs, keywords, y), [g], outputs
+        )
+    dump.save()
+    results = opcheck("--input", tmp_path, "--reference", reference, "--id", "*.backward")["results"]
+    assert [r["verdict"] for r in results] == ["pass", "fail", "fail"]
