@@ -11,12 +11,10 @@ namespace {
 /// How many of the blocks' worst passing elements get their full budget, so that its share is not overstated.
 constexpr std::size_t kFinalists = 4;
 
-/// A shortcut bounds the budget of operands as they are, so it serves no other standard or reading.
+/// A shortcut bounds the budget, so it serves no other standard.
 std::shared_ptr<const Shortcut> shortcut_of(const Output& expected, const Rule& rule, const Ladder& ladder) {
   const bool usable = expected.shortcut && expected.shortcut->stands_for(expected.value) &&
-                      rule.uses_budget() && is_float(rule.dtype()) &&
-                      ladder.mode == ReferenceMode::automatic &&
-                      !ladder.wide->computation.setting().operand_dtype;
+                      rule.uses_budget() && is_float(rule.dtype()) && ladder.mode == ReferenceMode::automatic;
   return usable ? expected.shortcut : nullptr;
 }
 
@@ -53,7 +51,8 @@ Tally Sweep::probe() {
 
 Tally Sweep::run() {
   if (got_.size() == 0) return {};
-  if (!shortcut_) (ladder_.narrow ? ladder_.narrow : ladder_.wide ? ladder_.wide : ladder_.precise)->computation.prepare();
+  if (!shortcut_)
+    (ladder_.narrow ? ladder_.narrow : ladder_.wide ? ladder_.wide : ladder_.precise)->computation.prepare();
   Tally tally = all_blocks();
   if (!confirm(tally)) {
     // fp64 was itself wrong, as it is when fp64 data overflows inside a formula.

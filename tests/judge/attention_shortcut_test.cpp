@@ -33,11 +33,12 @@ Attention attention_of(DType dtype, Masking masking, double sharpness, unsigned 
   return attention;
 }
 
-void expect_within_formula(const Output& expected, DType dtype, const InstructionSet& set) {
+void expect_within_formula(const Output& expected, DType dtype, const InstructionSet& set,
+                           std::optional<DType> operand_dtype = std::nullopt) {
   ThreadPool pool(1);
   const auto precise = make_mpfr_arithmetic(128);
   const Rule rule(Standard::budget, ThresholdTable({}, {}).get("sdpa", dtype), dtype, expected);
-  Ladder ladder(expected.value, rule, std::nullopt,
+  Ladder ladder(expected.value, rule, operand_dtype,
                 {Standard::budget, ReferenceMode::automatic, set, *precise, pool});
   const Box whole = Box::whole(expected.value.shape());
   const std::vector<Estimate> full = Climber(ladder).careful(whole);
@@ -120,6 +121,21 @@ TEST(AttentionShortcut, GivesTheGradientsValuesAndNoMoreThanTheirBudget) {
       }
     }
   }
+}
+
+TEST(AttentionShortcut, RoundsWideOperandsAsAutocastDoes) {
+  constexpr DType kNarrow = DType::bf16;
+  const auto wide = [](Index rows, Index columns, unsigned seed) {
+    return random_tensor(DType::fp32, {rows, columns}, seed);
+  };
+  Attention attention(wide(kQueries, kHeadWidth, 1), wide(kSeen, kHeadWidth, 2), wide(kSeen, kHeadWidth, 3),
+                      std::nullopt, kNarrow);
+  attention.add(wide(kQueries, kSeen, 4));
+  const InstructionSet& set = usable_instruction_sets()[0];
+  expect_within_formula(attention.result(), kNarrow, set, kNarrow);
+  expect_within_formula(attention.gradient(wide(kQueries, kHeadWidth, 5), "key"), kNarrow, set, kNarrow);
+  attention.take_saved(wide(kQueries, kHeadWidth, 6), random_tensor(DType::fp32, {kQueries}, 7, 0.1, 12));
+  expect_within_formula(attention.gradient(wide(kQueries, kHeadWidth, 5), "query"), kNarrow, set, kNarrow);
 }
 
 /// Causal attention in double, by its definition. Each query sees `reach` keys beyond its own.

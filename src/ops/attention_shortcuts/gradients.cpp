@@ -8,7 +8,13 @@ namespace opcheck {
 namespace attention_shortcuts {
 namespace {
 
-struct GradientParts : AttentionParts, AttentionGradient {};
+struct GradientParts : AttentionParts, AttentionGradient {
+  std::vector<Tensor*> operands() {
+    std::vector<Tensor*> all{&q, &k, &v, &incoming};
+    if (saved) all.push_back(&saved->result);
+    return all;
+  }
+};
 
 /// Some rows of the gradient of one head, in numbers of type T.
 template <class T>
@@ -110,7 +116,9 @@ class GradientRows {
     Pair a{strip.weights, strip.weights};
     if (parts_.of != Of::value) a.values = score_gradients(strip, box, factors);
     const Span lines = parts_.of == Of::query ? strip.keys : strip.rows;
-    const Tensor& given = parts_.of == Of::query ? parts_.k : parts_.of == Of::key ? parts_.q : parts_.incoming;
+    const Tensor& given = parts_.of == Of::query ? parts_.k
+                          : parts_.of == Of::key ? parts_.q
+                                                 : parts_.incoming;
     Pair b{loaded(given, box, lines), nullptr};
     b.errors = magnitudes(b.values, lines.count * width_);
     for (Index i = 0; parts_.of == Of::value && i < lines.count; ++i) {
@@ -128,11 +136,11 @@ class GradientRows {
     for (const auto part : {&Pair::values, &Pair::errors}) {
       const T* left = (a.*part).get();
       native_.multiply({&(sums.*part)[(results.first - rows_.first) * width_], nullptr,
-                        parts_.of == Of::query
-                            ? native_.rows_at(left, strip.keys.count)
-                            : by_column(native_.rows_at(left + own.first - strip.keys.first, strip.keys.count)),
-                        by_column(native_.rows_at((b.*part).get(), width_)), results.count, width_, lines.count, true,
-                        workspace.get()});
+                        parts_.of == Of::query ? native_.rows_at(left, strip.keys.count)
+                                               : by_column(native_.rows_at(
+                                                     left + own.first - strip.keys.first, strip.keys.count)),
+                        by_column(native_.rows_at((b.*part).get(), width_)), results.count, width_,
+                        lines.count, true, workspace.get()});
     }
     return true;
   }
@@ -150,16 +158,19 @@ class GradientRows {
   }
 
   /// Returns scale·ds, and leaves its errors in the place of the strip's weights.
-  Array<T> score_gradients(const WeightRows<T>& strip, const Box& box, const std::vector<double>& factors) const {
+  Array<T> score_gradients(const WeightRows<T>& strip, const Box& box,
+                           const std::vector<double>& factors) const {
     const Index keys = strip.keys.count;
     const Index width = parts_.v.extent(-1);
     const Array<T> g = loaded(parts_.incoming, box, strip.rows);
     const Array<T> v = loaded(parts_.v, box, strip.keys);
     Array<T> slopes = allocate<T>(strip.rows.count * keys);
-    strip.multiply(slopes.get(), native_.rows_at(g.get(), width), native_.rows_at(v.get(), width), keys, width);
+    strip.multiply(slopes.get(), native_.rows_at(g.get(), width), native_.rows_at(v.get(), width), keys,
+                   width);
 
     // A result that was not saved has the error of every weight: p·|v| takes its place in the bound.
-    Array<T> y = parts_.saved ? loaded(parts_.saved->result, box, strip.rows) : allocate<T>(strip.rows.count * width);
+    Array<T> y =
+        parts_.saved ? loaded(parts_.saved->result, box, strip.rows) : allocate<T>(strip.rows.count * width);
     if (!parts_.saved) {
       native_.unary(Unary::abs, v.get(), v.get(), keys * width);
       strip.multiply(y.get(), strip.matrix(), by_column(native_.rows_at(v.get(), width)), width, keys);
@@ -169,12 +180,13 @@ class GradientRows {
       const double size = native_.term_sums(&g[row * width], &y[row * width], width).magnitudes;
       const double mean = parts_.saved ? dot(&g[row * width], &y[row * width], width)
                                        : factors[row] * dot(weights, &slopes[row * keys], keys);
-      native_.through_weights(&slopes[row * keys], weights,
-                              {.factor = factors[row] * parts_.scale,
-                               .mean = mean,
-                               .relative_error = per_weight_ + shares_.per_stored + shares_.per_term,
-                               .mean_error = size * (parts_.saved ? shares_.per_term : factors[row] * per_weight_)},
-                              keys);
+      native_.through_weights(
+          &slopes[row * keys], weights,
+          {.factor = factors[row] * parts_.scale,
+           .mean = mean,
+           .relative_error = per_weight_ + shares_.per_stored + shares_.per_term,
+           .mean_error = size * (parts_.saved ? shares_.per_term : factors[row] * per_weight_)},
+          keys);
     }
     return slopes;
   }
@@ -206,13 +218,14 @@ std::shared_ptr<const Shortcut> attention_gradient_shortcut(const Expr& formula,
     return saved.shape() == shape;
   };
   if (!suits(parts, scores) || formula.rank() != rank_of(result) ||
-      (gradient.saved &&
-       !(has_every_row(gradient.saved->result, result.back()) && has_every_row(gradient.saved->logsumexp, 1))))
+      (gradient.saved && !(has_every_row(gradient.saved->result, result.back()) &&
+                           has_every_row(gradient.saved->logsumexp, 1))))
     return nullptr;
-  const Index rows = gradient.of == AttentionGradient::Of::query ? strip_height(parts)
-                                                                 : divide_up(kMostElements, formula.shape().back());
-  return std::make_shared<StripShortcut<GradientRows, GradientParts>>(formula, GradientParts{parts, gradient}, scores,
-                                                                      rows);
+  const Index rows = gradient.of == AttentionGradient::Of::query
+                         ? strip_height(parts)
+                         : divide_up(kMostElements, formula.shape().back());
+  return std::make_shared<StripShortcut<GradientRows, GradientParts>>(formula, GradientParts{parts, gradient},
+                                                                      scores, rows);
 }
 
 }  // namespace opcheck

@@ -46,6 +46,8 @@ struct LowerBound : Shares {
 
 struct ResultParts : AttentionParts {
   std::optional<RowStatistic> statistic;
+
+  std::vector<Tensor*> operands() { return {&q, &k, &v}; }
 };
 
 /// Some queries of one head, in numbers of type T.

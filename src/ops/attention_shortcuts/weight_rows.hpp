@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <mutex>
 
 #include "ops/attention_shortcuts/shortcuts.hpp"
 #include "reference/shortcut.hpp"
@@ -29,7 +31,8 @@ Array<T> allocate(Index count) {
 
 template <class T>
 Tile tile_of(const Array<T>& values, const Array<T>& errors) {
-  return {std::reinterpret_pointer_cast<std::byte[]>(values), std::reinterpret_pointer_cast<std::byte[]>(errors)};
+  return {std::reinterpret_pointer_cast<std::byte[]>(values),
+          std::reinterpret_pointer_cast<std::byte[]>(errors)};
 }
 
 inline Factor by_column(Factor matrix) {
@@ -61,7 +64,9 @@ struct Shares {
     per_stored = is_16_bit_float(parts.dtype) ? model.storage * ulp(parts.dtype, 1) : 0;
   }
 
-  [[nodiscard]] double per_product(Index terms) const { return model_.roundoff * sum_growth(model_, terms, tensor_core_); }
+  [[nodiscard]] double per_product(Index terms) const {
+    return model_.roundoff * sum_growth(model_, terms, tensor_core_);
+  }
 
   double per_exponential, per_term, per_total, per_stored;
 
@@ -92,8 +97,8 @@ class WeightRows {
   bool compute(Evaluator* mask) {
     if (keys.count <= 0) return false;
     weights = allocate<T>(rows.count * keys.count);
-    multiply(weights.get(), rows_of(parts_.q, box_, rows.first), rows_of(parts_.k, box_, keys.first), keys.count,
-             parts_.q.extent(-1));
+    multiply(weights.get(), rows_of(parts_.q, box_, rows.first), rows_of(parts_.k, box_, keys.first),
+             keys.count, parts_.q.extent(-1));
 
     constexpr Index kMaskElements = 4096;
     Box part = box_;
@@ -108,7 +113,8 @@ class WeightRows {
         part.extent[part.rank - 2] = std::min(mask_rows, rows.count - row);
         masks = mask->evaluate(part).value;
       }
-      if (!weigh(row, masks ? reinterpret_cast<const T*>(masks.get()) + row % mask_rows * keys.count : nullptr))
+      if (!weigh(row,
+                 masks ? reinterpret_cast<const T*>(masks.get()) + row % mask_rows * keys.count : nullptr))
         return false;
     }
     return true;
@@ -166,12 +172,15 @@ inline Index strip_height(const AttentionParts& parts) {
   return std::clamp(std::min(kMostScores / keys, banded ? keys / 5 : kMostRows), kFewestRows, kMostRows);
 }
 
-/// Screens each block with a Screen<float> or a Screen<double>.
+/// Screens each block with a Screen<float> or a Screen<double>. Parts::operands() lists what autocast rounds.
 template <template <class> class Screen, class Parts>
 class StripShortcut final : public Shortcut {
  public:
   StripShortcut(const Expr& formula, Parts parts, const Shape& scores, Index block_rows)
-      : Shortcut(formula), parts_(std::move(parts)), whole_(Box::whole(formula.shape())), block_rows_(block_rows) {
+      : Shortcut(formula),
+        parts_(std::move(parts)),
+        whole_(Box::whole(formula.shape())),
+        block_rows_(block_rows) {
     if (parts_.mask) mask_.emplace(broadcast(*parts_.mask, scores));
   }
 
@@ -187,16 +196,30 @@ class StripShortcut final : public Shortcut {
     ThreadPool alone(1);
     Setting values_only;
     values_only.arithmetic = setting.arithmetic;
+    values_only.operand_dtype = setting.operand_dtype;
+    const Parts& parts = setting.operand_dtype ? cast_to(*setting.operand_dtype) : parts_;
     std::optional<Computation> masking;
     std::optional<Evaluator> evaluator;
     Evaluator* mask = mask_ ? &evaluator.emplace(masking.emplace(*mask_, values_only, alone)) : nullptr;
     if (setting.arithmetic->width() == sizeof(float))
-      return Screen<float>(parts_, setting, block).screen(mask, limits, got);
-    return Screen<double>(parts_, setting, block).screen(mask, limits, got);
+      return Screen<float>(parts, setting, block).screen(mask, limits, got);
+    return Screen<double>(parts, setting, block).screen(mask, limits, got);
   }
 
  private:
+  const Parts& cast_to(DType dtype) const {
+    const std::scoped_lock lock(casting_);
+    if (const auto known = cast_.find(dtype); known != cast_.end()) return known->second;
+    Parts parts = parts_;
+    for (Tensor* operand : parts.operands()) {
+      if (!holds(dtype, operand->dtype())) *operand = operand->converted(dtype);
+    }
+    return cast_.emplace(dtype, std::move(parts)).first->second;
+  }
+
   Parts parts_;
+  mutable std::mutex casting_;
+  mutable std::map<DType, Parts> cast_;  ///< As autocast leaves them
   Box whole_;
   Index block_rows_;
   std::optional<Program> mask_;
