@@ -19,7 +19,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # A fused multiply-add rounds once, so letting the compiler choose would make results depend on the build.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off $<$<BOOL:${OPCHECK_WARNINGS_AS_ERRORS}>:-Werror>)
 # From version 13, GCC suspects every lookup that takes a temporary key and returns a reference.
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:$<$<VERSION_GREATER_EQUAL:$<CXX_COMPILER_VERSION>,13>:-Wno-dangling-reference>>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference>)
+endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/sanitizers.cmake)

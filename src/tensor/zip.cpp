@@ -70,13 +70,21 @@ void require_no_bomb(const std::map<std::string, ZipArchive::Member>& members, s
     reject("its ZIP would inflate to more than 256 MiB and {} times its size", kMostGrowth);
 }
 
+/// Without one, minizip-ng would salvage the members that it can find, and say nothing of the rest.
+bool has_end_record(std::string_view bytes) {
+  constexpr std::size_t kLongest = 22 + 65535;  // With its comment
+  return bytes.substr(bytes.size() - std::min(bytes.size(), kLongest)).rfind("PK\5\6") !=
+         std::string_view::npos;
+}
+
 }  // namespace
 
 ZipArchive::ZipArchive(MappedFile file) : file_(std::move(file)) {
   Cursor cursor{file_.bytes};
   zlib_filefunc64_def operations = operations_on(cursor);
   const std::unique_ptr<void, int (*)(unzFile)> zip(unzOpen2_64("", &operations), unzClose);
-  if (!zip) reject("it is truncated or corrupt: its ZIP directory is missing");
+  if (!zip || !has_end_record(file_.bytes))
+    reject("it is truncated or corrupt: its ZIP directory is missing");
   for (int status = unzGoToFirstFile(zip.get()); status != UNZ_END_OF_LIST_OF_FILE;
        status = unzGoToNextFile(zip.get())) {
     unz_file_info64 entry{};
