@@ -78,6 +78,7 @@ void onednn() {
   show("the gradient of x^2 at 1e20", eltwise(Algorithm::eltwise_pow, 1e20F, 1, 2, 1), 2e20);
   show("the gradient of gelu (tanh) at 1e20", eltwise(Algorithm::eltwise_gelu_tanh, 1e20F, 0, 0, 1), 1);
   show("the gradient of mish at 1e37", eltwise(Algorithm::eltwise_mish, 1e37F, 0, 0, 1), 1);
+  show("gelu of 2e38", eltwise(Algorithm::eltwise_gelu_erf, 2e38F), 2e38);
   const std::vector<std::int8_t> a(kCount * kCount, 127);
   std::vector<std::int32_t> c(kCount * kCount);
   const std::int32_t offset = 0;
