@@ -74,7 +74,8 @@ Outputs fusion_attention(const Arguments& a) {
   constexpr Index kCopies = 8;
   const FusedAttention fused(a);
   const Output result = fused.attention.result();
-  return {fused.layout.restored(result, result.shape), fused.attention.statistic(RowStatistic::peak, kCopies, claimed_output(a, 1)),
+  return {fused.layout.restored(result, result.shape),
+          fused.attention.statistic(RowStatistic::peak, kCopies, claimed_output(a, 1)),
           fused.attention.statistic(RowStatistic::total, kCopies, claimed_output(a, 2))};
 }
 
@@ -82,10 +83,8 @@ Output fusion_attention_gradient(const Arguments& a, const std::string& argument
   const FusedAttention fused(a);
   const Output gradient =
       fused.attention.gradient(fused.layout.by_head(a.tensor("grad_output"), fused.q.extent(1)), argument);
-  return fused.layout.restored(gradient, (argument == "query" ? fused.q
-                                                : argument == "key" ? fused.k
-                                                                    : fused.v)
-                                                   .shape());
+  const Tensor& operand = argument == "query" ? fused.q : argument == "key" ? fused.k : fused.v;
+  return fused.layout.restored(gradient, operand.shape());
 }
 
 Outputs npu_rms_norm(const Arguments& a) {
