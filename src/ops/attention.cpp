@@ -185,7 +185,7 @@ Expr Attention::gradient_formula(const Tensor& incoming, const std::string& argu
   if (argument == "value") return summed(contract(transpose(p), incoming, Layout::plain, dtype_), v_);
   const Expr saved = saved_ ? saved_->result : shared(stored(contract(p, v, Layout::plain, dtype_), dtype_));
   const Expr excess = contract(incoming, v, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
-  const Expr of_scores = stored_at_any_scale(p * excess, dtype_);
+  Expr of_scores = stored_at_any_scale(p * excess, dtype_);
   if (argument == "query") return summed(contract(of_scores, k, Layout::plain, dtype_) * scale(), q_);
   if (argument != "key") return of_scores;
   return summed(contract(transpose(of_scores), q_, Layout::plain, dtype_) * scale(), k_);

@@ -93,7 +93,7 @@ class GradientRows {
   std::optional<Pair> of_head(Box head, Evaluator* mask) {
     const Span queries = parts_.of == Of::query ? rows_ : Span{0, parts_.q.extent(-2)};
     const Index height = strip_height(parts_);
-    const Pair sums = zeros(block_.size());
+    Pair sums = zeros(block_.size());
     for (Index done = 0; done < queries.count; done += height) {
       head.start[head.rank - 2] = queries.first + done;
       head.extent[head.rank - 2] = std::min(height, queries.count - done);
