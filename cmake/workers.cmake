@@ -16,7 +16,7 @@ add_library(opcheck_plugin_interface INTERFACE)
 add_library(opcheck::plugin ALIAS opcheck_plugin_interface)
 target_include_directories(opcheck_plugin_interface INTERFACE ${PROJECT_SOURCE_DIR}/include ${dlpack_INCLUDE_DIR})
 
-add_executable(opcheck_plugin_host src/plugin_host/main.cpp)
+add_executable(opcheck_plugin_host src/plugin_host/main.cpp src/plugin_host/used_files.cpp)
 set_target_properties(opcheck_plugin_host PROPERTIES OUTPUT_NAME plugin-host RUNTIME_OUTPUT_DIRECTORY ${runtime})
 target_include_directories(opcheck_plugin_host PRIVATE src)
 target_link_libraries(opcheck_plugin_host PRIVATE opcheck::plugin nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -17,6 +17,7 @@ add_dependencies(opcheck_tests faulty_plugin)
 opcheck_add_plugin(tunable_plugin regression/tunable_plugin.c)
 target_link_libraries(tunable_plugin PRIVATE m)
 opcheck_add_plugin(fault_injector faults/injector.c)
+target_link_libraries(fault_injector PRIVATE ${CMAKE_DL_LIBS})
 gtest_discover_tests(opcheck_tests DISCOVERY_MODE PRE_TEST)
 
 if(TARGET native_avx2)

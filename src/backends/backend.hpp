@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <vector>
@@ -23,6 +24,12 @@ struct Computed {
   bool incomplete = false;  ///< It owes a result, so the call warns at best
 };
 
+/// A file that a backend has loaded, read or looked for.
+struct UsedFile {
+  std::string path;
+  std::chrono::system_clock::time_point read_after;
+};
+
 /// A library whose kernels are under test. It may be called from several threads at once.
 class Backend {
  public:
@@ -39,6 +46,9 @@ class Backend {
 
   /// Changes when code that is not built into opcheck does. Empty for what is built in.
   [[nodiscard]] virtual std::string fingerprint() const { return {}; }
+
+  /// Its files so far, in the order of their first use, from the one with the given index on.
+  [[nodiscard]] virtual std::vector<UsedFile> used_files(std::size_t /*first*/) const { return {}; }
 
   /// Runs the library's own kernel in the call's dtype, or throws Unsupported with the reason.
   [[nodiscard]] virtual Computed run(const Replay& replay) const = 0;

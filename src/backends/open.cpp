@@ -5,6 +5,7 @@
 
 #include "backends/worker/worker.hpp"
 #include "base/errors.hpp"
+#include "base/input_guard.hpp"
 #include "base/text.hpp"
 
 namespace opcheck {
@@ -42,6 +43,7 @@ OpenBackends open_backends(const Options& options) {
     }
     if (std::ranges::find(backends.list, backend) == backends.list.end()) backends.list.push_back(backend);
   }
+  require_no_output_is_input();  // By now the dump's index is read, and the workers have loaded their code
   return backends;
 }
 

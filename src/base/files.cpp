@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/errors.hpp"
+#include "base/input_guard.hpp"
 #include "base/mapping.hpp"
 
 namespace opcheck {
@@ -69,6 +70,7 @@ MappedFile map_file(const fs::path& path) {
     reject("{}", errno == ENOENT ? "the file is missing" : "cannot open it: " + last_error());
   }
   if (!S_ISREG(status.st_mode)) reject("it is not a regular file");
+  note_input(status);
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size == 0) reject("the file is empty");
   const std::shared_ptr<const char> bytes = hold_bytes(file.get(), path, status);

@@ -12,6 +12,7 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/input_guard.hpp"
 #include "base/streams.hpp"
 
 namespace opcheck {
@@ -71,6 +72,7 @@ bool is_file_at(int descriptor, const fs::path& path) {
 }  // namespace
 
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
+  require_not_input(path_);
   if (const std::optional<int> own = descriptor_named(path_)) {
     descriptor_ = fcntl(*own, F_DUPFD_CLOEXEC, 0);
   } else if (is_stream(path_)) {
@@ -97,6 +99,28 @@ void OutputFile::commit() {
   if (fsync(descriptor_) != 0 && errno != EINVAL) cannot_write(path_, errno);
   const auto lock = hold_off_stop();
   if (rename(partial_->path().c_str(), target_.c_str()) != 0) cannot_write(path_, errno);
+}
+
+// NFS shares a lock between machines only for a file that is open for writing, so the folder itself won't do.
+FolderLock::FolderLock(const fs::path& file) {
+  constexpr const char* kName = ".opcheck.lock";
+  const fs::path folder = prepared(file).parent_path();
+  const fs::path name = folder / kName;
+  while (true) {
+    descriptor_ = open(name.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (descriptor_ < 0) cannot_write(name, errno);
+    fchmod(descriptor_, 0666);  // Other users may share the folder
+    // Some network file systems have no locks, which is no reason to refuse them.
+    while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) continue;
+    if (is_file_at(descriptor_, name)) break;
+    close(descriptor_);  // The last holder has removed it
+  }
+  lock_file_.emplace(folder, kName);
+}
+
+FolderLock::~FolderLock() {
+  lock_file_.reset();
+  close(descriptor_);
 }
 
 void require_writable(const fs::path& path) {

@@ -26,4 +26,19 @@ class OutputFile {
   int descriptor_ = -1;
 };
 
+/// Runs that read a file and then replace it, or that choose a free name, hold this meanwhile, and so take
+/// turns.
+class FolderLock {
+ public:
+  /// Waits for the folder that holds `file`, or will.
+  explicit FolderLock(const std::filesystem::path& file);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+ private:
+  std::optional<Temporary> lock_file_;
+  int descriptor_ = -1;
+};
+
 }  // namespace opcheck

@@ -9,6 +9,7 @@
 #include <csignal>
 #include <random>
 #include <set>
+#include <system_error>
 #include <thread>
 
 #include "base/streams.hpp"
@@ -73,7 +74,11 @@ void take_over_signals() {
   // Unlike SIG_IGN, a handler does not pass to the workers.
   for (const int signal : {SIGPIPE, SIGXFSZ}) handle(signal, [](int) {});
   sem_init(&stop_wanted, 0, 0);
-  std::thread(await_stop).detach();
+  try {
+    std::thread(await_stop).detach();
+  } catch (const std::system_error&) {
+    return;  // The signals then end the program as a kill does, which loses no finished file
+  }
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) handle(signal, request_stop);
 }
 
@@ -94,9 +99,11 @@ std::unique_lock<std::mutex> hold_off_stop() {
 }
 
 // Not the process's number, which containers that share a folder have in common.
-Temporary::Temporary(const fs::path& folder) {
-  std::random_device random;
-  path_ = folder / fmt::format(".opcheck-{:08x}{:08x}.partial", random(), random());
+Temporary::Temporary(const fs::path& folder)
+    : Temporary(folder, fmt::format(".opcheck-{:08x}{:08x}.partial", std::random_device()(),
+                                    std::random_device()())) {}
+
+Temporary::Temporary(const fs::path& folder, const std::string& name) : path_(folder / name) {
   const auto lock = hold_off_stop();
   leavings().temporaries.insert(path_);
 }

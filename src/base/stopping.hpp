@@ -21,10 +21,12 @@ void set_parting_advice(std::string advice);
 /// Hold this to make or rename a file. It never returns once the program is told to stop.
 [[nodiscard]] std::unique_lock<std::mutex> hold_off_stop();
 
-/// A fresh hidden name in a folder. Whatever has that name is removed with this object, or by a stop.
+/// A name in a folder, fresh and hidden by default. Whatever has that name is removed with this object, or by
+/// a stop.
 class Temporary {
  public:
   explicit Temporary(const std::filesystem::path& folder);
+  Temporary(const std::filesystem::path& folder, const std::string& name);
   Temporary(const Temporary&) = delete;
   Temporary& operator=(const Temporary&) = delete;
   ~Temporary();

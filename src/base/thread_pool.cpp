@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <exception>
 
 namespace opcheck {
@@ -28,25 +29,34 @@ struct ThreadPool::Loop {
 
 thread_local const ThreadPool::Loop* ThreadPool::running_ = nullptr;
 
-ThreadPool::ThreadPool(int threads) {
-  const int total = threads > 0 ? threads : usable_cores();
-  for (int i = 1; i < total; ++i) {
-    workers_.emplace_back([this] {
-      std::unique_lock lock(mutex_);
-      while (!stopping_) {
-        if (!help(nullptr, lock)) changed_.wait(lock);
-      }
-    });
+ThreadPool::ThreadPool(int threads) : wanted_((threads > 0 ? threads : usable_cores()) - 1) {
+  const int total = wanted_ + 1;
+  try {
+    for (int i = 0; i < total - 1; ++i) {
+      workers_.emplace_back([this, i] {
+        std::unique_lock lock(mutex_);
+        while (i < wanted_) {
+          if (!help(nullptr, lock)) changed_.wait(lock);
+        }
+      });
+    }
+  } catch (const std::exception& error) {
+    // The threads have used up a limit on processes or on memory, of which the work needs some too.
+    shrink_to(static_cast<int>(workers_.size()) / 2);
+    std::fprintf(stderr, "opcheck: the system refused to start %d threads (%s), so this run uses %d\n", total,
+                 error.what(), wanted_ + 1);
   }
 }
 
-ThreadPool::~ThreadPool() {
+ThreadPool::~ThreadPool() { shrink_to(0); }
+
+void ThreadPool::shrink_to(int workers) {
   {
     const std::lock_guard lock(mutex_);
-    stopping_ = true;
+    wanted_ = workers;
   }
   changed_.notify_all();
-  for (std::thread& worker : workers_) worker.join();
+  for (; std::ssize(workers_) > workers; workers_.pop_back()) workers_.back().join();
 }
 
 void ThreadPool::for_each(std::int64_t count, const std::function<void(std::int64_t)>& body) {

@@ -13,7 +13,8 @@ namespace opcheck {
 /// calls still running.
 class ThreadPool {
  public:
-  /// `threads` counts the caller; 0 means one for each core that this process may use.
+  /// `threads` counts the caller; 0 means one for each core that this process may use. If the system refuses
+  /// that many, the pool says so on standard error, and has fewer.
   explicit ThreadPool(int threads);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
@@ -28,13 +29,15 @@ class ThreadPool {
   /// Runs one iteration of the oldest open loop that is `within` or nested in it (any loop, if null).
   bool help(const Loop* within, std::unique_lock<std::mutex>& lock);
 
+  void shrink_to(int workers);
+
   static thread_local const Loop* running_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Loop*> open_;
   std::vector<std::thread> workers_;
-  bool stopping_ = false;
+  int wanted_;  ///< Workers from this number on end
 };
 
 }  // namespace opcheck

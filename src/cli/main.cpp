@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "backends/backend.hpp"
+#include "base/input_guard.hpp"
 #include "base/memory.hpp"
 #include "base/stopping.hpp"
 #include "base/streams.hpp"
@@ -85,6 +86,7 @@ int run(int argc, char** argv) {
   }
   for (std::string& argument : arguments) argument = own_spelling(argument);
   if (!program.parse(arguments)) return 0;
+  declare_output("--json", invocation.json);
   return std::ranges::find_if(choices, [](const auto& choice) { return choice.first.was_chosen(); })
       ->second();
 }

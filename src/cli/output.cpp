@@ -8,11 +8,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
-#include <set>
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/input_guard.hpp"
 #include "base/mapping.hpp"
+#include "base/output_file.hpp"
 #include "base/stopping.hpp"
 #include "base/streams.hpp"
 #include "base/text.hpp"
@@ -114,12 +115,15 @@ class Attempts {
   std::exception_ptr closed_;
 };
 
-/// By which two options name the same output.
-fs::path identity_of(const fs::path& target) {
-  if (const std::optional<int> descriptor = descriptor_named(target)) return std::to_string(*descriptor);
-  std::error_code error;
-  fs::path real = destination_of(target, error);
-  return error ? target : real;
+/// Tensors, indexes and code that the selected calls do not need are never read, so only their names tell.
+bool is_named_as_input(const fs::path& target) {
+  std::error_code ignored;
+  const fs::path real = destination_of(target, ignored);
+  const std::string name = real.filename().string();
+  const bool is_atb_tensor = name.ends_with(".bin") && name.find("tensor") != std::string::npos;
+  return name == "dump.json" || name == "opcheck.jsonl" || name == "stack.json" || name == "construct.json" ||
+         name == "op_param.json" || is_atb_tensor || is_tensor_file(real) || name.ends_with(".py") ||
+         name.ends_with(".so");
 }
 
 }  // namespace
@@ -171,27 +175,21 @@ std::function<void(std::int64_t done, std::int64_t total)> progress_bar(const ch
   };
 }
 
-void require_safe_targets(const Invocation& invocation, std::vector<fs::path> more_targets) {
+void require_safe_target(const fs::path& target) {
+  if (is_named_as_input(target)) refuse_to_replace_input(target);
+  require_writable(target);
+}
+
+void require_safe_targets(const Invocation& invocation) {
   const Options& options = invocation.options;
-  std::set<fs::path> taken;
-  more_targets.insert(more_targets.end(), {invocation.json, invocation.csv, invocation.html, invocation.junit,
-                                           invocation.markdown, options.resume});
-  for (const fs::path& target : more_targets) {
-    if (target.empty()) continue;
-    std::error_code ignored;
-    const fs::path real = identity_of(target);
-    if (!taken.insert(real).second)
-      reject("{}: two options name it. Give each its own file", target.string());
-    const std::string name = real.filename().string();
-    const std::array inputs = {options.input, options.thresholds, options.config, invocation.golden};
-    if (name == "dump.json" || name == "opcheck.jsonl" || name == "stack.json" || name == "construct.json" ||
-        is_tensor_file(real) || std::ranges::any_of(inputs, [&](const fs::path& input) {
-          return fs::equivalent(target, input, ignored);
-        })) {
-      reject("{}: that is the name of an input, which opcheck never changes. Choose another",
-             target.string());
-    }
-    require_writable(target);
+  const std::vector<std::pair<std::string, fs::path>> targets{
+      {"--json", invocation.json},   {"--csv", invocation.csv},           {"--html", invocation.html},
+      {"--junit", invocation.junit}, {"--markdown", invocation.markdown}, {"--resume", options.resume}};
+  for (const auto& [option, target] : targets) declare_output(option, target);
+  for (const fs::path& input : {options.input, options.thresholds, options.config, invocation.golden})
+    note_input(input);
+  for (const auto& [option, target] : targets) {
+    if (!target.empty()) require_safe_target(target);
   }
   if (!invocation.output.empty()) require_writable(invocation.output / "opcheck_result.json");
 }
@@ -210,10 +208,13 @@ int publish(const Invocation& invocation, const std::function<Report()>& make_re
   Attempts attempts;
   std::string written;
   if (!invocation.output.empty()) {
-    const std::vector<Document> documents = output_folder(invocation.output, report, json);
-    attempts.write(documents);
-    if (!attempts.has_failed())
-      written = fmt::format("Wrote {} and msProbe's tables.\n", printable(documents[0].file.string()));
+    attempts.run([&] {
+      const FolderLock lock(invocation.output / "opcheck_result.json");
+      const std::vector<Document> documents = output_folder(invocation.output, report, json);
+      attempts.write(documents);
+      if (!attempts.has_failed())
+        written = fmt::format("Wrote {} and msProbe's tables.\n", printable(documents[0].file.string()));
+    });
   }
   attempts.write({{invocation.json, json},
                   {invocation.csv, [&] { return csv_report(report); }},

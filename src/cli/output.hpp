@@ -37,8 +37,11 @@ void name_outputs_for_shard(Invocation& invocation);
 /// For Options::progress. On a terminal it draws a bar, which goes with the function's last copy.
 std::function<void(std::int64_t done, std::int64_t total)> progress_bar(const char* unit = "calls");
 
-/// A report must not take the place of a file that the run reads, nor of another report.
-void require_safe_targets(const Invocation& invocation, std::vector<std::filesystem::path> more_targets = {});
+/// An Error if `target` cannot be written, or is plainly an input.
+void require_safe_target(const std::filesystem::path& target);
+
+/// The same for every report and the journal. It also declares them to base/input_guard.hpp.
+void require_safe_targets(const Invocation& invocation);
 
 /// Writes a report in every format that was asked for, and returns its exit status. A shard's JSON also
 /// holds the `ledger` that making the report fills.

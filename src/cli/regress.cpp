@@ -4,7 +4,9 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/input_guard.hpp"
 #include "base/mapping.hpp"
+#include "base/output_file.hpp"
 #include "base/streams.hpp"
 #include "base/text.hpp"
 #include "cli/output.hpp"
@@ -53,12 +55,12 @@ class Regress {
     std::error_code ignored;
     for (const fs::path& target : {invocation.json, invocation.csv, invocation.html, invocation.junit,
                                    invocation.markdown, invocation.options.resume}) {
-      if (!target.empty() && fs::weakly_canonical(fs::absolute(target), ignored) ==
-                                 fs::weakly_canonical(fs::absolute(options.file), ignored))
+      if (!target.empty() && destination_of(target, ignored) == destination_of(options.file, ignored))
         reject("{}: that is the baseline, which only --update-baseline changes. Choose another name",
                target.string());
     }
-    require_safe_targets(invocation, {options.update ? options.file : fs::path()});
+    require_safe_targets(invocation);
+    if (options.update) require_safe_target(options.file);
     if (options.update && is_stream(options.file))
       reject("{}: a baseline must be a regular file, since it is read as well. Choose another", file_);
     read();
@@ -66,6 +68,13 @@ class Regress {
       reject("{}: there is no such baseline. To make it, run this command once with --update-baseline",
              file_);
     }
+    // The history is read after the run, which is also when a folder that cannot be listed is reported.
+    for (const std::string& place : options.history) {
+      attempt([&] {
+        for (const fs::path& report : reports_in(place)) note_input(report);
+      });
+    }
+    require_no_output_is_input();
   }
 
   void require_settings(const Settings& settings) const {
@@ -79,7 +88,11 @@ class Regress {
 
   [[nodiscard]] int conclude(Report report, const Ledger& ledger, const Options* run) {
     require_steady_files();
-    if (options_.update) read();  // Another run, or an editor, may have changed it since
+    std::optional<FolderLock> lock;
+    if (options_.update) {
+      lock.emplace(options_.file);
+      read();  // Another run, or an editor, may have changed it since
+    }
     require_settings(ledger.settings);
     if (options_.update && report.shard && report.shard->count > 1) reject("{}", kUpdateOfShard);
     Baseline baseline = old_.value_or(Baseline{ledger.settings, {}, {}});
@@ -95,6 +108,7 @@ class Regress {
     const bool nothing_checked = report.exit_status() == 2;
     regression.exit_status = comparison.regressions() > 0 && !options_.update ? 1 : nothing_checked ? 2 : 0;
     if (options_.update && !nothing_checked) update(std::move(baseline), regression);
+    lock.reset();
 
     deliver(invocation_,
             {{invocation_.json, [&] { return regression_json(regression); }},
@@ -190,17 +204,14 @@ class Regress {
   std::optional<Baseline> old_;
 };
 
-LedgeredReport merge_files(const Invocation& invocation, const std::vector<std::string>& places) {
+LedgeredReport merge_files(const std::vector<std::string>& places) {
   std::vector<SavedShard> shards;
   for (const std::string& place : places) {
     const std::vector<fs::path> files = reports_in(place);
     if (files.empty()) reject("{}: it holds no .json file. Name the reports that the shards wrote", place);
-    for (const fs::path& file : files) {
-      Invocation reading = invocation;
-      reading.options.input = file;
-      require_safe_targets(reading);
-      shards.emplace_back(file, read_ledgered_report(file));
-    }
+    for (const fs::path& file : files) note_input(file);
+    require_no_output_is_input();
+    for (const fs::path& file : files) shards.emplace_back(file, read_ledgered_report(file));
   }
   return merge_shards(std::move(shards));
 }
@@ -255,7 +266,7 @@ Run merge_command(const Flags& flags, Invocation& invocation) {
       if (!invocation.output.empty())
         reject("--output and --baseline each make a report of their own. Merge once for each");
       Regress regress(invocation, *baseline);
-      LedgeredReport whole = merge_files(invocation, *places);
+      LedgeredReport whole = merge_files(*places);
       if (!whole.ledger)
         reject("{}: only a report of `regress`, or of a run with --shard, can be held against a baseline",
                places->front());
@@ -265,7 +276,7 @@ Run merge_command(const Flags& flags, Invocation& invocation) {
         !invocation.markdown.empty())
       reject("--update-baseline, --reason, --history and --markdown need --baseline FILE");
     return publish(invocation, [&] {
-      Report report = merge_files(invocation, *places).report;
+      Report report = merge_files(*places).report;
       const auto lacks_details = [](const Result& result) { return result.details.empty(); };
       if (!invocation.output.empty() && std::ranges::all_of(report.results, lacks_details))
         reject("--output needs msProbe's measures. Run the shards with --details");

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/input_guard.hpp"
 #include "base/mapping.hpp"
 #include "base/text.hpp"
 #include "cli/output.hpp"
@@ -34,6 +35,7 @@ class Show {
         reject("{}: it lies in the dump, which opcheck never changes. Choose another place", save_.string());
       if (save_.extension() != ".npy")
         reject("{}: --save writes NumPy's format. End the name with .npy", save_.string());
+      declare_output("--save", save_);
       require_writable(save_);
     }
     return publish(invocation_, "show", [&] { return is_one_file() ? show_file() : show_dump(); });

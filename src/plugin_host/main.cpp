@@ -12,6 +12,7 @@
 
 #include "backends/worker/wire.hpp"
 #include "opcheck/plugin.h"
+#include "plugin_host/used_files.hpp"
 
 namespace opcheck::worker {
 namespace {
@@ -108,6 +109,7 @@ class CallStorage {
 };
 
 void send(const Json& reply) {
+  list_new_libraries();
   dprintf(kChannelDescriptor, "%s\n", reply.dump(-1, ' ', false, Json::error_handler_t::replace).c_str());
 }
 
@@ -206,9 +208,11 @@ void host(const char* file) {
 
 int main(int argc, char** argv) {
   using opcheck::worker::kChannelDescriptor;
+  using opcheck::worker::kFileListDescriptor;
   using opcheck::worker::kMemoryDescriptor;
   if (argc != 2 || fcntl(kChannelDescriptor, F_SETFD, FD_CLOEXEC) != 0 ||
-      fcntl(kMemoryDescriptor, F_SETFD, FD_CLOEXEC) != 0) {
+      fcntl(kMemoryDescriptor, F_SETFD, FD_CLOEXEC) != 0 ||
+      fcntl(kFileListDescriptor, F_SETFD, FD_CLOEXEC) != 0) {
     std::fputs("This is a part of opcheck. Run `opcheck --backend PLUGIN.so` instead.\n", stderr);
     return 2;
   }

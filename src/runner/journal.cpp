@@ -1,8 +1,11 @@
 #include "runner/journal.hpp"
 
+#include <algorithm>
+#include <cstdio>
 #include <set>
 
 #include "base/errors.hpp"
+#include "base/input_guard.hpp"
 #include "base/text.hpp"
 #include "runner/evidence_json.hpp"
 #include "runner/ledger.hpp"
@@ -12,6 +15,8 @@ namespace opcheck {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kReplayKey = "replays_depend_on";
 
 std::string hexadecimal(std::uint64_t hash) { return fmt::format("{:016x}", hash); }
 
@@ -73,6 +78,12 @@ OrderedJson description(const Options& options, const std::vector<const Call*>& 
           {"dump or selection of calls", fingerprint(calls)}};
 }
 
+/// Whether `text` is no more than a part of a header that begins as `header` does.
+bool is_torn_header(std::string_view text, std::string_view header) {
+  header.remove_suffix(1);  // The closing brace, in whose place more may follow
+  return header.starts_with(text) || (text.starts_with(header) && text.find('\n') == std::string_view::npos);
+}
+
 void require_same_run(const std::string& line, const std::string& header) {
   const Json found = Json::parse(line, nullptr, false);
   const Json& version = member(found, "opcheck_journal");
@@ -83,6 +94,18 @@ void require_same_run(const std::string& line, const std::string& header) {
     if (member(member(found, "run"), item.key()) != Json(item.value()))
       reject("it was written with another {}", item.key());
   }
+}
+
+/// A journal that is written anew has all of that state in its header.
+std::string without_replay_state(const std::string& line) {
+  if (line.find(kReplayKey) == std::string::npos) return line;
+  OrderedJson entry = OrderedJson::parse(line);
+  entry.erase(kReplayKey);
+  return json_line(entry);
+}
+
+bool has_replay(const std::vector<Result>& results) {
+  return std::ranges::any_of(results, [](const Result& result) { return result.backend != kCaptured; });
 }
 
 }  // namespace
@@ -107,32 +130,66 @@ std::string digest_of_run(const Options& options, const std::vector<const Call*>
 
 Journal::Journal(const Options& options, const std::vector<const Call*>& calls,
                  const std::vector<const Backend*>& backends)
-    : calls_(calls), earlier_(calls.size()), file_(std::make_unique<AppendedFile>(options.resume)) {
+    : calls_(calls),
+      earlier_(calls.size()),
+      replay_state_(backends),
+      file_(std::make_unique<AppendedFile>(options.resume)) {
   for (const Call* call : calls) stamps_.push_back(stamp_of(*call));
-  const std::string header =
-      json_line({{"opcheck_journal", kVersion}, {"run", description(options, calls, backends)}});
-  std::string kept = header + "\n";
+  OrderedJson header{{"opcheck_journal", kVersion}, {"run", description(options, calls, backends)}};
+  std::vector<std::string> lines;
   try {
-    std::vector<std::string> lines =
-        split(fs::is_empty(options.resume) ? "" : read_text(options.resume), '\n');
+    const UnnotedReads its_own;
+    const std::string text = fs::is_empty(options.resume) ? "" : read_text(options.resume);
+    if (!is_torn_header(text, json_line(header))) lines = split(text, '\n');
     std::erase(lines, "");
-    if (!lines.empty() && !header.starts_with(lines[0])) require_same_run(lines[0], header);
-    for (std::size_t i = 1; i < lines.size(); ++i) {
-      if (adopt(lines[i])) kept += lines[i] + "\n";
-    }
+    if (!lines.empty()) require_same_run(lines[0], json_line(header));
   } catch (const Error& error) {
     reject("{}: {}. Repeat the command that wrote it, or name a new file to start afresh",
            options.resume.string(), error.what());
   }
-  write_atomically(options.resume, kept);
+  const std::string kept = adopt_all(lines, options.resume);
+  require_no_output_is_input();
+  header[kReplayKey] = replay_state_.whole();
+  write_atomically(options.resume, json_line(header) + "\n" + kept);
   file_ = std::make_unique<AppendedFile>(options.resume);
 }
 
-bool Journal::adopt(const std::string& line) {
+std::string Journal::adopt_all(const std::vector<std::string>& lines, const fs::path& file) {
+  std::vector<std::pair<std::size_t, std::size_t>> adopted;  // Each line, and its call
+  std::vector<OrderedJson> state;
+  std::size_t first_damaged = lines.size();
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    const OrderedJson entry = OrderedJson::parse(lines[i], nullptr, false);
+    if (!entry.is_object()) {
+      first_damaged = std::min(first_damaged, i);
+      continue;
+    }
+    if (i == 0 || entry.contains(kReplayKey)) state.push_back(entry.value(kReplayKey, OrderedJson()));
+    if (const std::optional<std::size_t> call = adopt(entry)) adopted.emplace_back(i, *call);
+  }
+  const std::optional<std::string> change = replay_state_.adopt(state);
+  std::string kept;
+  std::size_t dropped = 0;
+  for (const auto& [line, call] : adopted) {
+    // A damaged line may have named files that the later ones depend on.
+    if (has_replay(earlier_[call]) && (change || line > first_damaged)) {
+      earlier_[call].clear();
+      ++dropped;
+    } else {
+      kept += without_replay_state(lines[line]) + "\n";
+    }
+  }
+  if (change && dropped > 0) {
+    std::fprintf(stderr, "opcheck: %s: its %zu replayed call(s) are checked again, since %s\n",
+                 printable(file.string()).c_str(), dropped, printable(*change).c_str());
+  }
+  return kept;
+}
+
+std::optional<std::size_t> Journal::adopt(const OrderedJson& entry) {
   std::vector<Result> results;
   std::size_t call = 0;
   const auto damage = attempt([&] {
-    const OrderedJson entry = OrderedJson::parse(line);
     entry.at("call").get_to(call);
     if (entry.at("files") != stamps_.at(call)) return;
     for (const OrderedJson& result : entry.at("results")) {
@@ -141,13 +198,13 @@ bool Journal::adopt(const std::string& line) {
         results.back().evidence = evidence_from_json(Json(result.at("evidence")));
     }
   });
-  if (damage || results.empty() || !earlier_[call].empty()) return false;
+  if (damage || results.empty() || !earlier_[call].empty()) return std::nullopt;
   for (Result& result : results) {
     result.id = calls_[call]->id;
     result.origin = calls_[call]->origin;
   }
   earlier_[call] = std::move(results);
-  return true;
+  return call;
 }
 
 void Journal::record(std::size_t call, const std::vector<Result>& results) {
@@ -157,7 +214,12 @@ void Journal::record(std::size_t call, const std::vector<Result>& results) {
     list.push_back(result_json(result));
     if (result.evidence) list.back()["evidence"] = evidence_json(result.evidence);
   }
-  file_->append(json_line({{"call", call}, {"files", stamps_[call]}, {"results", list}}) + "\n");
+  OrderedJson entry{{"call", call}, {"files", stamps_[call]}, {"results", list}};
+  // If this line cannot be written, the next must still name these files.
+  for (OrderedJson& used : replay_state_.additions()) unwritten_files_.push_back(std::move(used));
+  if (!unwritten_files_.empty()) entry[kReplayKey]["files"] = unwritten_files_;
+  file_->append(json_line(entry) + "\n");
+  unwritten_files_.clear();
 }
 
 }  // namespace opcheck

@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "dumps/call.hpp"
 #include "opcheck/opcheck.hpp"
+#include "runner/replay_state.hpp"
 
 namespace opcheck {
 
@@ -20,7 +21,7 @@ class Journal {
   Journal(const Options& options, const std::vector<const Call*>& calls,
           const std::vector<const Backend*>& backends);
 
-  /// The results of a call from an earlier run, or null if there are none or its files have changed.
+  /// The results of a call from an earlier run, or null if there are none or they may no longer hold.
   [[nodiscard]] const std::vector<Result>* earlier(std::size_t call) const {
     return earlier_[call].empty() ? nullptr : &earlier_[call];
   }
@@ -29,11 +30,17 @@ class Journal {
   void record(std::size_t call, const std::vector<Result>& results);
 
  private:
-  bool adopt(const std::string& line);
+  /// Takes the results that still hold, and returns their lines.
+  std::string adopt_all(const std::vector<std::string>& lines, const std::filesystem::path& file);
+
+  /// The entry's call, if its results were taken.
+  std::optional<std::size_t> adopt(const OrderedJson& entry);
 
   const std::vector<const Call*>& calls_;
   std::vector<std::string> stamps_;
   std::vector<std::vector<Result>> earlier_;
+  ReplayState replay_state_;
+  std::vector<OrderedJson> unwritten_files_;
   std::unique_ptr<AppendedFile> file_;
 };
 

@@ -2,12 +2,16 @@
 //   MAPPED=name  DAMAGE=how  each time that this file is mapped or read, it is "emptied", "halved", "clipped"
 //                            by 4 bytes, or "rewritten" at its end. SPARED=N leaves the first N times alone
 //   ON_SYNC=N                fsync meets signal N, or fails with errno -N. SPARED counts these too
+//   SLOW_SYNC=N              fsync takes N milliseconds more
 //   NO_SHARED_MEMORY=1       the system has no pages to spare
+//   THREADS=N                each process may start N threads
 
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -52,6 +56,7 @@ ssize_t pread(int descriptor, void* to, size_t size, off_t offset) {
 }
 
 int fsync(int descriptor) {
+  usleep(1000 * number("SLOW_SYNC"));
   const int fault = number("ON_SYNC");
   if (fault == 0 || !is_due()) return fdatasync(descriptor);
   if (fault > 0) {
@@ -66,6 +71,15 @@ int fallocate(int descriptor, int mode, off_t offset, off_t size) {
   if (!number("NO_SHARED_MEMORY")) return fallocate64(descriptor, mode, offset, size);
   errno = ENOSPC;
   return -1;
+}
+
+int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*body)(void*),
+                   void* argument) {
+  static atomic_int started;
+  if (getenv("THREADS") && started++ >= number("THREADS")) return EAGAIN;
+  __typeof__(pthread_create)* create = NULL;
+  *(void**)&create = dlsym(RTLD_NEXT, "pthread_create");
+  return create(thread, attributes, body, argument);
 }
 
 // NOLINTEND(concurrency-mt-unsafe,readability-inconsistent-declaration-parameter-name)

@@ -11,12 +11,13 @@ from typing import Any
 PROTOCOL = 1
 CHANNEL_DESCRIPTOR = 3
 MEMORY_DESCRIPTOR = 4
+FILE_LIST_DESCRIPTOR = 5
 LONGEST_MESSAGE = 2000
 
 
 class Channel:
     def __init__(self) -> None:
-        for descriptor in (CHANNEL_DESCRIPTOR, MEMORY_DESCRIPTOR):
+        for descriptor in (CHANNEL_DESCRIPTOR, MEMORY_DESCRIPTOR, FILE_LIST_DESCRIPTOR):
             os.set_inheritable(descriptor, False)
         self._mapped: mmap.mmap | None = None
 

@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from ..arrays import DTYPES, Array
 from .adapter import Adapter, Call, Declined, Unavailable
 from .channel import Channel
+from .used_files import UsedFiles
 
 ALIGNMENT = 256
 
 
 def serve(channel: Channel, kind: str, argument: str) -> None:
+    used_files = UsedFiles()
     try:
         adapter: Adapter = importlib.import_module(f".{kind}_backend", __package__).open_adapter(argument)
     except Unavailable as error:
@@ -29,10 +31,13 @@ def serve(channel: Channel, kind: str, argument: str) -> None:
     except Exception as error:
         channel.refuse(describe(error))
     else:
+        used_files.list_new_libraries()
         channel.greet(str(adapter.version), sorted(adapter.operators), getattr(adapter, "strided", True))
         for request in channel.requests():
             memory = np.frombuffer(channel.memory(request["size"]), np.uint8, request["size"])
-            channel.send(id=request["id"], **answer(adapter, request, memory))
+            reply = answer(adapter, request, memory)
+            used_files.list_new_libraries()
+            channel.send(id=request["id"], **reply)
 
 
 def answer(adapter: Adapter, request: dict[str, Any], memory: NDArray[Any]) -> dict[str, Any]:

@@ -105,6 +105,10 @@ class WorkerBackend final : public Backend {
     return join({name(), version(), session_.launch().code_hash}, " ");
   }
 
+  [[nodiscard]] std::vector<UsedFile> used_files(std::size_t first) const override {
+    return session_.file_list().files(first);
+  }
+
   [[nodiscard]] Computed run(const Replay& replay) const override {
     const bool bare_kernel = session_.launch().runs_users_code();
     if (bare_kernel && replay.arguments.has("holds"))

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstring>
@@ -62,7 +63,12 @@ pid_t spawn(const std::vector<std::string>& command, const std::vector<std::stri
                                  pointers_to(environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) reject("cannot run '{}': {}", command[0], cause_of(error));
+  if (error != 0) {
+    reject("cannot run '{}': {}. {}", command[0], cause_of(error),
+           error == EAGAIN || error == ENOMEM
+               ? "Use fewer --threads, or raise the limits on processes and memory"
+               : "Name a Python interpreter with --python");
+  }
   return pid;
 }
 
@@ -101,11 +107,18 @@ std::string ending_of(std::string_view printed) {
   return fmt::format("{}{}", cut ? "..." : "", printable(join(lines, " | ")));
 }
 
+/// In the words of OpenBLAS, of GNU's OpenMP and of LLVM's. Each then ends its process.
+bool tells_of_refused_thread(std::string_view printed) {
+  return std::ranges::any_of(
+      std::array{"pthread_create failed", "Thread creation failed", "OMP: Error #34"},
+      [&](const char* words) { return printed.find(words) != std::string_view::npos; });
+}
+
 }  // namespace
 
 Descriptor::Descriptor(int number) {
   // Above those that a worker is given, so that handing one over never overwrites another.
-  if (number >= 0) number_ = fcntl(number, F_DUPFD_CLOEXEC, kMemoryDescriptor + 1);
+  if (number >= 0) number_ = fcntl(number, F_DUPFD_CLOEXEC, kFileListDescriptor + 1);
   const int error = errno;
   if (number >= 0) close(number);
   if (number_ < 0) reject("cannot open a channel to a worker: {}", cause_of(error));
@@ -119,20 +132,24 @@ Process::Process(const Launch& launch, int shared_memory) {
   const Descriptor null(open("/dev/null", O_RDWR | O_CLOEXEC));
   Descriptor their_channel;
   Descriptor their_output;
+  Descriptor their_file_list;
   Descriptor their_lifeline;
   std::tie(channel_, their_channel) = socket_pair();
   std::tie(output_, their_output) = pipe_pair();
+  std::tie(file_list_, their_file_list) = pipe_pair();
   std::tie(their_lifeline, lifeline_) = pipe_pair();
   fcntl(output_.get(), F_SETFL, O_NONBLOCK);
+  fcntl(file_list_.get(), F_SETFL, O_NONBLOCK);
   // However the checker ends, the lifeline closes. This shell then kills its group, which the worker joins.
   watchdog_ = spawn({"/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -s KILL 0"}, {}, 0,
                     {their_lifeline.get(), null.get(), null.get()});
   try {
     worker_ = spawn(launch.command, launch.environment, watchdog_,
-                    {null.get(), their_output.get(), their_output.get(), their_channel.get(), shared_memory});
-  } catch (const Error& error) {
+                    {null.get(), their_output.get(), their_output.get(), their_channel.get(), shared_memory,
+                     their_file_list.get()});
+  } catch (const Error&) {
     end_all();
-    reject("{}. Name a Python interpreter with --python", error.what());
+    throw;
   }
 }
 
@@ -152,12 +169,14 @@ std::string Process::exchange(std::string_view request, double seconds) {
     // The channel alone cannot tell of a death, since the worker's children may hold it open.
     const bool ended = has_ended();
     const bool late = std::chrono::duration<double>(Clock::now() - start).count() > seconds;
-    std::array<pollfd, 2> watched{{
+    std::array<pollfd, 3> watched{{
         {channel_.get(), static_cast<short>(request.empty() ? POLLIN : POLLIN | POLLOUT), 0},
         {output_.get(), POLLIN, 0},
+        {file_list_.get(), POLLIN, 0},
     }};
     poll(watched.data(), watched.size(), ended || late ? 0 : kGlanceMilliseconds);
     if (watched[1].revents != 0) read_printed();
+    if (watched[2].revents != 0) read_paths();
     if (!request.empty()) {
       const ssize_t sent = send(channel_.get(), request.data(), request.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
       if (sent > 0) request.remove_prefix(sent);
@@ -191,6 +210,19 @@ bool Process::read_printed() {
   return true;
 }
 
+bool Process::read_paths() {
+  std::array<char, kChunk> buffer;
+  const ssize_t count = read(file_list_.get(), buffer.data(), buffer.size());
+  if (count == 0) file_list_ = Descriptor();
+  if (count > 0) paths_.append(buffer.data(), count);
+  return count == std::ssize(buffer);
+}
+
+std::string Process::take_paths() {
+  while (read_paths()) continue;  // So that the pipe is empty, and no path is cut in two
+  return std::exchange(paths_, {});
+}
+
 bool Process::has_ended() {
   int status = 0;
   if (!status_ && waitpid(worker_, &status, WNOHANG) != 0) status_ = status;
@@ -215,8 +247,14 @@ void Process::end_all() {
 void Process::lose(const std::string& how, bool timed_out) {
   end_all();
   read_printed();
-  const std::string ending = ending_of(take_printed());
-  throw Lost(ending.empty() ? how : fmt::format("{}. It last printed: {}", how, ending), timed_out);
+  const std::string printed = take_printed();
+  const std::string ending = ending_of(printed);
+  std::string message = how;
+  if (tells_of_refused_thread(printed))
+    message +=
+        ", since it could not start a thread. Set OMP_NUM_THREADS=1, use fewer --threads, or raise the "
+        "limits on processes and memory";
+  throw Lost(ending.empty() ? message : fmt::format("{}. It last printed: {}", message, ending), timed_out);
 }
 
 }  // namespace opcheck::worker

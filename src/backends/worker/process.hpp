@@ -53,10 +53,14 @@ class Process {
   /// What it has printed since the last time, or the end of that.
   std::string take_printed() { return std::exchange(printed_, {}); }
 
+  /// The paths that it has listed since the last time, each ended by a zero byte.
+  std::string take_paths();
+
  private:
   using Clock = std::chrono::steady_clock;
 
   bool read_printed();
+  bool read_paths();
   bool has_ended();
   void await_end(std::chrono::milliseconds patience);
   void end_all();
@@ -64,11 +68,13 @@ class Process {
 
   Descriptor channel_;
   Descriptor output_;
+  Descriptor file_list_;
   Descriptor lifeline_;
   pid_t watchdog_ = 0;
   pid_t worker_ = 0;
   std::optional<int> status_;
   std::string printed_;
+  std::string paths_;
 };
 
 }  // namespace opcheck::worker

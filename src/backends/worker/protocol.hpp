@@ -9,7 +9,8 @@
 
 /// What passes between the checker and a worker. This is version 1, and is internal: opcheck starts only its
 /// own workers. Descriptor 3 is a socket with one JSON object on each line, and the worker exits when it
-/// closes. Descriptor 4 is the shared memory, which only grows.
+/// closes. Descriptor 4 is the shared memory, which only grows. To descriptor 5, a pipe, the worker writes
+/// the path of each file that it loads, reads or looks for, ended by a zero byte, before its next line.
 ///
 /// - The first line: status "ready", with protocol, version, operators and strided; or "unavailable", with
 ///   message.

@@ -29,6 +29,7 @@ Session::Session(Launch launch) : launch_(std::move(launch)) {
 
 Reply Session::start_process() {
   memory_of_process_ = memory_.descriptor();
+  busy_since_ = std::chrono::system_clock::now();
   process_.emplace(launch_, memory_of_process_);
   Reply reply;
   try {
@@ -43,6 +44,7 @@ Reply Session::start_process() {
 
 Reply Session::exchange(std::string_view request, Index memory_size, double seconds) {
   const std::string line = process_.value().exchange(request, seconds);
+  file_list_.add(process_.value().take_paths(), busy_since_);
   try {
     Reply reply = parse_reply(line, memory_size);
     const bool greets = reply.status == Reply::Status::ready || reply.status == Reply::Status::unavailable;
@@ -66,6 +68,7 @@ void Session::show_printed() {
 }
 
 void Session::lose(const std::string& op, const std::string& message, int weight) {
+  if (process_) file_list_.add(process_->take_paths(), busy_since_);
   process_.reset();
   for (Streak* streak : {&streak_, &streak_of_operator_[op]}) *streak = {streak->weight + weight, message};
   reject("{}: {}", launch_.name, message);
@@ -87,6 +90,7 @@ Reply Session::run(const Replay& replay, const Layout& layout) {
     lose(op, error.what(), kFailedStart);
   }
   Reply reply;
+  busy_since_ = std::chrono::system_clock::now();
   try {
     reply = exchange(request_line(++requests_, replay, layout), layout.size, launch_.call_limit);
   } catch (const Lost& lost) {

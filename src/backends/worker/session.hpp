@@ -5,6 +5,7 @@
 #include <string>
 
 #include "backends/worker/arena.hpp"
+#include "backends/worker/file_list.hpp"
 
 namespace opcheck::worker {
 
@@ -17,6 +18,7 @@ class Session {
   [[nodiscard]] const Launch& launch() const { return launch_; }
   [[nodiscard]] const Reply& greeting() const { return greeting_; }
   [[nodiscard]] SharedMemory& memory() { return memory_; }
+  [[nodiscard]] const FileList& file_list() const { return file_list_; }
 
   /// Runs a call whose tensors are in place. Unsupported if it is declined, and an Error unless it is done.
   Reply run(const Replay& replay, const Layout& layout);
@@ -35,8 +37,10 @@ class Session {
 
   Launch launch_;
   SharedMemory memory_;
+  FileList file_list_;
   std::optional<Process> process_;
-  int memory_of_process_ = -1;  ///< The descriptor that it was started with
+  std::chrono::system_clock::time_point busy_since_;  ///< The start of the process, or of its latest call
+  int memory_of_process_ = -1;                        ///< The descriptor that it was started with
   std::size_t shown_ = 0;
   Index requests_ = 0;
   Streak streak_;

@@ -7,6 +7,7 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/input_guard.hpp"
 #include "base/text.hpp"
 #include "dumps/suite/matrix.hpp"
 
@@ -119,6 +120,7 @@ bool is_suite(const fs::path& file) {
   std::error_code error;
   if (extension != ".json" || file.filename() == "dump.json" || fs::file_size(file, error) > kLargestSuite)
     return false;
+  const UnnotedReads only_a_look;
   std::string text;
   if (attempt([&] { text = lowercase(read_text(file)); })) return false;
   const auto mentions = [&](std::string_view word) { return text.find(word) != std::string::npos; };
