@@ -25,17 +25,26 @@ class KernelMode(TorchDispatchMode):
         """Runs a call that computes something, and returns its result."""
         raise NotImplementedError
 
-    def handle_opaque(self, name: str) -> None:
-        """Hears of an operator such as torch.cond, whose inner calls no mode sees."""
+    def handle_uncomputed(
+        self, schema: Schema, origin: Origin, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Runs a call that computes nothing, such as a view or an allocation."""
+        return schema.operator(*args, **kwargs)
+
+    def handle_opaque(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs an operator such as torch.cond, whose inner calls no mode sees."""
+        return operator(*args, **kwargs)
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         # A forked child, such as a DataLoader's worker, inherits the mode.
         if not self.active or os.getpid() != self._process:
             return operator(*args, **kwargs)
-        if not isinstance(operator, torch._ops.OpOverload):
-            self.handle_opaque(operator.name())
+        # DTensor works out shapes on fake tensors, for which no kernel runs.
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
             return operator(*args, **kwargs)
+        if not isinstance(operator, torch._ops.OpOverload):
+            return self.handle_opaque(operator, args, kwargs)
         if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # A subclass such as DTensor goes first, and its plain calls come back here
         schema = schema_of(operator)
@@ -49,7 +58,7 @@ class KernelMode(TorchDispatchMode):
             finally:
                 TorchDispatchMode.__exit__(self, None, None, None)  # type: ignore[no-untyped-call,unused-ignore]
         origin = self.origins.locate(schema)
-        return self.handle(schema, origin, args, kwargs) if schema.computes else operator(*args, **kwargs)
+        return (self.handle if schema.computes else self.handle_uncomputed)(schema, origin, args, kwargs)
 
 
 def _uses_composite(operator: Any, args: tuple[Any, ...]) -> bool:

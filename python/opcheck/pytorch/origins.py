@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import linecache
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -20,7 +22,25 @@ from .schemas import Schema
 MODULE_CALL = Module._wrapped_call_impl.__code__
 ENGINE_CALL = getattr(torch.autograd.graph, "_engine_run_backward", torch.autograd.backward).__code__
 LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+BOOKKEEPING = tuple(os.path.join(LIBRARIES[0], part) for part in ("distributed", "nn/parallel", "nn/utils"))
 REMEMBERED_NODES = 1 << 20
+
+
+class Scope(enum.Enum):
+    SCRIPT = enum.auto()
+    MODEL = enum.auto()  # A module, a custom autograd function, the backward pass or an optimizer's step
+    LOADER = enum.auto()  # A source of data, such as a DataLoader
+
+
+# By the identity of a frame's code. The outermost frame decides, since a dataset's transforms are modules.
+SCOPES = {
+    id(MODULE_CALL): Scope.MODEL,
+    id(torch.autograd.Function.apply.__code__): Scope.MODEL,
+    id(torch.optim.Optimizer.profile_hook_step(print).__code__): Scope.MODEL,
+    id(torch.utils.data.dataloader._BaseDataLoaderIter.__next__.__code__): Scope.LOADER,
+    id(torch.quasirandom.SobolEngine.__init__.__code__): Scope.LOADER,  # Its C++ fills tensors directly
+    id(torch.quasirandom.SobolEngine.draw.__code__): Scope.LOADER,
+}
 
 
 class Origin(NamedTuple):
@@ -29,6 +49,7 @@ class Origin(NamedTuple):
     token: int = 0
     backward: bool = False
     forward: Schema | None = None  # Going backward: the call whose gradient this is part of
+    scope: Scope = Scope.SCRIPT
 
 
 @functools.cache
@@ -54,22 +75,42 @@ def _source(file: str, line: int, function: str) -> dict[str, Any]:
     return {"file": shareable(file), "line": line, "function": function, "code": code}
 
 
-def _read_stack() -> tuple[list[FrameType], dict[str, Any] | None]:
+def user_frames() -> Iterator[FrameType]:
+    """Innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(LIBRARIES):
+            yield frame
+        frame = frame.f_back
+
+
+def called_by_pytorch() -> bool:
+    """Whether the call that is being handled comes from PyTorch's distributed code or its utilities."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(LIBRARIES):
+        if frame.f_code.co_filename.startswith(BOOKKEEPING):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _read_stack(libraries: tuple[str, ...]) -> tuple[list[FrameType], dict[str, Any] | None, Scope]:
     """The frames of the running modules, innermost first, and the user's line. Autograd's engine ends it."""
-    frames, source, direct = [], None, None
+    frames, source, direct, scope = [], None, None, Scope.SCRIPT
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (code := frame.f_code) is not ENGINE_CALL:
+        scope = SCOPES.get(id(code), scope)
         if code is MODULE_CALL:
             frames.append(frame)
             direct = None
         elif code.co_name == "forward" and code.co_varnames[:1] == ("self",):
             direct = frame
-        if source is None and not code.co_filename.startswith(LIBRARIES):
+        if source is None and not code.co_filename.startswith(libraries):
             source = _source(code.co_filename, frame.f_lineno or 0, code.co_name)
         frame = frame.f_back
     if direct is not None and isinstance(direct.f_locals.get("self"), Module):  # As in model.forward(x)
         frames.append(direct)
-    return frames, source
+    return frames, source, Scope.MODEL if frames and scope is Scope.SCRIPT else scope
 
 
 class Origins:
@@ -82,9 +123,10 @@ class Origins:
         # Each thread numbers the autograd nodes that it makes. The int is the backward pass that was running.
         self._nodes: dict[tuple[int, int], tuple[Origin, int]] = {}
 
-    def locate(self, schema: Schema) -> Origin:
+    def locate(self, schema: Schema | None, library: str | None = None) -> Origin:
+        """Of a call, or of work that is none. Files whose path starts with `library` are not the user's."""
         task = torch._C._current_graph_task_id()
-        frames, source = _read_stack()
+        frames, source, scope = _read_stack(LIBRARIES if library is None else (*LIBRARIES, library))
         origin = self._node_origin(task) if task >= 0 else Origin()
         if frames:  # Going backward, these are modules that a checkpoint runs again
             origin = origin._replace(module=self._enter(frames, task < 0), forward=None)
@@ -92,6 +134,7 @@ class Origins:
             origin = origin._replace(source=source, token=max(self.forwards - 1, 0))
         elif source is not None:
             origin = origin._replace(source=source)
+        origin = origin._replace(scope=scope if task < 0 else Scope.MODEL)
         self._remember(origin, schema, task)
         return origin
 
@@ -109,7 +152,7 @@ class Origins:
                 self.forwards += 1
         return path
 
-    def _remember(self, origin: Origin, schema: Schema, task: int) -> None:
+    def _remember(self, origin: Origin, schema: Schema | None, task: int) -> None:
         """Autograd makes a call's node just before the call arrives here."""
         thread, end = threading.get_ident(), torch._C._autograd._get_sequence_nr()
         start = self._next_node.get(thread, end - 1)

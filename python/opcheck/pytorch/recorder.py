@@ -15,6 +15,8 @@ import torch
 from ..dump import CapReached
 from ..options import Words, byte_count
 from ..writing import tell
+from .hooks import Launch, Run, hooks
+from .memory import Site
 from .mode import KernelMode
 from .origins import Origin
 from .output import Output
@@ -22,6 +24,8 @@ from .schemas import Schema, leaves, split
 from .selection import Counts, Numbers, Selection
 from .steps import Steps, followers
 from .store import Store, obstacle
+from .unseen import Unseen, Work
+from .writes import OP as UNRECORDED
 
 _running: list[capture] = []
 
@@ -87,6 +91,10 @@ class capture(KernelMode):
         if self in _running:
             raise RuntimeError("this capture is already running")
         self._steps.follow_optimizers()
+        self._unseen = Unseen(
+            self.origins.modules, self._store, self._recording, self._record_unseen, self._handle_gradients
+        )
+        hooks.add(self)
         _running.append(self)
         super().__enter__()  # type: ignore[no-untyped-call,unused-ignore]
         return self
@@ -95,12 +103,15 @@ class capture(KernelMode):
         super().__exit__(kind, error, traceback)  # type: ignore[no-untyped-call,unused-ignore]
         self._steps.stop_following()
         _running.remove(self)
+        hooks.remove(self)
         if os.getpid() != self._process or not self._is_chosen:
             return
         with self._recording():
             for call in self._receiving:
                 self._finish(call)
             self._receiving.clear()
+            if self.active:
+                self._unseen.finish()
             if unused := self._selection.unused():
                 self._say(f"no recorded call matches {', '.join(unused)}")
             elif self.calls == 0 and not self._said:
@@ -110,21 +121,57 @@ class capture(KernelMode):
         with self._recording():
             self._output.close(is_whole=not self._has_lost_calls)
 
-    def handle_opaque(self, name: str) -> None:
+    def handle_opaque(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        cause = f"the calls inside {operator.name()} are not captured"
+        launch = Launch(
+            f"compiled::{operator.name()}", cause, {"inputs": args, **kwargs}, library="<eval_with_key>"
+        )
+        return self.handle_launch(launch, lambda: operator(*args, **kwargs))
+
+    def handle_launch(self, launch: Launch, run: Run) -> Any:
+        if not self._is_watching():
+            return run()
+        return self._unseen.launch(launch, run, self._site(self.origins.locate(None, launch.library)))
+
+    def handle_export(self, tensor: torch.Tensor) -> None:
+        if self._is_watching():
+            with self._recording():
+                self._unseen.exported(tensor, self._site(self.origins.locate(None)))
+
+    def handle_import(self, tensor: torch.Tensor) -> None:
+        if self._is_watching():
+            with self._recording():
+                self._unseen.imported(tensor, self._site(self.origins.locate(None)))
+
+    def _handle_gradients(self, results: Any, given: Any) -> None:
+        if self in hooks.listening() and self._is_watching():
+            with self._recording():
+                self._unseen.gradients(results, given, self._site(self.origins.locate(None)))
+
+    def handle_uncomputed(
+        self, schema: Schema, origin: Origin, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        hooks.follow_imports()
+        result = schema.operator(*args, **kwargs)
         with self._recording():
-            self._say(f"the calls inside {name} are not captured")
+            self._unseen.uncomputed(schema, args, result, self._site(origin))
+        return result
 
     def handle(self, schema: Schema, origin: Origin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments, record = schema.bind(args, kwargs), None
+        hooks.follow_imports()
+        site = self._site(origin)
         with self._recording():
+            self._unseen.before(schema, arguments, site)
             record = self._begin(schema, origin, arguments)
         result = schema.operator(*args, **kwargs)
         if not self.active:
             return result
         is_message = schema.is_collective and ("send" in schema.name or "recv" in schema.name)
-        if record is not None and schema.is_collective and not is_message:
+        if waits := record is not None and schema.is_collective and not is_message:
             _wait(schema, result)
         with self._recording():
+            self._unseen.after(schema, arguments, result, site, waits)
             for tensor in schema.changed(arguments):
                 self._store.written(tensor)
             if record is not None:
@@ -156,10 +203,45 @@ class capture(KernelMode):
             tell(f"{self.folder}: {text}")
             self._output.writer().note(text)
 
+    def _is_watching(self) -> bool:
+        return self.active and os.getpid() == self._process and self._unseen.is_watching
+
+    def _is_chosen_time(self, step: int, origin: Origin) -> bool:
+        return step in self._chosen_steps and origin.token in self._chosen_tokens
+
+    def _site(self, origin: Origin) -> Site:
+        step = self._steps.number
+        is_chosen = self._is_chosen_time(step, origin) and self._selection.admits_unseen(UNRECORDED, origin)
+        return Site(origin, step, is_chosen)
+
+    def _next_id(self, step: int, name: str, origin: Origin) -> str:
+        """Calls that are not chosen count too, so an id does not depend on the filters."""
+        key = step, name, _direction(origin)
+        self._counts[key] += 1
+        return f"step{step}/rank{self._output.rank}/{name}.{self._counts[key] - 1}.{_direction(origin)}"
+
+    def _head(self, call: str, op: str, step: int, origin: Origin, device: torch.device) -> dict[str, Any]:
+        """The members that every record starts with."""
+        record: dict[str, Any] = {"id": call, "op": op, "direction": _direction(origin)}
+        record.update(step=step, rank=self._output.rank, token=origin.token)
+        record.update({key: value for key in ("module", "source") if (value := getattr(origin, key))})
+        self._output.watch(device, call)
+        return {**record, "device": str(device)}
+
+    def _record_unseen(self, work: Work) -> None:
+        origin, step, _ = work.site
+        call = self._next_id(step, work.op.replace("::", "-"), origin)  # No operator's name has a hyphen
+        if not (self.active and self._is_chosen_time(step, origin)):
+            return
+        if self._selection.admits_unseen(work.op, origin, is_recorded=True):
+            record = self._head(call, work.op, step, origin, work.device)
+            self._output.writer().call(**record, inputs=work.inputs, outputs=work.outputs, skip=work.cause)
+            self.calls += 1
+
     def _begin(self, schema: Schema, origin: Origin, arguments: dict[str, Any]) -> dict[str, Any] | None:
         """The record of a chosen call, with its inputs as they are before it runs."""
         self._steps.see(origin)
-        number, rank = self._steps.number, self._output.rank
+        number = self._steps.number
         # A second optimizer may yet reopen the step before this one.
         if self._chosen_steps.ends_before(number - 1) and not self._receiving:
             self.active = False
@@ -169,21 +251,13 @@ class capture(KernelMode):
         device = _device(tensors, arguments)
         if device.type == "meta":
             return None
-        direction = "backward" if origin.backward else "forward"
-        # Calls that are not chosen count too, so an id does not depend on the filters.
-        count = self._counts[number, schema.name, direction]
-        self._counts[number, schema.name, direction] += 1
-        is_chosen = number in self._chosen_steps and origin.token in self._chosen_tokens
-        if not (is_chosen and self._selection.admits(schema, origin, arguments)):
+        call = self._next_id(number, schema.name, origin)
+        if not (self._is_chosen_time(number, origin) and self._selection.admits(schema, origin, arguments)):
             return None
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             self._say("the calls inside CUDA graphs are not captured")
             return None
-        record: dict[str, Any] = {"id": f"step{number}/rank{rank}/{schema.name}.{count}.{direction}"}
-        record.update(op=schema.op, direction=direction, step=number, rank=rank, token=origin.token)
-        record.update({key: value for key in ("module", "source") if (value := getattr(origin, key))})
-        record.update(device=str(device), attributes=attributes)
-        self._output.watch(device, record["id"])
+        record = {**self._head(call, schema.op, number, origin, device), "attributes": attributes}
         if reason := next(filter(None, map(obstacle, tensors.values())), None):
             return {**record, "skip": reason}
         record["inputs"] = {}
@@ -219,6 +293,10 @@ class capture(KernelMode):
             ]
         writer.call(**record)
         self.calls += 1
+
+
+def _direction(origin: Origin) -> str:
+    return "backward" if origin.backward else "forward"
 
 
 def _device(tensors: dict[str, torch.Tensor], arguments: dict[str, Any]) -> torch.device:

@@ -13,9 +13,11 @@ from .tensors import dtype_name
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
+ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+
 # These compute nothing, though their schemas do not mark them as views.
 NO_COMPUTATION = {
-    *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
+    *ALLOCATORS,
     *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "lift_fresh_copy"),
     *("resize_", "resize_as_", "set_", "record_stream", "detach_", "_efficientzerotensor"),
     *("wait_tensor", "_wrap_tensor_autograd", "barrier", "monitored_barrier_"),
@@ -26,6 +28,9 @@ OVERWRITERS = {
     *("copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", "recv_", "recv_any_source_"),
     *("uniform_", "normal_", "bernoulli_", "random_", "exponential_", "geometric_", "cauchy_", "log_normal_"),
 }
+
+# These only move values, so healthy code gives them memory that nothing has written yet.
+MOVERS = {"_to_copy", "copy_", "_foreach_copy_", "clone", "_pin_memory", "cat", "stack", "repeat"}
 
 # A schema gives the defaults of these types as bare numbers.
 ENUMERATIONS: dict[str, dict[int, Any]] = {
@@ -53,6 +58,11 @@ class Schema:
         if self.name in OVERWRITERS:
             self.overwritten.update(self.written)
         self.is_collective = "c10d" in self.namespace
+        self.allocates = self.name in ALLOCATORS
+        self.moves = self.name in MOVERS or self.name.endswith("_scatter")
+        # Extensions often leave their writes unmarked, and the gradient of an RNN writes its workspace.
+        self.may_write_any = self.namespace != "aten" or ("rnn" in self.name and "backward" in self.name)
+        self._takes_shape = self.name.endswith("_like") or self.name.startswith("new_")
         is_registered = torch._C._dispatch_has_kernel(operator.name())
         self.is_composite = is_registered and torch._C._dispatch_has_kernel_for_dispatch_key(
             operator.name(), COMPOSITE
@@ -75,6 +85,12 @@ class Schema:
         if not self.returns_tensors:
             result = [arguments[name] for name in self.written]
         return [item for _, item in leaves("", result) if item is None or isinstance(item, torch.Tensor)]
+
+    def unread(self, arguments: dict[str, Any]) -> set[str]:
+        """The arguments of which the call uses only the shape."""
+        is_dropped = isinstance(beta := arguments.get("beta"), (int, float)) and beta == 0  # As in addmm
+        is_fill = self.name in ("bernoulli", "fill", "zero", "copy") and self.op != "aten::bernoulli"
+        return {"self"} if self._takes_shape or is_dropped or is_fill else set()
 
     def changed(self, arguments: dict[str, Any]) -> list[torch.Tensor]:
         """The arguments that the call writes."""

@@ -70,6 +70,12 @@ def _convolution_name(arguments: dict[str, Any]) -> str:
     return f"conv{'_transpose' if arguments['transposed'] else ''}{arguments['weight'].dim() - 2}d"
 
 
+def _may_lie_below(pattern: str, path: str) -> bool:
+    """Whether the pattern may match a module inside the one at this path."""
+    fixed, parent = re.split(r"[*?[]", pattern)[0], path and path + "."
+    return fixed.startswith(parent) or (fixed != pattern and parent.startswith(fixed))
+
+
 class Selection:
     """Calls by operator and by module. No names at all means every call."""
 
@@ -78,8 +84,7 @@ class Selection:
         self._used: set[str] = set()
 
     def admits(self, schema: Schema, origin: Origin, arguments: dict[str, Any]) -> bool:
-        path = origin.module
-        modules = [m for m in self.modules if fnmatchcase(path, m) or fnmatchcase(path, m + ".*")]
+        modules = self._modules_around(origin.module)
         # The gradient of exp is a mul, so a backward call also answers to its forward call's names.
         schemas = [schema] if origin.forward is None else [schema, origin.forward]
         operators = [name for name in self.operators if any(_is_named(name, each) for each in schemas)]
@@ -89,6 +94,22 @@ class Selection:
             return False
         self._used.update(modules, operators)
         return True
+
+    def admits_unseen(self, op: str, origin: Origin, is_recorded: bool = False) -> bool:
+        """For work that is no operator's. A graph may hold any operator, and any module below its own."""
+        modules = self._modules_around(origin.module)
+        names = (op.lower(), op.lower().partition("::")[2])
+        operators = [o for o in self.operators if any(fnmatchcase(name, o.lower()) for name in names)]
+        is_graph = op.startswith("compiled::")
+        may_hold = is_graph and any(_may_lie_below(pattern, origin.module) for pattern in self.modules)
+        if (self.modules and not (modules or may_hold)) or (self.operators and not (operators or is_graph)):
+            return False
+        if is_recorded:
+            self._used.update(modules, operators)
+        return True
+
+    def _modules_around(self, path: str) -> list[str]:
+        return [m for m in self.modules if fnmatchcase(path, m) or fnmatchcase(path, m + ".*")]
 
     def unused(self) -> list[str]:
         return [name for name in self.operators + self.modules if name not in self._used]

@@ -50,6 +50,7 @@ class Store:
     def __init__(self, modules: Modules, keeps_data: bool) -> None:
         self._modules = modules
         self._keeps_data = keeps_data
+        self.fingerprints: dict[tuple[int, int], int] = {}  # Those taken for this call, by address and size
         self._memories = WeakIdKeyDictionary()  # type: ignore[no-untyped-call,unused-ignore]
 
     def input(self, writer: DumpWriter, tensor: torch.Tensor) -> dict[str, Any]:
@@ -101,7 +102,8 @@ class Store:
         layout = flat.numel() if ordered.is_contiguous() else (ordered.shape, ordered.stride())
         key = (tensor.dtype, tensor.storage_offset(), layout, tensor.is_neg(), repeats)
         # NumPy, Triton and compiled code write behind the dispatcher's back, so the memory is checked.
-        memory, mark = self._memory(tensor), fingerprint(flat)
+        memory = self._memory(tensor)
+        mark = self.fingerprints.get((flat.data_ptr(), flat.nbytes)) or fingerprint(flat)
         if key in memory.contents and memory.contents[key][0] != mark:
             self.written(tensor)
         if key not in memory.contents:

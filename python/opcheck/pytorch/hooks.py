@@ -1,0 +1,172 @@
+"""Wraps the functions by which work and tensors leave PyTorch's dispatcher, while a capture runs."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+Run = Callable[[], Any]
+
+
+class Launch(NamedTuple):
+    """Work that does not pass through the dispatcher."""
+
+    op: str
+    cause: str
+    arguments: dict[str, Any] | None  # None if it may write any tensor
+    hides_work: Callable[[], bool] = lambda: True  # Asked once it has run
+    library: str | None = None  # How the paths start of files that are not the user's
+
+
+class Listener(Protocol):
+    def handle_launch(self, launch: Launch, run: Run) -> Any:
+        """Runs the work, and returns its result."""
+
+    def handle_export(self, tensor: torch.Tensor) -> None:
+        """Hears that other code was given the tensor's memory."""
+
+    def handle_import(self, tensor: torch.Tensor) -> None:
+        """Hears that a tensor was made of other code's memory."""
+
+
+def _export(listener: Listener, run: Run, tensor: torch.Tensor, *_: Any, **__: Any) -> Any:
+    result = run()
+    listener.handle_export(tensor)
+    return result
+
+
+def _import(listener: Listener, run: Run, *_: Any, **__: Any) -> Any:
+    result = run()
+    listener.handle_import(result)
+    return result
+
+
+def _inductor(listener: Listener, run: Run, graph: Any, inputs: Any) -> Any:
+    cause = "torch.compile generated this graph's kernels"
+    hides_work = functools.partial(_defines_kernels, getattr(graph, "source_code", ""))
+    return listener.handle_launch(Launch("compiled::inductor", cause, {"inputs": inputs}, hides_work), run)
+
+
+@functools.cache
+def _defines_kernels(source: str) -> bool:
+    """A graph of library calls alone, such as one product, is recorded whole."""
+    return "def call(" not in source or bool(re.search(r"async_compile\.(?!wait)|CodeCache", source))
+
+
+def _ahead_of_time(listener: Listener, run: Run, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    cause = "AOTInductor generated this graph's kernels"
+    return listener.handle_launch(Launch("compiled::aot_inductor", cause, {"inputs": args, **kwargs}), run)
+
+
+def _torchscript(listener: Listener, run: Run, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    cause = "TorchScript fused some of this function's operators"
+    launch = Launch(f"compiled::{function.name}", cause, {"inputs": args, **kwargs}, _ran_fusions)
+    return listener.handle_launch(launch, run)
+
+
+def _ran_fusions() -> bool:
+    try:
+        graph = str(torch.jit.last_executed_optimized_graph())  # type: ignore[attr-defined,unused-ignore]
+    except RuntimeError:  # The graph was for one run only, as those that profile are
+        return False
+    return bool(re.search(r"prim::\w*(TensorExpr\w*|Fusion)Group", graph))
+
+
+def _cuda_graph(listener: Listener, run: Run, *_: Any) -> Any:
+    cause = "a CUDA graph replays its kernels outside PyTorch's dispatcher"
+    return listener.handle_launch(Launch("compiled::cuda_graph", cause, None), run)
+
+
+def _triton(listener: Listener, run: Run, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("warmup"):  # It only compiles
+        return run()
+    names = [*getattr(kernel, "arg_names", ()), *(f"argument{number}" for number in range(len(args)))]
+    while hasattr(kernel, "fn"):  # An autotuner holds a JITFunction, which holds the Python function
+        kernel = kernel.fn
+    cause = "this Triton kernel was launched outside PyTorch's dispatcher"
+    file = getattr(sys.modules.get("triton"), "__file__", None)
+    arguments = {**dict(zip(names, args)), **kwargs}
+    name = getattr(kernel, "__name__", type(kernel).__name__)
+    launch = Launch(f"triton::{name}", cause, arguments, library=file and os.path.dirname(file) + os.sep)
+    return listener.handle_launch(launch, run)
+
+
+# By module and path within it. A module's functions are wrapped once something has imported it.
+HANDLERS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("torch", "Tensor.numpy"): _export,
+    ("torch", "Tensor.data_ptr"): _export,
+    ("torch", "Tensor.__dlpack__"): _export,
+    ("torch", "_C._from_dlpack"): _import,
+    ("torch", "ScriptFunction.__call__"): _torchscript,
+    ("torch", "ScriptMethod.__call__"): _torchscript,
+    ("torch.cuda", "CUDAGraph.replay"): _cuda_graph,
+    ("torch._inductor.output_code", "CompiledFxGraph.__call__"): _inductor,
+    ("torch.export.pt2_archive._package", "AOTICompiledModel.__call__"): _ahead_of_time,
+    ("triton.runtime.jit", "JITFunction.run"): _triton,
+    ("triton.runtime.autotuner", "Autotuner.run"): _triton,
+    ("triton.runtime.autotuner", "Heuristics.run"): _triton,
+    ("triton.runtime.interpreter", "InterpretedFunction.run"): _triton,
+}
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self._listeners: list[Listener] = []
+        self._originals: dict[tuple[str, str], tuple[Any, str, Any]] = {}  # None if it was inherited
+        self._modules = 0
+
+    def add(self, listener: Listener) -> None:
+        # A first compiled call would import this and run its graph, with no operator between the two.
+        importlib.import_module("torch._inductor.output_code")
+        self._listeners.append(listener)
+        self.follow_imports()
+
+    def remove(self, listener: Listener) -> None:
+        self._listeners.remove(listener)
+        if self._listeners:
+            return
+        for owner, name, original in self._originals.values():
+            if original is None:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+        self._originals.clear()
+        self._modules = 0
+
+    def follow_imports(self) -> None:
+        if len(sys.modules) == self._modules:
+            return
+        self._modules = len(sys.modules)
+        for (module, path), handler in HANDLERS.items():
+            holder, name = path.split(".")
+            owner = getattr(sys.modules.get(module), holder, None)
+            if owner is not None and hasattr(owner, name) and (module, path) not in self._originals:
+                self._originals[module, path] = owner, name, vars(owner).get(name)
+                setattr(owner, name, self._wrapped(getattr(owner, name), handler))
+
+    def listening(self) -> list[Listener]:
+        """The captures that would see an operator here: none within a kernel, or on another thread."""
+        if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
+            return []
+        modes: list[Any] = _get_current_dispatch_mode_stack()
+        return [listener for listener in self._listeners if listener in modes]
+
+    def _wrapped(self, original: Any, handler: Callable[..., Any]) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            run: Run = functools.partial(original, *args, **kwargs)
+            for listener in self.listening():
+                run = functools.partial(handler, listener, run, *args, **kwargs)
+            return run()
+
+        return functools.wraps(original)(torch.compiler.disable(wrapper))
+
+
+hooks = Hooks()
