@@ -183,6 +183,15 @@ def test_an_update_of_the_weights(tmp_path, memory, steps):
     assert [call["outputs"][0]["shape"] for call in unseen(tmp_path)] == [[2, 8]] * steps
 
 
+def test_a_change_to_a_large_tensor_is_found_from_a_slice(tmp_path):
+    with capture(tmp_path, statistics=True):
+        x = torch.ones(1000, 1000) * 2
+        raw(x)[-1] = 3
+        x[0].sum()
+    (call,) = unseen(tmp_path)
+    assert (call["source"]["code"], call["outputs"][0]["shape"]) == ("x[0].sum()", [1000, 1000])
+
+
 def test_a_run_without_a_model(tmp_path):
     with capture(tmp_path):
         x = torch.empty(4)

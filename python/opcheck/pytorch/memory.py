@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .origins import Origin
-from .statistics import fingerprint
+from .statistics import storage_fingerprint
 from .store import obstacle
 
 # A loop over the slices of one large storage must not read all of it for each slice. So each use of a
@@ -96,10 +96,8 @@ class Watched:
         return allowance >= size
 
     def fingerprint(self) -> Mark:
-        content = torch.empty(0, dtype=torch.uint8, device=self.device)
-        if (storage := self.storage()) is not None:
-            content.set_(storage)
-        return Mark(self.extent(), fingerprint(content))
+        storage = self.storage()
+        return Mark(self.extent(), 0 if storage is None else storage_fingerprint(storage))
 
     def has_changed(self) -> bool:
         return self.mark is not None and self.mark.differs(self.fingerprint())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from .tensors import to_array
 
 ROW_BYTES = 509 * 8  # A prime number of words, so that rows do not line up with a tensor's own
+HASHED_BYTES = 1 << 16  # Up to this size, hashing every byte takes less time than calling operators
 
 
 def statistics(flat: torch.Tensor, repeats: int) -> dict[str, Any]:
@@ -57,6 +59,8 @@ def fingerprint(flat: torch.Tensor) -> int:
     """Changes when the content does, and costs one pass at the speed of memory."""
     if flat.numel() == 0:
         return 0
+    if flat.device.type == "cpu" and flat.nbytes <= HASHED_BYTES:
+        return hash(ctypes.string_at(flat.data_ptr(), flat.nbytes))
     content = flat.view(torch.uint8)
     whole = content.numel() // ROW_BYTES * ROW_BYTES
     if whole:
@@ -64,3 +68,10 @@ def fingerprint(flat: torch.Tensor) -> int:
         sums = aligned[:whole].view(torch.int64).view(-1, ROW_BYTES // 8).sum(1)
         content = torch.cat([sums.view(torch.uint8), content[whole:]])
     return hash(to_array(content).data.tobytes())
+
+
+def storage_fingerprint(storage: torch.UntypedStorage) -> int:
+    """That of a flat tensor over all the storage's bytes."""
+    if storage.device.type == "cpu" and 0 < storage.nbytes() <= HASHED_BYTES:
+        return hash(ctypes.string_at(storage.data_ptr(), storage.nbytes()))
+    return fingerprint(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage))

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .exports import Export, export_of, feeds, feeds_import
 from .memory import Mark, Site, Watched, has_memory, version
 from .modules import Modules
 from .origins import Scope
-from .schemas import Schema, leaves
+from .schemas import Schema
 
 OP = "unrecorded::write"
 FILLED = "code outside PyTorch's dispatcher wrote a tensor that this line allocated or exported"
@@ -38,7 +38,7 @@ class Writes:
     def __init__(self, modules: Modules, report: Callable[[Write], None]) -> None:
         self.fingerprints: dict[tuple[int, int], int] = {}  # Those just taken, by address and size
         self._modules, self._report = modules, report
-        self._memories = WeakIdKeyDictionary()  # type: ignore[no-untyped-call,unused-ignore]
+        self._memories: WeakKeyDictionary[torch.UntypedStorage, Watched] = WeakKeyDictionary()
         self._exports: deque[Export] = deque(maxlen=REMEMBERED_EXPORTS)  # Since the last call
         self._undecided: list[Write] = []  # These loaded inputs, if a model runs next
         self._first_node = torch._C._autograd._get_sequence_nr()
@@ -199,7 +199,7 @@ class Writes:
         return self._adopt(tensor, site)
 
     def _adopt(self, tensor: torch.Tensor, site: Site) -> Watched:
-        memory: Watched | None = self._memories.get(tensor.untyped_storage())
+        memory = self._memories.get(tensor.untyped_storage())
         if memory is None:
             memory = self._memories[tensor.untyped_storage()] = Watched(tensor, site, self._time)
         return memory
@@ -307,4 +307,6 @@ def custom_node(tensor: torch.Tensor) -> Any:
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
-    return [item for _, item in leaves("", value) if has_memory(item)]
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in _tensors(item)]
+    return [value] if has_memory(value) else []
