@@ -69,7 +69,7 @@ void pickle(std::string_view bytes) {
 }
 
 void npy(std::string_view bytes) {
-  allowing_refusal([&] { touch(parse_npy(in_memory(bytes))); });
+  allowing_refusal([&] { touch(parse_npy(in_memory(bytes)).tensor); });
 }
 
 void safetensors(std::string_view bytes) {

@@ -80,6 +80,10 @@ Result check_case(const std::string& op, const std::vector<Tensor>& inputs,
   const Scratch scratch;
   for (std::size_t i = 0; i < inputs.size(); ++i) scratch.save(fmt::format("input_{}.npy", i), inputs[i]);
   if (output) scratch.save("output_0.npy", *output);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].dtype() == DType::fp8_e4m3) options.file_dtypes.push_back(fmt::format("input_{}=e4m3", i));
+  }
+  if (output && output->dtype() == DType::fp8_e4m3) options.file_dtypes.emplace_back("output_0=e4m3");
   options.input = scratch.path();
   options.ops = {op};
   return check(options).results.at(0);

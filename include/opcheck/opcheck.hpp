@@ -48,7 +48,8 @@ struct Options {
   std::string python = "python3";  ///< The interpreter of the backends that need one
   double timeout = 120;            ///< Seconds for one call in a worker or plugin; 0 for no limit
   int repeat = 1;
-  std::string shard;  ///< "I/N" or "auto"; empty for the whole run
+  std::string shard;                     ///< "I/N" or "auto"; empty for the whole run
+  std::vector<std::string> file_dtypes;  ///< Each "dtype" or "name=dtype"
 };
 
 /// Checks every selected call. Throws Error for bad options or an unreadable dump; a call that is broken

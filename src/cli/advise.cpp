@@ -23,6 +23,7 @@ Run advise_command(const Flags& flags, Invocation& invocation) {
   flags.add_switch("--unscaled", own->unscaled, "Convert to fp8 without a scale for each tensor");
   add_selection_options(flags, options);
   flags.add("--attr", &options.attributes, "NAME=VALUE", "An attribute that the dump does not record");
+  add_file_dtype_option(flags, options);
   flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
   add_report_options(flags, invocation);
   return [&invocation, &options, own] {

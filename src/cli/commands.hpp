@@ -48,6 +48,7 @@ Run thresholds_command(const Flags& flags, Invocation& invocation);
 void add_memory_option(const Flags& flags);
 void add_threshold_options(const Flags& flags, Options& options);
 void add_selection_options(const Flags& command, Options& options);
+void add_file_dtype_option(const Flags& flags, Options& options);
 void add_backend_options(const Flags& flags, Options& options);
 void add_judging_options(const Flags& flags, Options& options);
 void add_report_options(const Flags& flags, Invocation& invocation);

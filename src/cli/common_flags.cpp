@@ -70,6 +70,12 @@ void add_selection_options(const Flags& command, Options& options) {
                    "Skip calls that repeat an earlier one's attributes and shapes");
 }
 
+void add_file_dtype_option(const Flags& flags, Options& options) {
+  flags.add(
+      "--file-dtype", &options.file_dtypes, "[NAME=]DTYPE",
+      "bf16, fp16, fp8_e4m3 or fp8_e5m2 (what plain files hold that were saved as bytes, integers or fp32)");
+}
+
 void add_worker_options(const Flags& flags, Options& options) {
   flags.add("--python", &options.python, "PROGRAM", "The interpreter for Python backends (default: python3)");
   flags.add("--timeout", &options.timeout, "SECONDS",
@@ -124,6 +130,7 @@ void add_check_options(const Flags& flags, Invocation& invocation) {
   add_selection_options(flags, options);
   flags.add("--attr", &options.attributes, "NAME=VALUE",
             "An attribute that the dump does not record, such as eps=1e-6");
+  add_file_dtype_option(flags, options);
   add_backend_options(flags, options);
   flags.add("--dtype", &options.dtype, "NAME",
             "Replay with floating-point inputs converted to this, such as bf16");

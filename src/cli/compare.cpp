@@ -15,6 +15,7 @@ Run compare_command(const Flags& flags, Invocation& invocation) {
   flags.add("--rank", &options.ranks, "NUMBERS", "Only these ranks of --input");
   flags.add("--op", &options.ops, "NAME", "The operator of plain folders");
   flags.add("--attr", &options.attributes, "NAME=VALUE", "An attribute that the dumps do not record");
+  add_file_dtype_option(flags, options);
   add_judging_options(flags, options);
   add_report_options(flags, invocation);
   return [&invocation, mapping] {

@@ -10,6 +10,7 @@ Run env_command(const Flags& flags, Invocation& invocation) {
   flags.add("first,-i,--input", &options.input, "PATH", "One dump");
   flags.add("second,--golden", &invocation.golden, "PATH", "The other");
   flags.add("--op", &options.ops, "NAME", "The operator, for folders of plain tensor files");
+  add_file_dtype_option(flags, options);
   add_report_options(flags, invocation);
   return [&invocation, &options] {
     if (options.input.empty() || invocation.golden.empty())
@@ -17,8 +18,10 @@ Run env_command(const Flags& flags, Invocation& invocation) {
     return publish(invocation, "env", [&] {
       DumpHints hints = hints_from(options);
       hints.traces = true;
+      hints.one_of_two = true;
       const Dump first = read_dump(options.input, hints);
       const Dump second = read_dump(invocation.golden, hints);
+      hints.file_dtypes.require_all_used(options.input.string() + " and " + invocation.golden.string());
       EnvironmentComparison comparison = compare_environments(first, second);
       for (const Dump* dump : {&first, &second}) {
         comparison.unknown.insert(comparison.unknown.end(), dump->notes.begin(), dump->notes.end());

@@ -10,6 +10,7 @@ Run overflow_command(const Flags& flags, Invocation& invocation) {
   flags.add("--step", &options.steps, "NUMBERS", "Only these steps, such as 0,2-4");
   flags.add("--op", &options.ops, "NAME", "For a plain folder, its operator");
   flags.add("--attr", &options.attributes, "NAME=VALUE", "An attribute that the dump does not record");
+  add_file_dtype_option(flags, options);
   flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
   add_report_options(flags, invocation);
   return [&invocation] {

@@ -22,6 +22,7 @@ class Show {
   Show(const Flags& flags, Invocation& invocation) : invocation_(invocation), options_(invocation.options) {
     flags.add("dump,-i,--input", &options_.input, "PATH", "A dump, or a tensor file");
     add_selection_options(flags, options_);
+    add_file_dtype_option(flags, options_);
     flags.add("--tensor", &tensor_, "NAME", "One tensor of the chosen call or file, such as output.0");
     flags.add("--slice", &slice_, "INDEX", "Only this part of it, written as in NumPy: 0,:4,8:16");
     flags.add("--save", &save_, "FILE", "Write the tensor, or the slice, as .npy");
@@ -50,9 +51,15 @@ class Show {
     const std::string file = options_.input.string();
     const NamedTensors tensors =
         options_.input.extension() == ".bin" ? read_bin_file() : read_tensors(options_.input);
+    std::vector<PlainTensor> plain;
+    plain.reserve(tensors.size());
+    for (const NamedTensor& stored : tensors)
+      plain.push_back({file, {stored.name}, [stored] { return stored; }});
+    const FileDtypes stated(options_.file_dtypes);
+    const std::vector<TensorSource> sources = stated.sources(plain);
+    stated.require_all_used(file);
     Trace trace{.name = "a file"};
-    for (const auto& [name, tensor] : tensors)
-      trace.outputs.push_back({name, {file, [t = tensor] { return t; }}});
+    for (std::size_t i = 0; i < tensors.size(); ++i) trace.outputs.push_back({tensors[i].name, sources[i]});
     if (tensors.size() == 1 && tensor_.empty()) return show_tensor(file, trace.outputs[0]);
     Call& call = dump_.calls.emplace_back();
     call.id = file;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dumps/call.hpp"
+#include "dumps/file_dtypes.hpp"
 #include "dumps/spellings.hpp"
 
 namespace opcheck {
@@ -15,6 +16,8 @@ struct DumpHints {
   Attributes attributes;
   bool traces = false;    ///< Give each call its Trace, and list ATB's graphs as calls too
   std::int64_t seed = 0;  ///< Any other gives a suite fresh values
+  FileDtypes file_dtypes = {};
+  bool one_of_two = false;  ///< A stated dtype may be meant for the other dump, so the caller checks its use
 };
 
 struct Dump {
@@ -31,6 +34,5 @@ void read_msprobe_index(const std::filesystem::path& index, const std::string& p
                         Dump& dump);
 void read_native_index(const std::filesystem::path& index, const std::string& prefix, const DumpHints& hints,
                        Dump& dump);
-Call read_plain_case(const std::vector<std::filesystem::path>& files, std::string id, const DumpHints& hints);
 
 }  // namespace opcheck

@@ -13,30 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The N of "input_N" or "inputN"; 0 for "input" alone.
-std::optional<int> position(const std::string& stem, const std::string& word) {
-  if (word == stem) return 0;
-  const auto number = number_after(stem + "_", word);
-  return number ? number : number_after(stem, word);
-}
-
-/// An output_0.npz must not be passed over, and the call replayed as if it had no output.
-void refuse_other_formats(const fs::path& folder) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder.empty() ? "." : folder)) {
-    const fs::path& file = entry.path();
-    const std::string stem = lowercase(file.stem().string());
-    const bool has_twin =
-        std::any_of(fs::directory_iterator(file.parent_path()), fs::directory_iterator(),
-                    [&](const fs::directory_entry& other) {
-                      return other.path().stem() == file.stem() && is_tensor_file(other.path());
-                    });
-    if ((position("input", stem) || position("output", stem)) && entry.is_regular_file() && !has_twin) {
-      reject("{}: this is not a format that opcheck reads. Save it as .npy, .pt or .safetensors",
-             file.string());
-    }
-  }
-}
-
 class Case {
  public:
   Case(Call& call, const Spelling& spelling) : call_(call) {
@@ -51,21 +27,38 @@ class Case {
 
   /// A file is one tensor named by its stem, or else a bundle of tensors with names of their own.
   void add_file(const fs::path& file, bool alone) {
-    if (place(file.stem().string(), {file.string(), [file] { return read_tensor(file); }})) return;
-    if (file.extension() != ".npy" || alone) {
+    if (add_plain({file.string(), {file.stem().string()}, [file] { return read_only_tensor(file); }})) return;
+    if (lowercase(file.extension().string()) != ".npy" || alone) {
       const NamedTensors bundle = read_tensors(file);
       for (std::size_t i = 0; i < bundle.size(); ++i) {
         const std::string name = bundle[i].name.empty() && alone ? "input_0" : bundle[i].name;
-        const TensorSource source{file.string(), [file, i] { return read_tensors(file).at(i).tensor; }};
-        if (!place(name, source)) unplaced(file, name);
+        if (!add_plain({file.string(), {name}, [file, i] { return read_tensors(file).at(i); }}))
+          unplaced(file, name);
       }
       if (!bundle.empty()) return;
     }
     unplaced(file, "");
   }
 
+  /// Gives the tensors of all the files their sources.
+  void settle_dtypes(const FileDtypes& stated) {
+    const std::vector<TensorSource> sources = stated.sources(plain_);
+    for (std::size_t i = 0; i < sources.size(); ++i) put(plain_[i].names.back(), sources[i]);
+  }
+
   void add_tensor(const TensorSource& source) {
-    if (!place(source.file, source)) unplaced(source.file, "");
+    const std::optional<std::string> argument = claim(source.file, source.file);
+    if (!argument) unplaced(source.file, "");
+    put(*argument, source);
+  }
+
+  [[nodiscard]] TensorsRead tensors_read() const {
+    const auto has = [this](const std::string& label) {
+      std::optional<std::string> argument;
+      attempt([&] { argument = argument_for(label, ""); });
+      return argument && files_.contains(*argument);
+    };
+    return {has, !outputs_.empty()};
   }
 
   /// `suffix` ends the name of what the user should add.
@@ -82,6 +75,15 @@ class Case {
                  ? fmt::format(", or give --attr {}=NUMBER", parameter->name)
                  : "");
     }
+    for (const auto& [argument, file] : files_) {
+      const std::size_t dot = argument.find('.');
+      if (dot != std::string::npos && files_.contains(argument.substr(0, dot)))
+        reject("{}: it stands for the same list as {}. Remove one", file, files_.at(argument.substr(0, dot)));
+      if (argument.starts_with("indices.")) continue;  // A gap among these is a colon
+      const int item = dot == std::string::npos ? 0 : number_after("", argument.substr(dot + 1)).value_or(0);
+      if (item > 0 && !files_.contains(fmt::format("{}.{}", argument.substr(0, dot), item - 1)))
+        reject("{}: the input before it is missing. Number the tensors of a list without a gap", file);
+    }
     for (auto& [number, source] : outputs_) {
       if (number != static_cast<int>(call_.outputs.size()))
         reject("{}: there is no output_{} before it. Number the outputs from 0", source.file,
@@ -91,29 +93,46 @@ class Case {
   }
 
  private:
-  bool place(const std::string& label, const TensorSource& source) {
+  /// The argument, or the "output_N", that a file's or a tensor's name stands for.
+  [[nodiscard]] std::optional<std::string> argument_for(const std::string& label,
+                                                        const std::string& file) const {
     const std::string word = lowercase(label);
-    const auto insert = [&](auto& map, const auto& key) {
-      const auto [existing, added] = map.emplace(key, source);
-      if (!added)
-        reject("{}: it stands for the same tensor as {}. Remove one", source.file, existing->second.file);
-      return true;
-    };
-    if (const auto number = position("output", word)) return insert(outputs_, *number);
+    if (const auto number = position_in_name("output", word)) return fmt::format("output_{}", *number);
     const Parameter* named = call_.op->signature.find(canonical_keyword(word));
-    if (named != nullptr && named->kind != Parameter::Kind::attribute)
-      return insert(call_.inputs, named->name);
-    const auto number = position("input", word);
-    if (!number) return false;
+    if (named != nullptr && named->kind != Parameter::Kind::attribute) return named->name;
+    const auto number = position_in_name("input", word);
+    if (!number) return std::nullopt;
     const auto count = static_cast<int>(tensor_parameters_.size());
-    if (count > 0 && *number >= count - 1 && tensor_parameters_.back()->kind == Parameter::Kind::tensors) {
-      return insert(call_.inputs, fmt::format("{}.{}", tensor_parameters_.back()->name, *number - count + 1));
-    }
+    if (count > 0 && *number >= count - 1 && tensor_parameters_.back()->kind == Parameter::Kind::tensors)
+      return fmt::format("{}.{}", tensor_parameters_.back()->name, *number - count + 1);
     if (*number >= count) {
-      reject("{}: {}({}) has no tensor input {}. Remove it, or check the operator", source.file,
-             call_.op->name, call_.op->signature.text(), *number);
+      reject("{}: {}({}) has no tensor input {}. Remove it, or check the operator", file, call_.op->name,
+             call_.op->signature.text(), *number);
     }
-    return insert(call_.inputs, tensor_parameters_[*number]->name);
+    return tensor_parameters_[*number]->name;
+  }
+
+  /// The same, which no other file may then stand for.
+  std::optional<std::string> claim(const std::string& label, const std::string& file) {
+    std::optional<std::string> argument = argument_for(label, file);
+    if (!argument) return std::nullopt;
+    if (const auto [existing, added] = files_.emplace(*argument, file); !added)
+      reject("{}: it stands for the same tensor as {}. Remove one", file, existing->second);
+    return argument;
+  }
+
+  bool add_plain(PlainTensor tensor) {
+    const std::optional<std::string> argument = claim(tensor.names[0], tensor.file);
+    if (!argument) return false;
+    tensor.names.push_back(*argument);
+    tensor.is_index_or_mask = is_index_or_mask(*call_.op, *argument);
+    plain_.push_back(std::move(tensor));
+    return true;
+  }
+
+  void put(const std::string& argument, const TensorSource& source) {
+    const std::optional<int> output = number_after("output_", argument);
+    (output ? outputs_[*output] : call_.inputs[argument]) = source;
   }
 
   [[noreturn]] void unplaced(const fs::path& file, const std::string& name) const {
@@ -124,6 +143,8 @@ class Case {
 
   Call& call_;
   std::vector<const Parameter*> tensor_parameters_;
+  std::map<std::string, std::string> files_;  ///< By the argument that each stands for
+  std::vector<PlainTensor> plain_;            ///< The last of each one's names is that argument
   std::map<int, TensorSource> outputs_;
 };
 
@@ -139,23 +160,26 @@ Call blank_call(const Spelling& spelling, std::string id, const Attributes& attr
 
 }  // namespace
 
-Call read_plain_case(const std::vector<fs::path>& files, std::string id, const DumpHints& hints) {
-  const fs::path folder = files[0].parent_path();
+Call read_plain_case(const PlainFolder& folder, std::string id, const DumpHints& hints) {
+  const bool alone = folder.path.empty();
+  const fs::path& place = alone ? folder.tensor_files.at(0) : folder.path;
   if (hints.operators.size() != 1) {
     std::vector<std::string> names;
     names.reserve(hints.operators.size());
     for (const Spelling* spelling : hints.operators) names.push_back(spelling->op->name);
-    reject("{}: plain tensor files do not say which operator made them. Name {} with --op", folder.string(),
+    reject("{}: plain tensor files do not say which operator made them. Name {} with --op", place.string(),
            names.empty() ? "it" : "one of " + join(names, ", "));
   }
   const Spelling& spelling = *hints.operators[0];
   Call call = blank_call(spelling, std::move(id), hints.attributes);
   call.obstacle = attempt([&] {
     Case plain(call, spelling);
-    for (const fs::path& file : files) plain.add_file(file, files.size() == 1);
-    if (files.size() > 1 || fs::path(call.id) != files[0].filename()) refuse_other_formats(folder);
-    plain.finish(folder, ".npy");
+    for (const fs::path& file : folder.tensor_files) plain.add_file(file, alone);
+    plain.settle_dtypes(hints.file_dtypes);
+    if (const auto unread = find_unread_file(folder, call.op, plain.tensors_read())) reject("{}", *unread);
+    plain.finish(place, ".npy");
   });
+  if (call.obstacle) hints.file_dtypes.count_all_as_used();
   return call;
 }
 

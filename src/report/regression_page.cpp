@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "base/listing.hpp"
 #include "base/text.hpp"
 #include "report/ledger_json.hpp"
 #include "report/regression.hpp"
@@ -143,10 +144,9 @@ std::vector<fs::path> reports_in(const fs::path& place) {
   std::error_code error;
   if (!fs::is_directory(place, error)) return {place};
   std::vector<fs::path> files;
-  for (fs::recursive_directory_iterator it(place, error); !error && it != fs::recursive_directory_iterator();
-       it.increment(error)) {
-    if (lowercase(it->path().extension().string()) == ".json") files.push_back(it->path());
-  }
+  error = for_each_entry_below(place, [&](const fs::path& entry) {
+    if (lowercase(entry.extension().string()) == ".json") files.push_back(entry);
+  });
   if (error) reject("{}: cannot list it: {}. Check its permissions", place.string(), error.message());
   std::ranges::sort(files, natural_less, [](const fs::path& file) { return file.string(); });
   return files;

@@ -15,6 +15,7 @@
 #include "base/mapping.hpp"
 #include "base/text.hpp"
 #include "runner/evidence_ration.hpp"
+#include "runner/file_dtype_hint.hpp"
 #include "runner/journal.hpp"
 #include "runner/judging.hpp"
 #include "runner/ledger.hpp"
@@ -114,6 +115,7 @@ std::vector<std::vector<Result>> check_all(const Part& part, const Procedure& pr
     results[i] = originals[i] != nullptr ? dropped(call, *originals[i], procedure)
                  : earlier != nullptr    ? *earlier
                                          : check_call(call, procedure, &turn);
+    if (originals[i] == nullptr && earlier == nullptr) add_file_dtype_hint(call, results[i]);
     const auto is_measured = [](const Result& result) { return result.metrics.has_value(); };
     if (!digests.empty() && std::ranges::any_of(results[i], is_measured)) digests[i] = digest_of_inputs(call);
     if (const auto change = watch.change()) results[i] = spoiled(call, *change, procedure);

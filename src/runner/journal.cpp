@@ -61,6 +61,7 @@ OrderedJson description(const Options& options, const std::vector<const Call*>& 
   return {{"version of opcheck", version()},
           {"--input", fs::canonical(options.input, ignored).string()},
           {"--attr", options.attributes},
+          {"--file-dtype", options.file_dtypes.empty() ? OrderedJson() : OrderedJson(options.file_dtypes)},
           {"--backend", list_items(options.backends)},
           {"--python", options.python == Options().python ? OrderedJson() : OrderedJson(options.python)},
           {"version of a backend's code", code},

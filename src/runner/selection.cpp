@@ -36,6 +36,7 @@ namespace {
 DumpHints hints_from(const Options& options) {
   DumpHints hints;
   hints.seed = options.seed;
+  hints.file_dtypes = FileDtypes(options.file_dtypes);
   for (const std::string& typed : list_items(options.ops)) {
     for (const Spelling* spelling : find_typed_name(typed)) {
       if (std::find(hints.operators.begin(), hints.operators.end(), spelling) == hints.operators.end())
@@ -82,6 +83,7 @@ std::string rerun_command(const Options& options, const Result& result) {
   add("id", result.id);
   for (const std::string& op : options.ops) add("op", op);
   for (const std::string& attribute : options.attributes) add("attr", attribute);
+  for (const std::string& stated : options.file_dtypes) add("file-dtype", stated);
   if (!options.backends.empty()) add("backend", result.backend);
   if (options.python != defaults.python) add("python", options.python);
   if (options.timeout != defaults.timeout) add("timeout", fmt::format("{}", options.timeout));

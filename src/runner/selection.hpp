@@ -7,7 +7,7 @@
 
 namespace opcheck {
 
-/// What the options say of the dump: --op and --attr.
+/// What the options say of the dump: --op, --attr, --file-dtype and --seed.
 DumpHints hints_from(const Options& options);
 
 /// The calls that the options select, in order. An Error that says what the dump does hold, if there are

@@ -24,9 +24,10 @@ std::string_view enclosed(std::string_view text, char open, char close) {
 }
 
 DType dtype_of(std::string_view code) {
-  // NumPy has no bf16 or fp8: these are the codes that ml_dtypes' types are saved with.
+  // NumPy has no bf16 or fp8: these are the codes that ml_dtypes' types are saved with. bf16 is its only type
+  // of two bytes, but over a dozen share V1.
   if (code == "V2") return DType::bf16;
-  if (code == "V1") return DType::fp8_e4m3;
+  if (code == "V1") return DType::uint8;
   if (code == "f1") return DType::fp8_e5m2;
   if (code == "b1") return DType::boolean;
   if (code.starts_with('c')) decline("complex tensors are not supported");
@@ -60,7 +61,7 @@ Tensor byte_swapped(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor parse_npy(const MappedFile& file) {
+NamedTensor parse_npy(const MappedFile& file) {
   constexpr std::size_t kVersionAt = 6;
   constexpr std::size_t kLengthAt = 8;
   const std::string_view bytes = file.bytes;
@@ -79,15 +80,24 @@ Tensor parse_npy(const MappedFile& file) {
   if (described.starts_with('[')) reject("it holds a structured array, not plain numbers");
   const char quote = described.starts_with('"') ? '"' : '\'';
   const std::string_view descr = enclosed(described, quote, quote);
-  const DType dtype = dtype_of(descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size())));
+  const std::string_view code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
+  const DType dtype = dtype_of(code);
   const Shape shape = shape_of(enclosed(value_of(header, "shape"), '(', ')'));
   Shape strides = row_major_strides(shape);
   if (value_of(header, "fortran_order").starts_with("True")) {
     strides = row_major_strides(Shape(shape.rbegin(), shape.rend()));
     std::reverse(strides.begin(), strides.end());
   }
-  const Tensor tensor = Tensor::over(bytes.substr(header_at + length), file.owner, dtype, shape, strides);
-  return descr.starts_with('>') ? byte_swapped(tensor) : tensor;
+  const std::string_view data = bytes.substr(header_at + length);
+  const Tensor tensor = Tensor::over(data, file.owner, dtype, shape, strides);
+  if (const Index extra = std::ssize(data) - tensor.size() * size_of(dtype); extra > 0) {
+    reject(
+        "it is {} bytes longer than its header says, so its shape {} or dtype '{}' is wrong, or several "
+        "arrays "
+        "were saved to one file",
+        extra, to_string(shape), code);
+  }
+  return {"", descr.starts_with('>') ? byte_swapped(tensor) : tensor, code.starts_with('V')};
 }
 
 }  // namespace opcheck

@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "tensor/retype.hpp"
 
 namespace opcheck {
 namespace {
@@ -9,7 +10,7 @@ namespace {
 NamedTensors parse(const MappedFile& file) {
   constexpr std::size_t kSafetensorsHeaderAt = 8;
   const std::string_view bytes = file.bytes;
-  if (bytes.starts_with("\x93NUMPY")) return {{"", parse_npy(file)}};
+  if (bytes.starts_with("\x93NUMPY")) return {parse_npy(file)};
   if (bytes.starts_with("PK\x03\x04")) return parse_torch_archive(file);
   if (bytes.size() > kSafetensorsHeaderAt && bytes[kSafetensorsHeaderAt] == '{')
     return parse_safetensors(file);
@@ -32,13 +33,27 @@ NamedTensors read_tensors(const std::filesystem::path& path) {
   }
 }
 
-Tensor read_tensor(const std::filesystem::path& path) {
+NamedTensor read_only_tensor(const std::filesystem::path& path) {
   const NamedTensors tensors = read_tensors(path);
   if (tensors.size() != 1) {
     reject("{}: it holds {} tensors where one is expected. Save each in a file of its own", path.string(),
            tensors.size());
   }
-  return tensors[0].tensor;
+  return tensors[0];
+}
+
+Tensor typed(const NamedTensor& stored, const std::filesystem::path& path, std::optional<DType> recorded) {
+  const int width = size_of(stored.tensor.dtype());
+  if (stored.untyped && recorded && size_of(*recorded) == width)
+    return reinterpreted(stored.tensor, *recorded);
+  if (stored.untyped && width == 1 && !recorded) {
+    reject(
+        "{}: its dtype is given only as one byte (V1), which is how NumPy saves e4m3fn, fnuz, e8m0, fp4 and "
+        "int4 "
+        "alike. State it with --file-dtype, as in --file-dtype {} for e4m3fn",
+        path.string(), shell_word(path.stem().string() + "=fp8_e4m3"));
+  }
+  return stored.tensor;
 }
 
 }  // namespace opcheck

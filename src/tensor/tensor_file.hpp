@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,10 @@ namespace opcheck {
 struct NamedTensor {
   std::string name;
   Tensor tensor;
+
+  /// The file gives only the width of the elements. Two bytes are then bf16, and one byte stands as uint8
+  /// until typed() settles it.
+  bool untyped = false;
 };
 
 using NamedTensors = std::vector<NamedTensor>;
@@ -24,10 +29,19 @@ bool is_tensor_file(const std::filesystem::path& path);
 NamedTensors read_tensors(const std::filesystem::path& path);
 
 /// The same, for a file that must hold exactly one.
-Tensor read_tensor(const std::filesystem::path& path);
+NamedTensor read_only_tensor(const std::filesystem::path& path);
+
+/// The tensor to compute with. Untyped elements take the dtype that an index has `recorded`; without one,
+/// untyped bytes are an Error.
+Tensor typed(const NamedTensor& stored, const std::filesystem::path& path,
+             std::optional<DType> recorded = {});
+
+inline Tensor read_tensor(const std::filesystem::path& path, std::optional<DType> recorded = {}) {
+  return typed(read_only_tensor(path), path, recorded);
+}
 
 // The formats. Their errors give the cause alone.
-Tensor parse_npy(const MappedFile& file);
+NamedTensor parse_npy(const MappedFile& file);
 NamedTensors parse_safetensors(const MappedFile& file);
 NamedTensors parse_torch_archive(const MappedFile& file);
 

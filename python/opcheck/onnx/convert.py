@@ -20,10 +20,15 @@ def _data_sets(case: Path) -> list[Path]:
     )
 
 
+def _models(case: Path) -> list[Path]:
+    """macOS keeps the attributes of model.onnx in ._model.onnx, beside it or below __MACOSX."""
+    files = (path for path in case.glob("*.onnx") if not path.name.startswith("._"))
+    return sorted(files, key=lambda path: (path.name != "model.onnx", path))
+
+
 def _convert(case: Path, folder: Path) -> Captured:
     """The stored outputs are those of a node only where it is the whole graph."""
-    files = sorted(case.glob("*.onnx"), key=lambda path: (path.name != "model.onnx", path))
-    model = Model(files[0])
+    model = Model(_models(case)[0])
     steps = [read_inputs(data, model.graph) for data in _data_sets(case)]
     if len(model.nodes) > 1:
         runtime = Runtime()
@@ -46,7 +51,8 @@ def _convert(case: Path, folder: Path) -> Captured:
 def convert_onnx(folder: str | os.PathLike[str], source: str | os.PathLike[str]) -> Captured:
     """Writes a dump for the test case at `source`, or for each below it, at the same place in `folder`."""
     root = Path(source)
-    cases = sorted({model.parent for model in root.rglob("*.onnx") if _data_sets(model.parent)})
+    folders = {model.parent for model in root.rglob("*.onnx")}
+    cases = sorted(case for case in folders if _models(case) and _data_sets(case))
     if not cases:
         raise ValueError(f"{root}: no folder there has a model.onnx and a test_data_set_0. Name one that has")
     total = Captured()

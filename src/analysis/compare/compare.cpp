@@ -19,8 +19,9 @@ namespace {
 namespace fs = std::filesystem;
 
 /// A lone tensor file counts as the result of one call.
-Dump dump_of_file(const fs::path& file) {
-  Tensor tensor = read_tensor(file);
+Dump dump_of_file(const fs::path& file, const DumpHints& hints) {
+  Tensor tensor =
+      hints.file_dtypes.sources({{file.string(), {}, [&] { return read_only_tensor(file); }}})[0].load();
   Trace trace{.name = "tensor"};
   const auto outline = std::make_shared<Statistics>();
   outline->dtype = tensor.dtype();
@@ -46,8 +47,8 @@ void read_run(const fs::path& path, const DumpHints& hints, Run& run) {
         path.string());
   }
   run.path = path.string();
-  run.dump =
-      is_tensor_file(path) && fs::is_regular_file(path, error) ? dump_of_file(path) : read_dump(path, hints);
+  run.dump = is_tensor_file(path) && fs::is_regular_file(path, error) ? dump_of_file(path, hints)
+                                                                      : read_dump(path, hints);
   if (std::ranges::all_of(run.dump.calls, &Call::is_gap))
     reject("{}: the dump lists no calls. Check that the model ran while the capture was on", run.path);
 }
@@ -229,10 +230,12 @@ std::shared_ptr<const Comparison> compare_runs(const Options& options, const fs:
   const Mapping mapping = mapping_file.empty() ? Mapping() : read_mapping(mapping_file);
   DumpHints hints = hints_from(options);
   hints.traces = true;
+  hints.one_of_two = true;
   auto comparison = std::make_shared<Comparison>();
   Run &device = comparison->device, &golden = comparison->golden;
   pool.for_each(
       2, [&](Index i) { read_run(i == 0 ? options.input : golden_path, hints, i == 0 ? device : golden); });
+  hints.file_dtypes.require_all_used(device.path + " and " + golden.path);
 
   // --op only says what a plain folder holds: leaving calls out would hide where a difference comes from.
   Options places;

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "base/listing.hpp"
 #include "base/text.hpp"
 #include "tensor/dtype.hpp"
 
@@ -82,14 +83,14 @@ std::vector<fs::path> files_below(const fs::path& path, std::vector<std::string>
   std::vector<fs::path> files;
   fs::path latest = path;
   bool is_dump = false;
-  for (fs::recursive_directory_iterator it(path, error), end; !error && it != end; it.increment(error)) {
-    latest = it->path();
+  error = for_each_entry_below(path, [&](const fs::directory_entry& entry) {
+    latest = entry.path();
     const fs::path file = latest.filename();
-    if (std::error_code ignored; it->is_symlink(ignored) && !it->is_regular_file(ignored))
+    if (std::error_code ignored; entry.is_symlink(ignored) && !entry.is_regular_file(ignored))
       notes.push_back(fmt::format("{} was not searched: it is a link", latest.string()));
     is_dump = is_dump || file == "dump.json" || file == "opcheck.jsonl";
-    if (file == "monitor.jsonl" || is_msprobe_csv_name(file)) files.push_back(it->path());
-  }
+    if (file == "monitor.jsonl" || is_msprobe_csv_name(file)) files.push_back(latest);
+  });
   if (error) reject("{}: cannot list it: {}. Check its permissions", latest.string(), error.message());
   if (files.empty() && is_dump)
     reject("{}: this is a dump of calls, which `opcheck overflow` reads. {}", path.string(), kExpected);

@@ -9,6 +9,7 @@
 #include "analysis/overflow/blame.hpp"
 #include "analysis/overflow/roles.hpp"
 #include "base/errors.hpp"
+#include "base/listing.hpp"
 #include "base/text.hpp"
 #include "runner/judging.hpp"
 #include "runner/selection.hpp"
@@ -143,9 +144,9 @@ void note_level(const std::filesystem::path& input, const Network& network, Find
   for (const char* level : {"rank", "proc", "step"}) {
     if (!number_after(level, folder.filename().string())) continue;
     int alike = 0;
-    for (fs::directory_iterator it(folder.parent_path(), error); !error && it != fs::directory_iterator();
-         it.increment(error))
-      alike += number_after(level, it->path().filename().string()).has_value();
+    for_each_entry(folder.parent_path(), [&](const fs::path& entry) {
+      alike += number_after(level, entry.filename().string()).has_value();
+    });
     folder = folder.parent_path();
     if (alike > 1) root = folder;
   }

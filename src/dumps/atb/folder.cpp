@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/listing.hpp"
 #include "base/text.hpp"
 
 namespace opcheck::atb {
@@ -19,10 +20,9 @@ bool may_be_folder(const fs::path& path) {
 /// In natural order. A folder that is not there has none.
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> entries;
-  std::error_code error;
   if (!may_be_folder(folder)) return entries;
-  for (fs::directory_iterator it(folder, error), end; !error && it != end; it.increment(error))
-    entries.push_back(it->path());
+  const std::error_code error =
+      for_each_entry(folder, [&](const fs::path& entry) { entries.push_back(entry); });
   if (error) reject("{}: cannot list it: {}. Check its permissions", folder.string(), error.message());
   std::ranges::sort(entries, natural_less,
                     [](const fs::path& path) { return std::string_view(path.native()); });

@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/json_cursor.hpp"
+#include "base/listing.hpp"
 #include "dumps/msprobe/context.hpp"
 #include "dumps/msprobe/entries.hpp"
 
@@ -39,13 +40,11 @@ void note_unlisted_files(const fs::path& index, Listed listed, Dump& dump) {
   const fs::path folder = index.parent_path() / "dump_tensor_data";
   Index count = 0;
   std::string first;
-  std::error_code error;
-  for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator();
-       it.increment(error)) {
-    const std::string name = it->path().filename().string();
-    if (name.starts_with('.') || std::ranges::binary_search(listed, std::hash<std::string>()(name))) continue;
+  for_each_entry(folder, [&](const fs::path& entry) {
+    const std::string name = entry.filename().string();
+    if (name.starts_with('.') || std::ranges::binary_search(listed, std::hash<std::string>()(name))) return;
     if (count++ == 0 || name < first) first = name;
-  }
+  });
   if (count == 0) return;
   dump.notes.push_back(
       fmt::format("{}: dump.json does not list {} of its files, such as {}, so those were not checked. A job "

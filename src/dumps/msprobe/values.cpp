@@ -1,8 +1,6 @@
 #include "dumps/msprobe/values.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
@@ -40,7 +38,7 @@ std::shared_ptr<const Statistics> statistics_of(const Json& tensor, DType dtype,
 }
 
 Tensor load_as_described(const fs::path& file, const Statistics& described) {
-  Tensor loaded = read_tensor(file);
+  Tensor loaded = read_tensor(file, described.dtype);
   // NumPy has no bf16, so MindSpore saves it as fp32.
   if (described.dtype == DType::bf16) loaded = narrowed_if_exact(loaded, DType::bf16);
   if (loaded.dtype() != described.dtype || loaded.shape() != described.shape) {
@@ -65,24 +63,6 @@ std::optional<Attribute> list_of(const Json& items) {
 }
 
 }  // namespace
-
-Tensor narrowed_if_exact(const Tensor& wide, DType dtype) {
-  if (wide.dtype() != DType::fp32) return wide;
-  const Tensor dense = wide.contiguous();
-  const std::span values(reinterpret_cast<const float*>(dense.data()), dense.size());
-  if (dtype != DType::bf16) {
-    const auto fits = [dtype](float x) { return std::isnan(x) || round_to(dtype, x) == x; };
-    return std::ranges::all_of(values, fits) ? dense.converted(dtype) : wide;
-  }
-  // bf16 is the upper half of fp32, which is far quicker to take than to round.
-  Tensor narrow = Tensor::zeros(dtype, wide.shape());
-  for (Index i = 0; i < std::ssize(values); ++i) {
-    const std::byte* element = dense.data() + 4 * i;
-    if ((element[0] | element[1]) != std::byte{0}) return wide;
-    std::memcpy(narrow.writable_data() + 2 * i, element + 2, 2);
-  }
-  return narrow;
-}
 
 bool is_tensor(const Json& value) {
   return value.is_object() && value.contains("dtype") && value.contains("shape");

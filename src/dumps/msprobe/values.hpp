@@ -7,11 +7,9 @@
 
 #include "base/json.hpp"
 #include "dumps/call.hpp"
+#include "tensor/retype.hpp"
 
 namespace opcheck::msprobe {
-
-/// An fp32 tensor as `dtype`, if that changes no value. Any other tensor is returned as it is.
-Tensor narrowed_if_exact(const Tensor& wide, DType dtype);
 
 bool is_tensor(const Json& value);
 

@@ -46,8 +46,9 @@ bool is_index_list(const Json& value) {
 
 Tensor load(const fs::path& file, const std::string& key, const Statistics& listed,
             const std::optional<Shape>& strides) {
-  for (const auto& [stored_key, tensor] : read_tensors(file)) {
-    if (stored_key != key) continue;
+  for (const NamedTensor& stored : read_tensors(file)) {
+    if (stored.name != key) continue;
+    Tensor tensor = typed(stored, file, listed.dtype);
     if (tensor.dtype() == listed.dtype && tensor.shape() == listed.shape && !strides) return tensor;
     if (tensor.dtype() == listed.dtype && tensor.rank() == 1) {
       try {

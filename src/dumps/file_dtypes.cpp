@@ -1,0 +1,191 @@
+#include "dumps/file_dtypes.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "tensor/retype.hpp"
+
+namespace opcheck {
+namespace {
+
+DType stated_dtype(const std::string& option, std::string_view typed) {
+  if (const std::optional<DType> dtype = parse_dtype(typed)) return *dtype;
+  const std::string word = lowercase(trimmed(typed));
+  if (word == "fp8" || word == "float8")
+    reject("--file-dtype {}: there are several kinds of fp8. Give fp8_e4m3 (e4m3fn) or fp8_e5m2", option);
+  // ml_dtypes' float8_e4m3 has infinities, unlike e4m3fn.
+  const auto lacking = split("fnuz e8m0 e3m4 e3m2 e2m3 e2m1 fp6 fp4 float6 float4 nf4 int4 int2 hif", ' ');
+  if (word.ends_with("float8_e4m3") ||
+      std::ranges::any_of(lacking, [&](const std::string& part) { return word.find(part) != word.npos; })) {
+    reject(
+        "--file-dtype {}: opcheck does not have the dtype {} yet. Convert such inputs to fp32, or to int8 if "
+        "they are integers, which changes no value, and save them again",
+        option, word);
+  }
+  std::vector<std::string> known;
+  for (const DType dtype : all_dtypes()) known.emplace_back(name(dtype));
+  return all_dtypes()[choose(word, known, "--file-dtype value")];
+}
+
+/// A pattern with a slash is held against the end of the file's path, and any other against names alone.
+bool names_tensor(const std::string& pattern, const PlainTensor& tensor) {
+  namespace fs = std::filesystem;
+  const auto fits = [](const std::string& glob, const std::string& text) {
+    return !text.empty() && (glob == text || fnmatch(glob.c_str(), text.c_str(), FNM_CASEFOLD) == 0);
+  };
+  const auto is_named = [&](const std::string& text) { return fits(pattern, text); };
+  if (std::ranges::any_of(tensor.names, is_named)) return true;
+  const fs::path file = fs::absolute(tensor.file).lexically_normal();
+  if (pattern.find('/') == std::string::npos) return is_named(file.filename()) || is_named(file.stem());
+  const fs::path given = fs::path(pattern).lexically_normal();
+  const std::string glob = given.is_absolute() || *given.begin() == ".."
+                               ? fs::absolute(given).lexically_normal().string()
+                               : "*/" + given.string();
+  return fits(glob, file) || fits(glob, file.parent_path() / file.stem());
+}
+
+/// Whether the file holds the bits of `dtype`, and not its values.
+bool holds_bits_of(const NamedTensor& stored, DType dtype) {
+  const DType own = stored.tensor.dtype();
+  const bool is_integer = !is_float(own) && own != DType::boolean;
+  return size_of(own) == size_of(dtype) && (stored.untyped || (is_integer && is_float(dtype)));
+}
+
+Tensor in_stated_dtype(const PlainTensor& plain, std::optional<DType> dtype) {
+  const NamedTensor stored = plain.read();
+  if (!dtype) return typed(stored, plain.file);
+  if (holds_bits_of(stored, *dtype)) return reinterpreted(stored.tensor, *dtype);
+  if (stored.untyped && size_of(stored.tensor.dtype()) == 1) {
+    reject("{}: its elements have one byte, so they cannot be {}. Correct --file-dtype", plain.file,
+           name(*dtype));
+  }
+  try {
+    return converted_exactly(stored.tensor, *dtype);
+  } catch (const Error& error) {
+    const std::string label =
+        stored.name.empty() ? std::filesystem::path(plain.file).stem().string() : stored.name;
+    reject("{}: --file-dtype says that {} is {}, but {}. If it really is {}, add --file-dtype {}", plain.file,
+           stored.name.empty() ? "it" : "'" + label + "'", name(*dtype), error.what(),
+           name(stored.tensor.dtype()), shell_word(fmt::format("{}={}", label, name(stored.tensor.dtype()))));
+  }
+}
+
+}  // namespace
+
+FileDtypes::FileDtypes(const std::vector<std::string>& options) {
+  for (const std::string& text : list_items(options)) {
+    const std::size_t equals = text.rfind('=');
+    if (equals == 0 || equals + 1 == text.size())
+      reject("--file-dtype '{}' must read DTYPE or NAME=DTYPE, as in input_0=bf16", text);
+    if (equals != std::string::npos) {
+      named_.push_back(
+          {text, std::string(trimmed(text.substr(0, equals))), stated_dtype(text, text.substr(equals + 1))});
+      continue;
+    }
+    const DType dtype = stated_dtype(text, text);
+    if (!is_float(dtype) || size_of(dtype) > 2)
+      reject("--file-dtype {0}: say which files hold it, as in --file-dtype input_0={0}", text);
+    const auto rival =
+        std::ranges::find(unnamed_, size_of(dtype), [](const Statement& s) { return size_of(s.dtype); });
+    if (rival == unnamed_.end()) {
+      unnamed_.insert(size_of(dtype) == 2 ? unnamed_.begin() : unnamed_.end(), {text, "", dtype});
+    } else if (rival->dtype != dtype) {
+      reject(
+          "--file-dtype {0} and {1} would apply to the same files. Name the files of one, as in output_0={1}",
+          rival->text, text);
+    }
+  }
+}
+
+std::vector<TensorSource> FileDtypes::sources(const std::vector<PlainTensor>& tensors) const {
+  std::vector<std::optional<DType>> dtypes(tensors.size());
+  for (const Statement& statement : named_) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (!names_tensor(statement.pattern, tensors[i])) continue;
+      dtypes[i] = statement.dtype;
+      *statement.used = true;
+    }
+  }
+  if (!unnamed_.empty()) apply_unnamed(tensors, dtypes);
+  std::vector<TensorSource> sources;
+  sources.reserve(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    sources.push_back(
+        {tensors[i].file, [plain = tensors[i], dtype = dtypes[i]] { return in_stated_dtype(plain, dtype); }});
+  }
+  return sources;
+}
+
+void FileDtypes::apply_unnamed(const std::vector<PlainTensor>& tensors,
+                               std::vector<std::optional<DType>>& dtypes) const {
+  std::vector<NamedTensor> stored;
+  stored.reserve(tensors.size());
+  for (const PlainTensor& tensor : tensors) stored.push_back(tensor.read());
+  for (const Statement& statement : unnamed_) {
+    const auto apply_to = [&](const auto& is_meant) {
+      bool found = false;
+      for (std::size_t i = 0; i < tensors.size(); ++i) {
+        if (dtypes[i] || (tensors[i].is_index_or_mask && !stored[i].untyped) || !is_meant(stored[i]))
+          continue;
+        dtypes[i] = statement.dtype;
+        found = true;
+      }
+      if (found) *statement.used = true;
+      return found;
+    };
+    // Whoever saves bits does not also widen: beside them, an fp32 file is a scale or a result in fp32.
+    if (!apply_to([&](const NamedTensor& one) {
+          return holds_bits_of(one, statement.dtype) && !is_float(one.tensor.dtype());
+        })) {
+      apply_to([](const NamedTensor& one) { return holds(one.tensor.dtype(), DType::fp32); });
+    }
+    apply_to([&](const NamedTensor& one) { return one.tensor.dtype() == statement.dtype; });
+  }
+}
+
+void FileDtypes::count_all_as_used() const {
+  for (const std::vector<Statement>* list : {&named_, &unnamed_}) {
+    for (const Statement& statement : *list) *statement.used = true;
+  }
+}
+
+void FileDtypes::require_all_used(const std::string& inputs) const {
+  constexpr std::string_view kOnlyPlain = "A dump with an index records its own dtypes, and needs no option";
+  for (const Statement& statement : named_) {
+    if (*statement.used) continue;
+    reject(
+        "{}: --file-dtype {} matches no plain tensor file there. Name a file, a tensor in a file or an "
+        "argument, such as input_0 or 'output_*'. {}",
+        inputs, statement.text, kOnlyPlain);
+  }
+  for (const Statement& statement : unnamed_) {
+    if (*statement.used) continue;
+    reject(
+        "{}: --file-dtype {} applies to no plain tensor file there. Name the files, as in input_0={}, or "
+        "leave "
+        "it out. {}",
+        inputs, statement.text, statement.text, kOnlyPlain);
+  }
+}
+
+bool is_index_or_mask(const Operator& op, const std::string& argument) {
+  const std::string& family = op.forward.empty() ? op.name : op.forward;
+  if (argument.starts_with("output_")) {
+    // An operator reads its outputs to learn which ties or which elements the kernel chose.
+    return op.forward.empty() && (op.yields == Yields::boolean || op.yields == Yields::index ||
+                                  (op.reads_outputs && argument != "output_0"));
+  }
+  if (family.starts_with("logical_") || family.starts_with("bitwise_")) return true;
+  if (argument == "input") return family == "embedding" || family.ends_with("one_hot");
+  if (argument == "target")
+    return family.ends_with("nll_loss") ||
+           (family.ends_with("cross_entropy") && !family.starts_with("binary"));
+  const std::string parameter = argument.substr(0, argument.find('.'));
+  return std::ranges::any_of(split("index indices mask condition _ids lengths slots repeats zero_point", ' '),
+                             [&](const std::string& ending) { return parameter.ends_with(ending); });
+}
+
+}  // namespace opcheck
