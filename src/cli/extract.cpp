@@ -1,5 +1,7 @@
 #include "runner/extract/extract.hpp"
 
+#include <map>
+
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/streams.hpp"
@@ -12,6 +14,8 @@ namespace opcheck::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::size_t kMostListed = 20;
 
 void require_usable_places(const Invocation& invocation) {
   const Options& options = invocation.options;
@@ -31,17 +35,36 @@ void require_usable_places(const Invocation& invocation) {
   require_writable(invocation.json);
 }
 
+/// The largest first, so that none hides behind the last line.
+std::vector<std::string> weight_lines(const std::vector<Extracted>& written) {
+  std::multimap<std::int64_t, std::string, std::greater<>> by_size;
+  for (const Extracted& call : written) {
+    for (const RemainingWeight& weight : call.weights)
+      by_size.emplace(weight.bytes,
+                      fmt::format("  {} of {}: {}", weight.argument, call.result.id, weight.extent()));
+  }
+  if (by_size.empty()) return {};
+  std::vector<std::string> lines{"The folder holds these inputs, which may be weights:"};
+  for (const auto& [bytes, words] : by_size) {
+    if (lines.size() <= kMostListed) lines.push_back(words);
+  }
+  if (by_size.size() > kMostListed)
+    lines.push_back(
+        fmt::format("  and {} more, none larger, which its README.md lists", by_size.size() - kMostListed));
+  return lines;
+}
+
 std::string summary(const Extraction& extraction, const fs::path& folder) {
-  constexpr std::size_t kMostListed = 20;
   const auto& [report, written, left_out] = extraction;
   std::string text;
   const auto line = [&](const std::string& words) { text += printable(words) + "\n"; };
   for (std::size_t i = 0; i < std::min(written.size(), kMostListed); ++i) {
-    const auto& [result, original_shape] = written[i];
+    const auto& [result, original_shape, weights, original_message] = written[i];
     line(fmt::format("{} {}  {} of {}  {}", to_string(result.verdict), result.id, to_string(result.shape),
                      to_string(original_shape), result.cause));
   }
   if (written.size() > kMostListed) line(fmt::format("and {} more", written.size() - kMostListed));
+  for (const std::string& words : weight_lines(written)) line(words);
   for (const auto& [id, reason] : left_out) line(fmt::format("Left out {}: {}", id, reason));
   for (const std::string& note : report.notes) line(fmt::format("Note: {}", note));
   line(fmt::format("Checked the dump: {} pass, {} warn, {} fail, {} skip, {} error.",
@@ -57,9 +80,17 @@ std::string summary(const Extraction& extraction, const fs::path& folder) {
 
 OrderedJson extraction_json(const Extraction& extraction, const fs::path& folder, int status) {
   OrderedJson calls = OrderedJson::array();
-  for (const auto& [result, original_shape] : extraction.written) {
+  for (const auto& [result, original_shape, weights, original_message] : extraction.written) {
     calls.push_back(result_json(result));
     calls.back()["original_shape"] = original_shape;
+    OrderedJson& listed = calls.back()["weights"] = OrderedJson::array();
+    for (const RemainingWeight& weight : weights) {
+      listed.push_back({{"input", weight.argument},
+                        {"dtype", weight.dtype},
+                        {"shape", weight.shape},
+                        {"original_shape", weight.original_shape},
+                        {"bytes", weight.bytes}});
+    }
   }
   OrderedJson left_out = OrderedJson::array();
   for (const auto& [id, reason] : extraction.left_out) left_out.push_back({{"id", id}, {"reason", reason}});

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/counted.hpp"
+#include "base/markdown.hpp"
 #include "base/text.hpp"
 #include "report/csv.hpp"
 #include "report/junit.hpp"
@@ -57,14 +58,6 @@ std::string rerun_of(const Outcome& outcome) {
 bool is_news(const Outcome* outcome) {
   if (outcome->change == Change::added) return outcome->latest().verdict == Verdict::warn;
   return outcome->change != Change::known && outcome->change != Change::unchanged;
-}
-
-/// Nothing in a code span is markup, a link or a mention.
-std::string code_span(std::string_view raw) {
-  const std::string text = printable(raw);
-  std::string fence = "`";
-  while (text.find(fence) != std::string::npos) fence += '`';
-  return fmt::format("{0}{1}{2}{1}{0}", fence, fence.size() > 1 || text.empty() ? " " : "", text);
 }
 
 OrderedJson entry_json(const std::optional<Entry>& entry) {

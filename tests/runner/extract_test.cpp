@@ -75,6 +75,19 @@ TEST_F(Extract, KeepsTheOutputOfTheBackendThatFailed) {
   EXPECT_TRUE(has_verdict(check(with_input(folder)).results.at(0), Verdict::pass));
 }
 
+TEST_F(Extract, AnIdStaysTextInTheReadme) {
+  const std::string id = "<img src=x> [a](b) `c` $(d)\n# e";
+  dump.save(id + "/input_0.npy", x);
+  dump.save(id + "/output_0.npy", x);
+  Options options = with_input(dump.path());
+  options.ops = {"neg"};
+  extract(options, folder, false);
+  const std::string readme = read_file(folder / "README.md");
+  EXPECT_TRUE(contains(readme, "\n## `` <img src=x> [a](b) `c` $(d)"));
+  EXPECT_TRUE(contains(readme, "\n    opcheck --input . --id $'<img src=x> [a](b) `c` $(d)"));
+  EXPECT_FALSE(contains(readme, "\n# e"));
+}
+
 TEST_F(Extract, LeavesNothingBehindIfNothingFails) {
   EXPECT_TRUE(extract(case_of("neg", x, negated), folder, true).written.empty());
   EXPECT_TRUE(fs::is_empty(elsewhere.path()));

@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/mapping.hpp"
+#include "base/markdown.hpp"
 #include "base/stopping.hpp"
 #include "base/streams.hpp"
 #include "base/text.hpp"
@@ -12,6 +13,7 @@
 #include "dumps/suite/suite.hpp"
 #include "runner/check.hpp"
 #include "runner/extract/shrink.hpp"
+#include "runner/extract/weights.hpp"
 #include "runner/result_json.hpp"
 #include "runner/selection.hpp"
 #include "tensor/tensor_file.hpp"
@@ -73,7 +75,8 @@ Options rerun_options(const Options& options) {
   return rerun;
 }
 
-Reproducer reproduce(const Call& call, const Result& result, const Procedure& procedure) {
+Reproducer reproduce(const Call& call, const Result& result, const Procedure& procedure,
+                     std::vector<RemainingWeight>& weights) {
   Reproducer whole{as_recorded(call, result, procedure), {}, {}, {}};
   if (result.backend != kCaptured) whole.call.id += fmt::format("@{}", result.backend);
   const Procedure recorded{
@@ -82,12 +85,18 @@ Reproducer reproduce(const Call& call, const Result& result, const Procedure& pr
   if (whole.result.verdict != result.verdict)
     decline("its verdict did not repeat: the second time it was {}", to_string(whole.result.verdict));
   whole.exact = exact_answer(whole.call, whole.result, recorded);
-  return shrunk(std::move(whole), recorded);
+  const Call original = whole.call;
+  Reproducer part = shrunk(std::move(whole), recorded);
+  weights = remaining_weights(part.call, original);
+  return part;
 }
 
 OrderedJson finding_json(const Reproducer& reproducer, const Result& original, native::Writer& writer) {
   OrderedJson exact = OrderedJson::array();
   for (const Tensor& tensor : reproducer.exact) exact.push_back(writer.store(tensor));
+  OrderedJson kept_rows = OrderedJson::array();
+  for (const auto& [place, rows] : reproducer.kept_rows)
+    kept_rows.push_back({{"input", place.first}, {"axis", place.second}, {"rows", rows}});
   const Result& result = reproducer.result;
   return {{"verdict", to_string(result.verdict)},
           {"cause", or_null(result.cause)},
@@ -99,6 +108,8 @@ OrderedJson finding_json(const Reproducer& reproducer, const Result& original, n
           {"output", result.worst ? result.worst->output : 0},
           {"original_shape", original.shape},
           {"offset", reproducer.offset.empty() ? Shape(result.shape.size()) : reproducer.offset},
+          {"original_cause", or_null(original.cause)},
+          {"kept_rows", kept_rows},
           {"exact", exact},
           {"rerun", result.rerun}};
 }
@@ -110,18 +121,33 @@ std::string readme(const std::vector<Extracted>& written) {
       "attributes, and the safetensors files of its `inputs`, of the `outputs` that the kernel gave, and of\n"
       "the exact answer (`finding.exact`). Run the commands below in this folder.\n",
       version());
-  for (const auto& [result, original_shape] : written) {
+  for (const auto& [result, original_shape, weights, original_message] : written) {
     text += fmt::format(
-        "\n## {}\n\n{}: {} ({}), {} {}{}.\n\n{}.\n\n    {}\n", printable(result.id),
-        to_string(result.verdict), printable(result.op), direction_of(result), result.dtype,
-        to_string(result.shape),
+        "\n## {}\n\n{}: {} ({}), {} {}{}.\n\n{}\n\n    {}\n", code_span(result.id), to_string(result.verdict),
+        code_span(result.op), direction_of(result), result.dtype, to_string(result.shape),
         result.shape == original_shape ? "" : fmt::format(", cut from {}", to_string(original_shape)),
-        printable(result.message), printable(result.rerun));
+        code_span(result.message), printable(result.rerun));
+    if (!original_message.empty()) {
+      text += fmt::format("\nThe whole call gave more evidence, so rely on its diagnosis: {}\n",
+                          code_span(original_message));
+    }
+    if (!weights.empty()) text += "\nIt holds these inputs, which may be weights:\n\n";
+    for (const RemainingWeight& weight : weights)
+      text += fmt::format("- {}: {}\n", code_span(weight.argument), weight.extent());
   }
   return text;
 }
 
 }  // namespace
+
+std::string RemainingWeight::extent() const {
+  const auto size = static_cast<double>(bytes);
+  return fmt::format("{} {}{}, {}", dtype, to_string(shape),
+                     shape == original_shape ? ", whole" : " of " + to_string(original_shape),
+                     size < 1e3   ? fmt::format("{} bytes", bytes)
+                     : size < 1e6 ? fmt::format("{:.1f} kB", size / 1e3)
+                                  : fmt::format("{:.1f} MB", size / 1e6));
+}
 
 bool lies_in_dump(const fs::path& path, const fs::path& input) {
   std::error_code ignored;
@@ -137,21 +163,23 @@ Extraction extract(const Options& options, const fs::path& folder, bool warnings
   const Options rerun = rerun_options(options);
   native::Writer writer(draft.path());
   Extraction extraction;
-  extraction.report =
-      check_and_visit(options, [&](const Call& call, const Result& result, const Procedure& procedure) {
-        if (result.verdict != Verdict::fail && !(warnings_too && result.verdict == Verdict::warn)) return;
-        const FileWatch watch;
-        Reproducer reproducer;
-        if (const auto obstacle = attempt([&] { reproducer = reproduce(call, result, procedure); })) {
-          extraction.left_out.emplace_back(result.id, watch.change().value_or(obstacle->message));
-          return;
-        }
-        reproducer.result.rerun = rerun_command(rerun, reproducer.result);
-        if (result.verdict == Verdict::warn) reproducer.result.rerun += " --fail-on warn";
-        writer.add(reproducer.call, {{"finding", finding_json(reproducer, result, writer)}});
-        if (const auto change = watch.change()) throw Error(*change);
-        extraction.written.push_back({reproducer.result, result.shape});
-      });
+  extraction.report = check_and_visit(options, [&](const Call& call, const Result& result,
+                                                   const Procedure& procedure) {
+    if (result.verdict != Verdict::fail && !(warnings_too && result.verdict == Verdict::warn)) return;
+    const FileWatch watch;
+    Reproducer reproducer;
+    std::vector<RemainingWeight> weights;
+    if (const auto obstacle = attempt([&] { reproducer = reproduce(call, result, procedure, weights); })) {
+      extraction.left_out.emplace_back(result.id, watch.change().value_or(obstacle->message));
+      return;
+    }
+    reproducer.result.rerun = rerun_command(rerun, reproducer.result);
+    if (result.verdict == Verdict::warn) reproducer.result.rerun += " --fail-on warn";
+    writer.add(reproducer.call, {{"finding", finding_json(reproducer, result, writer)}});
+    if (const auto change = watch.change()) throw Error(*change);
+    extraction.written.push_back({reproducer.result, result.shape, std::move(weights),
+                                  reproducer.result.cause == result.cause ? "" : result.message});
+  });
   if (extraction.written.empty()) return extraction;
   writer.finish();
   if (!options.thresholds.empty())

@@ -8,9 +8,23 @@
 
 namespace opcheck {
 
+/// What a reproducer still holds of an input that may be a weight.
+struct RemainingWeight {
+  std::string argument;
+  std::string dtype;
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> original_shape;
+  std::int64_t bytes = 0;
+
+  /// "fp32 [16, 768] of [50257, 768], 49.2 kB"
+  [[nodiscard]] std::string extent() const;
+};
+
 struct Extracted {
   Result result;  ///< As a check of the folder gives it. Its rerun command is for use in the folder
   std::vector<std::int64_t> original_shape;
+  std::vector<RemainingWeight> weights;
+  std::string original_message;  ///< Empty unless the whole call had another cause
 };
 
 struct Extraction {
