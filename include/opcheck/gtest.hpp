@@ -18,7 +18,7 @@ inline ::testing::AssertionResult passes(const Result& result, Warnings warnings
   return ::testing::AssertionResult(passed) << "\n" << describe(result);
 }
 
-/// As the program's exit status: some calls may be skipped, but not all.
+/// As the program's exit status: calls may be skipped if the work that they hold does not matter.
 inline ::testing::AssertionResult passes(const Report& report, Warnings warnings = Warnings::fail) {
   return ::testing::AssertionResult(report.exit_status(warnings == Warnings::fail) == 0) << "\n"
                                                                                          << describe(report);

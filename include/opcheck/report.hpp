@@ -91,6 +91,12 @@ struct Origin {
   std::optional<int> rank;
 };
 
+/// Work that should have been checked, and was not. Result::message has the reason.
+struct Unchecked {
+  std::string remedy;
+  std::string concern;  ///< Why it matters however small it is, such as "it made a new NaN"; often empty
+};
+
 /// The verdict on one call, as computed by one backend.
 struct Result {
   std::string id;
@@ -111,8 +117,10 @@ struct Result {
   std::optional<Evidence> evidence;
   std::vector<OutputDetails> details;  ///< Only on request, or under another tool's standard
   Origin origin;
-  std::string repeats;  ///< The id of the call that was checked in place of this one
-  std::string rerun;    ///< A shell command that checks this call alone
+  double work = 0;  ///< Multiply-adds for a product, elements otherwise; 0 where there is nothing to check
+  std::optional<Unchecked> unchecked;  ///< Set for an `error`, and for a `skip` that had something to check
+  std::string repeats;                 ///< The id of the call that was checked in place of this one
+  std::string rerun;                   ///< A shell command that checks this call alone
 };
 
 struct BackendInfo {
@@ -127,6 +135,13 @@ struct Shard {
   std::string run;         ///< A digest of the whole run's calls and options, alike in all its shards
   std::int64_t calls = 0;  ///< In the whole run
   std::vector<std::int64_t> places;  ///< For each result, the place of its call among those
+};
+
+/// What the options --fail-on and --allow say of the exit status.
+struct ExitPolicy {
+  bool fail_on_warn = false;
+  bool fail_on_skip = false;     ///< Any unchecked work gives 1
+  bool allow_unchecked = false;  ///< Unchecked work gives 0
 };
 
 /// One result for each selected call and backend, in execution order.
@@ -153,8 +168,19 @@ struct Report {
   /// The results that were made from generated inputs.
   [[nodiscard]] std::int64_t generated() const;
 
-  /// 0: no failure. 1: a failure. 2: nothing was checked. 3: no failure, but some calls ended in error.
-  [[nodiscard]] int exit_status(bool fail_on_warn = false) const;
+  /// From 0 to 1: the share of the work that got a pass, a warning or a failure. Nothing for a stored report
+  /// that does not record its work.
+  [[nodiscard]] std::optional<double> work_checked() const;
+
+  /// Whether over 1% of the work is unchecked, or some unchecked call has a concern.
+  [[nodiscard]] bool unchecked_work_matters() const;
+
+  /// 0: no failure. 1: a failure. 2: there was nothing to check. 3: no failure, but the check is incomplete,
+  /// through an error or through unchecked work that matters.
+  [[nodiscard]] int exit_status(const ExitPolicy& policy) const;
+  [[nodiscard]] int exit_status(bool fail_on_warn = false) const {
+    return exit_status(ExitPolicy{.fail_on_warn = fail_on_warn});
+  }
 };
 
 }  // namespace opcheck

@@ -19,7 +19,7 @@ struct Invocation {
   std::filesystem::path markdown;
   std::filesystem::path output;  ///< A folder
   std::filesystem::path golden;
-  std::string fail_on = "fail";
+  ExitPolicy policy;
   std::string colour = "auto";
   bool verbose = false;
 };
@@ -46,13 +46,16 @@ Run thresholds_command(const Flags& flags, Invocation& invocation);
 
 /// It sets the limit of the whole process, and its default.
 void add_memory_option(const Flags& flags);
-void add_threshold_options(const Flags& flags, Options& options);
+void add_threshold_options(const Flags& flags, Invocation& invocation);
 void add_selection_options(const Flags& command, Options& options);
 void add_file_dtype_option(const Flags& flags, Options& options);
 void add_backend_options(const Flags& flags, Options& options);
-void add_judging_options(const Flags& flags, Options& options);
+void add_judging_options(const Flags& flags, Invocation& invocation);
 void add_report_options(const Flags& flags, Invocation& invocation);
 void add_fail_on(const Flags& flags, Invocation& invocation);
+
+/// For the commands that only read reports, and so have no --allow among their thresholds.
+void add_allow_unchecked(const Flags& flags, Invocation& invocation);
 void add_shard_option(const Flags& flags, Invocation& invocation);
 void add_junit_option(const Flags& flags, Invocation& invocation);
 void add_check_options(const Flags& flags, Invocation& invocation);

@@ -28,6 +28,12 @@ std::size_t memory_limit_from(const std::string& text) {
   return static_cast<std::size_t>(std::min(bytes, kMost));
 }
 
+void set_policy(ExitPolicy& policy, bool ExitPolicy::*choice) {
+  policy.*choice = true;
+  if (policy.allow_unchecked && policy.fail_on_skip)
+    reject("--allow unchecked and --fail-on skip contradict each other. Give one of them");
+}
+
 }  // namespace
 
 void add_memory_option(const Flags& flags) {
@@ -37,16 +43,20 @@ void add_memory_option(const Flags& flags) {
       "Limit on memory apart from mapped files; 0 for none (default: 2G)");
 }
 
-void add_threshold_options(const Flags& flags, Options& options) {
+void add_threshold_options(const Flags& flags, Invocation& invocation) {
+  Options& options = invocation.options;
   flags.add("--thresholds", &options.thresholds, "FILE", "Override thresholds by dtype and by operator");
   flags.add("--set", &options.threshold_overrides, "NAME=VALUE",
             "Override one threshold everywhere, such as max_ulp=100");
-  const auto allow = [&options](const std::string& mode) {
-    const bool tf32 = choose(mode, {"tf32", "flush-to-zero"}, "--allow value") == 0;
-    options.threshold_overrides.emplace_back(tf32 ? "allow_tf32=1" : "allow_flush_to_zero=1");
+  const auto allow = [&invocation](const std::string& name) {
+    const std::size_t chosen = choose(name, {"tf32", "flush-to-zero", "unchecked"}, "--allow value");
+    if (chosen == 2) return set_policy(invocation.policy, &ExitPolicy::allow_unchecked);
+    invocation.options.threshold_overrides.emplace_back(chosen == 0 ? "allow_tf32=1"
+                                                                    : "allow_flush_to_zero=1");
   };
-  flags.add_each("--allow", allow, "MODES",
-                 "tf32 or flush-to-zero (what such a mode explains then passes, in place of a warning)");
+  flags.add_each("--allow", allow, "NAMES",
+                 "tf32, flush-to-zero or unchecked (what such a mode explains then passes; unchecked work "
+                 "gives exit status 0)");
 }
 
 void add_selection_options(const Flags& command, Options& options) {
@@ -96,11 +106,12 @@ void add_backend_options(const Flags& flags, Options& options) {
   flags.add("--repeat", &options.repeat, "N", "Run each replay N times, to find results that change");
 }
 
-void add_judging_options(const Flags& flags, Options& options) {
+void add_judging_options(const Flags& flags, Invocation& invocation) {
+  Options& options = invocation.options;
   flags.add("--reference", &options.reference, "NAME", "auto, fp32, fp64 or mpfr (default: auto)");
   flags.add("--standard", &options.standard, "NAME",
             "budget, tolerance, ulp, msprobe or msit (default: budget)");
-  add_threshold_options(flags, options);
+  add_threshold_options(flags, invocation);
   add_reference_options(flags, options);
 }
 
@@ -112,7 +123,21 @@ void add_report_options(const Flags& flags, Invocation& invocation) {
 }
 
 void add_fail_on(const Flags& flags, Invocation& invocation) {
-  flags.add("--fail-on", &invocation.fail_on, "VERDICT", "fail, or warn to let warnings fail the run");
+  const auto fail_on = [&invocation](const std::string& verdict) {
+    const std::size_t chosen = choose(verdict, {"fail", "warn", "skip"}, "--fail-on value");
+    if (chosen > 0)
+      set_policy(invocation.policy, chosen == 1 ? &ExitPolicy::fail_on_warn : &ExitPolicy::fail_on_skip);
+  };
+  flags.add_each("--fail-on", fail_on, "VERDICTS",
+                 "fail, warn or skip (warnings, or any unchecked work, then fail the run too)");
+}
+
+void add_allow_unchecked(const Flags& flags, Invocation& invocation) {
+  const auto allow = [&invocation](const std::string& name) {
+    choose(name, {"unchecked"}, "--allow value");
+    set_policy(invocation.policy, &ExitPolicy::allow_unchecked);
+  };
+  flags.add_each("--allow", allow, "NAMES", "unchecked (unchecked work then gives exit status 0)");
 }
 
 void add_shard_option(const Flags& flags, Invocation& invocation) {
@@ -135,7 +160,7 @@ void add_check_options(const Flags& flags, Invocation& invocation) {
   flags.add("--dtype", &options.dtype, "NAME",
             "Replay with floating-point inputs converted to this, such as bf16");
   flags.add("--seed", &options.seed, "N", "Seed of generated inputs, a suite's too (default: 0)");
-  add_judging_options(flags, options);
+  add_judging_options(flags, invocation);
   add_fail_on(flags, invocation);
   flags.add("--resume", &options.resume, "FILE",
             "Keep a journal in this file, and go on from it if it exists");

@@ -16,7 +16,7 @@ Run compare_command(const Flags& flags, Invocation& invocation) {
   flags.add("--op", &options.ops, "NAME", "The operator of plain folders");
   flags.add("--attr", &options.attributes, "NAME=VALUE", "An attribute that the dumps do not record");
   add_file_dtype_option(flags, options);
-  add_judging_options(flags, options);
+  add_judging_options(flags, invocation);
   add_report_options(flags, invocation);
   return [&invocation, mapping] {
     if (invocation.options.input.empty() || invocation.golden.empty())

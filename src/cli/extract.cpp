@@ -105,11 +105,11 @@ OrderedJson extraction_json(const Extraction& extraction, const fs::path& folder
 }
 
 int run_extract(const Invocation& invocation) {
-  const bool warnings_too = choose(invocation.fail_on, {"fail", "warn"}, "--fail-on value") == 1;
+  const bool warnings_too = invocation.policy.fail_on_warn;
   require_usable_places(invocation);
   const Extraction extraction = extract(invocation.options, invocation.output, warnings_too);
   const Report& report = extraction.report;
-  if (report.exit_status(warnings_too) == 2)
+  if (report.exit_status(ExitPolicy{.allow_unchecked = true}) == 2)
     reject("{}: nothing in it could be checked. `opcheck check` with the same options gives the reasons",
            report.input);
   const int status = extraction.left_out.empty() && report.count(Verdict::error) == 0 ? 0 : 3;

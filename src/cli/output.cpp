@@ -157,10 +157,6 @@ bool wants_colour(const Invocation& invocation) {
   return when == 1 || (when == 0 && is_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty());
 }
 
-bool fails_on_warn(const Invocation& invocation) {
-  return choose(invocation.fail_on, {"fail", "warn"}, "--fail-on value") == 1;
-}
-
 void name_outputs_for_shard(Invocation& invocation) {
   const ShardChoice shard = choose_shard(invocation.options.shard);
   for (fs::path* name : {&invocation.json, &invocation.csv, &invocation.html, &invocation.junit,
@@ -195,12 +191,11 @@ void require_safe_targets(const Invocation& invocation) {
 }
 
 int publish(const Invocation& invocation, const std::function<Report()>& make_report, const Ledger* ledger) {
-  const bool fail_on_warn = fails_on_warn(invocation);
   const TerminalStyle style{wants_colour(invocation), invocation.verbose};
   require_safe_targets(invocation);
   const Report report = make_report();
   require_steady_files();
-  const int status = report.exit_status(fail_on_warn);
+  const int status = report.exit_status(invocation.policy);
   const auto json = [&] {
     return ledger != nullptr ? json_report(report, status, *ledger, OrderedJson::object())
                              : json_report(report, status);
@@ -219,11 +214,10 @@ int publish(const Invocation& invocation, const std::function<Report()>& make_re
   attempts.write({{invocation.json, json},
                   {invocation.csv, [&] { return csv_report(report); }},
                   {invocation.html, [&] { return html_report(report, status); }},
-                  {invocation.junit, [&] { return junit_report(report, fail_on_warn); }}});
+                  {invocation.junit, [&] { return junit_report(report, invocation.policy); }}});
   attempts.run([&] { show(invocation, terminal_report(report, style) + written); });
   attempts.finish();
-  if (status == 2)
-    reject("{}: nothing in it could be checked. The reasons are listed under SKIP", report.input);
+  if (status == 2) reject("{}: nothing in it could be checked. The reasons are listed above", report.input);
   return status;
 }
 

@@ -29,7 +29,6 @@ void deliver(const Invocation& invocation, std::vector<Document> documents, cons
 void advise_resuming(const Options& options);
 
 bool wants_colour(const Invocation& invocation);
-bool fails_on_warn(const Invocation& invocation);
 
 /// Fills in {shard} and {shards} in the names of the reports and the journal.
 void name_outputs_for_shard(Invocation& invocation);

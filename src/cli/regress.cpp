@@ -46,7 +46,7 @@ class Regress {
       : invocation_(invocation),
         options_(options),
         file_(options.file.string()),
-        fail_on_warn_(fails_on_warn(invocation)),
+        fail_on_warn_(invocation.policy.fail_on_warn),
         style_{wants_colour(invocation), invocation.verbose} {
     if (!options.update && !options.reason.empty())
       reject("--reason goes into the baseline, so it needs --update-baseline");
@@ -105,7 +105,7 @@ class Regress {
     }
     const std::vector<Night> history = read_history(options_.history, ledger.settings, notes);
     comparison.notes.insert(comparison.notes.begin(), notes.begin(), notes.end());
-    const bool nothing_checked = report.exit_status() == 2;
+    const bool nothing_checked = report.exit_status(ExitPolicy{.allow_unchecked = true}) == 2;
     regression.exit_status = comparison.regressions() > 0 && !options_.update ? 1 : nothing_checked ? 2 : 0;
     if (options_.update && !nothing_checked) update(std::move(baseline), regression);
     lock.reset();
@@ -256,6 +256,7 @@ Run merge_command(const Flags& flags, Invocation& invocation) {
   flags.add("-o,--output", &invocation.output, "FOLDER",
             "Write msProbe's two CSV files, if the shards ran with --details");
   add_fail_on(flags, invocation);
+  add_allow_unchecked(flags, invocation);
   add_report_options(flags, invocation);
   add_junit_option(flags, invocation);
   add_baseline_options(flags, *baseline, invocation);

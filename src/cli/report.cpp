@@ -7,6 +7,7 @@ namespace opcheck::cli {
 Run report_command(const Flags& flags, Invocation& invocation) {
   flags.add("-i,--input", &invocation.options.input, "FILE", "A report that --json wrote");
   add_fail_on(flags, invocation);
+  add_allow_unchecked(flags, invocation);
   add_report_options(flags, invocation);
   add_junit_option(flags, invocation);
   return [&invocation] {

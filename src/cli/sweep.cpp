@@ -27,12 +27,11 @@ Run sweep_command(const Flags& flags, Invocation& invocation) {
   add_worker_options(flags, invocation.options);
   flags.add("--reference", &invocation.options.reference, "NAME", "auto, fp64 or mpfr (default: auto)");
   flags.add("--standard", &invocation.options.standard, "NAME", "budget, tolerance or ulp (default: budget)");
-  add_threshold_options(flags, invocation.options);
+  add_threshold_options(flags, invocation);
   add_reference_options(flags, invocation.options);
   add_fail_on(flags, invocation);
   add_report_options(flags, invocation);
   return [&invocation, own] {
-    const bool fail_on_warn = choose(invocation.fail_on, {"fail", "warn"}, "--fail-on value") == 1;
     exhaustive::SweepReport report;
     const int status = publish(invocation, "sweep", [&] {
       Options options = invocation.options;
@@ -40,7 +39,7 @@ Run sweep_command(const Flags& flags, Invocation& invocation) {
       options.direction = own->direction;
       options.progress = progress_bar("inputs");
       report = exhaustive::sweep(options, own->range);
-      return exhaustive::sweep_answer(report, fail_on_warn);
+      return exhaustive::sweep_answer(report, invocation.policy.fail_on_warn);
     });
     if (status == 2) reject("nothing could be checked. `opcheck ops` lists the kernels of each backend");
     return status;

@@ -45,7 +45,7 @@ int run_thresholds(const Invocation& invocation) {
 }  // namespace
 
 Run thresholds_command(const Flags& flags, Invocation& invocation) {
-  add_threshold_options(flags, invocation.options);
+  add_threshold_options(flags, invocation);
   return [&invocation] { return run_thresholds(invocation); };
 }
 

@@ -26,11 +26,19 @@ Call gap_in_dump(std::string id, std::string message) {
   return gap;
 }
 
+void throw_obstacle(const Obstacle& obstacle) {
+  if (obstacle.verdict == Verdict::error) throw Error(obstacle.message);
+  if (obstacle.nothing_to_check) throw NothingToCheck(obstacle.message);
+  throw Unsupported(obstacle.message, obstacle.remedy);
+}
+
 std::optional<Obstacle> attempt(const std::function<void()>& work) {
   try {
     work();
+  } catch (const NothingToCheck& reason) {
+    return Obstacle{Verdict::skip, reason.what(), true};
   } catch (const Unsupported& reason) {
-    return Obstacle{Verdict::skip, reason.what()};
+    return Obstacle{Verdict::skip, reason.what(), false, reason.remedy};
   } catch (const Error& error) {
     return Obstacle{Verdict::error, error.what()};
   } catch (const std::bad_alloc&) {

@@ -25,6 +25,8 @@ struct TensorSource {
 struct Obstacle {
   Verdict verdict;  ///< skip or error
   std::string message;
+  bool nothing_to_check = false;  ///< For a skip: see NothingToCheck
+  std::string remedy = {};        ///< See Unsupported
 };
 
 struct Trace;
@@ -39,11 +41,16 @@ struct Call {
   std::vector<TensorSource> outputs;  ///< As recorded
   bool from_module = false;  ///< The operator is inferred from a class name, and no attribute is recorded
   bool backward = false;     ///< `op` is the gradient of the operator that `op_name` names
-  bool is_gap = false;  ///< It stands for calls that the dump has lost, so no choice of operators hides it
+  bool is_gap = false;     ///< It stands for calls that the dump has lost, so no choice of operators hides it
+  bool is_custom = false;  ///< A compiled graph, or a kernel that does not come with the framework
+  OutputForm output_form = OutputForm::open;
+  std::vector<std::string> missing_outputs;  ///< Those that it was asked for, and did not return
   Origin origin;
   std::optional<Obstacle> obstacle;
   std::shared_ptr<const Trace> trace;  ///< Its place in the network, for questions about a whole run
 
+  /// Whether its obstacle leaves work unchecked.
+  [[nodiscard]] bool is_unchecked() const { return obstacle && !obstacle->nothing_to_check; }
   [[nodiscard]] bool has_unsaved_input() const;
   [[nodiscard]] bool has_saved_outputs() const;
 };
@@ -53,6 +60,9 @@ constexpr const char* kGapName = "unread";
 
 /// Stands for the calls in a part of a dump that cannot be read. It ends in `error`, with this message.
 Call gap_in_dump(std::string id, std::string message);
+
+/// Throws what `attempt` would turn into this obstacle.
+[[noreturn]] void throw_obstacle(const Obstacle& obstacle);
 
 /// Runs work on one call, and turns whatever that throws into an obstacle, so that the batch goes on.
 std::optional<Obstacle> attempt(const std::function<void()>& work);

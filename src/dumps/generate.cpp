@@ -35,9 +35,9 @@ class Generator {
         min_(statistics.min.value_or(is_float(dtype_) ? -4 : 0)),
         max_(statistics.max.value_or(is_float(dtype_) ? 4 : 1)) {
     if (std::isnan(min_) || std::isnan(max_))
-      decline("an input held NaN, so its statistics say nothing of its values");
+      nothing_to_check("an input held NaN, so its statistics say nothing of its values");
     if (min_ > max_ || (!is_float(dtype_) && !std::isfinite(max_ - min_)))
-      decline("an input's recorded Min and Max fit no tensor");
+      nothing_to_check("an input's recorded Min and Max fit no tensor");
     if (size_of(dtype_) == 8 && !is_float(dtype_)) {
       // The largest 64-bit integers round up to a double that is beyond them.
       max_ = std::min(max_, std::nextafter(info(dtype_).max, 0.0));

@@ -117,7 +117,7 @@ void add_token(const fs::path& token, std::vector<Found> modules, const ModelTre
     call.id = folder->id;
     call.op_name = trace.name;
     call.origin = {module, std::nullopt, trace.token, device_number(token.parent_path().filename().string())};
-    call.obstacle = {Verdict::skip, "msit saves neither the weights nor the attributes of a module"};
+    call.obstacle = {Verdict::skip, "msit saves neither the weights nor the attributes of a module", true};
     call.trace = std::make_shared<Trace>(std::move(trace));
   }
 }

@@ -22,7 +22,8 @@ struct TracedTensor {
   int producer_output = 0;     ///< The N of that call's "output.N"
 };
 
-/// A call's place in the network. Readers give every call one under DumpHints::traces, except for gaps.
+/// A call's place in the network. Readers give one to each call that they leave unchecked, and under
+/// DumpHints::traces to every call. Gaps have none.
 struct Trace {
   enum class Kind : unsigned char {
     operation,

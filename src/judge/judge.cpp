@@ -4,133 +4,44 @@
 #include <cmath>
 #include <utility>
 
-#include "base/counted.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "judge/diagnosis/diagnosis.hpp"
 #include "judge/evidence.hpp"
-#include "judge/gravity.hpp"
+#include "judge/magnitude.hpp"
+#include "judge/output_form.hpp"
 #include "judge/sweep.hpp"
+#include "judge/unproved.hpp"
 #include "judge/variant.hpp"
+#include "judge/verdict.hpp"
 
 namespace opcheck {
 namespace {
 
-/// The judgement of one output, or of a call by its worst output.
-struct Finding {
-  Verdict verdict = Verdict::pass;
-  std::string cause;
-  std::string message;
-  Metrics metrics;
+/// What a report shows of one output, beside its measurement.
+struct OutputView {
   std::optional<Element> shown;
   Index place =
       0;  ///< Of `shown` in the output itself, whose axes may be in another order than the formula's
-  int output = 0;
   std::string reference;
   std::optional<Evidence> evidence;
   std::function<std::optional<Diagnosis>()> diagnose;  ///< Set where elements are beyond the budget
-  std::vector<Finding> lesser;                         ///< Of the call's other outputs, worst first
-
-  [[nodiscard]] bool matches() const {
-    return verdict == Verdict::pass || verdict == Verdict::skip || cause == "range";
-  }
-
-  [[nodiscard]] auto severity() const { return std::pair(gravity(verdict), metrics.budget_used); }
 };
 
-std::string some_of(Index count, Index total) {
-  return fmt::format("{} of {}", count, counted(total, "element"));
-}
+/// A call's outputs, measured under one reading.
+struct MeasuredCall {
+  [[nodiscard]] Decision decision() const { return decide(measurements, objection); }
 
-void describe_violations(const Tally& tally, const Rule& rule, Standard standard, Finding& finding) {
-  const double small = rule.thresholds().small_ulp * ulp(rule.dtype(), typical_magnitude(tally.sample));
-  const bool large = tally.grossest && std::abs(tally.grossest->miss) > small;
-  finding.verdict =
-      large || rule.exact() || !rule.uses_budget() || !is_float(rule.dtype()) ? Verdict::fail : Verdict::warn;
-  finding.shown = large ? tally.grossest : tally.worst;
-  const std::string count = some_of(tally.beyond, tally.elements);
-  if (rule.exact() || !is_float(rule.dtype())) {
-    finding.message = count + " differ from the exact result, which this operator must give";
-  } else {
-    finding.message =
-        count + " beyond the " +
-        (standard == Standard::ulp ? "ULP limit" : standard_names()[static_cast<int>(standard)]);
+  /// Whether the outputs confirm the reading. One under which nothing is proved is not confirmed.
+  [[nodiscard]] bool matches() const {
+    const auto is_within = [](const Measurement& m) { return m.metrics.beyond == 0 && !m.bias; };
+    return std::ranges::all_of(measurements, is_within) && !decide(measurements, std::nullopt).unchecked;
   }
-  if (finding.verdict == Verdict::warn)
-    finding.message += ", all by little at the tensor's typical magnitude";
-  if (tally.special > 0) {
-    finding.message =
-        some_of(tally.special, tally.elements) + " differ from the exact result in being NaN or infinite";
-    if (tally.beyond > tally.special)
-      finding.message += fmt::format(", and {} more are beyond the limit", tally.beyond - tally.special);
-  }
-}
 
-/// Whether the budget is everywhere so large that a result of the opposite sign would be within it.
-bool budget_swamps(const Tally& tally) {
-  constexpr double kVisible = 1e-3;  // Below this share of 1, a result may be an honest zero
-  double largest = 0;
-  for (const SampledElement& element : tally.sample) largest = std::max(largest, std::abs(element.exact));
-  return !tally.sample.empty() &&
-         std::all_of(tally.sample.begin(), tally.sample.end(), [&](const SampledElement& element) {
-           return element.error > std::max(2 * largest, kVisible);
-         });
-}
-
-/// Whether the output is right with no help from the budget.
-bool is_exact_anyway(const Tally& tally) { return tally.unprovable == 0 && tally.sums.max_ulp <= 1; }
-
-/// An output of another dtype than the call must give. A narrower float may be a cast fused into the kernel.
-void check_dtype(const Operator& op, const Arguments& arguments, DType got, Finding& finding) {
-  const bool stated = arguments.has("dtype") && parse_dtype(arguments.text("dtype"));
-  const bool implied =
-      op.elementwise && op.name != "cast" && (op.yields == Yields::floating || op.yields == Yields::promoted);
-  if (!op.forward.empty() || finding.verdict == Verdict::fail || (!stated && !implied)) return;
-  const DType due = default_result_dtype(op, arguments);
-  const bool in_place = arguments.tensors.contains("input") && arguments.tensor("input").dtype() == got &&
-                        is_float(got) == is_float(due);
-  if (due == got || (!stated && (in_place || holds(got, due)))) return;
-  finding.verdict = !stated && is_float(got) && is_float(due) ? Verdict::warn : Verdict::fail;
-  finding.cause.clear();
-  finding.message = fmt::format("the output is {}, but this call must give {}", name(got), name(due));
-}
-
-Finding conclude(const Sweep& sweep, const Tally& tally, const Rule& rule, Standard standard) {
-  Finding finding;
-  finding.metrics = tally.metrics();
-  finding.shown = tally.worst;
-  const auto settle = [&](Verdict verdict, std::string cause, std::string message) {
-    finding.verdict = verdict;
-    finding.cause = std::move(cause);
-    finding.message = std::move(message);
-  };
-  const auto bias = rule.uses_budget() && is_float(rule.dtype())
-                        ? rounding_bias(tally.sample, rule.dtype(), rule.thresholds().bias_ulp)
-                        : std::nullopt;
-  if (tally.beyond > 0) {
-    describe_violations(tally, rule, standard, finding);
-  } else if (tally.elements == 0) {
-    settle(Verdict::skip, "", "the result is empty, as it should be, so there is no value to check");
-  } else if (tally.unprovable == tally.elements ||
-             (rule.uses_budget() && !rule.exact() && budget_swamps(tally) &&
-              !(sweep.outdoes_kernel() && is_exact_anyway(tally)))) {
-    settle(Verdict::skip, "",
-           "nothing can be proved: every exact value is NaN, or too ill-conditioned to bound");
-  } else if (bias) {
-    settle(Verdict::warn, "truncation",
-           fmt::format("results lie {:.2f} ULP {} on average: they are not rounded to nearest", bias->ulps,
-                       bias->direction));
-  } else if (tally.out_of_range > 0) {
-    settle(Verdict::warn, "range",
-           fmt::format("the kernel is right, but the exact result of {} does not fit {}",
-                       some_of(tally.out_of_range, tally.elements), name(rule.dtype())));
-    finding.shown = tally.first_too_big;
-  } else if (tally.unprovable > 0) {
-    finding.message = some_of(tally.unprovable, tally.elements) +
-                      " prove nothing: NaN as they should be, or too ill-conditioned to bound";
-  }
-  return finding;
-}
+  const Reading* reading;
+  std::vector<Measurement> measurements = {};
+  std::vector<OutputView> views = {};
+  std::optional<Objection> objection = {};
+};
 
 /// The inputs that have an element at the output's place.
 std::vector<std::pair<std::string, double>> inputs_at(const Operator& op, const Arguments& arguments,
@@ -161,163 +72,191 @@ Evidence illustrate(const Operator& op, const Arguments& arguments, const Output
                      inputs.size() == 1 ? inputs[0].first : "");
 }
 
-class Hearing {
+/// Whether no further term of a sum would give this output: it is zero, or the exact result or its negative
+/// with little error. Few values may lie in one line by chance, so they must also have the same length.
+bool rules_out_further_terms(const Tally& tally) {
+  constexpr double kSameLine = 0.999;
+  constexpr double kSameLength = 0.02;
+  constexpr Index kFewestForDirection = 16;
+  const ErrorSums& sums = tally.sums;
+  const double length = std::sqrt(std::max(sums.xx + 2 * sums.xd + sums.dd, 0.0) / sums.xx);
+  return !(length > 1e-3) || (std::abs(tally.metrics().cosine) >= kSameLine &&
+                              (tally.elements >= kFewestForDirection || std::abs(length - 1) < kSameLength));
+}
+
+class CallJudge {
  public:
-  Hearing(const Operator& op, const Arguments& arguments, const std::vector<Candidate>& outputs,
-          const ThresholdTable& thresholds, const Bench& bench)
+  CallJudge(const Operator& op, const Arguments& arguments, const Candidates& outputs,
+            const ThresholdTable& thresholds, const Bench& bench)
       : op_(op), arguments_(arguments), outputs_(outputs), thresholds_(thresholds), bench_(bench) {}
 
-  [[nodiscard]] Finding hear(const Reading& reading, bool whole) const {
-    Arguments settled = arguments_.with(reading.guessed);
-    settled.outputs.clear();
-    for (const Candidate& output : outputs_) settled.outputs.push_back(output.tensor);
-    const Outputs expected = op_.formula(settled);
-    if (outputs_.size() > expected.size()) {
-      reject("{}: {} has {} output(s), so this one cannot be checked. Remove it",
-             outputs_[expected.size()].source, op_.name, expected.size());
+  /// The first reading that matches, or else the nearest.
+  [[nodiscard]] MeasuredCall best_of(const std::vector<Reading>& readings) const {
+    MeasuredCall first = measure(readings[0], true);
+    if (readings.size() == 1 || first.matches()) return first;
+    const auto distance = [](const MeasuredCall& call) {
+      const Decision decision = call.decision();
+      const Metrics& metrics = call.measurements[decision.output].metrics;
+      return std::tuple(decision.verdict, metrics.beyond, metrics.rms);
+    };
+    MeasuredCall nearest = measure(readings[0], false);
+    for (const Reading& reading : std::span(readings).subspan(1)) {
+      MeasuredCall probe = measure(reading, false);
+      if (probe.matches()) {
+        if (MeasuredCall whole = measure(reading, true); whole.matches()) return whole;
+      } else if (distance(probe) < distance(nearest)) {
+        nearest = std::move(probe);
+      }
     }
-    std::vector<Finding> findings;
-    for (std::size_t i = 0; i < outputs_.size(); ++i) {
-      const Tensor& got = outputs_[i].tensor;
-      if (got.shape() != expected[i].shape) {
-        reject(
-            "{}: the output has shape {}, but {} of these arguments has shape {}. Check the operator and its "
-            "attributes",
-            outputs_[i].source, to_string(got.shape()), op_.name, to_string(expected[i].shape));
-      }
-      const Rule rule(bench_.standard, thresholds_.get(op_.name, got.dtype()), got.dtype(), expected[i]);
-      Sweep sweep(held_in(got.dtype(), expected[i]), got, rule, reading.operand_dtype, bench_);
-      Tally tally = whole ? sweep.run() : sweep.probe();
-      Finding finding = conclude(sweep, tally, rule, bench_.standard);
-      const std::string measured = finding.message;
-      if (i == 0) check_dtype(op_, settled, got.dtype(), finding);
-      if (!expected[i].objection.empty() && finding.verdict != Verdict::fail) {
-        finding.verdict = Verdict::fail;
-        finding.cause.clear();
-        finding.message = expected[i].objection;
-      }
-      // Lost precision leaves the direction alone; another term does not.
-      constexpr double kSameDirection = 0.999;
-      if (!expected[i].caveat.empty() && finding.verdict == Verdict::fail &&
-          finding.metrics.cosine < kSameDirection) {
-        finding.verdict = Verdict::warn;
-        finding.message += ". This may be no fault: " + expected[i].caveat;
-      }
-      if (whole && finding.shown && (finding.verdict == Verdict::warn || finding.verdict == Verdict::fail))
-        finding.evidence = illustrate(op_, arguments_, expected[i], sweep, tally, *finding.shown);
-      // An objection or a caveat says more than the elements can.
-      if (whole && tally.beyond > 0 && finding.shown && finding.message == measured && rule.uses_budget() &&
-          is_float(got.dtype())) {
-        finding.diagnose = [this, settled, i, output = expected[i], rule, dtype = reading.operand_dtype,
-                            tally = std::move(tally), shown = *finding.shown] {
-          return diagnose({op_, settled, static_cast<int>(i), output, outputs_[i].tensor, rule, dtype, tally,
-                           shown, bench_});
-        };
-      }
-      if (finding.shown) finding.place = expected[i].place_of(finding.shown->position);
-      finding.output = static_cast<int>(i);
-      finding.reference = sweep.reference();
-      findings.push_back(std::move(finding));
-    }
-    std::ranges::stable_sort(findings, std::greater(), &Finding::severity);
-    Finding worst = std::move(findings.at(0));
-    worst.lesser.assign(findings.begin() + 1, findings.end());
-    return worst;
+    // That a less likely reading fails says nothing against the likeliest.
+    if (nearest.reading == readings.data() || first.decision().verdict == Verdict::skip) return first;
+    MeasuredCall whole = measure(*nearest.reading, true);
+    return whole.decision().verdict == Verdict::skip ? first : whole;
   }
 
-  /// The first reading that matches, or else the nearest.
-  [[nodiscard]] std::pair<const Reading*, Finding> best_of(const std::vector<Reading>& readings) const {
-    const Finding first = hear(readings[0], true);
-    if (first.matches() || readings.size() == 1) return {readings.data(), first};
-    const auto distance = [](const Finding& finding) {
-      return std::tuple(finding.verdict, finding.metrics.beyond, finding.metrics.rms);
+  /// Looks for causes, the worst output's first, until the call fails. A deliberate mode in one output must
+  /// not hide a fault in another.
+  void diagnose_outputs(MeasuredCall& call) const {
+    const auto diagnose_output = [&](std::size_t i) {
+      Measurement& measurement = call.measurements[i];
+      if (!call.views[i].diagnose || std::exchange(measurement.diagnosed, true)) return false;
+      measurement.diagnosis = call.views[i].diagnose();
+      if (const auto& found = measurement.diagnosis; found && found->verdict == Verdict::warn) {
+        const Thresholds thresholds = thresholds_.get(op_.name, measurement.dtype);
+        measurement.mode_allowed =
+            (found->cause == "flush-to-zero" ? thresholds.allow_flush_to_zero : thresholds.allow_tf32) > 0;
+      }
+      return true;
     };
-    const Reading* nearest = readings.data();
-    Finding nearest_probe = hear(readings[0], false);
-    for (const Reading& reading : std::span(readings).subspan(1)) {
-      const Finding probe = hear(reading, false);
-      if (probe.matches()) {
-        if (Finding whole = hear(reading, true); whole.matches()) return {&reading, whole};
-      }
-      if (distance(probe) < distance(nearest_probe)) {
-        nearest = &reading;
-        nearest_probe = probe;
-      }
+    for (std::size_t next = 0; next <= call.views.size();) {
+      const Decision decision = call.decision();
+      if (decision.is_about_values && diagnose_output(decision.output)) continue;
+      if (decision.verdict == Verdict::fail || next == call.views.size()) return;
+      diagnose_output(next++);
     }
-    return {nearest, nearest == readings.data() ? first : hear(*nearest, true)};
   }
 
  private:
+  /// Unless `whole`, only the first block of each output, which is enough to tell readings apart.
+  [[nodiscard]] MeasuredCall measure(const Reading& reading, bool whole) const {
+    Arguments settled = arguments_.with(reading.guessed);
+    settled.outputs.clear();
+    for (const Candidate& output : outputs_.list) settled.outputs.push_back(output.tensor);
+    const Outputs expected = op_.formula(settled);
+    if (outputs_.list.size() > expected.size()) {
+      reject("{}: {} has {} output(s), so this one cannot be checked. Remove it",
+             outputs_.list[expected.size()].source, op_.name, expected.size());
+    }
+    MeasuredCall call{&reading};
+    for (std::size_t i = 0; i < outputs_.list.size(); ++i)
+      measure_output(settled, expected[i], i, whole, call);
+    if (outputs_.are_all)
+      call.objection = count_objection(op_, settled, expected, outputs_.form, outputs_.missing);
+    return call;
+  }
+
+  void measure_output(const Arguments& settled, const Output& expected, std::size_t number, bool whole,
+                      MeasuredCall& call) const {
+    const Tensor& got = outputs_.list[number].tensor;
+    const DType dtype = got.dtype();
+    if (got.shape() != expected.shape) {
+      reject(
+          "{}: the output has shape {}, but {} of these arguments has shape {}. Check the operator and its "
+          "attributes",
+          outputs_.list[number].source, to_string(got.shape()), op_.name, to_string(expected.shape));
+    }
+    const Rule rule(bench_.standard, thresholds_.get(op_.name, dtype), dtype, expected);
+    const std::optional<DType> operand_dtype = call.reading->operand_dtype;
+    const bool wraps = expected.any_dtype || may_wrap(op_, settled, number, outputs_.form);
+    Sweep sweep(wraps ? held_in(dtype, expected) : expected, got, rule, operand_dtype, bench_);
+    Tally tally = whole ? sweep.run() : sweep.probe();
+    const bool has_budget = rule.uses_budget() && is_float(dtype);
+
+    Measurement& m = call.measurements.emplace_back();
+    m.dtype = dtype;
+    m.standard = bench_.standard;
+    m.must_be_exact = rule.exact() || !is_float(dtype);
+    m.metrics = tally.metrics();
+    m.special = tally.special;
+    m.out_of_range = tally.out_of_range;
+    const Shape& axes = expected.value.shape();
+    m.is_gross = tally.grossest ||
+                 (tally.beyond > 0 && has_budget &&
+                  loses_many_values(tally.sample, dtype, axes.empty() || axes.back() < kShortestRow));
+    if (whole && !m.is_gross) {
+      m.unproved = std::min(count_unproved(sweep, tally, rule, settled), tally.elements - tally.expected_nan);
+      m.metrics.unprovable = tally.expected_nan + m.unproved;
+    } else {
+      m.metrics.unprovable = tally.expected_nan;
+    }
+    if (has_budget && tally.beyond == 0)
+      m.bias = rounding_bias(tally.sample, dtype, rule.thresholds().bias_ulp);
+    m.objection = expected.objection.empty() ? dtype_objection(op_, settled, expected, number, outputs_.form)
+                                             : Objection{Verdict::fail, expected.objection};
+    if (expected.caveat && tally.beyond > 0 && !rules_out_further_terms(tally)) m.caveat = expected.caveat;
+
+    OutputView& view = call.views.emplace_back();
+    const Decision alone = decide({&m, 1}, std::nullopt);
+    view.shown = alone.cause == "range" ? tally.first_too_big : tally.grossest ? tally.grossest : tally.worst;
+    view.reference = sweep.reference();
+    if (!view.shown) return;
+    const Element& shown = *view.shown;
+    view.place = expected.place_of(shown.position);
+    if (whole && (alone.verdict == Verdict::warn || alone.verdict == Verdict::fail))
+      view.evidence = illustrate(op_, arguments_, expected, sweep, tally, shown);
+    if (!whole || tally.beyond == 0 || !has_budget || m.caveat) return;
+    view.diagnose = [this, settled, number, output = shown.by_alternative ? expected.alternative() : expected,
+                     rule, operand_dtype, tally = std::move(tally), shown] {
+      return diagnose({op_, settled, static_cast<int>(number), output, outputs_.list[number].tensor, rule,
+                       operand_dtype, tally, shown, bench_});
+    };
+  }
+
   const Operator& op_;
   const Arguments& arguments_;
-  const std::vector<Candidate>& outputs_;
+  const Candidates& outputs_;
   const ThresholdTable& thresholds_;
   const Bench& bench_;
 };
 
-/// Puts the cause before what was measured. False if there is none.
-bool explain(Finding& finding, const Thresholds& thresholds) {
-  const std::optional<Diagnosis> found = finding.diagnose();
-  if (!found) {
-    finding.message += ". No known cause fits";
-    return false;
-  }
-  // Only the two deliberate modes settle on a warning.
-  const double allowed =
-      found->cause == "flush-to-zero" ? thresholds.allow_flush_to_zero : thresholds.allow_tf32;
-  if (found->verdict == Verdict::warn && allowed > 0) {
-    finding.verdict = Verdict::pass;
-    finding.message = fmt::format("{}, which is allowed", found->claim);
-    finding.evidence.reset();
-    return true;
-  }
-  finding.cause = found->cause;
-  finding.verdict = found->verdict.value_or(finding.verdict);
-  finding.message =
-      fmt::format("{}: {}. {}. {}", found->claim, found->evidence, found->remedy, finding.message);
-  return true;
+std::string no_guess_matches(const Reading& reading) {
+  std::vector<std::string> names;
+  for (const auto& [attribute, value] : reading.guessed) names.push_back(attribute);
+  return fmt::format(
+      "No usual value of {} matches; the nearest is {}. If it has another, give that with --attr",
+      join(names, " and "), variant_of(reading));
 }
 
 }  // namespace
 
 void judge(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
-           const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench,
-           Result& result) {
-  const Hearing hearing(op, arguments, outputs, thresholds, bench);
-  auto [reading, finding] = hearing.best_of(readings);
-  const auto explain_output = [&](Finding& one) {
-    return one.diagnose && explain(one, thresholds.get(op.name, outputs[one.output].tensor.dtype()));
-  };
-  bool explained = explain_output(finding);
-  // A deliberate mode in one output must not hide a fault in another.
-  for (Finding& other : std::exchange(finding.lesser, {})) {
-    if (finding.verdict > Verdict::warn) break;
-    const bool other_explained = explain_output(other);
-    if (other.verdict <= finding.verdict || other.verdict > Verdict::fail) continue;
-    finding = std::move(other);
-    explained = other_explained;
-  }
-  const Tensor& got = outputs[finding.output].tensor;
-  result.verdict = finding.verdict;
-  result.cause = finding.cause;
-  result.message = finding.message;
-  result.variant = variant_of(*reading);
+           const Candidates& outputs, const ThresholdTable& thresholds, const Bench& bench, Result& result) {
+  const CallJudge call_judge(op, arguments, outputs, thresholds, bench);
+  MeasuredCall call = call_judge.best_of(readings);
+  call_judge.diagnose_outputs(call);
+  const Decision decision = call.decision();
+  const Measurement& measurement = call.measurements.at(decision.output);
+  OutputView& view = call.views[decision.output];
+  const Tensor& got = outputs.list[decision.output].tensor;
+  result.verdict = decision.verdict;
+  result.cause = decision.cause;
+  result.message = decision.message;
+  result.unchecked = decision.unchecked;
+  result.variant = variant_of(*call.reading);
   result.dtype = name(got.dtype());
   result.shape = got.shape();
-  result.reference = finding.reference;
-  result.metrics = finding.metrics;
-  result.evidence = std::move(finding.evidence);
-  if (!explained && !finding.matches() && !reading->guessed.empty() && readings.size() > 1) {
-    std::vector<std::string> names;
-    for (const auto& [attribute, value] : reading->guessed) names.push_back(attribute);
-    result.message += fmt::format(
-        ". No usual value of {} matches; the nearest is {}. If it has another, give that with --attr",
-        join(names, " and "), result.variant);
-  }
-  if (const std::optional<Element>& shown = finding.shown) {
-    result.worst = WorstElement{finding.output,
-                                unravel(finding.place, got.shape()),
-                                inputs_at(op, arguments, got.shape(), finding.place),
+  result.reference = view.reference;
+  result.metrics = measurement.metrics;
+  if (decision.verdict == Verdict::warn || decision.verdict == Verdict::fail)
+    result.evidence = std::move(view.evidence);
+  const bool is_guess = std::ranges::any_of(
+      call.reading->guessed, [&](const auto& guess) { return op.signature.find(guess.first) != nullptr; });
+  if (decision.is_about_values && !measurement.diagnosis && is_guess && readings.size() > 1)
+    result.message += ". " + no_guess_matches(*call.reading);
+  if (const std::optional<Element>& shown = view.shown) {
+    result.worst = WorstElement{static_cast<int>(decision.output),
+                                unravel(view.place, got.shape()),
+                                inputs_at(op, arguments, got.shape(), view.place),
                                 shown->got,
                                 shown->exact,
                                 is_float(got.dtype()) ? shown->allowed : std::floor(shown->allowed),

@@ -24,9 +24,16 @@ struct Candidate {
   std::string source;
 };
 
+/// The outputs of a call.
+struct Candidates {
+  std::vector<Candidate> list;
+  OutputForm form = OutputForm::open;
+  bool are_all = false;  ///< The call gave no others. A replay's backend reports by itself what it leaves out
+  std::vector<std::string> missing = {};  ///< Those that the call was asked for, and left undefined
+};
+
 /// Judges a call's outputs by the reading that suits them best. Fills in all that concerns the numbers.
 void judge(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
-           const std::vector<Candidate>& outputs, const ThresholdTable& thresholds, const Bench& bench,
-           Result& result);
+           const Candidates& outputs, const ThresholdTable& thresholds, const Bench& bench, Result& result);
 
 }  // namespace opcheck

@@ -46,7 +46,9 @@ struct Element {
   double exact = 0;
   double miss = 0;  ///< got - exact; infinite if special, and 0 where there is nothing to measure
   double allowed = 0;
-  double ulp = 0;  ///< The size of one, at the exact value
+  double ulp = 0;               ///< The size of one, at the exact value
+  double row_ulp = 0;           ///< The same at the typical magnitude of its row; only a violation has it
+  bool by_alternative = false;  ///< It was judged by Output::also
 
   [[nodiscard]] bool violates() const { return status >= Status::beyond; }
   [[nodiscard]] double share() const;

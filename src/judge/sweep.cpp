@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "judge/magnitude.hpp"
 #include "judge/sweep_block.hpp"
 #include "reference/shortcut.hpp"
 
@@ -62,22 +63,29 @@ Tally Sweep::run() {
   return tally;
 }
 
-std::vector<Element> Sweep::sampled(const Tally& tally) {
-  const Trust trust = (ladder_.wide ? ladder_.wide : ladder_.precise)->trust;
+std::vector<Index> Sweep::sampled_positions() const {
   const Index step = sample_step(got_.size());
-  std::vector<Element> elements;
-  // Walking the tiles again spares every passing call the positions.
+  std::vector<Index> positions;
+  // Positions are found in a second pass, so that passing calls need not store them.
   for (Index block = 0; block < tiling_.blocks.count(); ++block) {
     const Partition tiles(tiling_.blocks[block], tiling_.tile_elements);
     for (Index number = 0, before = 0; number < tiles.count(); ++number) {
       const Box box = tiles[number];
-      for (Index i = first_sampled(before, step); i < box.size(); i += step) {
-        const SampledElement& seen = tally.sample.at(elements.size());
-        elements.push_back(rule_.assess({seen.exact, 0, seen.error}, trust, seen.got));
-        elements.back().position = box.element(i).offset(strides_.data());
-      }
+      for (Index i = first_sampled(before, step); i < box.size(); i += step)
+        positions.push_back(box.element(i).offset(strides_.data()));
       before += box.size();
     }
+  }
+  return positions;
+}
+
+std::vector<Element> Sweep::sampled(const Tally& tally) {
+  const Trust trust = (ladder_.wide ? ladder_.wide : ladder_.precise)->trust;
+  std::vector<Element> elements;
+  for (const Index position : sampled_positions()) {
+    const SampledElement& seen = tally.sample.at(elements.size());
+    elements.push_back(rule_.assess({seen.exact, 0, seen.error}, trust, seen.got));
+    elements.back().position = position;
   }
   // The screen's budget may be a lower bound. It is believed where violations are common, and it finds
   // about as many as there are.
@@ -121,9 +129,16 @@ Tally Sweep::all_blocks() {
   finalists.resize(std::min(finalists.size(), kFinalists));
   Block block(*this);
   for (const std::optional<Element>& screened : finalists) {
-    const Element element =
-        understated ? block.settle(Box::whole(got_.shape()).element(screened->position), false) : *screened;
-    if (!element.violates()) total.nominate(element, small_ulp);
+    const Box place = Box::whole(got_.shape()).element(screened->position);
+    Element element = understated ? block.settle(place, confirm_each_) : *screened;
+    if (element.violates()) {
+      // The screen shared the kernel's error, and only the full check sees it.
+      element.row_ulp = ulp(rule_.dtype(), typical_magnitude(total.sample));
+      ++total.beyond;
+      total.special += element.status == Element::Status::special ? 1 : 0;
+      total.add(Spread{element.position, element.position, place});
+    }
+    total.nominate(element, small_ulp);
   }
   return total;
 }
@@ -133,11 +148,12 @@ bool Sweep::confirm(Tally& tally) {
   Block block(*this);
   for (std::optional<Element>* kept : {&tally.worst, &tally.grossest, &tally.first_too_big}) {
     if (!*kept || (kept == &tally.worst && !tally.worst->violates())) continue;
-    const Element confirmed = block.settle(Box::whole(got_.shape()).element((*kept)->position), true);
+    Element confirmed = block.settle(Box::whole(got_.shape()).element((*kept)->position), true);
     reference_ = "mpfr";
     if (confirmed.violates() != (*kept)->violates()) return false;
     if (confirmed.status == Element::Status::out_of_range)
       tally.out_of_range = std::max<Index>(tally.out_of_range, 1);
+    confirmed.row_ulp = (*kept)->row_ulp;
     *kept = confirmed;
   }
   return true;

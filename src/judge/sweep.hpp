@@ -21,12 +21,15 @@ class Sweep {
   /// The sample of what run() returned, judged and with positions.
   std::vector<Element> sampled(const Tally& tally);
 
+  /// The row-major positions of that sample.
+  [[nodiscard]] std::vector<Index> sampled_positions() const;
+
   Element element_at(Index position);
 
   /// The arithmetic that had the last word.
   [[nodiscard]] const std::string& reference() const { return reference_; }
 
-  /// Whether even the screen is more precise than a kernel. Otherwise the two may agree in an error.
+  /// Whether the reference is more precise than a kernel. Otherwise the two may agree in an error.
   [[nodiscard]] bool outdoes_kernel() const;
 
  private:

@@ -39,7 +39,11 @@ Element Sweep::Block::settle(const Box& element, bool confirm) {
   if (settled.violates() && sweep_.alternative_) {
     if (!other_climber_) other_climber_.emplace(*sweep_.alternative_);
     const Element other = other_climber_->assess(rule_, element, got, confirm);
-    if (!other.violates()) settled = other;
+    // Where only one of the two expects a finite value, that one says more about a finite output.
+    if (other.status < settled.status || !other.violates()) {
+      settled = other;
+      settled.by_alternative = true;
+    }
   }
   settled.position = element.offset(sweep_.strides_.data());
   return settled;
@@ -105,6 +109,7 @@ bool Sweep::Block::screen(Rung& rung, const Box& block, const Tile* all) {
       screened_worst = screened(std::min(i, count - 1));
       screened_worst->position = box.element(i).offset(sweep_.strides_.data());
     }
+    rows_.emplace(box, [&](Index i) { return at(exact.value, i); });
     if (wholesale) {
       count_wholesale(box, share, *wholesale, evaluator.doubles(got, count),
                       evaluator.doubles(exact.value, count), screened);
@@ -148,7 +153,9 @@ void Sweep::Block::count_wholesale(const Box& box, const std::vector<double>& sh
   for (Index i = 0; i < std::ssize(share); ++i) {
     if (share[i] >= 0) continue;
     violations_.push_back(i);
-    if (const double miss = std::abs(got[i] - exact[i]); miss > known && sums.max_ulp > small_ulp)
+    if (const double miss = std::abs(got[i] - exact[i]); miss > known && sums.max_ulp > small_ulp &&
+                                                         miss > small_ulp * row_ulp(i) &&
+                                                         miss > small_ulp * ulp(rule_.dtype(), exact[i]))
       larger.emplace_back(miss, i);
   }
   tally.beyond += std::ssize(violations_);
@@ -156,8 +163,9 @@ void Sweep::Block::count_wholesale(const Box& box, const std::vector<double>& sh
   std::ranges::sort(larger, std::greater());
   for (const auto& [miss, i] : larger) {
     if (!tally.could_matter(screened(i), small_ulp)) continue;
-    if (const Element element = settle(box.element(i), false); element.violates())
-      tally.nominate(element, small_ulp);
+    Element element = settle(box.element(i), false);
+    element.row_ulp = row_ulp(i);
+    if (element.violates()) tally.nominate(element, small_ulp);
   }
 }
 
@@ -185,9 +193,16 @@ void Sweep::Block::look_again(const Box& box, const std::vector<double>& share, 
 
 void Sweep::Block::record(Element element, const Box& box, Index i, bool settled) {
   const double small_ulp = rule_.thresholds().small_ulp;
+  const auto add_row = [&] {
+    if (element.violates() && tally.could_matter(element, small_ulp)) element.row_ulp = row_ulp(i);
+  };
+  add_row();
   if (!settled && tally.beyond >= kEnoughViolations && !tally.could_matter(element, small_ulp))
     return count_in_tile(element, i);
-  if (!settled) element = settle(box.element(i), sweep_.confirm_each_);
+  if (!settled) {
+    element = settle(box.element(i), sweep_.confirm_each_);
+    add_row();
+  }
   count_in_tile(element, i);
   // Working out a position costs more than all the rest, so it waits until the element is a new record.
   element.position = -1;
@@ -235,6 +250,7 @@ void Sweep::Block::in_mpfr(const Box& block) {
       return SampledElement{estimates[i].value, static_cast<double>(output_at(box.element(i))),
                             estimates[i].error};
     });
+    rows_.emplace(box, [&](Index i) { return estimates[i].value; });
     for (Index i = 0, count = box.size(); i < count; ++i) {
       const Element element = rule_.assess(estimates[i], ladder_.precise->trust, output_at(box.element(i)));
       record(element, box, i, !element.violates() || !sweep_.alternative_);

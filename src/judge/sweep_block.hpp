@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "judge/magnitude.hpp"
 #include "judge/sweep.hpp"
 
 namespace opcheck {
@@ -62,6 +63,9 @@ class Sweep::Block {
 
   void record(Element element, const Box& box, Index i, bool settled);
 
+  /// One ULP at the typical magnitude of the row that holds this place of the current tile.
+  double row_ulp(Index i) { return ulp(rule_.dtype(), rows_.value().around(i)); }
+
   void count_in_tile(const Element& element, Index i);
 
   /// Ends a tile. Only its first and last violations get their full coordinates, and the others a column.
@@ -74,7 +78,8 @@ class Sweep::Block {
   Ladder& ladder_;
   Climber climber_;
   std::optional<Climber> other_climber_;
-  std::vector<Index> violations_;  ///< Places in the current tile, ascending
+  std::vector<Index> violations_;      ///< Places in the current tile, ascending
+  std::optional<RowMagnitudes> rows_;  ///< Of the current tile
   double worst_share_ = 0;
 };
 

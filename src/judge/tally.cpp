@@ -11,7 +11,7 @@ using Status = Element::Status;
 
 bool is_gross(const Element& element, double small_ulp) {
   return element.status == Status::special ||
-         (element.violates() && std::abs(element.miss) > small_ulp * element.ulp);
+         (element.violates() && std::abs(element.miss) > small_ulp * std::max(element.ulp, element.row_ulp));
 }
 
 /// Violations first; where nothing is allowed, all shares are equal and the size of the error decides.
@@ -92,6 +92,7 @@ void Tally::count(const Element& element) {
   beyond += static_cast<Index>(element.violates());
   special += static_cast<Index>(element.status == Status::special);
   unprovable += static_cast<Index>(element.status == Status::unprovable);
+  expected_nan += static_cast<Index>(element.status == Status::unprovable && !std::isfinite(element.exact));
   out_of_range += static_cast<Index>(element.status == Status::out_of_range);
   if ((element.status != Status::within && element.status != Status::beyond) || !std::isfinite(element.exact))
     return;
@@ -125,6 +126,7 @@ void Tally::merge(const Tally& later, double small_ulp) {
   beyond += later.beyond;
   special += later.special;
   unprovable += later.unprovable;
+  expected_nan += later.expected_nan;
   out_of_range += later.out_of_range;
   for (const auto& element : {later.worst, later.grossest, later.first_too_big}) {
     if (element) nominate(*element, small_ulp);
@@ -141,30 +143,6 @@ Metrics Tally::metrics() const {
   if (sums.dd > 0) metrics.cosine = norms > 0 ? std::clamp((sums.xx + sums.xd) / norms, -1.0, 1.0) : 0;
   if (worst) metrics.budget_used = worst->share();
   return metrics;
-}
-
-double typical_magnitude(const std::vector<SampledElement>& sample) {
-  // Masks are -10000 or below, and may be most of a tensor. Real data that large has a positive side too.
-  constexpr double kHighestMask = -9000;
-  constexpr double kFarOutlier = 30;
-  std::vector<double> sizes;
-  for (const SampledElement& element : sample) {
-    if (std::isfinite(element.exact) && element.exact > kHighestMask)
-      sizes.push_back(std::abs(element.exact));
-  }
-  if (sizes.empty()) return 0;
-  const auto ninth_decile = sizes.begin() + static_cast<std::ptrdiff_t>((sizes.size() - 1) * 9 / 10);
-  std::nth_element(sizes.begin(), ninth_decile, sizes.end());
-  const double unit = *ninth_decile;
-  if (unit == 0) return 0;
-  double squares = 0;
-  double count = 0;
-  for (const double size : sizes) {
-    if (size / unit > kFarOutlier) continue;
-    squares += (size / unit) * (size / unit);
-    ++count;
-  }
-  return unit * std::sqrt(squares / count);
 }
 
 std::optional<Bias> rounding_bias(std::vector<SampledElement> sample, DType dtype, double limit) {

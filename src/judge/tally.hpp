@@ -30,10 +30,11 @@ struct Tally {
   Index beyond = 0;  ///< Special ones included
   Index special = 0;
   Index unprovable = 0;
+  Index expected_nan = 0;  ///< The unprovable ones that have no exact value
   Index out_of_range = 0;
 
-  std::optional<Element> worst;          ///< By its share of what is allowed
-  std::optional<Element> grossest;       ///< The largest error among violations of more than `small_ulp`
+  std::optional<Element> worst;     ///< By its share of what is allowed
+  std::optional<Element> grossest;  ///< The largest error among violations above `small_ulp` ULP in their row
   std::optional<Element> first_too_big;  ///< The first out of range, or else the first infinite one
   std::optional<Spread> spread;
   std::vector<SampledElement> sample;
@@ -54,9 +55,6 @@ struct Tally {
 
   [[nodiscard]] Metrics metrics() const;
 };
-
-/// The RMS of the exact values, without masks, non-finite values and far outliers.
-double typical_magnitude(const std::vector<SampledElement>& sample);
 
 /// A mean error in one direction, as rounding other than to nearest leaves it.
 struct Bias {

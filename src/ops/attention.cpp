@@ -2,6 +2,7 @@
 
 #include "ops/attention.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/errors.hpp"
@@ -11,6 +12,9 @@
 
 namespace opcheck {
 namespace {
+
+/// Below this, fp32 has no digit left for the fraction of a score.
+constexpr double kHugeMask = -0x1p23;
 
 /// Softmax over keys. A row with every key masked gives zeros. `share`: the rows will be read column by
 /// column.
@@ -52,7 +56,7 @@ Expr statistic_of(const Expr& scores, RowStatistic which, DType dtype, const Exp
 }
 
 Attention described(const Arguments& a) {
-  if (a.real("dropout_p") != 0) decline("attention with dropout is random, and its mask is not recorded");
+  if (a.real("dropout_p") != 0) decline_attention_with_dropout();
   Attention attention(a.tensor("query"), a.tensor("key"), a.tensor("value"),
                       a.has("scale") ? std::optional(a.real("scale")) : std::nullopt, a.dtype);
   if (a.has("attn_mask")) {
@@ -81,6 +85,11 @@ Expr recomputed_weights(const Expr& scores, const Expr& logsumexp) {
 }
 
 }  // namespace
+
+void decline_attention_with_dropout() {
+  throw Unsupported("attention with dropout is random, and its mask is not recorded",
+                    "Capture it again with the attention's dropout set to 0");
+}
 
 Attention::Attention(Tensor q, Tensor k, Tensor v, std::optional<double> scale, DType result)
     : q_(std::move(q)),
@@ -117,6 +126,7 @@ Shape Attention::ungrouped(Shape shape) const {
 void Attention::add(const Tensor& mask, double factor) {
   const Expr term = factor == 1 ? grouped(mask) : Expr(grouped(mask)) * factor;
   mask_ = mask_ ? *mask_ + term : term;
+  added_masks_.emplace_back(mask, factor);
 }
 
 void Attention::hide(const Tensor& mask, bool where_set) {
@@ -147,6 +157,60 @@ Expr Attention::scores(const Expr& k, const std::optional<Expr>& added) const {
   return added ? scaled + *added : scaled;
 }
 
+/// Whether some query sees only keys with a huge finite mask, as a padding token before the text does.
+bool Attention::has_fully_masked_row() const {
+  const Index queries = q_.extent(-2);
+  const Index keys = k_.extent(-2);
+  const Band band = band_.value_or(Band{kInfinity, kInfinity});
+  const auto clamped = [keys](double key) { return static_cast<Index>(std::clamp<double>(key, 0, keys)); };
+  for (const auto& [given, factor] : added_masks_) {
+    Shape shape = given.shape();
+    shape.resize(std::max<std::size_t>(shape.size(), 2) - 2);
+    shape.insert(shape.end(), {queries, keys});
+    if (!broadcasts_to(given.shape(), shape) || std::isnan(band.before + band.after)) continue;
+    const Tensor mask = given.expanded(shape);
+    for (Index start = 0; start < mask.size(); start += keys) {
+      const Index query = start / keys % queries;
+      const Index first = clamped(static_cast<double>(query) - band.before);
+      const Index count = clamped(static_cast<double>(query) + band.after + 1) - first;
+      double peak = -kInfinity;
+      // A query nearly always sees itself or the first key, so those are tried first.
+      for (Index i = 0; i < count && peak < kHugeMask; ++i) {
+        const Index key =
+            first + (i == 0 ? std::clamp<Index>(query + keys - queries - first, 0, count - 1) : i - 1);
+        peak = std::max(peak, static_cast<double>(mask.at(start + key)) * factor);
+      }
+      if (count > 0) peak = std::max(peak, static_cast<double>(mask.at(start + first + count - 1)) * factor);
+      if (peak < kHugeMask && std::isfinite(peak)) return true;
+    }
+  }
+  return false;
+}
+
+/// A score that is below half a ULP of its mask is lost in the sum, and leaves no error either. Where that
+/// happens to a whole row, every sound kernel weighs its keys alike.
+Expr Attention::absorbed_scores(const Expr& k, const Expr& added) const {
+  const Expr scaled = scores(k, std::nullopt);
+  const double half_ulp = ulp(dtype_ == DType::fp64 ? DType::fp64 : DType::fp32, 1) / 4;
+  const Expr is_absorbed = exact(less(abs(scaled), abs(added) * half_ulp));
+  return where(is_absorbed, exact(added), scaled + added);
+}
+
+/// The weights that a gradient works with. In a fully masked row the logsumexp has absorbed the logarithm of
+/// the number of keys, so a kernel that recomputes the weights from it gets 1 for each. One that keeps the
+/// weights has 1/n. `other_way` gives the less likely of the two.
+Expr Attention::gradient_weights(const Expr& k, bool other_way) const {
+  const auto from_scores = [&](const Expr& s) {
+    return saved_ ? recomputed_weights(s, never_cast(saved_->logsumexp)) : weights(s, true);
+  };
+  if (!has_fully_masked_row()) return from_scores(scores(k, bias()));
+  const Expr s = absorbed_scores(k, bias().value());
+  const Expr peak = shared(exact(max(s, {-1})));
+  const Expr is_masked_row = exact(less(peak, kHugeMask) * less(-kInfinity, peak));
+  const Expr in_masked_row = saved_.has_value() != other_way ? exp(s - peak) : weights(s, true);
+  return where(is_masked_row, bounded(in_masked_row, 1), from_scores(s));
+}
+
 AttentionParts Attention::parts() const {
   const double factor = given_scale_.value_or(1 / std::sqrt(static_cast<double>(q_.extent(-1))));
   return {q_, k_, v_, factor, mask_, band_.value_or(Band{kInfinity, kInfinity}), dtype_};
@@ -162,7 +226,9 @@ Output Attention::result() const {
   const std::optional<Expr> added = bias();
   const Expr s = scores(k_, added);
   const Expr y = weighted_values(weights(s), v_, dtype_);
-  Output output = with_shortcut(y, std::nullopt);
+  const bool absorbs = added && has_fully_masked_row();
+  Output output = with_shortcut(
+      absorbs ? weighted_values(weights(absorbed_scores(k_, *added)), v_, dtype_) : y, std::nullopt);
   if (added) {
     // A NaN or infinity behind the mask spreads through 0·NaN in some kernels, and is never read by others.
     const Expr hidden = broadcast(equal(*added, -kInfinity), s.shape());
@@ -175,15 +241,15 @@ Output Attention::result() const {
 
 /// As fused kernels do it: from the saved result, with the weights and the scores' gradient stored.
 Expr Attention::gradient_formula(const Tensor& incoming, const std::string& argument, const Expr& k,
-                                 const Expr& v) const {
-  const Expr s = scores(k, bias());
-  const Expr p = stored_at_any_scale(
-      saved_ ? recomputed_weights(s, never_cast(saved_->logsumexp)) : weights(s, true), dtype_);
+                                 const Expr& v, bool other_way) const {
+  const Expr p = stored_at_any_scale(gradient_weights(k, other_way), dtype_);
   const auto summed = [&](const Expr& full, const Tensor& operand) {
     return full.shape() == operand.shape() ? full : sum_to(stored(full, dtype_), operand.shape());
   };
   if (argument == "value") return summed(contract(transpose(p), incoming, Layout::plain, dtype_), v_);
-  const Expr saved = saved_ ? saved_->result : shared(stored(contract(p, v, Layout::plain, dtype_), dtype_));
+  const Expr forward = other_way ? stored_at_any_scale(gradient_weights(k, false), dtype_) : p;
+  const Expr saved =
+      saved_ ? saved_->result : shared(stored(contract(forward, v, Layout::plain, dtype_), dtype_));
   const Expr excess = contract(incoming, v, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
   Expr of_scores = stored_at_any_scale(p * excess, dtype_);
   if (argument == "query") return summed(contract(of_scores, k, Layout::plain, dtype_) * scale(), q_);
@@ -216,6 +282,8 @@ Output Attention::gradient(const Tensor& g, const std::string& argument) const {
   }
   if ((mask_ || band_) && !(all_finite(k_) && all_finite(v_)))
     output.also = without_hidden_nan(output.value, incoming, argument);
+  else if (has_fully_masked_row())
+    output.also = gradient_formula(incoming, argument, k_, v_, true);
   return output;
 }
 

@@ -8,6 +8,8 @@
 
 namespace opcheck {
 
+[[noreturn]] void decline_attention_with_dropout();
+
 /// softmax(q·kᵀ·scale + bias)·v over [..., heads, tokens, width]. Keys and values may have fewer heads.
 class Attention {
  public:
@@ -37,10 +39,13 @@ class Attention {
   [[nodiscard]] Tensor grouped(const Tensor& tensor) const;
   [[nodiscard]] std::optional<Expr> bias() const;
   [[nodiscard]] Expr scale() const;
+  [[nodiscard]] bool has_fully_masked_row() const;
   [[nodiscard]] Expr scores(const Expr& k, const std::optional<Expr>& added) const;
+  [[nodiscard]] Expr absorbed_scores(const Expr& k, const Expr& added) const;
+  [[nodiscard]] Expr gradient_weights(const Expr& k, bool other_way) const;
   [[nodiscard]] Shape ungrouped(Shape shape) const;
   [[nodiscard]] Expr gradient_formula(const Tensor& incoming, const std::string& argument, const Expr& k,
-                                      const Expr& v) const;
+                                      const Expr& v, bool other_way = false) const;
   [[nodiscard]] Expr without_hidden_nan(const Expr& gradient, const Tensor& incoming,
                                         const std::string& argument) const;
   [[nodiscard]] AttentionParts parts() const;
@@ -51,6 +56,7 @@ class Attention {
   DType dtype_;
   Index key_heads_ = 0;  ///< Set if query heads share them
   std::optional<Expr> mask_;
+  std::vector<std::pair<Tensor, double>> added_masks_;  ///< Each with its factor
   std::optional<Band> band_;
   std::optional<SavedAttention> saved_;
 };

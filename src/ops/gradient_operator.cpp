@@ -44,6 +44,15 @@ void leave_slope_at_nan_open(const Operator& forward, const Arguments& a, const 
   }
 }
 
+/// The gradient is stored in the call's dtype, and then added to what earlier micro-batches left.
+void add_to_earlier(const Arguments& a, const std::string& name, Output& output) {
+  const Expr earlier = never_cast(output.arranged(a.tensor(kEarlierGradient + name).reshaped(output.shape)));
+  const auto sum = [&](const Expr& own) { return stored(reshape(own, earlier.shape()), a.dtype) + earlier; };
+  output.value = sum(output.value);
+  if (output.also) output.also = sum(*output.also);
+  output.exact = false;
+}
+
 Outputs gradients(const Operator& forward, const Arguments& given) {
   const Arguments a = for_forward(given);
   const Shape shape = forward.formula(a)[0].shape;
@@ -54,7 +63,7 @@ Outputs gradients(const Operator& forward, const Arguments& given) {
   // An in-place call on a view ends in a node that only passes the gradient on to the view's base.
   if (a.flag("in_place") && given.outputs.size() == 1 &&
       same_values(given.outputs[0], a.tensor("grad_output"))) {
-    decline("the entry of this in-place call holds only the incoming gradient");
+    nothing_to_check("the entry of this in-place call holds only the incoming gradient");
   }
   Outputs outputs;
   for (const std::string& name : wanted_gradients(forward, a)) {
@@ -62,8 +71,13 @@ Outputs gradients(const Operator& forward, const Arguments& given) {
     output.shape = a.tensor(name).shape();
     if (const Tensor* claimed = claimed_output(given, outputs.size()))
       leave_slope_at_nan_open(forward, a, *claimed, output);
-    if (a.flag("accumulated"))
-      output.caveat = "a parameter's gradient also holds its other uses, and earlier micro-batches";
+    if (a.flag("accumulated")) {
+      output.caveat = {
+          "a parameter's gradient also holds its other uses, and earlier micro-batches",
+          "Capture the first micro-batch after the gradients are cleared, or capture with opcheck's "
+          "Python package, which records each gradient before it is added"};
+    }
+    if (a.flag("adds_to_earlier") && a.has(kEarlierGradient + name)) add_to_earlier(a, name, output);
     outputs.push_back(std::move(output));
   }
   if (outputs.empty()) reject("no argument has a gradient");
@@ -71,6 +85,11 @@ Outputs gradients(const Operator& forward, const Arguments& given) {
 }
 
 }  // namespace
+
+bool has_earlier_gradient(const Arguments& arguments) {
+  return std::ranges::any_of(arguments.tensors,
+                             [](const auto& each) { return each.first.starts_with(kEarlierGradient); });
+}
 
 std::vector<std::string> wanted_gradients(const Operator& op, const Arguments& arguments) {
   if (arguments.has("wrt")) return split(arguments.text("wrt"), ',');
@@ -119,6 +138,7 @@ Operator gradient_operator(const Operator& forward) {
     std::vector<Guess> guesses = forward.guesses ? forward.guesses(a, from_module) : std::vector<Guess>();
     if (a.flag("last_node") && !forward.entry_may_hold.empty())
       guesses.push_back({"holds", {forward.entry_may_hold, std::string("input")}});
+    if (has_earlier_gradient(a)) guesses.push_back({"adds_to_earlier", {false, true}});
     return guesses;
   };
   return op;

@@ -75,7 +75,7 @@ Outputs cut(const Arguments& a, const Shape& lengths) {
     pieces.push_back(exactly(Expr(a.tensor("input").sliced(a.integer("dim"), start, length))));
     start += length;
   }
-  if (pieces.empty()) decline("it gives no tensor");
+  if (pieces.empty()) nothing_to_check("it gives no tensor");
   return pieces;
 }
 

@@ -50,7 +50,7 @@ struct FusedAttention {
         k(layout.by_head(a.tensor("key"), a.tensor("key").extent(-1) / std::max<Index>(q.extent(-1), 1))),
         v(layout.by_head(a.tensor("value"), k.extent(1))),
         attention(q, k, v, a.real("scale"), a.dtype) {
-    if (a.real("keep_prob") != 1) decline("attention with dropout is random, and its mask is not recorded");
+    if (a.real("keep_prob") != 1) decline_attention_with_dropout();
     for (const char* name : {"padding_mask", "prefix", "actual_seq_qlen", "actual_seq_kvlen"}) {
       if (a.has(name)) decline("its argument '{}' is not supported", name);
     }
@@ -74,9 +74,9 @@ Outputs fusion_attention(const Arguments& a) {
   constexpr Index kCopies = 8;
   const FusedAttention fused(a);
   const Output result = fused.attention.result();
-  return {fused.layout.restored(result, result.shape),
-          fused.attention.statistic(RowStatistic::peak, kCopies, claimed_output(a, 1)),
-          fused.attention.statistic(RowStatistic::total, kCopies, claimed_output(a, 2))};
+  return first_required({fused.layout.restored(result, result.shape),
+                         fused.attention.statistic(RowStatistic::peak, kCopies, claimed_output(a, 1)),
+                         fused.attention.statistic(RowStatistic::total, kCopies, claimed_output(a, 2))});
 }
 
 Output fusion_attention_gradient(const Arguments& a, const std::string& argument) {
@@ -90,8 +90,8 @@ Output fusion_attention_gradient(const Arguments& a, const std::string& argument
 Outputs npu_rms_norm(const Arguments& a) {
   const Expr x = a.tensor("input");
   const Axes axes = merged_offsets({{normalized_rank(a), -1}});
-  return {find_operator("rms_norm")->formula(a)[0],
-          rsqrt(mean(x * x, outer_sum({-1}, axes)) + a.real("eps"))};
+  return first_required(
+      {find_operator("rms_norm")->formula(a)[0], rsqrt(mean(x * x, outer_sum({-1}, axes)) + a.real("eps"))});
 }
 
 Expr masked_places(const Arguments& a) {

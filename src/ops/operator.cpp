@@ -58,6 +58,19 @@ Index Output::place_of(Index position) const {
   return place;
 }
 
+Output Output::alternative() const {
+  Output other = *this;
+  other.value = reshape(also.value(), value.shape());
+  other.also = value;
+  other.shortcut = nullptr;
+  return other;
+}
+
+Outputs first_required(Outputs outputs) {
+  for (Output& output : outputs) output.optional = &output != outputs.data();
+  return outputs;
+}
+
 Output exactly(Output output) {
   output.exact = true;
   return output;

@@ -13,6 +13,20 @@ namespace opcheck {
 
 class Shortcut;
 
+/// How far a call's operator and operands fix the dtypes and the number of its outputs.
+enum class OutputForm : unsigned char {
+  open,        ///< The user chose what to save, and the kernel may end in a cast
+  framework,   ///< A framework's function, which may run under autocast
+  dispatched,  ///< A kernel below autocast
+  given,       ///< It writes to tensors that its caller chose
+};
+
+/// An innocent reason why a result may be quite another tensor, and how to rule that out.
+struct Caveat {
+  std::string reason;
+  std::string remedy;
+};
+
 /// One result of a formula.
 struct Output {
   Output(const Expr& expr) : Output(expr, expr.shape()) {}  // NOLINT(google-explicit-constructor)
@@ -26,6 +40,9 @@ struct Output {
   /// The row-major position in the result of the element at `position` in `value`.
   [[nodiscard]] Index place_of(Index position) const;
 
+  /// The same output with `also` and `value` exchanged.
+  [[nodiscard]] Output alternative() const;
+
   Expr value;
   Shape shape;
   bool exact = false;      ///< A copy, selection or cast: it must be the value, correctly rounded
@@ -33,8 +50,10 @@ struct Output {
   std::vector<int>
       order;    ///< If set, the formula lists the elements of the result with its axes in this order
   Shape split;  ///< If set, the result's shape before `order` applies
-  std::string objection;     ///< A fault that no single element shows, such as a wrong rate of dropout
-  std::string caveat;        ///< An innocent reason why the result may be quite another tensor
+  std::string objection;  ///< A fault that no single element shows, such as a wrong rate of dropout
+  std::optional<Caveat> caveat;
+  bool optional = false;     ///< A call need not return it
+  bool any_dtype = false;    ///< Its dtype does not follow from those of the operands
   std::optional<Expr> also;  ///< An element may match this instead, where sound kernels differ by design
   std::shared_ptr<const Shortcut> shortcut;  ///< A quicker first screen, if the operator has one
 };
@@ -46,6 +65,9 @@ struct Outputs : std::vector<Output> {
   Outputs(const Output& only) : std::vector<Output>{only} {}  // NOLINT(google-explicit-constructor)
   Outputs(const Expr& only) : Outputs(Output(only)) {}        // NOLINT(google-explicit-constructor)
 };
+
+/// The same outputs, of which a call need only return the first.
+Outputs first_required(Outputs outputs);
 
 using Formula = std::function<Outputs(const Arguments&)>;
 
@@ -114,6 +136,12 @@ Output held_in(DType dtype, Output output);
 /// The operator "<name>_backward". It takes "grad_output" and the forward arguments, and gives the gradients
 /// of the arguments that "wrt" lists; by default, of all that are given as floating-point tensors.
 Operator gradient_operator(const Operator& forward);
+
+/// Followed by an argument's name, an operand of a gradient operator: what earlier micro-batches left in that
+/// gradient. The result is either added to it, or starts afresh.
+constexpr const char* kEarlierGradient = "saved.earlier_";
+
+bool has_earlier_gradient(const Arguments& arguments);
 
 /// The arguments whose gradients a call of a gradient operator gives.
 std::vector<std::string> wanted_gradients(const Operator& op, const Arguments& arguments);

@@ -128,7 +128,9 @@ Outputs largest(const Arguments& a, int dimensions) {
       table.push_back(plane * p.places + best);
     }
   }
-  return {exactly(take_flat(p.input, table, p.shape)), exactly(Expr(Tensor::of_indices(p.shape, places)))};
+  const Outputs outputs{exactly(take_flat(p.input, table, p.shape)),
+                        exactly(Expr(Tensor::of_indices(p.shape, places)))};
+  return a.flag("return_indices") ? outputs : first_required(outputs);
 }
 
 /// Each window's gradient goes to the place that the forward call chose, where that is known.

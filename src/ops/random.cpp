@@ -1,9 +1,11 @@
-// Operators that draw a mask. It is read from their output, and only its rate can be wrong.
+// Operators that draw a mask. It is read from their output, and can be wrong in its rate or in a pattern.
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "ops/random_mask.hpp"
 
 namespace opcheck {
 namespace {
@@ -17,10 +19,12 @@ struct Draws {
     variance += probability * (1 - probability);
   }
 
-  /// The second term covers the binomial's skew at small counts, and the third a threshold of 8 bits.
+  /// By Bernstein's inequality, chance exceeds the first two terms less than once in 10^10 calls. The third
+  /// covers a threshold of 8 bits.
   [[nodiscard]] std::string objection(std::string_view event) const {
-    constexpr double kSigmas = 6;
-    if (std::abs(events - expected) <= kSigmas * std::sqrt(variance) + kSigmas + trials / 256) return "";
+    constexpr double kSigmas = 7;
+    if (std::abs(events - expected) <= kSigmas * std::sqrt(variance) + kSigmas * kSigmas / 3 + trials / 256)
+      return "";
     return fmt::format("{} of {} elements were {}, a rate of {:.3g} where p is {:.6g}", events, trials, event,
                        events / trials, expected / trials);
   }
@@ -34,7 +38,7 @@ struct Draws {
 const Tensor& drawn(const Arguments& a, const Shape& shape) {
   const Tensor* y = claimed_output(a, 0);
   if (y == nullptr || y->shape() != shape)
-    decline("it is random, and can only be checked against its own output");
+    nothing_to_check("it is random, and can only be checked against its own output");
   return *y;
 }
 
@@ -50,10 +54,15 @@ Output thinned(const Arguments& a) {
   Draws draws;
   const std::vector<double> inputs = x.values();
   const std::vector<double> outputs = y.values();
+  std::vector<Draw> mask(inputs.size(), Draw::unknown);
+  const double least = is_float(y.dtype()) ? info(y.dtype()).min_normal : 1;  // Smaller ones may be flushed
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (std::isfinite(inputs[i]) && round_to(y.dtype(), inputs[i]) != 0) draws.add(p, outputs[i] == 0);
+    if (!std::isfinite(inputs[i]) || std::abs(inputs[i]) < least) continue;
+    draws.add(p, outputs[i] == 0);
+    mask[i] = outputs[i] == 0 ? Draw::yes : Draw::no;
   }
   output.objection = draws.objection("dropped");
+  if (output.objection.empty()) output.objection = pattern_in_mask(mask, x.shape(), inputs, p, "dropped");
   return output;
 }
 
@@ -93,6 +102,16 @@ Output bernoulli(const Arguments& a) {
   const std::vector<double> outputs = y.values();
   for (std::size_t i = 0; i < outputs.size(); ++i) draws.add(probabilities[i], outputs[i] != 0);
   output.objection = draws.objection("set");
+  const bool has_one_rate =
+      std::ranges::adjacent_find(probabilities, std::not_equal_to()) == probabilities.end();
+  if (output.objection.empty() && has_one_rate && !outputs.empty() && probabilities[0] > 0 &&
+      probabilities[0] < 1) {
+    std::vector<Draw> mask(outputs.size());
+    std::ranges::transform(outputs, mask.begin(),
+                           [](double value) { return value != 0 ? Draw::yes : Draw::no; });
+    output.objection = pattern_in_mask(mask, y.shape(), {}, probabilities[0], "set");
+  }
+  output.any_dtype = true;
   return output;
 }
 

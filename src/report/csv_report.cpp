@@ -42,7 +42,10 @@ std::vector<std::string> cells(const Result& r) {
           text_cell(r.message),
           std::string(direction_of(r)),
           r.generated_inputs ? "true" : "false",
-          text_cell(r.repeats)};
+          text_cell(r.repeats),
+          fmt::format("{}", r.work),
+          r.unchecked ? "true" : "false",
+          text_cell(r.unchecked ? r.unchecked->remedy : "")};
 }
 
 }  // namespace
@@ -74,7 +77,7 @@ std::string csv_report(const Report& report) {
   std::string text =
       "id,op,backend,verdict,cause,dtype,shape,elements,beyond,max_ulp,max_abs,max_rel,cosine,budget_used,"
       "worst_index,got,exact,allowed,variant,implementation,module,source,message,direction,"
-      "generated_inputs,repeats\r\n";
+      "generated_inputs,repeats,work,unchecked,remedy\r\n";
   for (const Result& result : report.results) text += join(cells(result), ",") + "\r\n";
   return text;
 }

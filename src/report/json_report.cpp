@@ -6,6 +6,7 @@
 #include "report/findings.hpp"
 #include "report/formats.hpp"
 #include "report/ledger_json.hpp"
+#include "report/unchecked_work.hpp"
 #include "runner/evidence_json.hpp"
 #include "runner/result_json.hpp"
 
@@ -30,10 +31,22 @@ OrderedJson finding_json(const Report& report, const FindingGroup& finding) {
           {"results", finding.results}};
 }
 
+OrderedJson unchecked_group_json(const Report& report, const UncheckedGroup& group) {
+  const Result& largest = report.results[group.example];
+  return {{"op", largest.op},
+          {"direction", direction_of(largest)},
+          {"calls", group.calls},
+          {"share", group.share},
+          {"reason", largest.message},
+          {"concern", or_null(group.unchecked.concern)},
+          {"remedy", group.unchecked.remedy},
+          {"example", group.example}};
+}
+
 OrderedJson for_page(const Result& result, OrderedJson json) {
   OrderedJson kept = OrderedJson::object();
   if (result.verdict == Verdict::pass) json.erase("worst");
-  for (const char* key : {"details", "reference", "step", "rank"}) json.erase(key);
+  for (const char* key : {"details", "reference", "step", "rank", "work", "unchecked"}) json.erase(key);
   if (result.metrics) {
     for (const char* key : {"unprovable", "max_rel", "rms", "cosine"}) json["metrics"].erase(key);
   }
@@ -48,6 +61,8 @@ std::string document(const Report& report, int exit_status, JsonExtent extent, c
       {"calls", report.calls}, {"not_selected", report.not_selected}, {"results", report.results.size()}};
   for (const Verdict verdict : kVerdicts) summary[std::string(to_string(verdict))] = report.count(verdict);
   summary["generated_inputs"] = report.generated();
+  const std::optional<double> checked = report.work_checked();
+  summary["work_checked"] = checked ? OrderedJson(*checked) : OrderedJson();
   summary["resumed"] = report.resumed;
   summary["exit_status"] = exit_status;
   summary["seconds"] = report.seconds;
@@ -76,6 +91,12 @@ std::string document(const Report& report, int exit_status, JsonExtent extent, c
   for (const FindingGroup& finding : findings) {
     text += &finding == findings.data() ? "\n  " : ",\n  ";
     text += json_line(finding_json(report, finding));
+  }
+  text += "\n ],\n \"unchecked\": [";
+  const std::vector<UncheckedGroup> unchecked = unchecked_work(report);
+  for (const UncheckedGroup& group : unchecked) {
+    text += &group == unchecked.data() ? "\n  " : ",\n  ";
+    text += json_line(unchecked_group_json(report, group));
   }
   text += "\n ],\n \"results\": [";
   const std::vector<bool> with_evidence = illustrated(report, findings);

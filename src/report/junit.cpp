@@ -5,6 +5,7 @@
 #include <map>
 
 #include "report/page.hpp"
+#include "report/unchecked_work.hpp"
 
 namespace opcheck {
 namespace {
@@ -39,6 +40,22 @@ std::string case_xml(const JunitCase& test) {
   return inner.empty() ? head + "/>\n" : fmt::format("{}>{}</testcase>\n", head, inner);
 }
 
+JunitCase incomplete_check(const Report& report) {
+  JunitCase test{"opcheck",
+                 "summary",
+                 "work_checked",
+                 Verdict::error,
+                 "unchecked",
+                 fmt::format("the check is incomplete: {} of the work was checked",
+                             percentage(report.work_checked().value_or(0)))};
+  for (const UncheckedGroup& group : unchecked_work(report)) {
+    const Result& largest = report.results[group.example];
+    test.lines.push_back(fmt::format("{}, {} of the work: {}. {}", largest.op, percentage(group.share),
+                                     largest.message, group.unchecked.remedy));
+  }
+  return test;
+}
+
 struct Suite {
   std::map<Verdict, int> counts;
   int tests = 0;
@@ -58,6 +75,7 @@ JunitCase junit_case(const Result& result) {
     test.lines.push_back(fmt::format("{}: {:.3g} ULP, RMS error {:.3g}, {:.3g}x the limit", result.dtype,
                                      m->max_ulp, m->rms, m->budget_used));
   }
+  if (result.unchecked && result.verdict == Verdict::skip) test.message += ". " + result.unchecked->remedy;
   if (!result.rerun.empty()) test.lines.push_back(result.rerun);
   return test;
 }
@@ -83,21 +101,27 @@ std::string junit_xml(const std::vector<JunitCase>& cases, const Report& report)
   std::string xml = fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"opcheck\" {} time=\"{:.3f}\">\n",
       totals(all), report.seconds);
+  std::string properties = property("input", report.input) + property("processor", report.processor);
+  if (const auto checked = report.work_checked())
+    properties += property("work_checked", fmt::format("{}", *checked));
   for (auto& [backend, suite] : suites) {
     xml += fmt::format(
-        " <testsuite name=\"{}\" {} skipped=\"{}\">\n  <properties>{}{}</properties>\n{} </testsuite>\n",
-        xml_text(backend), totals(suite), suite.counts[Verdict::skip], property("input", report.input),
-        property("processor", report.processor), suite.xml);
+        " <testsuite name=\"{}\" {} skipped=\"{}\">\n  <properties>{}</properties>\n{} </testsuite>\n",
+        xml_text(backend), totals(suite), suite.counts[Verdict::skip], properties, suite.xml);
   }
   return xml + "</testsuites>\n";
 }
 
-std::string junit_report(const Report& report, bool fail_on_warn) {
+std::string junit_report(const Report& report, const ExitPolicy& policy) {
   std::vector<JunitCase> cases;
   for (const Result& result : report.results) {
     JunitCase& test = cases.emplace_back(junit_case(result));
-    if (fail_on_warn && test.verdict == Verdict::warn) test.verdict = Verdict::fail;
+    if (policy.fail_on_warn && test.verdict == Verdict::warn) test.verdict = Verdict::fail;
+    if (policy.fail_on_skip && test.verdict == Verdict::skip && result.unchecked)
+      test.verdict = Verdict::fail;
   }
+  // Viewers show skipped tests as harmless, so an incomplete check is an error of its own.
+  if (!policy.allow_unchecked && report.unchecked_work_matters()) cases.push_back(incomplete_check(report));
   return junit_xml(cases, report);
 }
 

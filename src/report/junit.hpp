@@ -23,6 +23,6 @@ JunitCase junit_case(const Result& result);
 /// `report` gives the time and the properties.
 std::string junit_xml(const std::vector<JunitCase>& cases, const Report& report);
 
-std::string junit_report(const Report& report, bool fail_on_warn);
+std::string junit_report(const Report& report, const ExitPolicy& policy);
 
 }  // namespace opcheck

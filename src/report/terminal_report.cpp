@@ -1,4 +1,5 @@
-// One screen: counts, then failures, warnings, errors and skips, each grouped in order of first appearance.
+// One screen: counts, then failures, warnings, errors, skips and unchecked work, each grouped in order of
+// first appearance.
 
 #include <fmt/core.h>
 
@@ -10,6 +11,7 @@
 #include "report/brief.hpp"
 #include "report/formats.hpp"
 #include "report/table.hpp"
+#include "report/unchecked_work.hpp"
 #include "tensor/shape.hpp"
 
 namespace opcheck {
@@ -54,6 +56,15 @@ std::string worst_line(const Result& result) {
                             worst.allowed);
 }
 
+/// The module and the source line, as far as the dump records them.
+std::string place_of(const Result& result) {
+  std::vector<std::string> places;
+  if (!result.origin.module.empty()) places.push_back(result.origin.module);
+  if (const auto& source = result.origin.source)
+    places.push_back(fmt::format("{}:{}: {}", source->file, source->line, source->code));
+  return printable(join(places, ", "));
+}
+
 class Screen {
  public:
   Screen(const Report& report, const TerminalStyle& style) : report_(report), style_(style) {
@@ -69,6 +80,7 @@ class Screen {
     errors();
     passes();
     skips();
+    unchecked();
     for (const std::string& note : report_.notes) text_ += "\nNote: " + printable(note) + "\n";
     closing();
     return text_;
@@ -147,12 +159,7 @@ class Screen {
     Table rows;
     if (!r.message.empty())
       rows.push_back({r.cause.empty() ? "what" : printable(r.cause), printable(r.message)});
-    if (const auto& source = r.origin.source; source || !r.origin.module.empty()) {
-      std::vector<std::string> places;
-      if (!r.origin.module.empty()) places.push_back(r.origin.module);
-      if (source) places.push_back(fmt::format("{}:{}: {}", source->file, source->line, source->code));
-      rows.push_back({"where", printable(join(places, ", "))});
-    }
+    if (const std::string place = place_of(r); !place.empty()) rows.push_back({"where", place});
     if (r.worst) rows.push_back({"worst", worst_line(r)});
     if (r.metrics) rows.push_back({"largest", metrics_line(*r.metrics)});
     if (report_.backends.size() > 1) rows.push_back({"backends", side_by_side(r)});
@@ -237,10 +244,11 @@ class Screen {
   }
 
   void skips() {
-    const Group skipped = with(Verdict::skip);
+    Group skipped = with(Verdict::skip);
+    std::erase_if(skipped, [](const Result* r) { return r->unchecked.has_value(); });
     const std::vector<Group> groups = grouped(skipped, [](const Result& r) { return r.message; });
     if (groups.empty()) return;
-    text_ += "\n" + painted(Verdict::skip, "SKIP") + "\n";
+    text_ += "\n" + painted(Verdict::skip, "SKIP") + (report_.work_checked() ? ": nothing to check\n" : "\n");
     Table table;
     const std::size_t listed = shown(groups.size(), kGroups);
     for (std::size_t g = 0; g < listed; ++g) {
@@ -254,6 +262,39 @@ class Screen {
     }
     text_ += aligned(table, "  ");
     if (listed < groups.size()) text_ += fmt::format("  and {} more reasons\n", groups.size() - listed);
+  }
+
+  /// Errors have a list of their own.
+  void unchecked() {
+    std::vector<UncheckedGroup> groups = unchecked_work(report_);
+    std::erase_if(groups, [&](const UncheckedGroup& group) {
+      return report_.results[group.example].verdict == Verdict::error;
+    });
+    if (groups.empty()) return;
+    const bool matters = report_.unchecked_work_matters();
+    text_ += "\n" + painted(matters ? Verdict::warn : Verdict::skip, "UNCHECKED") + ", largest first\n";
+    const std::size_t listed = shown(groups.size(), matters ? kCallsInFull : 2);
+    // A concern decides the exit status, so it is shown however small it is.
+    std::size_t concerns = 0;
+    std::size_t left = 0;
+    for (std::size_t g = 0; g < groups.size(); ++g) {
+      const UncheckedGroup& group = groups[g];
+      const bool has_concern = !group.unchecked.concern.empty() && ++concerns <= kCallsInFull;
+      if (g >= listed && !has_concern) {
+        ++left;
+        continue;
+      }
+      const Result& largest = report_.results[group.example];
+      text_ += fmt::format("  {}{}: {}, {} of the work\n", painted("1", printable(operator_of(largest))),
+                           on_backend(largest), counted(group.calls, "call"), percentage(group.share));
+      Table rows{{"why", printable(largest.message)}};
+      if (!group.unchecked.concern.empty()) rows.push_back({"matters", printable(group.unchecked.concern)});
+      const std::string place = place_of(largest);
+      rows.push_back({"where", place.empty() ? printable(largest.id) : place});
+      rows.push_back({"to do", printable(group.unchecked.remedy)});
+      text_ += aligned(rows, "    ");
+    }
+    if (left > 0) text_ += fmt::format("  and {}\n", counted(static_cast<Index>(left), "smaller group"));
   }
 
   void closing() {
@@ -270,6 +311,9 @@ class Screen {
     text_ += "\n" + join(counts, ", ") + ".";
     if (report_.count(Verdict::skip) == static_cast<std::int64_t>(report_.results.size()))
       text_ += " Nothing was checked.";
+    else if (const std::optional<double> checked = report_.work_checked())
+      text_ += fmt::format(" {} of the work was checked{}.", percentage(*checked),
+                           report_.unchecked_work_matters() ? ", and the check is incomplete" : "");
     text_ += shortened_ ? " Add --verbose or --json FILE to see every result.\n" : "\n";
   }
 

@@ -23,6 +23,7 @@
 #include "runner/selection.hpp"
 #include "runner/shards/partition.hpp"
 #include "runner/turns.hpp"
+#include "runner/unchecked.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -57,8 +58,8 @@ std::vector<Result> dropped(const Call& call, const Call& original, const Proced
 std::vector<Result> spoiled(const Call& call, const std::string& cause, const Procedure& procedure) {
   std::vector<Result> results = blank_results(call, procedure);
   for (Result& result : results) {
-    result.verdict = Verdict::error;
-    result.message = cause;
+    stop(result, {Verdict::error, cause});
+    account_for_work(call, std::nullopt, procedure.operators_named, result);
   }
   return results;
 }

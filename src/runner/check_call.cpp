@@ -5,11 +5,14 @@
 #include "backends/asked_for.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "judge/output_form.hpp"
 #include "judge/variant.hpp"
+#include "ops/work.hpp"
 #include "runner/extract/exact.hpp"
 #include "runner/filters.hpp"
 #include "runner/runs.hpp"
 #include "runner/turns.hpp"
+#include "runner/unchecked.hpp"
 
 namespace opcheck {
 namespace {
@@ -26,7 +29,7 @@ std::string name_of(const Backend* backend) {
 }
 
 void require_kernel(const Backend& backend, const Operator& op) {
-  if (!backend.offers(op)) decline("{}: no kernel for this operator", backend.name());
+  if (!backend.offers(op)) nothing_to_check("{}: no kernel for this operator", backend.name());
 }
 
 /// Whether a gradient is judged on what its forward call saved, such as a norm's mean. Only PyTorch's kernels
@@ -60,20 +63,27 @@ class LoadedCall {
       const Outputs results = op_.formula(arguments_.with(readings_[0].guessed));
       shape_ = results[0].shape;
       result_count_ = results.size();
+      work_ = work_of(op_, results);
     });
   }
 
   void judge_recorded(Result& result) const {
-    if (recorded_.empty()) decline("no output was saved. Replay it with --backend onednn or --backend eigen");
+    if (recorded_.empty() && !call_.missing_outputs.empty()) {
+      result.verdict = Verdict::fail;
+      result.message = missing_outputs_text(call_.missing_outputs);
+      return;
+    }
+    if (recorded_.empty())
+      nothing_to_check("no output was saved. Replay it with --backend onednn or --backend eigen");
     if (call_.from_module && recorded_[0].tensor.shape() != shape_) decline("{}", kUnlikeNamesake);
-    give_verdict(readings_, recorded_, result);
+    give_verdict(readings_, {recorded_, call_.output_form, true, call_.missing_outputs}, result);
   }
 
   void replay(const Backend& backend, Result& result, Turn* turn) const {
     result.dtype = name(arguments_.dtype);
     result.shape = shape_;
     require_kernel(backend, op_);
-    if (element_count(shape_) == 0) decline("the result is empty, so there is nothing to run");
+    if (element_count(shape_) == 0) nothing_to_check("the result is empty, so there is nothing to run");
     result = worst_run(backend, result, turn).result;
     result.generated_inputs = call_.has_unsaved_input();
   }
@@ -96,6 +106,8 @@ class LoadedCall {
     }
     return call;
   }
+
+  [[nodiscard]] double work() const { return work_; }
 
   [[nodiscard]] std::vector<Tensor> exact(const std::string& variant) const {
     return exact_outputs(op_, arguments_, reading_of(variant), procedure_.bench);
@@ -126,7 +138,9 @@ class LoadedCall {
       outputs.reserve(tensors.size());
       for (const Tensor& output : tensors) outputs.push_back({output, backend.name()});
       Result result = blank;
-      give_verdict(readings, outputs, result);
+      // A backend is told the recorded dtype, which it cannot be blamed for.
+      const bool keeps_dtype = outputs.empty() || outputs[0].tensor.dtype() == arguments_.dtype;
+      give_verdict(readings, {outputs, keeps_dtype ? OutputForm::given : OutputForm::open}, result);
       return result;
     };
     const bool random = op_.name.find("dropout") != std::string::npos;
@@ -146,11 +160,13 @@ class LoadedCall {
       }
       return computed;
     } catch (const Unsupported& reason) {
-      decline("{}: {}", backend.name(), reason.what());
+      nothing_to_check("{}: {}", backend.name(), reason.what());
     }
   }
 
   [[nodiscard]] DType result_dtype() const {
+    // A gradient that was added to an earlier one may have been computed in a narrower dtype than it has.
+    if (has_earlier_gradient(arguments_)) return arguments_.tensor("grad_output").dtype();
     if (!recorded_.empty()) return recorded_[0].tensor.dtype();
     if (!call_.outputs.empty() && call_.outputs[0].statistics) return call_.outputs[0].statistics->dtype;
     return default_result_dtype(op_, arguments_);
@@ -164,16 +180,16 @@ class LoadedCall {
       tensor = tensor.converted(dtype);
       converted = true;
     }
-    if (!converted) decline("it has no floating-point input for --dtype to convert");
+    if (!converted) nothing_to_check("it has no floating-point input for --dtype to convert");
     if (is_float(arguments_.dtype) && !arguments_.has("dtype") && op_.name != "cast")
       arguments_.dtype = dtype;
   }
 
-  void give_verdict(const std::vector<Reading>& readings, const std::vector<Candidate>& outputs,
-                    Result& result) const {
+  void give_verdict(const std::vector<Reading>& readings, const Candidates& outputs, Result& result) const {
     judge(op_, arguments_, readings, outputs, procedure_.thresholds, procedure_.bench, result);
     if (procedure_.details || procedure_.legacy_standard)
-      add_details(op_, arguments_, readings, outputs, procedure_.legacy_standard, procedure_.bench, result);
+      add_details(op_, arguments_, readings, outputs.list, procedure_.legacy_standard, procedure_.bench,
+                  result);
   }
 
   /// Formulas know neither files nor remedies.
@@ -183,7 +199,7 @@ class LoadedCall {
       work();
     } catch (const Error& error) {
       if (call_.from_module) decline("{}", kUnlikeNamesake);
-      if (call_.has_unsaved_input()) decline("generated inputs do not suit it: {}", error.what());
+      if (call_.has_unsaved_input()) nothing_to_check("generated inputs do not suit it: {}", error.what());
       const std::string& where = call_.inputs.empty() ? call_.id : call_.inputs.begin()->second.file;
       reject("{}: {}. Check the call's tensors and attributes against {}({})", where, error.what(), op_.name,
              op_.signature.text());
@@ -198,21 +214,24 @@ class LoadedCall {
   std::vector<Reading> readings_;
   Shape shape_;
   std::size_t result_count_ = 0;
+  double work_ = 0;
 };
 
 /// Generated inputs are replayed only on request: a pass here says nothing of the device that made the dump.
 std::vector<const Backend*> backends_for(const Call& call, const Procedure& procedure) {
   if (!procedure.backends.empty()) return procedure.backends;
-  const bool replayable = !call.obstacle && !call.has_unsaved_input() && !call.has_saved_outputs();
+  const bool replayable = !call.obstacle && !call.has_unsaved_input() && !call.has_saved_outputs() &&
+                          call.missing_outputs.empty();
   return {procedure.dtype || replayable ? &onednn_backend() : nullptr};
 }
 
 /// What rules a backend out before any tensor is read or generated.
 void require_suitable(const Call& call, const Backend* backend, const Procedure& procedure) {
-  if (backend == nullptr && procedure.dtype) decline("--dtype needs a replay, and this output is recorded");
+  if (backend == nullptr && procedure.dtype)
+    nothing_to_check("--dtype needs a replay, and this output is recorded");
   if (!call.has_unsaved_input()) return;
   if (backend == nullptr || procedure.backends.empty())
-    decline(
+    nothing_to_check(
         "only statistics of its inputs were saved. --backend onednn or eigen replays it on generated ones");
   require_kernel(*backend, *call.op);
 }
@@ -267,10 +286,13 @@ std::vector<Result> check_call(const Call& call, const Procedure& procedure, Tur
                              : loaded->judge_recorded(results[i]);
     });
     if (turn != nullptr) turn->leave(backends[i]);
-    if (obstacle) {
-      results[i].verdict = obstacle->verdict;
-      results[i].message = obstacle->message;
-    }
+    if (obstacle) stop(results[i], *obstacle);
+    // A backend is not expected to run what it has no kernel for, whatever else stands in the way.
+    if (backends[i] != nullptr && call.op != nullptr && results[i].verdict == Verdict::skip &&
+        !backends[i]->offers(*call.op))
+      results[i].unchecked.reset();
+    account_for_work(call, loaded ? std::optional(loaded->work()) : std::nullopt, procedure.operators_named,
+                     results[i]);
   }
   return results;
 }

@@ -148,7 +148,8 @@ std::vector<Filter> filters_from(const Options& options, const DumpHints& hints,
   Names operators;
   for (const Spelling* spelling : hints.operators) operators.push_back(spelling->op->name);
   add("--op", operators, [](const std::string& name, const Call& call) {
-    return call.op != nullptr && (call.op_name == name || call.op->name == name);
+    return call.op != nullptr &&
+           (call.op_name == name || call.op->name == name || (call.obstacle && call.op->forward == name));
   });
   add("--id", options.ids,
       [](const std::string& pattern, const Call& call) { return matches_id(pattern, call.id); });

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "base/input_guard.hpp"
 #include "base/text.hpp"
+#include "dumps/work.hpp"
 #include "runner/evidence_json.hpp"
 #include "runner/ledger.hpp"
 #include "runner/result_json.hpp"
@@ -195,6 +196,8 @@ std::optional<std::size_t> Journal::adopt(const OrderedJson& entry) {
     if (entry.at("files") != stamps_.at(call)) return;
     for (const OrderedJson& result : entry.at("results")) {
       results.push_back(result_from_json(result));
+      if (results.back().verdict == Verdict::skip && !result.contains("unchecked"))
+        reject("the entry does not say whether the call had something to check");
       if (result.contains("evidence"))
         results.back().evidence = evidence_from_json(Json(result.at("evidence")));
     }
@@ -203,6 +206,8 @@ std::optional<std::size_t> Journal::adopt(const OrderedJson& entry) {
   for (Result& result : results) {
     result.id = calls_[call]->id;
     result.origin = calls_[call]->origin;
+    // The first journals do not record work.
+    if (result.verdict < Verdict::skip && result.work == 0) result.work = estimated_work(*calls_[call]);
   }
   earlier_[call] = std::move(results);
   return call;

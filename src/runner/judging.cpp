@@ -48,7 +48,7 @@ Judging::Judging(const Options& options)
              find_instruction_set(options.instruction_set), *mpfr_, pool_},
       procedure_{thresholds_,          bench_,          {},
                  legacy_of(standard_), options.details, replay_dtype(options),
-                 options.seed,         options.repeat} {
+                 options.seed,         options.repeat,  !options.ops.empty()} {
   if (options.repeat < 1) reject("--repeat must be 1 or more");
 }
 

@@ -76,6 +76,10 @@ OrderedJson source_json(const SourceLine& s) {
   return {{"file", s.file}, {"line", s.line}, {"function", s.function}, {"code", s.code}};
 }
 
+OrderedJson unchecked_json(const Unchecked& u) {
+  return {{"remedy", u.remedy}, {"concern", opcheck::or_null(u.concern)}};
+}
+
 double real_of(const OrderedJson& json) {
   const auto word = json.is_string() ? parse_real(json.get<std::string>()) : std::nullopt;
   return word ? *word : json.get<double>();
@@ -111,6 +115,11 @@ Result read_result(const OrderedJson& json) {
   r.implementation = text("implementation");
   r.reference = text("reference");
   r.repeats = text("repeats");
+  r.work = json.value("work", 0.0);
+  if (has("unchecked")) {
+    const OrderedJson& concern = json["unchecked"].at("concern");
+    r.unchecked = {json["unchecked"].at("remedy"), concern.is_null() ? "" : concern.get<std::string>()};
+  }
   if (has("shape")) json["shape"].get_to(r.shape);
   if (has("metrics")) {
     const OrderedJson& m = json["metrics"];
@@ -160,6 +169,8 @@ OrderedJson result_json(const Result& r) {
           {"source", or_null(r.origin.source, source_json)},
           {"step", or_null(r.origin.step, same)},
           {"rank", or_null(r.origin.rank, same)},
+          {"work", r.work},
+          {"unchecked", or_null(r.unchecked, unchecked_json)},
           {"repeats", or_null(r.repeats)},
           {"rerun", or_null(r.rerun)}};
 }

@@ -6,7 +6,7 @@
 
 #include "base/counted.hpp"
 #include "base/errors.hpp"
-#include "judge/gravity.hpp"
+#include "judge/verdict.hpp"
 
 namespace opcheck {
 namespace {
@@ -42,8 +42,8 @@ Difference difference(const std::vector<Tensor>& first, const std::vector<Tensor
   return found;
 }
 
-auto severity(const Result& result) {
-  return std::tuple(gravity(result.verdict), result.cause == kMemoryCause,
+auto rank_of_run(const Result& result) {
+  return std::tuple(severity(result.verdict, result.unchecked.has_value()), result.cause == kMemoryCause,
                     result.metrics ? result.metrics->budget_used : 0);
 }
 
@@ -98,7 +98,7 @@ WorstRun worst_of(const Runs& runs) {
     most = {std::max(most.elements, found.elements), std::max(most.largest, found.largest)};
     Result result = verdict_on(computed, runs);
     failed += result.verdict == Verdict::fail ? 1 : 0;
-    if (severity(result) > severity(worst.result)) worst = {std::move(result), computed.outputs};
+    if (rank_of_run(result) > rank_of_run(worst.result)) worst = {std::move(result), computed.outputs};
   }
 
   Result& result = worst.result;

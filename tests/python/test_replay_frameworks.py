@@ -11,7 +11,7 @@ from calls import random_calls
 from draw import call
 from test_aten import captured
 from test_gradients import record_gradients
-from test_operators import expect, record
+from test_operators import expect, record, replayed
 from torch import rand, randn
 
 from opcheck.dump import DumpWriter
@@ -100,7 +100,7 @@ def test_torch_replays_every_operator_and_gradient_that_it_offers(replay, tmp_pa
     record_gradients(tmp_path / "backward", 1, torch.float32, wide=False)
     captured(tmp_path / "dispatcher", 0, torch.float32)
     document = replay("torch", write(tmp_path, rare_calls()))
-    expect({"pass", "skip"}, document)
+    expect({"pass"}, replayed(document))
     assert offered("torch") - passed(document) == set()
 
 
@@ -137,7 +137,8 @@ def test_onnxruntime_replays_every_operator_that_it_offers(replay, tmp_path):
     document = replay("onnxruntime:cpu", write(tmp_path, rare_calls()), *LOOSE)
     assert [r["message"] for r in document["results"] if r["verdict"] == "error"] == []
     expect(
-        {"pass", "skip"}, {"results": [r for r in document["results"] if r["dtype"] not in ("fp16", "bf16")]}
+        {"pass"},
+        {"results": [r for r in replayed(document)["results"] if r["dtype"] not in ("fp16", "bf16")]},
     )
     assert offered("onnxruntime") - passed(document) == set()
     ran = {(r["op"], r["dtype"]): r["implementation"] for r in document["results"] if r["verdict"] == "pass"}
@@ -160,7 +161,7 @@ def test_tvm_replays_every_operator_that_it_offers(opcheck, replay, tmp_path):
         chosen.setdefault(op, each)
     record(tmp_path / "few" / "seeded", chosen.values(), lambda c: c.run())
     document = replay("tvm", write(tmp_path / "few", {"cast": rare_calls()["cast"]}), *LOOSE)
-    expect({"pass", "skip"}, document)
+    expect({"pass"}, replayed(document))
     assert offered("tvm") - passed(document) == set()
 
 

@@ -8,7 +8,7 @@ import torch
 from aten_calls import extra_calls, optimizer_steps
 from calls import random_calls
 from safetensors.torch import load_file, save_file
-from test_operators import ATEN_ONLY, as_list, expect, spoil
+from test_operators import ATEN_ONLY, as_list, expect, replayed, spoil
 
 from opcheck import capture
 
@@ -155,7 +155,7 @@ def test_backends_replay_captured_calls(opcheck, tmp_path):
     dump = captured(tmp_path, 0, torch.float32)
     document = opcheck("--input", dump, "--backend", "onednn,captured,eigen", *loose)
     document["results"] = [r for r in document["results"] if r["dtype"] != "fp16"]
-    expect({"pass", "skip"}, document)
+    expect({"pass"}, replayed(judged(document)))
     passed = [r for r in document["results"] if r["verdict"] == "pass" and r["backend"] == "onednn"]
     assert {"gelu", "layer_norm", "conv2d"} <= {r["op"] for r in passed if r["direction"] == "backward"}
     # oneDNN gives no indices, and its pass must not be taken for theirs.

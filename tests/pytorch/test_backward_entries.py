@@ -34,7 +34,13 @@ def add_linear(dump, path, layer, earlier=0.0, factor=1.0):
 
 @pytest.mark.parametrize(
     ("change", "of_input", "of_parameters"),
-    [({}, "pass", "pass"), ({"factor": 1.01}, "fail", "fail"), ({"earlier": 2.0}, "pass", "warn")],
+    [
+        ({}, "pass", "pass"),
+        ({"factor": 1.01}, "fail", "fail"),
+        ({"factor": 0}, "fail", "fail"),
+        ({"factor": -1}, "fail", "fail"),
+        ({"earlier": 2.0}, "pass", "skip"),
+    ],
 )
 def test_a_module_has_the_gradients_that_a_3d_linear_lacks(
     opcheck, tmp_path, change, of_input, of_parameters
@@ -45,6 +51,43 @@ def test_a_module_has_the_gradients_that_a_3d_linear_lacks(
     results = verdicts(opcheck, dump)
     assert results["Module.fc.Linear.backward.0"]["verdict"] == of_input
     assert results["Module.fc.Linear.parameters_grad.0"]["verdict"] == of_parameters
+    assert bool(results["Module.fc.Linear.parameters_grad.0"]["unchecked"]) == (of_parameters == "skip")
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("in_steps", [False, True])
+def test_earlier_micro_batches_are_taken_from_the_dump(opcheck, tmp_path, in_steps, autocast):
+    torch.manual_seed(0)
+    layer = nn.Linear(6, 4)
+    dumps = [Dump(tmp_path, step) for step in range(4)] if in_steps else [Dump(tmp_path)] * 4
+    for number, dump in enumerate(dumps):
+        x, g = randn(5, 6, requires_grad=True), randn(5, 4)
+        if number == 2:
+            layer.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            y = layer(x)
+        y.backward(g.to(y.dtype))
+        if number == 3:
+            layer.weight.grad += randn(4, 6)
+        name = dump.add_module("fc", layer, [x], y).replace(
+            "forward.0", f"forward.{0 if in_steps else number + 1}"
+        )
+        dump.entries[name] = dump.entries.pop("Module.fc.Linear.forward.0")
+        gradients = {key: dump.describe([value.grad]) for key, value in layer.named_parameters()}
+        dump.entries[name.replace("forward", "parameters_grad")] = gradients
+        dump.add_backward(name, [g.to(y.dtype)], [x.grad])
+        dump.save()
+    document = opcheck("--input", tmp_path)
+    assert [r["verdict"] for r in document["results"] if "_grad" in r["id"]] == ["pass"] * 3 + ["skip"]
+    assert document["summary"]["exit_status"] == 3
+
+
+@pytest.mark.parametrize("change", [torch.Tensor.half, torch.Tensor.t])
+def test_a_gradient_of_another_form_than_its_argument_is_unchecked(opcheck, tmp_path, change):
+    dump, x = Dump(tmp_path), randn(4, 6)
+    dump.add_backward(dump.add("Torch.exp", [x], {}, x.exp()), [x], [change(x * x.exp())])
+    (result,) = verdicts(opcheck, dump).values()
+    assert result["unchecked"] and "but that argument is" in result["message"]
 
 
 def test_a_modules_gradients_under_autocast_are_judged_in_16_bits(opcheck, tmp_path):
@@ -78,5 +121,5 @@ def test_entries_that_hold_something_else_are_told_apart(opcheck, tmp_path, exam
     results, incoming, gradients = last_node_entry(example)
     dump.add_backward(dump.add(example.api, example.args, example.kwargs, results), incoming, gradients)
     (result,) = verdicts(opcheck, dump).values()
-    assert result["verdict"] in ("pass", "skip")
+    assert (result["verdict"], result["unchecked"]) == ("pass" if "holds" in expected else "skip", None)
     assert expected in (result["message"] or result["variant"])

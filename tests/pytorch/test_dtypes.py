@@ -6,7 +6,7 @@ import pytest
 import torch
 from draw import call
 from msprobe_dump import Dump
-from test_operators import expect, record
+from test_operators import expect, record, replayed
 from torch import nn
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
@@ -24,7 +24,7 @@ def test_every_cast_is_exact(opcheck, tmp_path, seed):
     document["results"] = [
         r for r in document["results"] if r["backend"] != "onednn" or "fp8" not in str(r["dtype"])
     ]
-    expect({"pass", "skip"}, document)
+    expect({"pass"}, replayed(document))
     assert all(r["verdict"] == "pass" for r in document["results"] if r["backend"] == "captured")
 
 

@@ -7,7 +7,7 @@ import torch
 from calls import random_calls
 from msprobe_dump import Dump, function_of
 from safetensors.torch import save_file
-from test_operators import NARROW, as_list, expect, spoil
+from test_operators import NARROW, as_list, expect, replayed, spoil, without_skips
 
 
 def last_node_entry(call, incoming=None):
@@ -54,7 +54,9 @@ def record_gradients(folder, seed, dtype, wide=True, change=lambda gradients: gr
 
 
 def backward(document):
-    return {"results": [r for r in document["results"] if r["id"].endswith("backward")]}
+    """Without the entries in which msProbe's hook does not see the gradients of the call's own arguments."""
+    results = [r for r in document["results"] if r["id"].endswith("backward")]
+    return without_skips({"results": results}, "last step", "earlier call", "only the incoming gradient")
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, *NARROW], ids=str)
@@ -62,7 +64,7 @@ def test_right_gradients_pass_under_every_reference(opcheck, tmp_path, seed, dty
     dump = record_gradients(tmp_path, seed, dtype)
     for reference in ["auto", "fp64", "mpfr"] + ["fp32"] * (dtype != torch.float64):
         document = backward(opcheck("--input", dump, "--reference", reference))
-        expect({"pass", "skip"}, document)
+        expect({"pass"}, document)
         assert collections.Counter(r["verdict"] for r in document["results"])["pass"] > 230
 
 
@@ -73,20 +75,19 @@ def test_one_wrong_element_of_a_gradient_fails(opcheck, tmp_path, seed, dtype):
         return [spoil([g])[0] if i == at else g for i, g in enumerate(gradients)]
 
     document = opcheck("--input", record_gradients(tmp_path, seed, dtype, change=spoil_last))
-    expect({"fail", "skip"}, backward(document))
+    expect({"fail"}, backward(document))
+    assert len(backward(document)["results"]) > 230
 
 
 def test_pytorchs_own_fp32_gradients_pass(opcheck, tmp_path, seed):
-    expect(
-        {"pass", "skip"}, backward(opcheck("--input", record_gradients(tmp_path, seed, torch.float32, False)))
-    )
+    expect({"pass"}, backward(opcheck("--input", record_gradients(tmp_path, seed, torch.float32, False))))
 
 
 def test_backends_replay_every_gradient_that_they_list(opcheck, tmp_path, seed):
     dump = record_gradients(tmp_path, seed, torch.float32)
     loose = ["--standard", "tolerance", "--set", "rtol=1e-3", "--set", "atol=1e-3"]
     document = backward(opcheck("--input", dump, "--backend", "onednn,eigen", *loose))
-    expect({"pass", "skip"}, document)
+    expect({"pass"}, replayed(document))
     assert sum(r["verdict"] == "pass" for r in document["results"]) > 60
 
 

@@ -45,9 +45,33 @@ def spoil(results):
 
 
 def expect(verdicts, document):
-    wrong = [r for r in document["results"] if r["verdict"] not in verdicts and r["cause"] != "range"]
+    """A result that is out of range stands in for a pass, since the kernel is right."""
+    assert "skip" not in verdicts and document["results"]
+    wrong = [
+        r for r in document["results"] if ("pass" if r["cause"] == "range" else r["verdict"]) not in verdicts
+    ]
     fields = ["id", "backend", "verdict", "shape", "message", "worst"]
     assert not wrong, "\n".join(" ".join(str(r[field]) for field in fields) for r in wrong)
+
+
+def without_skips(document, *reasons):
+    """Leaves out the skips that have one of these reasons. Any other is as wrong as a wrong verdict."""
+    results = document["results"]
+    return {
+        "results": [
+            r for r in results if r["verdict"] != "skip" or not any(x in r["message"] for x in reasons)
+        ]
+    }
+
+
+def replayed(document):
+    """Leaves out the calls that a replay backend did not run. Each test also says which it must have run."""
+    results = document["results"]
+    return {
+        "results": [
+            r for r in results if r["verdict"] != "skip" or r["backend"] == "captured" or r["metrics"]
+        ]
+    }
 
 
 @pytest.mark.parametrize("reference", ["auto", "fp64", "mpfr"])
@@ -109,7 +133,7 @@ def test_backends_replay_every_operator_that_they_list(opcheck, tmp_path, seed):
     # This is about calling each library rightly. Some of their kernels do miss the budget.
     loose = ["--standard", "tolerance", "--set", "rtol=1e-4", "--set", "atol=1e-3"]
     document = opcheck("--input", dump, "--backend", "captured,onednn,eigen", *loose)
-    expect({"pass", "skip"}, document)
+    expect({"pass"}, replayed(document))
     ran = {(r["op"], r["backend"]) for r in document["results"] if r["verdict"] == "pass"}
     listed = {(op["name"], backend) for op in opcheck("ops")["operators"] for backend in op["backends"]}
     elsewhere = ("cast", "npu_", "onnx_", "atb_", "scaled_mm", "swiglu", "rotary")

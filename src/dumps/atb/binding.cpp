@@ -44,7 +44,8 @@ void Binding::use(const Operator& op) {
 
 const fs::path& Binding::file(const Files& files, std::string_view kind, Index number) const {
   if (files.contains(number)) return files.at(number);
-  if (inputs_.empty()) decline("its inputs were not saved. Capture again with the data of all tensors");
+  if (inputs_.empty())
+    nothing_to_check("its inputs were not saved. Capture again with the data of all tensors");
   reject(
       "{}: {}{}.bin is missing. Copy the whole dump again; empty tensors and those over 10 GiB are never "
       "saved",
@@ -91,7 +92,7 @@ void Binding::output_in_place(Index number) {
   if (!outputs_.empty()) return outputs(1);
   const Files after = tensor_files(folder_.path() / "after", "intensor");
   if (!folder_.has_inputs_from_before() || !after.contains(number))
-    decline(
+    nothing_to_check(
         "it works in place, so it needs its inputs from both before and after. Capture with --save-time 2");
   call_.outputs.push_back(source(after.at(number), Nz::declined));
 }
@@ -109,7 +110,7 @@ std::vector<Binding> Binding::ranks() const {
   std::vector<Binding> all;
   for (Index rank = 0; rank < size; ++rank) {
     if (!found.contains(rank))
-      decline("rank {} of {} is not in the dump. Capture all ranks into one folder", rank, size);
+      nothing_to_check("rank {} of {} is not in the dump. Capture all ranks into one folder", rank, size);
     if (found.count(rank) > 1)
       decline("several processes in the dump have rank {}, so its group is not known", rank);
     all.push_back(found.find(rank)->second);

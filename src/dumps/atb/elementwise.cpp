@@ -95,7 +95,8 @@ void elewise(Binding& b) {
   const Form& form = forms.at(type);
   b.use(form.general ? form.function : "atb_elementwise", form.function);
   if (!form.general) b.set("function", form.function);
-  if (type == 1 && b.output_count() == 0) decline("a cast whose output was not saved has nothing to check");
+  if (type == 1 && b.output_count() == 0)
+    nothing_to_check("a cast whose output was not saved has nothing to check");
   if (type == 2) b.set("other", p.real("mulsParam.varAttr", 0));
   b.input("input");
   if (form.binary) b.input("other");

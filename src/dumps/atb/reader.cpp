@@ -59,8 +59,8 @@ class Reader {
       }
     }
     if (!is_call && hints_.traces)
-      listed(Folder(folder, input_), own_id, parent, true).obstacle = {Verdict::skip,
-                                                                       "a graph of operations"};
+      listed(Folder(folder, input_), own_id, parent, true).obstacle = {Verdict::skip, "a graph of operations",
+                                                                       true};
   }
 
   /// Among calls that have outputs, one that has none has lost them, and a replay would hide that.
@@ -95,6 +95,7 @@ class Reader {
   void add(const Folder& folder, const std::string& id, const std::string& parent) {
     Call& call = listed(folder, id, parent, false);
     call.obstacle = attempt([&] { bind(folder, call); });
+    if (call.is_unchecked() && !call.trace) call.trace = std::make_shared<Trace>(trace_of(folder, false));
     saw_outputs_ = saw_outputs_ || !call.outputs.empty();
     if (!call.obstacle && call.outputs.empty())
       without_outputs_.emplace(dump_.calls.size() - 1, folder.path());
@@ -105,7 +106,8 @@ class Reader {
     if (operation == nullptr) decline("opcheck has no reference for this operation");
     if (!operation->op.empty()) name_call(call, operation->op, operation->known_as);
     if (folder.inputs().empty() && folder.outputs().empty())
-      decline("none of its tensors was saved. Capture again with their data, not with statistics only");
+      nothing_to_check(
+          "none of its tensors was saved. Capture again with their data, not with statistics only");
     Binding binding(folder, operation->has_parameters ? Parameters(folder) : Parameters(), call);
     operation->bind(binding);
     binding.finish();

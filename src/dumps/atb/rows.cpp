@@ -184,7 +184,7 @@ void cumsum(Binding& b) {
   b.outputs(1, mirrored);
 }
 
-void sampling(Binding&) { decline("its result is random, and the draws are not recorded"); }
+void sampling(Binding&) { nothing_to_check("its result is random, and the draws are not recorded"); }
 
 }  // namespace
 

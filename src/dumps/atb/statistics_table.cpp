@@ -46,7 +46,7 @@ TensorSource source_of(const Row& row, const fs::path& file) {
     shape.push_back(parse_integer(extent).value_or(-1));
   element_count(shape);
   const auto figure = [&](const char* column) { return parse_real(cell(row, column)); };
-  return {file.string(), []() -> Tensor { decline("only statistics of its tensors were saved"); },
+  return {file.string(), []() -> Tensor { nothing_to_check("only statistics of its tensors were saved"); },
           std::make_shared<Statistics>(
               Statistics{*dtype, shape, figure("Min"), figure("Max"), figure("Mean"), figure("Norm")}),
           false};
@@ -62,7 +62,7 @@ void add_row(const Row& row, const fs::path& file, const std::string& prefix, Li
   std::vector<std::string> folders = folders_of(row);
   Call& call = listed.call;
   Trace& trace = listed.trace;
-  call.obstacle = {Verdict::skip, "only statistics of its tensors were saved"};
+  call.obstacle = {Verdict::skip, "only statistics of its tensors were saved", true};
   call.id = prefix + join(folders, "/");
   call.op_name = trace.name = split(cell(row, "Op Name"), '/').back();
   folders.pop_back();

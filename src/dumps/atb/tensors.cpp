@@ -34,7 +34,7 @@ fs::path referent(const Folder& folder, const std::string& reference) {
   for (const auto& [kind, side] : {std::pair("intensor", "before"), std::pair("outtensor", "after")}) {
     const std::optional<int> number = part == parts.end() ? std::nullopt : number_after(kind, *part);
     if (!number) continue;
-    if (part == parts.begin()) decline("the capture dropped this tensor's data. {}", kUnfiltered);
+    if (part == parts.begin()) nothing_to_check("the capture dropped this tensor's data. {}", kUnfiltered);
     const Files files = tensor_files(operation / side, kind);
     if (files.contains(*number)) return files.at(*number);
   }
@@ -86,11 +86,13 @@ Tensor load_tensor(const Folder& folder, const fs::path& file) {
   return naming(file, [&] {
     if (record.has_payload) return record.tensor(record);
     if (record.reference.empty()) {
-      decline("only descriptions or statistics of its tensors were saved. Capture again with their data");
+      nothing_to_check(
+          "only descriptions or statistics of its tensors were saved. Capture again with their data");
     }
     const fs::path holder = referent(folder, record.reference);
     if (is_out_of_date(folder, file, record.reference, holder))
-      decline("a tensor was written in place, and the capture kept only its earlier data. {}", kUnfiltered);
+      nothing_to_check("a tensor was written in place, and the capture kept only its earlier data. {}",
+                       kUnfiltered);
     try {
       const AtbRecord held(map_file(folder.resolved(holder)));
       if (!held.has_payload || held.dtype_code != record.dtype_code) reject("it holds no data of this dtype");
@@ -108,7 +110,7 @@ void require_intact_inputs(const Folder& folder, const Tensor& output) {
     if (input.dtype() != output.dtype() || input.size() != output.size()) continue;
     const auto bytes = static_cast<std::size_t>(input.size() * size_of(input.dtype()));
     if (std::memcmp(input.contiguous().data(), output.contiguous().data(), bytes) == 0) {
-      decline(
+      nothing_to_check(
           "its inputs were saved after it ran, and one equals its output, so it may have been overwritten. "
           "Capture again with --save-time 3");
     }

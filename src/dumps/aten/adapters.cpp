@@ -35,17 +35,21 @@ void masked_gradients(Binding& b) {
   const std::vector<std::string> names = split(b.given.text("wrt"), ',');
   const Shape mask = b.given.integers("output_mask");
   b.drop("output_mask");
-  b.keep_outputs(names.size());
+  b.outputs.resize(names.size());
   std::vector<std::string> wanted;
   for (std::size_t i = 0; i < b.outputs.size(); ++i) {
     if (i < mask.size() && mask[i] == 0) b.outputs[i].reset();
+    // PyTorch also asks for the gradient of an optional argument that the call did not have.
+    const bool is_asked_for = mask.empty() ? i == 0 : i < mask.size() && mask[i] != 0;
+    if (!b.outputs[i] && is_asked_for && b.inputs.contains(names[i]))
+      b.missing_outputs.push_back(fmt::format("the gradient of {}", names[i]));
     if (!b.outputs[i]) continue;
     wanted.push_back(names[i]);
     if (names[i] == "bias" && !b.inputs.contains("bias"))
       b.bind_zeros("bias", shape_of(b.output(i)), dtype_of(b.output(i)));
   }
-  if (wanted.empty()) decline("it gives no gradient");
-  b.set("wrt", join(wanted, ","));
+  if (wanted.empty() && b.missing_outputs.empty()) nothing_to_check("it gives no gradient");
+  if (!wanted.empty()) b.set("wrt", join(wanted, ","));
 }
 
 /// ELU, SELU and CELU are one kernel.

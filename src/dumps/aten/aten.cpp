@@ -120,6 +120,8 @@ Call finished(Binding b, bool has_result_arguments, Call call) {
   const Operator& op = *call.op;
   call.op_name = !b.shown_as.empty() ? b.shown_as : op.forward.empty() ? op.name : op.forward;
   call.backward = call.backward || !op.forward.empty();
+  call.output_form = has_result_arguments ? OutputForm::given : OutputForm::dispatched;
+  call.missing_outputs = std::move(b.missing_outputs);
   for (auto& [name, source] : b.inputs) {
     const Parameter* parameter = op.signature.find(stem(name));
     if (stem(name) == "saved" || (parameter != nullptr && parameter->kind != Parameter::Kind::attribute)) {
@@ -136,28 +138,41 @@ Call finished(Binding b, bool has_result_arguments, Call call) {
       decline("'{}' as its argument '{}' is not supported", to_string(value), name);
     call.attributes[name] = std::move(value);
   }
-  for (std::optional<TensorSource>& output : b.outputs) {
-    if (output) call.outputs.push_back(std::move(*output));
+  // A gradient's adapter has matched its outputs to their arguments. Other outputs are known by their places.
+  const bool by_place = !call.attributes.contains("wrt");
+  for (std::size_t i = 0; i < b.outputs.size(); ++i) {
+    if (std::optional<TensorSource>& output = b.outputs[i]; !output) {
+      if (by_place && op.forward.empty()) call.missing_outputs.push_back(fmt::format("output {}", i));
+    } else if (!by_place || call.missing_outputs.empty()) {
+      call.outputs.push_back(std::move(*output));
+    }
   }
   return call;
 }
 
 Call bind_one(const std::string& name, const std::string& overload, const ForeignCall& foreign,
-              const Call& blank) {
+              const Call& blank, const Operator*& op) {
   static const Signature no_defaults = "";
   Binding b{"", "", {&no_defaults, {}, foreign.attributes, {}}, foreign.inputs, foreign.outputs};
   const std::string_view copy = "_copy";  // As in transpose_copy
   if (const Entry* entry = find_entry(name)) {
-    follow(*entry, b);
+    const std::optional<Obstacle> obstacle = attempt([&] { follow(*entry, b); });
+    op = find_operator(b.op);
+    if (obstacle) throw_obstacle(*obstacle);
   } else if (const Spelling* spelling = find_function(
                  "Torch", name.substr(0, name.size() - (name.ends_with(copy) ? copy.size() : 0)))) {
+    op = spelling->op;
     follow(*spelling, b);
   } else if (foreign.attributes.contains("generator") || name.starts_with("rand")) {
-    decline("its values are random");
+    nothing_to_check("its values are random");
   } else {
     decline("this operator is not supported");
   }
-  return finished(std::move(b), takes_results(overload), blank);
+  Call call = finished(std::move(b), takes_results(overload), blank);
+  if (const auto widens = foreign.attributes.find("half_to_float");
+      widens != foreign.attributes.end() && widens->second == Attribute(true))
+    call.output_form = OutputForm::framework;
+  return call;
 }
 
 /// What an operator over lists does with their items at `position`, of `count`.
@@ -233,13 +248,13 @@ TensorSource progression(Index first, Index count, Index step, DType dtype) {
   return {"", load, std::make_shared<const Statistics>(Statistics{dtype, {count}, {}, {}, {}, {}})};
 }
 
-std::vector<Call> bind(const ForeignCall& foreign, const Call& blank) {
+std::vector<Call> bind(const ForeignCall& foreign, const Call& blank, const Operator*& op) {
   std::string name = stem(foreign.name);
   const std::string overload = foreign.name.substr(std::min(name.size() + 1, foreign.name.size()));
   if (name.ends_with('_') && !name.ends_with("__")) name.pop_back();
   const std::string_view foreach = "_foreach_";
   if (!name.starts_with(foreach) && !name.starts_with("_fused_adam"))
-    return {bind_one(name, overload, foreign, blank)};
+    return {bind_one(name, overload, foreign, blank, op)};
 
   // Each item is a call of its own, so that it is named, replayed and extracted like any other.
   const std::size_t count = name.starts_with(foreach)
@@ -247,11 +262,11 @@ std::vector<Call> bind(const ForeignCall& foreign, const Call& blank) {
                                 : std::ranges::count_if(foreign.inputs, [](const auto& each) {
                                     return stem(each.first) == "self";
                                   });
-  if (count == 0) decline("its lists hold no tensor");
+  if (count == 0) nothing_to_check("its lists hold no tensor");
   if (find_entry(name) == nullptr) name.erase(0, foreach.size());
   std::vector<Call> calls;
   for (std::size_t position = 0; position < count; ++position) {
-    calls.push_back(bind_one(name, overload, item_of(foreign, position, count), blank));
+    calls.push_back(bind_one(name, overload, item_of(foreign, position, count), blank, op));
     calls.back().id += fmt::format("[{}]", position);
   }
   return calls;

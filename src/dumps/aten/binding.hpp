@@ -18,6 +18,7 @@ struct Binding {
   Arguments given;  ///< The attributes
   std::map<std::string, TensorSource> inputs;
   std::vector<std::optional<TensorSource>> outputs;
+  std::vector<std::string> missing_outputs = {};  ///< See Call
 
   /// These are Errors if the record lacks the tensor.
   [[nodiscard]] const TensorSource& input(const std::string& name) const;

@@ -20,9 +20,10 @@ void begin(Call& call, const Forward& forward, const Json& entry, const fs::path
   const Operator* backward = find_operator(forward.call.op->name + "_backward");
   if (backward == nullptr) decline("this operator's gradient is not supported");
   const Json& incoming = member(entry, "input");
-  if (incoming.is_null()) decline("its incoming gradient was not saved");
+  if (incoming.is_null()) nothing_to_check("its incoming gradient was not saved");
   if (!incoming.is_array()) malformed(index, "its list of incoming gradients");
-  if (std::none_of(incoming.begin(), incoming.end(), is_tensor)) decline("it has no incoming gradient");
+  if (std::none_of(incoming.begin(), incoming.end(), is_tensor))
+    nothing_to_check("it has no incoming gradient");
   call.op = backward;
   call.inputs = forward.call.inputs;
   call.attributes = forward.call.attributes;
@@ -31,7 +32,7 @@ void begin(Call& call, const Forward& forward, const Json& entry, const fs::path
     if (!is_tensor(incoming[i])) continue;
     if (const auto result = forward.tensors.find("result");
         i == 0 && result != forward.tensors.end() && member(incoming[0], "shape") != result->second.shape) {
-      decline("{}", kSomethingElse);
+      nothing_to_check("{}", kSomethingElse);
     }
     call.inputs[i == 0 ? "grad_output" : fmt::format("grad_output.{}", i)] =
         tensor_source(incoming[i], index);
@@ -41,6 +42,19 @@ void begin(Call& call, const Forward& forward, const Json& entry, const fs::path
   }
 }
 
+/// A gradient of another shape or dtype than its argument. A function of several steps records that of its
+/// last. A module's hooks, and a function of one tensor that is one step, leave no such excuse.
+[[noreturn]] void decline_other_form(const Call& call, const Forward& forward, const std::string& name,
+                                     const Described& given) {
+  const bool is_one_step = forward.call.op->elementwise && forward.call.inputs.size() == 1 &&
+                           !forward.in_place && forward.call.op_name != "cast";
+  if (call.attributes.contains("last_node") && !is_one_step) nothing_to_check("{}", kSomethingElse);
+  const Described& due = forward.tensors.at(name);
+  throw Unsupported(fmt::format("the gradient of {} is {} {}, but that argument is {} {}", name,
+                                given.dtype.dump(), given.shape.dump(), due.dtype.dump(), due.shape.dump()),
+                    "Check the dtype and the shape that the backward kernel returns");
+}
+
 /// Takes each tensor of `gradients` as that of the argument with the same position in `names`.
 void finish(Call& call, const Forward& forward, const std::vector<std::string>& names, const Json& gradients,
             const fs::path& index, const std::string& transposed = "") {
@@ -48,7 +62,7 @@ void finish(Call& call, const Forward& forward, const std::vector<std::string>& 
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (gradients[i].is_null()) continue;
     const auto argument = i < names.size() ? forward.tensors.find(names[i]) : forward.tensors.end();
-    if (!is_tensor(gradients[i]) || argument == forward.tensors.end()) decline("{}", kSomethingElse);
+    if (!is_tensor(gradients[i]) || argument == forward.tensors.end()) nothing_to_check("{}", kSomethingElse);
     Described given(gradients[i]);
     if (names[i] == transposed && given.shape.is_array())
       std::reverse(given.shape.begin(), given.shape.end());
@@ -56,7 +70,8 @@ void finish(Call& call, const Forward& forward, const std::vector<std::string>& 
     const auto result = forward.tensors.find("result");
     const bool known_dtype = given.dtype == argument->second.dtype ||
                              (result != forward.tensors.end() && given.dtype == result->second.dtype);
-    if (given.shape != argument->second.shape || !known_dtype) decline("{}", kSomethingElse);
+    if (given.shape != argument->second.shape || !known_dtype)
+      decline_other_form(call, forward, names[i], given);
     TensorSource source = tensor_source(gradients[i], index);
     if (names[i] == transposed) source.load = [load = source.load] { return load().transposed(0, -1); };
     if (result != forward.tensors.end() && given.dtype != result->second.dtype &&
@@ -69,13 +84,13 @@ void finish(Call& call, const Forward& forward, const std::vector<std::string>& 
     call.outputs.push_back(std::move(source));
     wanted.push_back(names[i]);
   }
-  if (wanted.empty()) decline("it holds no gradient");
+  if (wanted.empty()) nothing_to_check("it holds no gradient");
   call.attributes["wrt"] = join(wanted, ",");
 }
 
 const Json& gradients_of(const Json& entry, const fs::path& index) {
   const Json& gradients = member(entry, "output");
-  if (gradients.is_null()) decline("its gradients were not saved");
+  if (gradients.is_null()) nothing_to_check("its gradients were not saved");
   if (!gradients.is_array()) malformed(index, "its list of gradients");
   return gradients;
 }
@@ -98,7 +113,7 @@ bool returns_its_input(const Forward& forward) {
 
 void bind_function_gradients(Call& call, const Forward& forward, const Json& entry, const fs::path& index) {
   if (returns_its_input(forward))
-    decline("the call returned its input, so the entry belongs to an earlier call");
+    nothing_to_check("the call returned its input, so the entry belongs to an earlier call");
   begin(call, forward, entry, index);
   const Json& gradients = gradients_of(entry, index);
   call.attributes["last_node"] = true;
@@ -110,7 +125,7 @@ void bind_function_gradients(Call& call, const Forward& forward, const Json& ent
     std::vector<std::string> names{"input", "weight"};
     if (forward.tensors.contains("bias")) names.insert(names.begin(), "bias");
     if (forward.tensors.at("input").shape.size() != 2 || gradients.size() != names.size())
-      decline("{}", kSomethingElse);
+      nothing_to_check("{}", kSomethingElse);
     return finish(call, forward, names, gradients, index, "weight");
   }
 
@@ -124,7 +139,7 @@ void bind_function_gradients(Call& call, const Forward& forward, const Json& ent
   std::vector<std::string> given = all;
   std::erase_if(given, [&](const std::string& name) { return !forward.tensors.contains(name); });
   if (all.empty() || (gradients.size() < all.size() && gradients.size() != given.size()))
-    decline("{}", kSomethingElse);
+    nothing_to_check("{}", kSomethingElse);
   finish(call, forward, gradients.size() >= all.size() ? all : given, gradients, index);
 }
 
@@ -144,6 +159,15 @@ void bind_parameter_gradients(Call& call, const Forward& forward, const Json& en
   }
   call.attributes["accumulated"] = true;
   finish(call, forward, names, gradients, index);
+}
+
+void add_earlier_gradients(Call& call, const Call& earlier) {
+  if (earlier.attributes.at("wrt") != call.attributes.at("wrt") || !earlier.has_saved_outputs()) return;
+  const std::vector<std::string> names = split(std::get<std::string>(call.attributes.at("wrt")), ',');
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (earlier.outputs[i].statistics->shape == call.outputs[i].statistics->shape)
+      call.inputs[kEarlierGradient + names[i]] = earlier.outputs[i];
+  }
 }
 
 }  // namespace opcheck::msprobe

@@ -25,4 +25,7 @@ void bind_module_gradient(Call& call, const Forward& forward, const Json& entry,
 void bind_parameter_gradients(Call& call, const Forward& forward, const Json& entry, const Json& incoming,
                               const std::filesystem::path& index);
 
+/// Gives a call for the parameters' gradients those that an earlier such call of its module recorded.
+void add_earlier_gradients(Call& call, const Call& earlier);
+
 }  // namespace opcheck::msprobe

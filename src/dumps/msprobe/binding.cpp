@@ -33,7 +33,7 @@ void malformed(const std::filesystem::path& index, std::string_view what) {
 void Binding::arguments(const Spelling& spelling, const Json& entry) {
   const Json& positional = member(entry, "input_args");
   const Json& keywords = member(entry, "input_kwargs");
-  if (positional.is_null() || keywords.is_null()) decline("its arguments were not saved");
+  if (positional.is_null() || keywords.is_null()) nothing_to_check("its arguments were not saved");
   if (!positional.is_array() || !keywords.is_object()) malformed(index_, "its list of arguments");
   const bool module = spelling.kind == Spelling::Kind::module_class;
   if (module && positional.size() + keywords.size() != 1)
@@ -98,14 +98,15 @@ void Binding::bind(std::string name, const Json& value) {
       parameter->kind == Parameter::Kind::attribute || parameter->kind == Parameter::Kind::operand;
   if (!attribute || (!takes_numbers && !is_none(*attribute)))
     decline("its argument '{}' is of a kind that is not supported", name);
-  if (is_none(*attribute) && !parameter->default_value) decline("its argument '{}' was not saved", name);
+  if (is_none(*attribute) && !parameter->default_value)
+    nothing_to_check("its argument '{}' was not saved", name);
   call_.attributes[name] = *attribute;
 }
 
 void Binding::parameters(const Json& entry) {
   const Json& parameters = member(entry, "parameters");
   if (!parameters.is_object()) {
-    if (call_.op->signature.find("weight") != nullptr) decline("its parameters were not saved");
+    if (call_.op->signature.find("weight") != nullptr) nothing_to_check("its parameters were not saved");
     return;
   }
   for (const auto& item : parameters.items()) {
@@ -125,7 +126,7 @@ void Binding::require_all_arguments() const {
     const bool guessed =
         call_.from_module && call_.op->guesses && parameter.kind == Parameter::Kind::attribute;
     if (!given && !guessed && !parameter.default_value)
-      decline("its argument '{}' was not saved", parameter.name);
+      nothing_to_check("its argument '{}' was not saved", parameter.name);
   }
 }
 
@@ -134,7 +135,7 @@ void Binding::outputs(const Json& entry) {
   if (outputs.is_null()) return;
   if (!outputs.is_array()) malformed(index_, "its list of outputs");
   const auto first = std::find_if(outputs.begin(), outputs.end(), is_tensor);
-  if (first == outputs.end()) decline("it returned no tensor");
+  if (first == outputs.end()) nothing_to_check("it returned no tensor");
   tensors.insert_or_assign("result", Described(*first));
   // The fused attention's other results are the state of its dropout.
   const std::size_t meaningful = call_.op_name == "npu_fusion_attention" ? 3 : outputs.size();

@@ -22,6 +22,8 @@ struct EntryName {
   std::string forward;    ///< The name of the forward entry that it belongs to
 };
 
+inline bool is_collective(const EntryName& name) { return name.prefix.ends_with("Distributed"); }
+
 /// The step and rank that the folder of a dump.json is named for.
 Origin place_of(const std::filesystem::path& folder);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
@@ -28,6 +29,21 @@ const Spelling* spelling_of(const EntryName& name) {
   return nullptr;
 }
 
+/// MindSpore's compiled functions, MindSpeed's kernels, and whatever the user has registered with msProbe.
+bool is_custom(const EntryName& name) {
+  static const std::vector<std::string> stock =
+      split("Functional Torch Tensor VF Aten NPU Mint MintFunctional Primitive Module Cell", ' ');
+  return !name.direction.empty() && !is_collective(name) && std::ranges::count(stock, name.prefix) == 0;
+}
+
+bool entry_has_out(const Json& entry) { return !member(member(entry, "input_kwargs"), "out").is_null(); }
+
+/// By its statistics. A parameter's gradient is written as a list of one tensor.
+bool is_all_zeros(const Json& gradient) {
+  const Json& tensor = gradient.is_array() && gradient.size() == 1 ? gradient[0] : gradient;
+  return member(tensor, "Max") == 0 && member(tensor, "Min") == 0;
+}
+
 /// Tied parameters are one tensor, so their statistics are the same to the last digit.
 std::string fingerprint(const Json& parameter) {
   std::string text;
@@ -41,7 +57,9 @@ class Reader final : public EntryReader {
       : index_(index),
         hints_(hints),
         dump_(dump),
-        context_(index.parent_path().empty() ? "." : index.parent_path(), dump.notes) {}
+        context_(index.parent_path().empty() ? "." : index.parent_path(), dump.notes) {
+    find_gradients_of_previous_step();
+  }
 
   [[nodiscard]] bool needs(const std::string& key, std::string_view text) const override {
     if (hints_.operators.empty()) return true;
@@ -61,17 +79,18 @@ class Reader final : public EntryReader {
     call.op = spelling != nullptr ? spelling->op : nullptr;
     call.op_name = spelling != nullptr ? spelling->op->name : name.api;
     call.backward = !name.direction.empty() && name.direction != "forward";
+    call.is_custom = is_custom(name);
+    call.output_form = entry_has_out(entry) ? OutputForm::given : OutputForm::framework;
     if (name.is_module && name.direction == "forward") note_parameters(name, entry);
-    call.obstacle = is_left_out(call.op) ? Obstacle{Verdict::skip, "not chosen"} : attempt([&] {
+    call.obstacle = is_left_out(call.op) ? Obstacle{Verdict::skip, "not chosen", true} : attempt([&] {
       if (!entry.is_object()) malformed(index_, "the entry");
       if (name.direction.empty()) decline("its name is not of a form that msProbe writes");
       if (name.api == "__setitem__" || name.api == "__bool__")
-        decline("msProbe records no tensor as its result");
-      if (spelling == nullptr)
-        decline("{}", name.is_module ? "a module that is not one known operator" : "unknown operator");
+        nothing_to_check("msProbe records no tensor as its result");
+      if (spelling == nullptr) decline_unknown(name);
       call.backward ? fill_backward(call, name, entry) : fill_forward(call, name, *spelling, entry);
     });
-    if (hints_.traces) {
+    if (hints_.traces || call.is_unchecked()) {
       Trace trace = trace_of(name, entry, index_);
       if (const std::string parent = context_.parent(key); !parent.empty()) trace.parent = prefix + parent;
       call.trace = std::make_shared<Trace>(std::move(trace));
@@ -101,8 +120,22 @@ class Reader final : public EntryReader {
            });
   }
 
+  [[noreturn]] void decline_unknown(const EntryName& name) const {
+    if (is_collective(name)) nothing_to_check("a collective, whose other operands are on other ranks");
+    if (!name.is_module) decline("unknown operator");
+    if (containers_.contains(name.path) || !context_.children(name.forward).empty())
+      nothing_to_check("a module whose calls are checked one by one");
+    throw Unsupported("a module that is not one known operator",
+                      "Capture at level L1 or mix, so that the calls inside it are recorded");
+  }
+
   void note_parameters(const EntryName& name, const Json& entry) {
     ++uses_[name.path];
+    latest_use_[name.path] = name.forward;
+    for (std::string path = name.path; !path.empty();) {
+      path.resize(path.find('.') == std::string::npos ? 0 : path.rfind('.'));
+      if (!containers_.insert(path).second) break;
+    }
     for (const Json& parameter : member(entry, "parameters"))
       owners_[fingerprint(parameter)].insert(name.path);
   }
@@ -127,7 +160,7 @@ class Reader final : public EntryReader {
   void adopt_module_attributes(Call& call, const EntryName& name) {
     std::vector<const Call*> parts;
     for (const std::string& child : context_.children(name.forward)) {
-      if (EntryName(child).is_module) decline("a module whose calls are checked one by one");
+      if (EntryName(child).is_module) nothing_to_check("a module whose calls are checked one by one");
       const auto position = positions_.find(child);
       // A batch norm also counts its batches.
       if (position != positions_.end() &&
@@ -142,7 +175,7 @@ class Reader final : public EntryReader {
       if (call.op_name == "batch_norm") call.inputs = parts[0]->inputs;
       return;
     }
-    if (!parts.empty()) decline("a module whose calls are checked one by one");
+    if (!parts.empty()) nothing_to_check("a module whose calls are checked one by one");
     if (call.op_name == "batch_norm")
       decline("a module's running statistics are not recorded. Capture at level L1 or mix");
     call.from_module = true;
@@ -160,7 +193,13 @@ class Reader final : public EntryReader {
 
   Forward forward_of(const EntryName& name) {
     const auto record = records_.find(name.forward);
-    if (record == records_.end()) decline("its forward entry is missing, or cannot be checked");
+    if (record == records_.end()) {
+      const auto position = positions_.find(name.forward);
+      const Call* forward = position != positions_.end() ? &dump_.calls[position->second] : nullptr;
+      const bool is_unchecked = forward != nullptr && forward->is_unchecked();
+      throw_obstacle({Verdict::skip, "its forward entry is missing, or cannot be checked", !is_unchecked,
+                      is_unchecked ? "See the remedy for its forward entry" : ""});
+    }
     return {dump_.calls[positions_.at(name.forward)], *record->second.spelling, record->second.tensors,
             record->second.in_place};
   }
@@ -176,15 +215,23 @@ class Reader final : public EntryReader {
     const auto is_tied = [&](const std::string& print) {
       return !print.empty() && owners_[print].size() > 1;
     };
-    if (uses_[name.path] > 1 ||
-        std::any_of(record.fingerprints.begin(), record.fingerprints.end(), is_tied)) {
-      decline("a parameter that is tied, or used more than once, holds the sum of all its gradients");
+    const int uses = std::exchange(uses_[name.path], 0);
+    const bool is_first = ++gradient_entries_[name.path] == 1;
+    // Several uses hardly cancel, so a gradient of zeros is judged all the same.
+    if (!std::ranges::all_of(entry, is_all_zeros)) {
+      if (std::ranges::any_of(record.fingerprints, is_tied) || (uses > 1 && is_first))
+        nothing_to_check(
+            "a parameter that is tied, or used more than once, holds the sum of all its gradients");
+      if (uses != 1 || !is_latest_use(name)) {
+        throw Unsupported(
+            "several micro-batches were under way, and the dump does not say whose gradient this is",
+            "Capture a step of one micro-batch");
+      }
     }
-    if (!record.backward.is_null())
-      return bind_parameter_gradients(call, forward, entry, record.backward, index_);
+    if (!record.backward.is_null()) return bind_parameters(call, name, entry, record.backward);
     record.parameter_gradients = entry;
     record.waiting = dump_.calls.size();
-    decline("the module has no backward entry, which would hold the incoming gradient");
+    nothing_to_check("the module has no backward entry, which would hold the incoming gradient");
   }
 
   /// A module's parameters may get their gradients before its backward entry is written.
@@ -193,9 +240,34 @@ class Reader final : public EntryReader {
     if (found == records_.end() || found->second.parameter_gradients.is_null()) return;
     const Record& record = found->second;
     Call& call = dump_.calls[record.waiting];
-    call.obstacle = attempt([&] {
-      bind_parameter_gradients(call, forward_of(name), record.parameter_gradients, record.backward, index_);
-    });
+    call.obstacle =
+        attempt([&] { bind_parameters(call, name, record.parameter_gradients, record.backward); });
+  }
+
+  [[nodiscard]] bool is_latest_use(const EntryName& name) const {
+    return latest_use_.at(name.path) == name.forward;
+  }
+
+  /// msProbe records a parameter's gradient after it has been added to that of the last backward pass, unless
+  /// that was cleared. That pass may be in this index, or in the previous step's.
+  void bind_parameters(Call& call, const EntryName& name, const Json& entry, const Json& incoming) {
+    bind_parameter_gradients(call, forward_of(name), entry, incoming, index_);
+    if (const auto earlier = last_gradients_.find(name.path); earlier != last_gradients_.end())
+      add_earlier_gradients(call, dump_.calls[earlier->second]);
+    // The call is either waiting in the dump, or about to be added to it.
+    const Record& record = records_.at(name.forward);
+    last_gradients_[name.path] = record.parameter_gradients.is_null() ? dump_.calls.size() : record.waiting;
+  }
+
+  void find_gradients_of_previous_step() {
+    const Origin here = context_.origin(EntryName(""));
+    for (std::size_t i = dump_.calls.size(); here.step && i-- > 0;) {
+      const Call& call = dump_.calls[i];
+      if (!call.origin.step || *call.origin.step < *here.step - 1) break;
+      if (call.origin.step == *here.step - 1 && call.origin.rank == here.rank && !call.obstacle &&
+          call.attributes.contains("accumulated"))
+        last_gradients_.emplace(call.origin.module, i);
+    }
   }
 
   const fs::path& index_;
@@ -204,7 +276,11 @@ class Reader final : public EntryReader {
   Context context_;
   std::unordered_map<std::string, std::size_t> positions_;
   std::unordered_map<std::string, Record> records_;
-  std::unordered_map<std::string, int> uses_;                      ///< By module path
+  std::set<std::string> containers_;           ///< The paths of the modules that hold others
+  std::unordered_map<std::string, int> uses_;  ///< By module path, since its last gradient
+  std::unordered_map<std::string, int> gradient_entries_;
+  std::unordered_map<std::string, std::string> latest_use_;        ///< The forward entry, by module path
+  std::unordered_map<std::string, std::size_t> last_gradients_;    ///< The call's position, by module path
   std::unordered_map<std::string, std::set<std::string>> owners_;  ///< Module paths by fingerprint
 };
 

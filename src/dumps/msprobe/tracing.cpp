@@ -44,7 +44,7 @@ Trace trace_of(const EntryName& name, const Json& entry, const std::filesystem::
   trace.name =
       name.is_module || name.direction.empty() ? name.api : fmt::format("{}.{}", name.prefix, name.api);
   if (name.is_module) trace.kind = Trace::Kind::module;
-  if (name.prefix.ends_with("Distributed")) trace.kind = Trace::Kind::collective;
+  if (is_collective(name)) trace.kind = Trace::Kind::collective;
   Tracer tracer(index, trace);
   if (name.direction == "parameters_grad") {
     tracer.walk(entry, "gradient", trace.outputs);

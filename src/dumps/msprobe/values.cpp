@@ -82,7 +82,7 @@ TensorSource tensor_source(const Json& tensor, const fs::path& index) {
     return {index.string(), [=] { return Tensor::zeros(*dtype, shape); }, statistics};
   // Some versions write "-1" where they saved nothing.
   if (!file_name(tensor).is_string() || file_name(tensor) == "-1") {
-    return {index.string(), []() -> Tensor { decline("only statistics of its tensors were saved"); },
+    return {index.string(), []() -> Tensor { nothing_to_check("only statistics of its tensors were saved"); },
             statistics, false};
   }
   const fs::path folder = index.parent_path() / "dump_tensor_data";

@@ -18,7 +18,8 @@ struct ForeignCall {
 };
 
 /// Gives a record in opcheck's own names, or declines. `blank` has its id, direction and origin, and no
-/// arguments. A record that applies an operator to each of a list of tensors gives a call for each.
-using Binder = std::vector<Call> (*)(const ForeignCall& foreign, const Call& blank);
+/// arguments. A record that applies an operator to each of a list of tensors gives a call for each. `op`
+/// is set as soon as the operator is known, so that --op also selects a call that is then declined.
+using Binder = std::vector<Call> (*)(const ForeignCall& foreign, const Call& blank, const Operator*& op);
 
 }  // namespace opcheck::native

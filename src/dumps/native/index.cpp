@@ -1,5 +1,6 @@
 // The lines of an opcheck.jsonl: a header, records, and an end mark.
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -62,7 +63,7 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
   const fs::path folder = fs::canonical(fs::absolute(index).parent_path());
   const auto add = [&](Call call) {
     call.id = full_id(prefix, call.id);
-    if (call.has_unsaved_input()) dump.statistics_only = true;
+    if (call.has_unsaved_input() && !call.is_custom) dump.statistics_only = true;
     dump.calls.push_back(std::move(call));
   };
   native::Tracer tracer(folder);
@@ -85,7 +86,8 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
     const Json& kind = member(record, "record");
     const std::size_t first_call = dump.calls.size();
     const auto add_traces = [&] {
-      if (hints.traces) tracer.trace(record, std::span(dump.calls).subspan(first_call));
+      const std::span<Call> calls = std::span(dump.calls).subspan(first_call);
+      if (hints.traces || std::ranges::any_of(calls, &Call::is_unchecked)) tracer.trace(record, calls);
     };
     if (kind == "call") {
       call.obstacle = attempt([&] {

@@ -80,8 +80,25 @@ Binder binder_of(const std::string& space) {
       {"com.microsoft", onnx::bind_microsoft},
   };
   const auto found = binders.find(space);
-  if (found == binders.end()) decline("operators of the namespace '{}' are not supported", space);
-  return found->second;
+  return found == binders.end() ? nullptr : found->second;
+}
+
+/// Whether operators of this namespace come with PyTorch or ONNX Runtime.
+bool is_stock(const std::string& space) {
+  static const std::vector<std::string> others =
+      split("prim prims quantized _quantized mkl mkldnn onednn profiler fsdp _dtensor symm_mem inductor ai.onnx.ml com.microsoft.nchwc", ' ');
+  return binder_of(space) != nullptr || std::ranges::count(others, space) > 0;
+}
+
+/// `reason` is the capture's own, if it gives one.
+[[noreturn]] void decline_namespace(const std::string& space, const std::string& reason) {
+  throw Unsupported(
+      with_zeros_spelled(
+          !reason.empty() ? reason : fmt::format("operators of the namespace '{}' are not supported", space)),
+      space == "compiled"
+          ? "Capture again with TORCH_COMPILE_DISABLE=1 to check its operators one by one, and "
+            "compare the losses of the two runs"
+          : "");
 }
 
 /// A misspelt name would otherwise be ignored, and the call judged with that argument's default.
@@ -151,7 +168,8 @@ TensorSource source_of(const Json& reference, const fs::path& folder) {
   element_count(listed->shape);  // Binders compute with the extents
   const std::string name = text(reference, "file");
   if (name.empty())
-    return {folder.string(), []() -> Tensor { decline("a tensor of it was not saved"); }, listed, false};
+    return {folder.string(), []() -> Tensor { nothing_to_check("a tensor of it was not saved"); }, listed,
+            false};
   const fs::path file = file_within(folder, name);
   std::optional<Shape> strides;
   if (const Json& given = member(reference, "strides"); !given.is_null()) {
@@ -182,16 +200,24 @@ std::vector<Call> read_call(const Json& record, const fs::path& folder, const Du
   const Call blank = call;
   ForeignCall foreign;
   const std::optional<Obstacle> unreadable = attempt([&] { foreign = read_arguments(record, folder, call); });
-  if (const std::string reason = text(record, "skip"); !reason.empty()) decline("{}", reason);
   const std::size_t colons = formula.empty() ? op.find("::") : std::string::npos;
-  const Binder binder = colons != std::string::npos ? binder_of(op.substr(0, colons)) : nullptr;
-  if (binder == nullptr && call.op == nullptr) decline("this operator is not supported");
-  if (unreadable && unreadable->verdict == Verdict::skip) decline("{}", unreadable->message);
-  if (unreadable) reject("{}", unreadable->message);
-  if (binder != nullptr) {
+  const std::string space = colons != std::string::npos ? op.substr(0, colons) : "";
+  const std::string skip = text(record, "skip");
+  if (space.find("c10d") != std::string::npos)
+    nothing_to_check("a collective, whose other operands are on other ranks");
+  if (!space.empty()) {
     foreign.name = op.substr(colons + 2);
-    return binder(foreign, blank);
+    call.is_custom = !is_stock(space);
+    const Binder binder = binder_of(space);
+    if (binder == nullptr) decline_namespace(space, skip);
+    std::vector<Call> bound;
+    const std::optional<Obstacle> unbound = attempt([&] { bound = binder(foreign, blank, call.op); });
+    if (skip.empty() && !unreadable && !unbound) return bound;
+    if (skip.empty() && !unreadable) throw_obstacle(*unbound);
   }
+  if (!skip.empty()) decline("{}", skip);
+  if (space.empty() && call.op == nullptr) decline("this operator is not supported");
+  if (unreadable) throw_obstacle(*unreadable);
   // A reproducer may hold what its first reader told the formula beside the signature.
   if (member(record, "finding").is_null()) require_known_names(call);
   for (const auto& [name, value] : hints.attributes) {

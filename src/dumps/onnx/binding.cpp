@@ -9,11 +9,13 @@ namespace opcheck::onnx {
 namespace {
 
 Tensor loaded_parameter(const TensorSource& source, int position) {
-  if (!source.saved) decline("the values of its input {} say what it does, and were not saved", position);
+  if (!source.saved)
+    nothing_to_check("the values of its input {} say what it does, and were not saved", position);
   return source.load();
 }
 
-std::vector<Call> bind_node(const std::string& name, const native::ForeignCall& foreign, const Call& blank) {
+std::vector<Call> bind_node(const std::string& name, const native::ForeignCall& foreign, const Call& blank,
+                            const Operator*& op) {
   static const std::map<std::string, Bind> binders = [] {
     std::map<std::string, Bind> all;
     for (const auto family : {elementwise_nodes, movement_nodes, row_nodes, window_nodes}) {
@@ -25,19 +27,23 @@ std::vector<Call> bind_node(const std::string& name, const native::ForeignCall& 
   if (found == binders.end() || blank.backward) decline("this operator is not supported");
   Call call = blank;
   Binding binding(foreign, call);
-  found->second(binding);
-  binding.finish();
+  const std::optional<Obstacle> obstacle = attempt([&] {
+    found->second(binding);
+    binding.finish();
+  });
+  op = call.op;
+  if (obstacle) throw_obstacle(*obstacle);
   return {call};
 }
 
 }  // namespace
 
-std::vector<Call> bind_standard(const native::ForeignCall& foreign, const Call& blank) {
-  return bind_node(foreign.name, foreign, blank);
+std::vector<Call> bind_standard(const native::ForeignCall& foreign, const Call& blank, const Operator*& op) {
+  return bind_node(foreign.name, foreign, blank, op);
 }
 
-std::vector<Call> bind_microsoft(const native::ForeignCall& foreign, const Call& blank) {
-  return bind_node(fmt::format("ms:{}", foreign.name), foreign, blank);
+std::vector<Call> bind_microsoft(const native::ForeignCall& foreign, const Call& blank, const Operator*& op) {
+  return bind_node(fmt::format("ms:{}", foreign.name), foreign, blank, op);
 }
 
 Bind plain(const std::string& op, const std::string& inputs, const std::string& known_as) {

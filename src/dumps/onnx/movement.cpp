@@ -214,7 +214,8 @@ void constant_of_shape(Binding& b) {
 void range(Binding& b) {
   b.ignore("stash_type");
   for (int i = 0; i < 3; ++i) std::ignore = b.number_at(i);
-  if ((b.reals_at(1).at(0) - b.reals_at(0).at(0)) * b.reals_at(2).at(0) < 0) decline("the range is empty");
+  if ((b.reals_at(1).at(0) - b.reals_at(0).at(0)) * b.reals_at(2).at(0) < 0)
+    nothing_to_check("the range is empty");
   b.use("arange", "").set("start", b.number_at(0)).set("end", b.number_at(1)).set("step", b.number_at(2));
   b.set("dtype", std::string(name(b.dtype())));
 }

@@ -167,7 +167,7 @@ class Family {
   }
 
   void expect_dtype(Call& call, DType dtype) const {
-    call.outputs = {{entry_.file(), []() -> Tensor { decline("a suite holds no outputs"); },
+    call.outputs = {{entry_.file(), []() -> Tensor { nothing_to_check("a suite holds no outputs"); },
                      std::make_shared<const Statistics>(Statistics{dtype, {}, {}, {}, {}, {}}), false}};
   }
 

@@ -20,7 +20,10 @@ std::optional<Diagnosis> search(const Suspect& suspect) {
   for (const auto family : {formula_slips, unstable_forms, narrow_arithmetic}) {
     for (Hypothesis& hypothesis : family(suspect, graph)) hypotheses.push_back(std::move(hypothesis));
   }
+  const std::optional<Diagnosis> region = wrong_region(suspect, sample);
+  if (region) std::erase_if(hypotheses, [](const Hypothesis& each) { return each.foreign_range; });
   if (auto found = match_values(sample, hypotheses)) return found;
+  if (auto found = only_zeros(suspect)) return found;
   if (sample.violations() >= kFewestToFit) {
     if (auto found = match_values(sample, fitted_slips(suspect, graph, sample))) return found;
   }
@@ -28,7 +31,7 @@ std::optional<Diagnosis> search(const Suspect& suspect) {
   // Over sorted inputs, a bad range of a function is a region too: the size of the error tells which it is.
   std::optional<Diagnosis> smooth = smooth_error(suspect, graph, sample);
   if (smooth && smooth->cause == "approximation") return smooth;
-  if (auto found = wrong_region(suspect, sample)) return found;
+  if (region) return region;
   if (smooth) return smooth;
   if (auto found = match_sizes(sample, hypotheses)) return found;
   return special_values(suspect);

@@ -22,6 +22,10 @@ struct Hypothesis {
 
   /// If set, a mistake that is not the one claimed. Values that it explains too prove nothing.
   Model control = nullptr;
+
+  /// Whether it supposes only the range of a foreign format. Its evidence is then where values are lost,
+  /// which counts only if they do not simply fill a region.
+  bool foreign_range = false;
 };
 
 using Hypotheses = std::vector<Hypothesis>;

@@ -127,6 +127,7 @@ class Narrowings {
         // Values near the end of fp32's range overflow in many ways, and say nothing of fp16.
         Format far_wider = widest;
         far_wider.max = std::sqrt(format_of(DType::fp32).max);
+        found.back().foreign_range = true;
         found.back().control = rounding_of({step}, {far_wider, Mode::limit});
       }
     }

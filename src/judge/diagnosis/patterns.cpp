@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/median.hpp"
+#include "judge/magnitude.hpp"
 #include "reference/value_reader.hpp"
 
 namespace opcheck {
@@ -138,6 +139,18 @@ std::optional<Diagnosis> wrong_region(const Suspect& suspect, const Sample& samp
   return Diagnosis{"region", fmt::format("goes wrong only in {}", where),
                    "Check the loop bounds, masks and offsets for that part", Verdict::fail,
                    "every element elsewhere is within the budget"};
+}
+
+std::optional<Diagnosis> only_zeros(const Suspect& suspect) {
+  constexpr Index kFewest = 4;
+  if (suspect.tally.beyond < kFewest) return std::nullopt;
+  ValueReader reader(suspect.got);
+  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
+    if (std::ranges::any_of(values, [](double value) { return value != 0; })) return std::nullopt;
+  }
+  return Diagnosis{"region", "gives nothing but zeros",
+                   "Check that the kernel runs, and that it writes to this tensor", Verdict::fail,
+                   fmt::format("all {} elements are 0", suspect.got.size())};
 }
 
 std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph, Sample& sample) {

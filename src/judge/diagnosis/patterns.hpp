@@ -16,4 +16,7 @@ std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph
 /// The worst element is NaN or infinite where it should not be, or the reverse.
 std::optional<Diagnosis> special_values(const Suspect& suspect);
 
+/// An output that is zero throughout.
+std::optional<Diagnosis> only_zeros(const Suspect& suspect);
+
 }  // namespace opcheck

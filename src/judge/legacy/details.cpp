@@ -1,6 +1,6 @@
-#include "judge/gravity.hpp"
 #include "judge/legacy/legacy.hpp"
 #include "judge/variant.hpp"
+#include "judge/verdict.hpp"
 
 namespace opcheck {
 namespace {
@@ -40,9 +40,9 @@ void add_details(const Operator& op, const Arguments& arguments, const std::vect
     details.verdict = ruling.verdict;
     // The judge gives a verdict for the worst output alone, and no other is worse than that.
     const bool is_worst = !result.worst || result.worst->output == static_cast<int>(i);
-    if (!standard && (is_worst || gravity(ruling.verdict) > gravity(result.verdict)))
+    if (!standard && (is_worst || severity(ruling.verdict, false) > severity(result.verdict, false)))
       details.verdict = result.verdict;
-    if (gravity(ruling.verdict) > gravity(worst.verdict)) worst = ruling;
+    if (severity(ruling.verdict, false) > severity(worst.verdict, false)) worst = ruling;
     result.details.push_back(std::move(details));
   }
   if (standard) overrule(worst, result);

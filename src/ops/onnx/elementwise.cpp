@@ -62,7 +62,8 @@ Outputs dropout_with_mask(const Arguments& a) {
   const Tensor x = a.tensor("input");
   const Output y = by_general("dropout", a)[0];
   if (!a.flag("training") || a.real("p") == 0) return {y, exactly(broadcast(1, x.shape()))};
-  if (a.outputs.size() < 2) decline("dropout is random, and can only be checked against its own output");
+  if (a.outputs.size() < 2)
+    nothing_to_check("dropout is random, and can only be checked against its own output");
   return {y, exactly(where(equal(x, 0), a.outputs[1], equal(equal(a.outputs[0], 0), 0)))};
 }
 

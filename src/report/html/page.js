@@ -53,8 +53,32 @@ function showSummary() {
     ...report.notes,
   ];
   for (const note of notes.filter(Boolean)) byId("notes").append(html("p", { class: "warn" }, note));
+  const clean = report.summary.exit_status === 3 ? "No findings, but the check is incomplete" : "No findings";
   byId("headline").textContent =
-    findings.length > 0 ? counted(findings.length, "finding") : pass > 0 ? "No findings" : "Nothing was checked";
+    findings.length > 0 ? counted(findings.length, "finding") : pass > 0 ? clean : "Nothing was checked";
+}
+
+/** Never "100%" or "0%" for a share that is only close to that. */
+function percentage(share) {
+  if (share > 0 && share < 0.001) return "under 0.1%";
+  if (share > 0.999 && share < 1) return "over 99.9%";
+  return `${Number((100 * share).toFixed(1))}%`;
+}
+
+function showUncheckedWork() {
+  const { work_checked: checked } = report.summary;
+  byId("work").hidden = checked === null;
+  byId("work").textContent = `Work checked: ${percentage(checked)}`;
+  if (report.unchecked.length === 0) return;
+  const titles = ["Unchecked", "Calls", "Share", "Why", "Where", "What to do"];
+  const rows = report.unchecked.map((group) => {
+    const largest = results[group.example];
+    const why = [group.reason, group.concern && html("p", { class: "warn" }, `It matters: ${group.concern}`)];
+    const where = code(sourceOf(largest) ?? largest.id);
+    const cells = [operatorOf(group), whole(group.calls), percentage(group.share), why, where, group.remedy];
+    return html("tr", {}, cells.map((cell) => html("td", {}, cell)));
+  });
+  byId("unchecked").append(html("tr", {}, titles.map((title) => html("th", {}, title))), ...rows);
 }
 
 function sideBySide(result) {
@@ -221,6 +245,7 @@ function setUpTable() {
 }
 
 showSummary();
+showUncheckedWork();
 showMoreFindings();
 byId("more").addEventListener("click", showMoreFindings);
 setUpTable();

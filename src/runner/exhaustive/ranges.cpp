@@ -191,7 +191,7 @@ class Gatherer {
         write_element(got.dtype(), got.writable_data() + i * width, witness->second);
     }
     Result result;
-    judge(*subject.op, arguments, subject.readings(arguments), {{got, trial_.backend.name()}},
+    judge(*subject.op, arguments, subject.readings(arguments), Candidates{{{got, trial_.backend.name()}}},
           trial_.thresholds, trial_.bench, result);
     return result;
   }

@@ -1,0 +1,94 @@
+#include "judge/unproved.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "judge/magnitude.hpp"
+#include "reference/value_reader.hpp"
+
+namespace opcheck {
+namespace {
+
+/// A budget above this share of a value would let it be lost.
+constexpr double kWidestBudget = 0.25;
+
+/// An output this close to the exact value is right, however wide its budget.
+constexpr double kCloseEnough = 0x1p-7;
+
+/// The size below which a result is an honest zero. Terms that cancel exactly, as in the gradient of a key's
+/// bias, leave rounding noise, and a budget that is far below the operands proves that it is no more than
+/// that.
+double size_of_honest_zero(const Arguments& arguments) {
+  constexpr double kFarBelow = 0x1p-8;
+  double smallest_operand = 1;
+  for (const auto& [name, tensor] : arguments.tensors) {
+    if (!is_float(tensor.dtype()) || tensor.rank() == 0 || name.starts_with("saved.")) continue;
+    double largest = 0;
+    ValueReader reader(tensor);
+    for (auto values = reader.next(); largest < 1 && !values.empty(); values = reader.next()) {
+      for (const double value : values) largest = std::max(largest, std::abs(value));
+    }
+    if (largest > 0) smallest_operand = std::min(smallest_operand, largest);
+  }
+  return kFarBelow * smallest_operand;
+}
+
+/// What a value near zero is measured against: the output's typical size, but not far below its largest.
+double size_of_output(const std::vector<SampledElement>& sample) {
+  constexpr double kFarBelow = 1.0 / 64;
+  double largest = 0;
+  for (const SampledElement& element : sample) {
+    if (std::isfinite(element.exact)) largest = std::max(largest, element.exact);
+  }
+  const double typical = typical_magnitude(sample);
+  return std::max(typical, std::min(kFarBelow * largest, typical / kFarBelow));
+}
+
+}  // namespace
+
+Index count_unproved(Sweep& sweep, const Tally& tally, const Rule& rule, const Arguments& arguments) {
+  constexpr std::size_t kMostSettled = 32;
+  if (!rule.uses_budget() || rule.exact()) return 0;
+  const double small_ulp = is_float(rule.dtype()) ? rule.thresholds().small_ulp : 1;
+  const bool reference_is_surer = sweep.outdoes_kernel();
+  double floor = 0;
+  const auto size_of = [&](double exact) { return std::max(std::abs(exact), floor); };
+  const auto is_in_doubt = [&](double got, double exact, double budget) {
+    if (!std::isfinite(exact) || !std::isfinite(got)) return false;
+    const double size = size_of(exact);
+    const double miss = std::abs(got - exact);
+    // A reference that is no more precise than the kernel may share its error.
+    return (miss > kCloseEnough * size && miss > small_ulp * ulp(rule.dtype(), size)) ||
+           (!reference_is_surer && !(budget <= kWidestBudget * size));
+  };
+  std::vector<std::size_t> doubtful(tally.sample.size());
+  std::iota(doubtful.begin(), doubtful.end(), 0);
+  // Each floor costs more than the last, and most outputs need none.
+  const auto raise_floor = [&](double size) {
+    floor = std::max(floor, size);
+    std::erase_if(doubtful, [&](std::size_t i) {
+      return !is_in_doubt(tally.sample[i].got, tally.sample[i].exact, tally.sample[i].error);
+    });
+    return !doubtful.empty();
+  };
+  if (!raise_floor(0) || !raise_floor(size_of_output(tally.sample)) ||
+      !raise_floor(size_of_honest_zero(arguments)))
+    return 0;
+
+  // The screen's budgets may be lower bounds, so some of the elements get their full one.
+  const std::vector<Index> positions = sweep.sampled_positions();
+  const std::size_t tried = std::min(doubtful.size(), kMostSettled);
+  double found = 0;
+  for (std::size_t i = 0; i < tried; ++i) {
+    const Element element = sweep.element_at(positions.at(doubtful[i * doubtful.size() / tried]));
+    const bool is_wide = !(element.allowed - rule.thresholds().final_ulp * element.ulp <=
+                           kWidestBudget * size_of(element.exact));
+    if (!element.violates() && is_wide && is_in_doubt(element.got, element.exact, element.allowed)) ++found;
+  }
+  const double share = found / static_cast<double>(tried) * static_cast<double>(doubtful.size()) /
+                       static_cast<double>(tally.sample.size());
+  return std::llround(share * static_cast<double>(tally.elements));
+}
+
+}  // namespace opcheck
