@@ -121,8 +121,9 @@ bool names_product(const std::string& name) {
 double estimated_work(const Call& call) {
   const CallShapes shapes(call);
   const std::string name = lowercase(call.trace ? call.trace->name + " " + call.op_name : call.op_name);
-  double work = 1;
+  double work = 0;
   for (const Extents& output : shapes.outputs) work += output.size();
+  work = std::max(work, 1.0);
   const bool picks_rows = mentions(name, "embedding gather index");
   if (!shapes.inputs.empty() && !picks_rows) work = std::max(work, shapes.inputs[0].size());
   if (picks_rows) return work;

@@ -312,8 +312,8 @@ class Screen {
     if (report_.count(Verdict::skip) == static_cast<std::int64_t>(report_.results.size()))
       text_ += " Nothing was checked.";
     else if (const std::optional<double> checked = report_.work_checked())
-      text_ += fmt::format(" {} of the work was checked{}.", percentage(*checked),
-                           report_.unchecked_work_matters() ? ", and the check is incomplete" : "");
+      text_ += fmt::format(" Work checked: {}.{}", percentage(*checked),
+                           report_.unchecked_work_matters() ? " The check is incomplete." : "");
     text_ += shortened_ ? " Add --verbose or --json FILE to see every result.\n" : "\n";
   }
 

@@ -113,10 +113,14 @@ std::vector<std::vector<Result>> check_all(const Part& part, const Procedure& pr
     const std::vector<Result>* earlier = journal ? journal->earlier(i) : nullptr;
     const FileWatch watch;
     const Call call = keeping_inputs(*calls[i]);
-    results[i] = originals[i] != nullptr ? dropped(call, *originals[i], procedure)
-                 : earlier != nullptr    ? *earlier
-                                         : check_call(call, procedure, &turn);
-    if (originals[i] == nullptr && earlier == nullptr) add_file_dtype_hint(call, results[i]);
+    if (originals[i] != nullptr) {
+      results[i] = dropped(call, *originals[i], procedure);
+    } else if (earlier != nullptr && !journal->is_incomplete(i)) {
+      results[i] = *earlier;
+    } else {
+      results[i] = check_call(call, procedure, &turn);
+      add_file_dtype_hint(call, results[i]);
+    }
     const auto is_measured = [](const Result& result) { return result.metrics.has_value(); };
     if (!digests.empty() && std::ranges::any_of(results[i], is_measured)) digests[i] = digest_of_inputs(call);
     if (const auto change = watch.change()) results[i] = spoiled(call, *change, procedure);

@@ -75,7 +75,7 @@ class LoadedCall {
     }
     if (recorded_.empty())
       nothing_to_check("no output was saved. Replay it with --backend onednn or --backend eigen");
-    if (call_.from_module && recorded_[0].tensor.shape() != shape_) decline("{}", kUnlikeNamesake);
+    if (call_.from_module && recorded_[0].tensor.shape() != shape_) decline_unlike_namesake();
     give_verdict(readings_, {recorded_, call_.output_form, true, call_.missing_outputs}, result);
   }
 
@@ -114,8 +114,12 @@ class LoadedCall {
   }
 
  private:
-  static constexpr std::string_view kUnlikeNamesake =
-      "a module whose shapes do not fit its namesake in PyTorch";
+  [[noreturn]] static void decline_unlike_namesake() {
+    throw Unsupported(
+        "a module whose shapes do not fit its namesake in PyTorch",
+        "If it is PyTorch's own module, its result has the wrong shape. If not, capture at level L1 or "
+        "mix, so that the calls inside it are recorded");
+  }
 
   [[nodiscard]] const Reading& reading_of(const std::string& variant) const {
     const Reading* named = find_reading(readings_, variant);
@@ -198,7 +202,7 @@ class LoadedCall {
     try {
       work();
     } catch (const Error& error) {
-      if (call_.from_module) decline("{}", kUnlikeNamesake);
+      if (call_.from_module) decline_unlike_namesake();
       if (call_.has_unsaved_input()) nothing_to_check("generated inputs do not suit it: {}", error.what());
       const std::string& where = call_.inputs.empty() ? call_.id : call_.inputs.begin()->second.file;
       reject("{}: {}. Check the call's tensors and attributes against {}({})", where, error.what(), op_.name,

@@ -196,8 +196,8 @@ std::optional<std::size_t> Journal::adopt(const OrderedJson& entry) {
     if (entry.at("files") != stamps_.at(call)) return;
     for (const OrderedJson& result : entry.at("results")) {
       results.push_back(result_from_json(result));
-      if (results.back().verdict == Verdict::skip && !result.contains("unchecked"))
-        reject("the entry does not say whether the call had something to check");
+      // The first journals do not say whether a skipped call had something to check.
+      if (results.back().verdict == Verdict::skip && !result.contains("unchecked")) incomplete_.insert(call);
       if (result.contains("evidence"))
         results.back().evidence = evidence_from_json(Json(result.at("evidence")));
     }

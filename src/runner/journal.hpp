@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "backends/backend.hpp"
@@ -26,6 +27,9 @@ class Journal {
     return earlier_[call].empty() ? nullptr : &earlier_[call];
   }
 
+  /// Whether those results lack something that a report needs, so that the call must be looked at again.
+  [[nodiscard]] bool is_incomplete(std::size_t call) const { return incomplete_.contains(call); }
+
   /// For one thread at a time. Errors are not kept, since their cause may be gone by the next run.
   void record(std::size_t call, const std::vector<Result>& results);
 
@@ -39,6 +43,7 @@ class Journal {
   const std::vector<const Call*>& calls_;
   std::vector<std::string> stamps_;
   std::vector<std::vector<Result>> earlier_;
+  std::set<std::size_t> incomplete_;
   ReplayState replay_state_;
   std::vector<OrderedJson> unwritten_files_;
   std::unique_ptr<AppendedFile> file_;

@@ -20,7 +20,7 @@ def rewritten(opcheck, folder, work, op, change):
     index = index_of(folder)
     records = list(map(json.loads, index.read_text().splitlines()))
     (record,) = [r for r in records if r.get("op", "").partition(".")[0] == f"aten::{op}"]
-    outputs = change([y and load_file(index.parent / y["file"])[y["key"]] for y in record["outputs"]])
+    outputs = change([y and load_file(index.parent / y["file"])[y["key"]].reshape(y["shape"]) for y in record["outputs"]])
     names = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float8_e4m3fn: "fp8_e4m3"}
     for i, y in enumerate(outputs):
         if y is None:
@@ -91,7 +91,7 @@ def test_a_function_may_run_under_autocast_but_not_in_fp8_or_with_a_piece_missin
     dump = Dump(tmp_path)
     dump.add("Torch.mm", [X, X.T], {}, X.bfloat16() @ X.T.bfloat16())
     dump.add("Torch.mm", [X / 9, X.T], {}, (X / 9 @ X.T).to(torch.float8_e4m3fn))
-    dump.add("Torch.sum", [X, 1], {}, X.sum(1).bfloat16())
+    dump.add("Torch.amax", [X, 1], {}, X.amax(1).bfloat16())
     dump.add("Torch.chunk", [X, 3, 1], {}, X.chunk(3, 1)[:2])
     dump.save()
     assert [r["verdict"] for r in opcheck("--input", tmp_path)["results"]] == ["pass", "warn", "warn", "fail"]

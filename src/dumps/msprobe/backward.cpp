@@ -50,8 +50,12 @@ void begin(Call& call, const Forward& forward, const Json& entry, const fs::path
                            !forward.in_place && forward.call.op_name != "cast";
   if (call.attributes.contains("last_node") && !is_one_step) nothing_to_check("{}", kSomethingElse);
   const Described& due = forward.tensors.at(name);
-  throw Unsupported(fmt::format("the gradient of {} is {} {}, but that argument is {} {}", name,
-                                given.dtype.dump(), given.shape.dump(), due.dtype.dump(), due.shape.dump()),
+  const auto form = [](const Described& tensor) {
+    return fmt::format("{} {}", tensor.dtype.is_string() ? tensor.dtype.get<std::string>() : "",
+                       tensor.shape.dump());
+  };
+  throw Unsupported(with_zeros_spelled(fmt::format("the gradient of {} is {}, but that argument is {}", name,
+                                                   form(given), form(due))),
                     "Check the dtype and the shape that the backward kernel returns");
 }
 
