@@ -68,7 +68,8 @@ TEST_F(Program, WarningsFailOnlyOnRequestAndSkipsAloneAreNoSuccess) {
   EXPECT_EQ(run(arguments + " --fail-on warn"), 1);
   for (const char* file : {"input_0.npy", "output_0.npy"})
     plain.save(file, Tensor::scalar(DType::fp16, kNaN));
-  EXPECT_EQ(run(arguments), 2);
+  EXPECT_EQ(run(arguments), 3);
+  EXPECT_EQ(run(arguments + " --allow unchecked"), 2);
 }
 
 TEST_F(Program, BackendsStandSideBySide) {

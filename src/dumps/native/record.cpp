@@ -85,8 +85,10 @@ Binder binder_of(const std::string& space) {
 
 /// Whether operators of this namespace come with PyTorch or ONNX Runtime.
 bool is_stock(const std::string& space) {
-  static const std::vector<std::string> others =
-      split("prim prims quantized _quantized mkl mkldnn onednn profiler fsdp _dtensor symm_mem inductor fsdp _dtensor symm_mem inductor ai.onnx.ml com.microsoft.nchwc", ' ');
+  static const std::vector<std::string> others = split(
+      "prim prims quantized _quantized mkl mkldnn onednn profiler fsdp _dtensor symm_mem inductor ai.onnx.ml "
+      "com.microsoft.nchwc",
+      ' ');
   return binder_of(space) != nullptr || std::ranges::count(others, space) > 0;
 }
 
