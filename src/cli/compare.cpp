@@ -30,8 +30,11 @@ Run compare_command(const Flags& flags, Invocation& invocation) {
       Options with_progress = invocation.options;
       with_progress.progress = progress_bar();
       const auto comparison = compare::compare_runs(with_progress, invocation.golden, *mapping);
-      doubt = comparison->doubt;
-      return compare::answer_of(comparison);
+      if (comparison->mismatched) doubt = comparison->doubt;
+      Answer answer = compare::answer_of(comparison);
+      if (invocation.policy.allow_unchecked && answer.exit_status == 3 && !comparison->incomplete)
+        answer.exit_status = 0;
+      return answer;
     });
     if (!doubt.empty())
       reject("{} against {}: {}", invocation.options.input.string(), invocation.golden.string(), doubt);

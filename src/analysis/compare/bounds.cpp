@@ -11,7 +11,6 @@ namespace {
 constexpr double kOperationGain = 8;  ///< By which a sound call may enlarge a difference
 constexpr double kModuleGain = 16;
 constexpr double kRoundings = 8;     ///< In units of the narrowest dtype's roundoff
-constexpr double kGrossError = 64;   ///< The same
 constexpr double kReordering = 128;  ///< In units of the accumulator's
 
 double root_of_size(const Difference& difference) {

@@ -83,15 +83,19 @@ std::vector<int> kinds_of(const Pass& pass) {
   return kinds;
 }
 
-/// Lists what has no twin, and counts what could have had one.
+/// Lists what has no twin, and counts what could have had one. The golden run may well record more kinds of
+/// call.
 void take_stock(const Pass& pass, const Pass& other, const std::unordered_set<const Call*>& paired,
-                Run& run) {
+                bool is_device, Run& run) {
   std::array<bool, 6> recorded{};
   for (const int kind : kinds_of(other)) recorded.at(kind) = true;
   const std::vector<int> kinds = kinds_of(pass);
   for (std::size_t i = 0; i < kinds.size(); ++i) {
     const Call* call = pass.calls[i];
-    if (!paired.contains(call)) run.unpaired.push_back(call);
+    if (!paired.contains(call)) {
+      run.unpaired.push_back(call);
+      if (!is_cast(*call) && (is_device || recorded.at(kinds[i]))) run.missed.push_back(call);
+    }
     run.expected += paired.contains(call) || (recorded.at(kinds[i]) && !is_cast(*call));
   }
 }
@@ -136,8 +140,8 @@ void pair_all(const Mapping& mapping, bool across, bool selects, ThreadPool& poo
   std::unordered_set<const Pass*> with_twin;
   for (const auto& [ours, theirs] : passes) {
     with_twin.insert({ours, theirs});
-    take_stock(*ours, *theirs, paired, device);
-    take_stock(*theirs, *ours, paired, golden);
+    take_stock(*ours, *theirs, paired, true, device);
+    take_stock(*theirs, *ours, paired, false, golden);
   }
   for (Run* run : {&device, &golden}) {
     std::ranges::sort(run->unpaired);
@@ -145,6 +149,8 @@ void pair_all(const Mapping& mapping, bool across, bool selects, ThreadPool& poo
       if (!with_twin.contains(&pass) && (run == &device || !selects)) run->lone_passes.push_back(&pass);
     }
   }
+  for (const Pass* pass : device.lone_passes)
+    device.missed.insert(device.missed.end(), pass->calls.begin(), pass->calls.end());
 }
 
 std::string some_calls(const Run& run) {
@@ -174,9 +180,12 @@ void conclude(Comparison& comparison, bool across) {
                           related ? std::function<bool(const Pair&)>(&Pair::is_finding) : &Pair::proven)) {
     comparison.outcome = Outcome::diverges;
   } else if (covered) {
-    comparison.outcome = comparison.first_difference() != nullptr ? Outcome::explained : Outcome::identical;
+    if (!comparison.incomplete) comparison.doubt = doubt_about_coverage(comparison, same_tool);
+    if (comparison.doubt.empty())
+      comparison.outcome = comparison.first_difference() != nullptr ? Outcome::explained : Outcome::identical;
   }
   if (covered) return;
+  comparison.mismatched = comparison.outcome == Outcome::inconclusive;
   std::string doubt =
       fmt::format("only {} of {} calls could be compared. ", comparable, std::max(more, comparable));
   const auto misfit = std::ranges::find_if(
@@ -270,6 +279,7 @@ std::shared_ptr<const Comparison> compare_runs(const Options& options, const fs:
     const Pair& logits = pairs[token.pair];
     token.differs = logits.role != Role::same && logits.role != Role::rounding;
   }
+  comparison->coverage = coverage_of(*comparison);
   conclude(*comparison, across);
   add_environment(*comparison);
   add_reruns(options, *comparison);

@@ -21,15 +21,30 @@ const Item* first_of(const std::vector<Item>& items, Test test) {
 }  // namespace
 
 std::string_view to_string(Role role) {
-  constexpr std::array kNames = {"same",         "rounding",   "inherits", "amplifies", "contains",
-                                 "incomparable", "unreadable", "creates",  "arguments", "random",
-                                 "weights",      "input",      "unpaired"};
+  constexpr std::array kNames = {"same",         "rounding",   "inherits",    "amplifies", "contains",
+                                 "incomparable", "unreadable", "creates",     "arguments", "random",
+                                 "weights",      "input",      "accumulates", "unpaired"};
   return kNames.at(static_cast<std::size_t>(role));
 }
 
 std::string_view to_string(Outcome outcome) {
   constexpr std::array kNames = {"identical", "explained", "diverges", "inconclusive"};
   return kNames.at(static_cast<std::size_t>(outcome));
+}
+
+std::string_view to_string(Coverage::Reason reason) {
+  constexpr std::array kNames = {"unpaired", "uncompared", "unchecked"};
+  return kNames.at(static_cast<std::size_t>(reason));
+}
+
+double Coverage::share(Reason reason) const {
+  double sum = 0;
+  for (const Omission& omission : omissions) sum += omission.reason == reason ? omission.share : 0;
+  return sum;
+}
+
+double Coverage::compared() const {
+  return std::max(0.0, 1 - share(Reason::unpaired) - share(Reason::uncompared) - share(Reason::unchecked));
 }
 
 bool Pair::is_comparable() const {
@@ -67,6 +82,8 @@ const Token* Comparison::first_token_to_part() const {
 
 Index Comparison::count(Role role) const { return std::ranges::count(pairs, role, &Pair::role); }
 
+Index Comparison::count(Gross gross) const { return std::ranges::count(pairs, gross, &Pair::gross); }
+
 bool Comparison::has_values() const {
   return std::ranges::any_of(pairs, [](const Pair& pair) {
     return !pair.outputs.empty() && pair.outputs[0].difference.metrics &&
@@ -76,7 +93,7 @@ bool Comparison::has_values() const {
 
 int Comparison::exit_status() const {
   if (outcome == Outcome::diverges) return 1;
-  if (outcome == Outcome::inconclusive) return 2;
+  if (outcome == Outcome::inconclusive) return mismatched ? 2 : 3;
   return incomplete ? 3 : 0;
 }
 

@@ -30,6 +30,7 @@ struct ArgumentPair {
 struct SideCheck {
   Verdict verdict = Verdict::skip;
   std::string cause, message, variant;
+  bool unchecked = false;  ///< It was skipped, although it has something to check
 
   [[nodiscard]] bool is_flagged() const { return verdict == Verdict::warn || verdict == Verdict::fail; }
   [[nodiscard]] bool is_checked() const { return is_flagged() || verdict == Verdict::pass; }
@@ -46,7 +47,7 @@ struct Split {
   double created_peak = 0;
 };
 
-/// docs/compare.md gives the meaning of each. Those from `creates` on are findings.
+/// docs/compare.md gives the meaning of each. Those from `creates` on are findings, and `amplifies` may be.
 enum class Role : unsigned char {
   same,
   rounding,
@@ -60,11 +61,21 @@ enum class Role : unsigned char {
   random,
   weights,
   input,
+  accumulates,
   unpaired
 };
 
 using opcheck::to_string;
 std::string_view to_string(Role role);
+
+/// What a gross difference in a pair's results is, where no other finding comes before it.
+enum class Gross : unsigned char {
+  no,
+  negligible,  ///< The result is tiny beside its terms, and nothing enlarges it
+  near_ties,   ///< It follows choices or masks that rounding tipped
+  isolated,    ///< It is in a gradient, and may leave the gradients as a whole close
+  finding
+};
 
 struct Pair : Twins {
   explicit Pair(const Twins& twins) : Twins(twins) {}
@@ -84,8 +95,11 @@ struct Pair : Twins {
   bool golden_is_wrong = false;   ///< If so
   const Call* culprit = nullptr;  ///< A call of the device's with no twin, whose difference shows here
   std::string rerun;
+  Gross gross = Gross::no;
+  std::string narrowing;     ///< A clause on the dtype that differs before a finding
+  bool needs_check = false;  ///< Its results are so far apart that only the reference can clear its kernel
 
-  [[nodiscard]] bool is_finding() const { return role >= Role::creates; }
+  [[nodiscard]] bool is_finding() const { return role >= Role::creates || gross == Gross::finding; }
   [[nodiscard]] const Call& subject() const { return culprit != nullptr ? *culprit : *device; }
   [[nodiscard]] bool is_comparable() const;
   [[nodiscard]] bool outputs_differ() const;
@@ -127,8 +141,33 @@ struct Run {
   std::vector<Pass> passes;
   std::vector<const Call*> unpaired;     ///< Within passes that have a twin, in order
   std::vector<const Pass*> lone_passes;  ///< Those that have none
+  std::vector<const Call*> missed;       ///< The unpaired calls that count against the comparison
   Index expected = 0;                    ///< Calls of the kinds that both runs record
 };
+
+/// The work that a comparison says nothing about, in multiply-adds for products and in elements otherwise.
+struct Coverage {
+  enum class Reason : unsigned char {
+    unpaired,    ///< The other run has no such call
+    uncompared,  ///< The results could not be compared
+    unchecked    ///< The results differ beyond rounding, and the reference could not say why
+  };
+
+  /// The calls of one operator that are left out for one reason.
+  struct Omission {
+    Reason reason;
+    const Call* first;
+    Index calls = 0;
+    double share = 0;
+  };
+
+  std::vector<Omission> omissions;  ///< The largest first
+
+  [[nodiscard]] double share(Reason reason) const;
+  [[nodiscard]] double compared() const;  ///< The share of all other work
+};
+
+std::string_view to_string(Coverage::Reason reason);
 
 /// It points into itself.
 struct Comparison {
@@ -143,7 +182,9 @@ struct Comparison {
   std::vector<std::string> environment;  ///< Differences between the captures that can change numerics
   std::vector<std::string> notes;
   Outcome outcome = Outcome::inconclusive;
-  std::string doubt;        ///< Why it is inconclusive
+  Coverage coverage;
+  std::string doubt;        ///< Why it is inconclusive, and what to do
+  bool mismatched = false;  ///< So few calls could be compared that the dumps do not belong together
   bool incomplete = false;  ///< A dump is cut short, or a tensor could not be read
 
   [[nodiscard]] const Pair* first_divergence() const;
@@ -151,6 +192,7 @@ struct Comparison {
   [[nodiscard]] const Token* first_token_to_differ() const;
   [[nodiscard]] const Token* first_token_to_part() const;
   [[nodiscard]] Index count(Role role) const;
+  [[nodiscard]] Index count(Gross gross) const;
   [[nodiscard]] bool has_values() const;
   [[nodiscard]] int exit_status() const;
 };

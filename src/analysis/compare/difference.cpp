@@ -35,7 +35,8 @@ Difference by_elements(const Tensor& device, const Tensor& golden) {
   ValueMetrics metrics;
   Tally ours, theirs;
   double dot = 0, squares = 0;
-  Index counted = 0, beyond = 0;
+  Index counted = 0, beyond = 0, far_apart = 0;
+  bool whole_numbers = true;
   ValueReader device_reader(device), golden_reader(golden);
   for (auto xs = device_reader.next(); !xs.empty(); xs = device_reader.next()) {
     const auto ys = golden_reader.next();
@@ -53,6 +54,8 @@ Difference by_elements(const Tensor& device, const Tensor& golden) {
       squares += error * error;
       ++counted;
       beyond += error > 1e-3 * std::abs(y);
+      far_apart += 4 * error > std::max(std::abs(x), std::abs(y));
+      whole_numbers = whole_numbers && x == std::trunc(x) && y == std::trunc(y);
       metrics.max_abs = std::max(metrics.max_abs, error);
       if (y != 0 && error > metrics.max_rel * std::abs(y)) metrics.max_rel = error / std::abs(y);
     }
@@ -76,6 +79,8 @@ Difference by_elements(const Tensor& device, const Tensor& golden) {
   metrics.within_1e3 = 1 - static_cast<double>(beyond + metrics.special_mismatches) /
                                static_cast<double>(std::max<Index>(device.size(), 1));
   difference.metrics = metrics;
+  difference.whole_numbers = whole_numbers;
+  difference.far_apart = static_cast<double>(far_apart) / static_cast<double>(std::max<Index>(counted, 1));
   return difference;
 }
 

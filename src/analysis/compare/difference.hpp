@@ -45,6 +45,8 @@ struct Difference {
   double distance = 0;
   double scale = 0;  ///< The larger norm
   std::optional<ValueMetrics> metrics;
+  bool whole_numbers = false;  ///< The values were read, and both sides hold only integers
+  double far_apart = 0;        ///< The share of elements that differ by over a quarter of their size
 
   [[nodiscard]] bool is_known() const { return basis != Basis::none; }
   [[nodiscard]] bool differs() const { return sizes_differ || (is_known() && !identical); }

@@ -190,7 +190,7 @@ std::optional<Split> split_of(const Pair& pair, const Result& ours, const Result
 }
 
 SideCheck check_from(const Result& result) {
-  return {result.verdict, result.cause, result.message, result.variant};
+  return {result.verdict, result.cause, result.message, result.variant, result.unchecked.has_value()};
 }
 
 }  // namespace

@@ -19,16 +19,6 @@ using Hash = std::uint64_t;
 Hash hash_or_zero(std::string_view text) { return text.empty() ? 0 : stable_hash(text); }
 Hash combined(Hash a, Hash b) { return (a ^ b) * 0x9e3779b97f4a7c15 + (a >> 29); }
 
-/// What a call computes, in words that do not depend on the tool that recorded it.
-std::string work_of(const Call& call) {
-  if (is_product(call)) return "product";
-  std::string name = lowercase(call.op_name);
-  if (const std::size_t colons = name.find("::"); colons != std::string::npos)
-    name = name.substr(colons + 2, name.find('.') - colons - 2);
-  std::erase(name, '_');
-  return name;
-}
-
 /// All that pairing asks of a call, in a form that is quick to compare.
 struct Profile {
   const Call* call = nullptr;
@@ -210,6 +200,15 @@ std::vector<Twins> pair_calls(const Pass& device, const Pass& golden, const Mapp
   unpair_regrouped_sums(device, golden, twins);
   std::ranges::sort(twins, {}, &Twins::device);
   return twins;
+}
+
+std::string work_of(const Call& call) {
+  if (is_product(call)) return "product";
+  std::string name = lowercase(call.op_name);
+  if (const std::size_t colons = name.find("::"); colons != std::string::npos)
+    name = name.substr(colons + 2, name.find('.') - colons - 2);
+  std::erase(name, '_');
+  return name;
 }
 
 bool is_product(const Call& call) {

@@ -32,6 +32,9 @@ void unpair_regrouped_sums(const Pass& device, const Pass& golden, std::vector<T
 
 inline bool is_module(const Call& call) { return call.trace->kind == Trace::Kind::module; }
 
+/// What a call computes, in words that do not depend on the tool that recorded it.
+std::string work_of(const Call& call);
+
 /// Of two matrices, with or without a bias.
 bool is_product(const Call& call);
 

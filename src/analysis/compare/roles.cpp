@@ -51,15 +51,27 @@ class Follower {
     if (pair.device->trace->kind == Trace::Kind::collective)
       level = std::max(level, exchanged_[pair.pass->step]);
     pair.role = role_of(pair, history, level);
-    if (pair.is_finding()) {
-      for (auto holder = parents_.find(pair.subject().trace->parent);
-           holder != parents_.end() && holders_.insert(holder->first).second;)
-        holder = parents_.find(holder->second);
-    }
+    if (pair.is_finding()) note_holders(pair);
     remember(pair, history, level, is_late);
   }
 
+  /// For the findings that are made once every pair has a role.
+  void mark_holders() {
+    for (Pair& pair : comparison_.pairs) {
+      if (pair.is_finding())
+        note_holders(pair);
+      else if (pair.outputs_differ() && pair.role < Role::contains && holders_.contains(pair.device->id))
+        pair.role = Role::contains;
+    }
+  }
+
  private:
+  void note_holders(const Pair& finding) {
+    for (auto holder = parents_.find(finding.subject().trace->parent);
+         holder != parents_.end() && holders_.insert(holder->first).second;)
+      holder = parents_.find(holder->second);
+  }
+
   /// What is only known from later calls, or from other ranks.
   void survey(const Pair& pair) {
     if (pair.device->trace->kind == Trace::Kind::collective) {
@@ -256,6 +268,8 @@ void assign_roles(Comparison& comparison, const Procedure& procedure) {
   Follower follower(comparison, procedure);
   for (Pair& pair : comparison.pairs) follower.follow(pair);
   blame_repeats(comparison.pairs);
+  trace_gross_differences(comparison);
+  follower.mark_holders();
 }
 
 }  // namespace opcheck::compare

@@ -7,6 +7,8 @@
 
 namespace opcheck::compare {
 
+constexpr double kGrossError = 64;  ///< In units of the narrowest dtype's roundoff
+
 /// Compares a pair's tensors and arguments. Where the outputs differ, it also checks each side against the
 /// reference. It touches nothing but `pair`, and throws nothing.
 void measure(Pair& pair, const Procedure& procedure);
@@ -36,5 +38,14 @@ bool error_shows(const Pair& pair);
 
 /// Gives each pair its role.
 void assign_roles(Comparison& comparison, const Procedure& procedure);
+
+/// Makes a finding of each gross difference that those roles leave unexplained, or says why it is none.
+void trace_gross_differences(Comparison& comparison);
+
+/// Needs the roles.
+Coverage coverage_of(const Comparison& comparison);
+
+/// Why a comparison with no finding is inconclusive, and what to do. Empty if it is not.
+std::string doubt_about_coverage(const Comparison& comparison, bool same_tool);
 
 }  // namespace opcheck::compare

@@ -87,7 +87,7 @@ OrderedJson pair_json(const Pair& pair, bool briefly) {
       {"rank", or_null(call.origin.rank)},
       {"role", to_string(pair.role)},
       {"distance", pair.is_comparable() ? json_number(pair.output_distance()) : OrderedJson()},
-      {"message", or_null(pair.message)},
+      {"message", or_null(full_message(pair))},
       {"device_check", pair.culprit == nullptr ? check_json(pair.device_check) : OrderedJson()},
       {"golden_check", check_json(pair.golden_check)}};
   if (const auto& source = call.origin.source)
@@ -95,6 +95,10 @@ OrderedJson pair_json(const Pair& pair, bool briefly) {
                       {"line", source->line},
                       {"function", source->function},
                       {"code", source->code}};
+  if (pair.gross != Gross::no) {
+    constexpr std::array kNames = {"", "negligible", "near_ties", "isolated", "finding"};
+    item["gross"] = kNames.at(static_cast<std::size_t>(pair.gross));
+  }
   if (pair.split)
     item["split"] = {{"inherited", json_number(pair.split->inherited)},
                      {"created", json_number(pair.split->created)}};
@@ -139,6 +143,16 @@ OrderedJson json_view(const Comparison& comparison) {
   OrderedJson summary = {{"pairs", comparison.pairs.size()}};
   for (int i = 0; i <= static_cast<int>(Role::unpaired); ++i)
     summary[std::string(to_string(static_cast<Role>(i)))] = comparison.count(static_cast<Role>(i));
+  summary["work_compared"] = comparison.coverage.compared();
+  OrderedJson left_out = OrderedJson::array();
+  for (const auto& [reason, first, calls, share] : comparison.coverage.omissions) {
+    left_out.push_back({{"reason", to_string(reason)},
+                        {"op", first->op_name},
+                        {"direction", first->backward ? "backward" : "forward"},
+                        {"calls", calls},
+                        {"share", share},
+                        {"first", first->id}});
+  }
   OrderedJson blamed = OrderedJson::array(), findings = blamed, unpaired;
   for (const Pair& pair : comparison.pairs) {
     if (!pair.is_finding() || comparison.outcome != Outcome::diverges) continue;
@@ -148,7 +162,7 @@ OrderedJson json_view(const Comparison& comparison) {
                         {"evidence", evidence_of(pair)},
                         {"wrong_side", or_null(wrong_side(pair))},
                         {"cause", or_null(cause_of(pair))},
-                        {"message", pair.message},
+                        {"message", full_message(pair)},
                         {"rerun", or_null(pair.rerun)}});
   }
   for (const Run* run : {&comparison.device, &comparison.golden}) {
@@ -167,6 +181,7 @@ OrderedJson json_view(const Comparison& comparison) {
           {"environment", comparison.environment},
           {"generation", generation_json(comparison)},
           {"summary", summary},
+          {"left_out", left_out},
           {"notes", notes},
           {"unpaired", unpaired}};
 }
@@ -211,7 +226,7 @@ void csv_view(const Comparison& comparison, const Answer::RowTaker& take) {
                                            std::string(to_string(pair.role)),
                                            wrong_side(pair),
                                            cause_of(pair),
-                                           pair.message};
+                                           full_message(pair)};
     if (pair.inputs.empty() && pair.outputs.empty()) add(call);
     for (const auto* side : {&pair.inputs, &pair.outputs}) {
       for (const TensorPair& tensors : *side) {

@@ -162,7 +162,10 @@ Page page_view(const Comparison& comparison) {
     summary.paragraphs.insert(summary.paragraphs.end(), {whereabouts(first->subject()), explanation(*first)});
     summary.table = tensor_table(*first);
   }
-  summary.paragraphs.push_back(comparison.doubt);
+  if (comparison.outcome == Outcome::inconclusive) {
+    summary.paragraphs.push_back(comparison.doubt + ".");
+    if (!comparison.coverage.omissions.empty()) summary.table = omissions_table(comparison);
+  }
   std::erase(summary.paragraphs, "");
   page.sections.push_back(summary);
 

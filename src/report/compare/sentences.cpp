@@ -40,6 +40,40 @@ std::string kind_of(const Pair& pair) {
                      cause);
 }
 
+std::string gross_explanation(const Pair& pair) {
+  std::string text =
+      fmt::format("{}: {}.",
+                  pair.role == Role::amplifies ? "It turns a small difference into a gross one"
+                                               : "The difference grows gradually, and is gross from here on",
+                  full_message(pair));
+  if (pair.device_check.verdict == Verdict::pass && pair.golden_check.verdict == Verdict::pass)
+    text += " Both kernels are right for their own inputs.";
+  else if (!pair.device_check.is_checked() || !pair.golden_check.is_checked())
+    text += " It could not be checked against the reference, so its kernel may also be wrong.";
+  return text + " Compute it, and the steps that lead to it, in a wider dtype or in a more stable form.";
+}
+
+void observe_gross(const Comparison& comparison, std::vector<std::string>& lines) {
+  if (comparison.outcome == Outcome::diverges) return;
+  constexpr std::array<std::pair<Gross, const char*>, 3> kReasons = {
+      {{Gross::near_ties,
+        "They follow near ties that rounding tipped, as in a top-k choice, a ReLU's mask or the sign of an "
+        "update"},
+       {Gross::isolated,
+        "These gradients cancel, underflow or are summed in few bits, but the gradients as a whole stay "
+        "close"},
+       {Gross::negligible,
+        "These results are tiny beside their terms, as one that is mathematically zero is, and nothing "
+        "enlarges them"}}};
+  for (const auto& [gross, reason] : kReasons) {
+    const auto first = std::ranges::find(comparison.pairs, gross, &Pair::gross);
+    if (first == comparison.pairs.end()) continue;
+    lines.push_back(fmt::format("In {} the results are far apart, first in {}, by {}. {}.",
+                                counted(comparison.count(gross), "call"), first->device->id,
+                                figure(first->output_distance()), reason));
+  }
+}
+
 void observe_tokens(const Comparison& comparison, std::vector<std::string>& lines) {
   if (comparison.tokens.empty()) return;
   std::string line = fmt::format("Of {}, ", counted(std::ssize(comparison.tokens), "token"));
@@ -65,18 +99,29 @@ void observe_tokens(const Comparison& comparison, std::vector<std::string>& line
 
 std::string figure(double value) { return std::isnan(value) ? "-" : fmt::format("{:.3g}", value); }
 
+std::string full_message(const Pair& pair) {
+  return pair.narrowing.empty() ? pair.message
+                                : fmt::format("{}. Before it, {}", pair.message, pair.narrowing);
+}
+
 std::string headline(const Comparison& comparison) {
   if (const Pair* first = comparison.first_divergence()) {
     return fmt::format("First divergence: {}{}", first->subject().id,
                        comparison.count(Role::creates) == 0 ? ". No operator is blamed" : "");
   }
-  if (comparison.outcome == Outcome::inconclusive) return "Inconclusive: too little could be compared";
+  if (comparison.mismatched) return "Inconclusive: too little could be compared";
+  if (comparison.outcome == Outcome::inconclusive)
+    return "Inconclusive: nothing was found, but a fault could have gone unseen";
   if (comparison.incomplete)
     return "Incomplete: part of a dump could not be read. The rest blames no operator";
   if (comparison.outcome == Outcome::explained) {
+    if (comparison.count(Gross::isolated) > 0)
+      return "No operator is to blame, but a few gradients are far apart";
+    if (comparison.count(Gross::near_ties) > 0)
+      return "No operator is to blame, but near ties fell otherwise, and some results are far apart";
     return comparison.has_values()
                ? "No operator is to blame: the differences come from rounding"
-               : "No operator stands out. Statistics hide small faults, which tensors would show";
+               : "No operator stands out. Statistics hide some faults, which tensors would show";
   }
   return fmt::format("No difference in the {} that were compared",
                      comparison.has_values() ? "results" : "statistics");
@@ -101,8 +146,20 @@ std::string tally(const Comparison& comparison) {
     if (const Index count = comparison.count(static_cast<Role>(i)); count > 0)
       parts.push_back(fmt::format("{} {}", count, to_string(static_cast<Role>(i))));
   }
-  return fmt::format("{}, by their {}: {}.", counted(std::ssize(comparison.pairs), "pair"),
-                     comparison.has_values() ? "values" : "statistics", join(parts, ", "));
+  const double compared = comparison.coverage.compared();
+  return fmt::format(
+      "{}, by their {}: {}.{}", counted(std::ssize(comparison.pairs), "pair"),
+      comparison.has_values() ? "values" : "statistics", join(parts, ", "),
+      compared > 0.999 ? "" : fmt::format(" The comparison covers {:.1f}% of the work.", 100 * compared));
+}
+
+Table omissions_table(const Comparison& comparison) {
+  Table table = {{"work", "left", "operator", "calls", "first"}};
+  for (const auto& [reason, first, calls, share] : comparison.coverage.omissions) {
+    table.push_back({fmt::format("{:.1f}%", 100 * share), std::string(to_string(reason)),
+                     printable(work(*first)), std::to_string(calls), printable(first->id)});
+  }
+  return table;
 }
 
 std::string explanation(const Pair& pair) {
@@ -116,8 +173,9 @@ std::string explanation(const Pair& pair) {
             : "",
         text);
   }
+  if (pair.gross == Gross::finding) return gross_explanation(pair);
   if (pair.role != Role::creates)
-    return fmt::format("Not a kernel's fault, as far as the dumps show: {}.", text);
+    return fmt::format("Not a kernel's fault, as far as the dumps show: {}.", full_message(pair));
   const bool by_values = pair.outputs[0].difference.metrics.has_value();
   return fmt::format(
       "It is a suspect: {}. This is weaker evidence than a check against the reference, {}.", text,
@@ -199,7 +257,9 @@ std::vector<std::string> observations(const Comparison& comparison) {
   for (const Pair& pair : comparison.pairs) {
     if (pair.is_imprecise()) imprecise.push_back(work(*pair.device));
     if (argued == nullptr && !pair.arguments.empty() && !pair.is_finding()) argued = &pair;
-    if (amplifier == nullptr && pair.role == Role::amplifies && !pair.device->backward) amplifier = &pair;
+    if (amplifier == nullptr && pair.role == Role::amplifies && !pair.device->backward &&
+        pair.gross == Gross::no)
+      amplifier = &pair;
     ended = ended || (end != nullptr && (pair.device->backward || pair.pass->step != end->pass->step));
     if (!ended && !pair.device->backward && pair.is_comparable() && pair.outputs[0].difference.differs() &&
         !pair.outputs[0].difference.is_discrete())
@@ -217,6 +277,7 @@ std::vector<std::string> observations(const Comparison& comparison) {
                         : fmt::format("by {}", figure(result.distance))));
   }
   observe_tokens(comparison, lines);
+  observe_gross(comparison, lines);
   if (amplifier != nullptr) {
     lines.push_back(fmt::format(
         "{} is the first call to enlarge a difference, from {} to {}, without a fault of its own.",

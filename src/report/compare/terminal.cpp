@@ -73,7 +73,13 @@ std::string terminal_view(const Comparison& comparison, bool colour, bool everyt
   text += some_of(comparison.notes, "Note: ", everything);
   text += some_of(comparison.environment, "The captures differ: ", everything);
   text += fmt::format("\n{}\n", coloured(colour_of(comparison), printable(headline(comparison)), colour));
-  if (comparison.outcome == Outcome::inconclusive) return text;
+  if (comparison.mismatched) return text;
+  if (comparison.outcome == Outcome::inconclusive) {
+    text += paragraph(comparison.doubt + ".", "  ");
+    const Table omissions = omissions_table(comparison);
+    if (omissions.size() > 1)
+      text += "\n" + aligned(everything ? omissions : shortened(omissions, kMostKinds), "  ");
+  }
   if (const Pair* first = comparison.first_divergence()) {
     text += finding_text(*first, everything);
     const Table findings = findings_table(comparison, everything);

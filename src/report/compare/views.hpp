@@ -16,8 +16,11 @@ std::string headline(const Comparison& comparison);
 Verdict colour_of(const Comparison& comparison);
 Verdict colour_of(const Pair& pair);
 
-/// How many calls were paired, and how many have each role.
+/// How many calls were paired, how many have each role, and how much of the work they cover.
 std::string tally(const Comparison& comparison);
+
+/// A pair's message, with the dtype that differs before it.
+std::string full_message(const Pair& pair);
 
 /// What a finding is, and how good the evidence.
 std::string explanation(const Pair& pair);
@@ -30,6 +33,9 @@ Table tensor_table(const Pair& pair);
 
 /// The findings, or only the first of each kind, below a heading.
 Table findings_table(const Comparison& comparison, bool everything);
+
+/// The work that was left out, largest first, below a heading.
+Table omissions_table(const Comparison& comparison);
 
 /// Sentences on the end of the forward pass, generation, and calls that differ without being blamed.
 std::vector<std::string> observations(const Comparison& comparison);

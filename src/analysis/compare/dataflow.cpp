@@ -1,0 +1,150 @@
+#include "analysis/compare/dataflow.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace opcheck::compare {
+namespace {
+
+struct Made {
+  const Pair* pair = nullptr;
+  const TensorPair* output = nullptr;
+};
+
+/// The paired outputs behind each of the device's tensors, by their producers.
+class Producers {
+ public:
+  explicit Producers(const Comparison& comparison) {
+    for (const Pair& pair : comparison.pairs) pairs_[pair.device->id] = &pair;
+    for (const Call* call : comparison.device.unpaired) {
+      Made widest;
+      for (const TracedTensor& input : call->trace->inputs) {
+        const Made made = of(input);
+        if (made.pair == nullptr) continue;
+        if (widest.pair == nullptr || made.output->difference.distance > widest.output->difference.distance)
+          widest = made;
+      }
+      unpaired_[call->id] = widest;
+    }
+  }
+
+  [[nodiscard]] Made of(const TracedTensor& tensor) const {
+    if (const auto unpaired = unpaired_.find(tensor.producer); unpaired != unpaired_.end())
+      return unpaired->second;
+    const auto found = pairs_.find(tensor.producer);
+    if (found == pairs_.end()) return {};
+    const std::vector<TensorPair>& outputs = found->second->outputs;
+    const auto output = std::ranges::find(outputs, fmt::format("output.{}", tensor.producer_output),
+                                          [](const TensorPair& t) { return t.device->name; });
+    return output == outputs.end() ? Made() : Made{found->second, &*output};
+  }
+
+ private:
+  std::unordered_map<std::string_view, const Pair*> pairs_;
+  std::unordered_map<std::string_view, Made> unpaired_;  ///< The input that differs most
+};
+
+std::string narrowing_clause(std::string_view what, bool in_golden, DType narrow, DType wide) {
+  return fmt::format("{} is {} {}, where the {} has {}", what, name(narrow),
+                     in_golden ? "in the golden run" : "on the device", in_golden ? "device" : "golden run",
+                     name(wide));
+}
+
+/// Empty if the two sides are equally precise.
+std::string narrowing_in(const TensorPair& tensor, std::string_view owner) {
+  const DType ours = tensor.difference.device.dtype, theirs = tensor.difference.golden.dtype;
+  if (unit_roundoff(ours) == unit_roundoff(theirs) || !tensor.difference.differs()) return "";
+  const std::string what = fmt::format("{} of {}", tensor.device->name, owner);
+  return unit_roundoff(ours) > unit_roundoff(theirs) ? narrowing_clause(what, false, ours, theirs)
+                                                     : narrowing_clause(what, true, theirs, ours);
+}
+
+}  // namespace
+
+Dataflow::Dataflow(const Comparison& comparison) : comparison_(comparison) {
+  const Producers producers(comparison);
+  std::unordered_map<std::uint64_t, Made> by_fingerprint;
+  const auto recognised = [&](const TensorPair& tensor) {
+    const auto found = by_fingerprint.find(tensor.difference.fingerprint());
+    return found != by_fingerprint.end() && tensor.difference.differs() ? found->second : Made();
+  };
+  for (const Pair& pair : comparison.pairs) {
+    for (const TensorPair& input : pair.inputs) {
+      Made made = producers.of(*input.device);
+      if (made.pair == nullptr) made = recognised(input);
+      if (made.pair == nullptr || made.pair >= &pair) continue;
+      makers_[&input] = made.pair;
+      if (made.pair->device->backward == pair.device->backward) read_.insert(made.output);
+    }
+    for (const TensorPair& output : pair.outputs) {
+      if (const Made made = recognised(output); made.pair != nullptr && is_module(*pair.device)) {
+        makers_[&output] = made.pair;
+        read_.insert(made.output);
+      }
+    }
+    for (const TensorPair& output : pair.outputs) {
+      if (output.difference.differs()) by_fingerprint[output.difference.fingerprint()] = {&pair, &output};
+    }
+  }
+}
+
+const Pair* Dataflow::maker_of(const TensorPair& tensor) const {
+  const auto found = makers_.find(&tensor);
+  return found == makers_.end() ? nullptr : found->second;
+}
+
+bool Dataflow::is_final(const TensorPair& output) const { return !read_.contains(&output); }
+
+/// A cast that only one run makes may have widened the input.
+std::string Dataflow::unpaired_narrowing(const TensorPair& input, bool in_golden) const {
+  const std::vector<const Call*>& unpaired = (in_golden ? comparison_.golden : comparison_.device).unpaired;
+  const DType wide = input.difference.device.dtype;
+  const auto call =
+      std::ranges::find(unpaired, (in_golden ? input.golden : input.device)->producer, &Call::id);
+  if (call == unpaired.end()) return "";
+  for (const TracedTensor& operand : (*call)->trace->inputs) {
+    const auto& listed = operand.source.statistics;
+    if (listed && unit_roundoff(listed->dtype) > unit_roundoff(wide))
+      return narrowing_clause(fmt::format("{} of {}", operand.name, (*call)->id), in_golden, listed->dtype,
+                              wide);
+  }
+  return "";
+}
+
+std::string Dataflow::narrower_dtype_before(const Pair& pair) const {
+  for (const Pair* at = &pair; at != nullptr && !at->inputs.empty();) {
+    const TensorPair& input =
+        *std::ranges::max_element(at->inputs, {}, [](const TensorPair& t) { return t.difference.distance; });
+    if (!input.difference.differs()) break;
+    const Pair* maker = maker_of(input);
+    // A call that only moves data is not where the precision was lost.
+    if (maker != nullptr && !is_cast(*maker->device) && !narrowing_in(input, "").empty() &&
+        std::ranges::any_of(maker->inputs, [&](const TensorPair& t) {
+          return std::abs(t.difference.distance - input.difference.distance) <
+                     1e-6 * input.difference.distance &&
+                 !narrowing_in(t, "").empty();
+        })) {
+      at = maker;
+      continue;
+    }
+    std::string clause;
+    if (maker != nullptr && maker->outputs.size() == 1 &&
+        maker->outputs[0].difference.device.dtype == input.difference.device.dtype &&
+        maker->outputs[0].difference.golden.dtype == input.difference.golden.dtype) {
+      clause = narrowing_in(maker->outputs[0], maker->device->id);
+      if (const auto& source = maker->device->origin.source; source && !clause.empty())
+        clause += fmt::format(" ({}:{}: {})", source->file, source->line, source->code);
+    }
+    if (clause.empty()) clause = narrowing_in(input, at->device->id);
+    for (const bool in_golden : {false, true}) {
+      if (clause.empty()) clause = unpaired_narrowing(input, in_golden);
+    }
+    if (!clause.empty()) return clause;
+    at = maker;
+  }
+  return "";
+}
+
+}  // namespace opcheck::compare

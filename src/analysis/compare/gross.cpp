@@ -1,0 +1,391 @@
+// Gross differences that no wrong kernel, weight or input explains. Each is traced to its source, the first
+// call whose result differs grossly although its inputs do not. docs/compare.md states the rules.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "analysis/compare/call_kinds.hpp"
+#include "analysis/compare/dataflow.hpp"
+#include "analysis/compare/origins.hpp"
+
+namespace opcheck::compare {
+namespace {
+
+/// The least limit, for fp16 and wider. A device may compute fp32 products in TF32, which rounds as fp16
+/// does.
+constexpr double kLeastGross = 0.05;
+constexpr double kMostGross = 0.5;   ///< For 8-bit floats: unrelated tensors are about 1.4 apart
+constexpr double kLowerLimit = 0.4;  ///< Times the limit, for the results that healthy runs keep closest
+constexpr int kLongSum = 32;         ///< Additions in a row
+constexpr double kNoise = 32;        ///< Roundings of its terms, within which a sum is zero but for noise
+constexpr Index kFewElements = 16;   ///< So few sums may all be near zero by chance
+
+enum class Phase : unsigned char { forward, backward, update };
+
+/// What a pair's results carry on to the calls that read them.
+struct Lineage {
+  double from_ties = 0;       ///< The distance that near ties account for
+  Pair* amplifier = nullptr;  ///< The last call that enlarged the difference suddenly
+  Pair* source = nullptr;     ///< Of a gross difference that is no finding so far
+  int additions = 0;          ///< In a row, up to here
+  bool after_finding = false;
+};
+
+/// The same for a whole process. It stands for inputs whose maker is not known.
+struct ProcessLineage {
+  const Pass* pass = nullptr;
+  bool past_forward = false;
+  Lineage all;
+};
+
+/// The gradients of one pass that no other gradient is computed from.
+struct FinalGradients {
+  double squared_norm = 0, squared_error = 0;
+  Index count = 0, gross = 0;
+  std::map<Pair*, double> errors;  ///< Squared, by source
+};
+
+Index size_of(const Difference& difference) { return element_count(difference.device.shape); }
+
+double peak_of(const Difference& d) {
+  return std::max({-d.device.min, d.device.max, -d.golden.min, d.golden.max});
+}
+
+/// Some element is off by half of the tensor's largest, as when only the last positions are wrong.
+bool has_gross_element(const Difference& d) { return d.metrics && d.metrics->max_abs > peak_of(d) / 2; }
+
+bool reads_other_integers(const Pair& pair) {
+  return std::ranges::any_of(
+      pair.inputs, [](const TensorPair& t) { return t.difference.is_discrete() && t.difference.differs(); });
+}
+
+bool reduces(const Pair& pair, const Difference& result) {
+  return std::ranges::any_of(pair.inputs,
+                             [&](const TensorPair& t) { return size_of(t.difference) > size_of(result); });
+}
+
+/// Whether the more precise run shows a result to be mathematically zero, as a key bias's gradient is.
+bool is_zero_but_for_noise(const Pair& pair, const Difference& result) {
+  const double ours = unit_roundoff(result.device.dtype), theirs = unit_roundoff(result.golden.dtype);
+  const double norm = ours < theirs ? result.device.norm : result.golden.norm;
+  // The terms of a gradient are as large as those of the call's other gradients.
+  double terms = 0;
+  if (adds_elements(*pair.device) || pair.device->backward) {
+    for (const TensorPair& t : adds_elements(*pair.device) ? pair.inputs : pair.outputs)
+      terms = std::max(terms, t.difference.scale);
+  }
+  // The difference of two 16-bit tensors is not noise merely because it is small: that is a loss of
+  // precision.
+  const double finest = std::min(ours, theirs);
+  return norm <=
+         kNoise * terms * (reduces(pair, result) ? finest : std::min(finest, unit_roundoff(DType::fp32)));
+}
+
+/// A result that may be tiny beside its terms in a healthy run. It matters only if later calls enlarge it.
+bool is_negligible(const Pair& pair, const TensorPair& output) {
+  const Difference& result = output.difference;
+  if (std::isinf(result.distance)) return false;
+  if (is_zero_but_for_noise(pair, result)) return true;
+  if (pair.device->backward) return false;
+  const bool is_saved_statistic = &output != pair.outputs.data() && pair.device->op != nullptr;
+  const bool sums = adds_elements(*pair.device) || is_product(*pair.device);
+  return reduces(pair, result) && (is_saved_statistic || (sums && size_of(result) < kFewElements));
+}
+
+/// Why a choice or a step that differs is more than a near tie. Empty if it may be one.
+std::string beyond_near_tie(const Pair& pair, const Difference& result) {
+  if (!result.metrics || pair.device->backward || pair.input_distance() == 0) return "";
+  const auto rounds_integers = [](const TensorPair& t) {
+    return t.difference.whole_numbers && t.difference.differs() && !t.difference.is_discrete();
+  };
+  if (std::ranges::any_of(pair.inputs, rounds_integers))
+    return "it reads whole numbers, such as positions or counts, that one run has rounded to others";
+  if (is_cast(*pair.device))
+    return result.metrics->max_abs > 1
+               ? fmt::format("its integers are up to {:.0f} apart", result.metrics->max_abs)
+               : "";
+  const double share = result.is_discrete() ? 1 - result.metrics->within_1e3 : result.far_apart;
+  if (orders_elements(*pair.device) || size_of(result) < kFewElements ||
+      share <= (result.is_discrete() ? 0.5 : 0.25))
+    return "";
+  return fmt::format("{:.0f}% of its results differ, too many for near ties", 100 * share);
+}
+
+/// Statistics cannot show that sines differ, but they show when neighbouring angles are a radian apart.
+std::string coarse_angles(const Pair& pair) {
+  if (!is_periodic(*pair.device) || pair.inputs.empty()) return "";
+  const Difference& angles = pair.inputs[0].difference;
+  const double spacing =
+      std::max(ulp(angles.device.dtype, peak_of(angles)), ulp(angles.golden.dtype, peak_of(angles)));
+  if (angles.metrics || !angles.differs() || angles.device.dtype == angles.golden.dtype || !(spacing >= 2))
+    return "";
+  return fmt::format("its angles reach {:.4g}, where one run can only hold values that are {:.3g} apart",
+                     peak_of(angles), spacing);
+}
+
+class GrossTracer {
+ public:
+  explicit GrossTracer(Comparison& comparison)
+      : pairs_(comparison.pairs), flow_(comparison), lineages_(pairs_.size()) {}
+
+  void run() {
+    for (Pair& pair : pairs_) {
+      // What follows another finding needs no second explanation, unless that finding is only a rounded
+      // input.
+      const bool is_rounded_input = (pair.role == Role::weights || pair.role == Role::input) &&
+                                    pair.input_distance() <= unit_roundoff(DType::bf16);
+      if (is_rounded_input) {
+        pair.narrowing = flow_.narrower_dtype_before(pair);
+        if (!pair.narrowing.empty()) roundoff_ = std::max(roundoff_, unit_roundoff(DType::bf16));
+      }
+      has_other_finding_ = has_other_finding_ || (pair.is_finding() && pair.narrowing.empty());
+      follow(pair);
+    }
+    for (const auto& [pass, gradients] : gradients_) weigh_gradients(gradients);
+  }
+
+ private:
+  /// What reaches one call.
+  struct Arrival {
+    Phase phase;
+    Lineage lineage = {};
+    double distance = 0;  ///< The largest among the floating-point inputs
+    bool has_gross_element = false;
+  };
+
+  [[nodiscard]] double limit() const { return std::clamp(kGrossError * roundoff_, kLeastGross, kMostGross); }
+
+  void follow(Pair& pair) {
+    ProcessLineage& process = processes_[{pair.pass->run, pair.pass->rank, pair.pass->process}];
+    process.past_forward = pair.device->backward || (process.past_forward && process.pass == pair.pass);
+    process.pass = pair.pass;
+    const Phase phase = pair.device->backward                                        ? Phase::backward
+                        : process.past_forward && pair.device->origin.module.empty() ? Phase::update
+                                                                                     : Phase::forward;
+    if (pair.outputs_differ()) roundoff_ = std::max(roundoff_, narrowest_roundoff(pair));
+    const Arrival arrival = arrival_at(pair, phase, process.all);
+    Lineage& lineage = lineages_[&pair - pairs_.data()] = arrival.lineage;
+    if (pair.role != Role::incomparable && pair.role != Role::unreadable)
+      trace_outputs(pair, arrival, lineage);
+    process.all.from_ties = std::max(process.all.from_ties, lineage.from_ties);
+    process.all.after_finding = process.all.after_finding || lineage.after_finding;
+    if (lineage.source != nullptr) process.all.source = lineage.source;
+    if (pair.device->backward) count_gradients(pair, lineage);
+  }
+
+  [[nodiscard]] Arrival arrival_at(const Pair& pair, Phase phase, const Lineage& unknown) const {
+    Arrival arrival{phase};
+    Lineage& merged = arrival.lineage;
+    const auto merge = [&](const Lineage& from) {
+      merged.from_ties = std::max(merged.from_ties, from.from_ties);
+      merged.after_finding = merged.after_finding || from.after_finding;
+    };
+    const auto take = [&](const TensorPair& tensor, const Pair* maker) {
+      const Difference& difference = tensor.difference;
+      const Lineage& from = maker != nullptr ? lineages_[maker - pairs_.data()] : unknown;
+      if (!difference.differs() ||
+          (maker == nullptr && difference.metrics && difference.distance <= roundoff_))
+        return;
+      merge(from);
+      if (difference.is_discrete()) return;
+      // A cast without a twin has made numbers of a mask.
+      if (maker != nullptr && !maker->outputs.empty() && maker->outputs[0].difference.is_discrete())
+        merged.from_ties = std::max(merged.from_ties, difference.distance);
+      if (Pair* source = from.source; source != nullptr && difference.distance > limit()) {
+        // A saved mean that is only noise explains no gradient, nor does such a gradient explain an
+        // activation.
+        const bool is_noise = source->gross == Gross::negligible;
+        if (is_noise && phase != Phase::update && source->device->backward != pair.device->backward) return;
+        if (merged.source == nullptr || !is_noise) merged.source = source;
+      }
+      if (difference.distance > arrival.distance) {
+        merged.amplifier = from.amplifier;
+        merged.additions = from.additions;
+      }
+      arrival.distance = std::max(arrival.distance, difference.distance);
+      arrival.has_gross_element = arrival.has_gross_element || has_gross_element(difference);
+    };
+    for (const TensorPair& input : pair.inputs) take(input, flow_.maker_of(input));
+    for (const TensorPair& output : pair.outputs) {
+      if (const Pair* child = flow_.maker_of(output)) take(output, child);
+    }
+    const bool has_producers =
+        std::ranges::any_of(pair.inputs, [](const TensorPair& t) { return !t.device->producer.empty(); });
+    if (pair.device->trace->kind != Trace::Kind::operation ||
+        (!has_producers && (pair.device->backward || !pair.sees_all_inputs)))
+      merge(unknown);
+    return arrival;
+  }
+
+  void trace_outputs(Pair& pair, const Arrival& arrival, Lineage& lineage) {
+    const bool is_step = is_step_function(*pair.device);
+    const bool follows_choice = reads_other_integers(pair);
+    const bool is_discontinuous =
+        is_step || follows_choice || (arrival.phase == Phase::update && normalises_update(*pair.device));
+    const bool may_report = !has_other_finding_ && !lineage.after_finding;
+    std::string reason = coarse_angles(pair);
+    const TensorPair* worst = nullptr;
+    for (const TensorPair& output : pair.outputs) {
+      const Difference& result = output.difference;
+      if (!result.differs()) continue;
+      const bool chooses = result.is_discrete() || (is_step && result.distance > kJump * arrival.distance);
+      if (chooses && !follows_choice && lineage.from_ties == 0 && reason.empty())
+        reason = beyond_near_tie(pair, result);
+      if (result.is_discrete()) {
+        pair.needs_check = pair.needs_check || !follows_choice;
+        continue;
+      }
+      const auto rank = [&](const TensorPair& t) {
+        return std::pair(t.difference.distance > limit() && !is_negligible(pair, t), t.difference.distance);
+      };
+      if (worst == nullptr || rank(output) > rank(*worst)) worst = &output;
+    }
+    if (may_report && !reason.empty()) {
+      report(pair, Role::amplifies, reason);
+      lineage.after_finding = true;
+      return;
+    }
+    lineage.source = nullptr;
+    if (worst == nullptr) return;
+
+    const Difference& result = worst->difference;
+    const bool is_sudden = result.distance > kJump * std::max(arrival.distance, unit_roundoff(DType::fp32));
+    // Flips at separate edges add up as independent errors do. Only another choice makes a NaN or a size
+    // differ.
+    if (is_discontinuous && result.distance > arrival.distance &&
+        (follows_choice || !std::isinf(result.distance)))
+      lineage.from_ties = std::hypot(lineage.from_ties,
+                                     std::sqrt(std::pow(result.distance, 2) - std::pow(arrival.distance, 2)));
+    lineage.from_ties = std::min(lineage.from_ties, result.distance);
+    if (is_sudden && !is_discontinuous) lineage.amplifier = &pair;
+
+    lineage.additions = adds_elements(*pair.device) ? lineage.additions + 1 : 0;
+
+    const bool is_large = result.distance > kLowerLimit * limit() && !is_negligible(pair, *worst);
+    pair.needs_check = pair.needs_check || is_large;
+    bool is_gross = result.distance > limit() || (is_large && lineage.additions >= kLongSum);
+    if (arrival.phase == Phase::forward && result.metrics && size_of(result) >= kFewElements &&
+        !is_negligible(pair, *worst)) {
+      const bool stands_out = is_sudden && !is_discontinuous && !arrival.has_gross_element;
+      is_gross = is_gross || (stands_out && has_gross_element(result)) ||
+                 (is_large && (stands_out || flow_.is_final(*worst)));
+    }
+    if (!is_gross) return;
+    if (may_report) classify(pair, *worst, arrival, lineage);
+    if (pair.role == Role::rounding && pair.gross != Gross::negligible)
+      pair.role = is_sudden ? Role::amplifies : Role::inherits;
+  }
+
+  /// Decides what a gross difference in `output` is.
+  void classify(Pair& pair, const TensorPair& output, const Arrival& arrival, Lineage& lineage) {
+    const Difference& result = output.difference;
+    Pair* source = arrival.lineage.source;
+    if (source != nullptr && !std::isinf(result.distance)) {
+      lineage.source = source;
+      pair.gross = source->gross;
+      // A tiny result matters once it scales or shifts real data.
+      const bool spreads = is_product(*pair.device) || size_of(result) > source_sizes_.at(source);
+      if (arrival.phase != Phase::forward || !spreads) return;
+    } else if (is_negligible(pair, output)) {
+      return hold_back(pair, Gross::negligible, result, lineage);
+    } else if (kJump * lineage.from_ties >= result.distance) {
+      pair.gross = Gross::near_ties;
+      return;
+    } else {
+      const Pair* amplifier = lineage.amplifier;
+      const bool is_amplified =
+          amplifier != nullptr && kJump * amplifier->output_distance() > result.distance;
+      source = is_amplified ? lineage.amplifier : &pair;
+      // Single gradients cancel or underflow in healthy runs. A running sum that drifts away is not such a
+      // case.
+      const bool drifts = !is_amplified && lineage.additions >= kLongSum;
+      if (arrival.phase == Phase::backward && !drifts && !std::isinf(result.distance))
+        return hold_back(pair, Gross::isolated, result, lineage);
+    }
+    report_source(*source, source == &pair
+                               ? ""
+                               : fmt::format(". It is {:.2g} in {}", result.distance, pair.device->id));
+    pair.gross = source == &pair ? Gross::finding : Gross::no;
+    lineages_[source - pairs_.data()].after_finding = lineage.after_finding = true;
+  }
+
+  void hold_back(Pair& pair, Gross gross, const Difference& result, Lineage& lineage) {
+    pair.gross = gross;
+    lineage.source = &pair;
+    source_sizes_[&pair] = size_of(result);
+  }
+
+  void count_gradients(const Pair& pair, const Lineage& lineage) {
+    FinalGradients& gradients = gradients_[pair.pass];
+    for (const TensorPair& output : pair.outputs) {
+      const Difference& result = output.difference;
+      if (!flow_.is_final(output) || result.is_discrete() || !(result.scale > 0) ||
+          pair.gross == Gross::negligible)
+        continue;
+      ++gradients.count;
+      gradients.squared_norm += result.scale * result.scale;
+      if (pair.gross != Gross::isolated || result.distance <= limit()) continue;
+      ++gradients.gross;
+      gradients.squared_error += result.absolute() * result.absolute();
+      gradients.errors[lineage.source] += result.absolute() * result.absolute();
+    }
+  }
+
+  void weigh_gradients(const FinalGradients& gradients) {
+    if (gradients.gross == 0) return;
+    const double distance = std::sqrt(gradients.squared_error / gradients.squared_norm);
+    if (distance <= limit() && 2 * gradients.gross <= gradients.count) return;
+    Pair& largest =
+        *std::ranges::max_element(gradients.errors, {}, [](const auto& e) { return e.second; })->first;
+    const Pair* amplifier = lineages_[&largest - pairs_.data()].amplifier;
+    const bool is_amplified =
+        amplifier != nullptr && kJump * amplifier->output_distance() > largest.output_distance();
+    report_source(
+        is_amplified ? pairs_[amplifier - pairs_.data()] : largest,
+        fmt::format(". In the end, {} of {} gradients differ grossly", gradients.gross, gradients.count));
+  }
+
+  void report_source(Pair& pair, const std::string& sequel) const {
+    const TensorPair& worst = *std::ranges::max_element(
+        pair.outputs, {}, [](const TensorPair& t) { return t.difference.distance; });
+    const Difference& result = worst.difference;
+    std::string what = fmt::format("{} {}", worst.device->name, how_it_differs(result));
+    if (result.metrics && !std::isinf(result.distance))
+      what += fmt::format(", and by up to {:.3g} in one element", result.metrics->max_abs);
+    const double before = pair.input_distance();
+    if (result.distance > 2 * before) {
+      what += before > 0 ? fmt::format(", although its inputs differ by only {:.2g}", before)
+                         : ", although its inputs agree";
+      return report(pair, Role::amplifies, what + sequel);
+    }
+    report(pair, Role::accumulates,
+           fmt::format("{}. Its inputs already differ by {:.2g}, and no single call stands out{}", what,
+                       before, sequel));
+  }
+
+  void report(Pair& pair, Role role, const std::string& message) const {
+    if (pair.is_finding()) return;
+    pair.role = role;
+    pair.gross = Gross::finding;
+    pair.message = message;
+    pair.narrowing = flow_.narrower_dtype_before(pair);
+  }
+
+  std::vector<Pair>& pairs_;
+  Dataflow flow_;
+  std::vector<Lineage> lineages_;  ///< One for each pair
+  std::map<std::tuple<std::string, std::optional<int>, std::string>, ProcessLineage> processes_;
+  std::map<const Pass*, FinalGradients> gradients_;
+  std::unordered_map<const Pair*, Index> source_sizes_;
+  double roundoff_ = 0;  ///< Of the narrowest dtype in any call that has differed so far
+  bool has_other_finding_ = false;
+};
+
+}  // namespace
+
+void trace_gross_differences(Comparison& comparison) { GrossTracer(comparison).run(); }
+
+}  // namespace opcheck::compare
