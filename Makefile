@@ -1,12 +1,15 @@
-# Shortcuts round CMake. PACKAGES=no leaves the system's packages alone.
+# Shortcuts for CMake. PACKAGES=no leaves the system's packages alone.
 
 BUILD ?= build
 PACKAGES ?= yes
 CMAKE_FLAGS ?=
+# The interpreter of the Python tests. The default is an environment that is made on first use.
+PYTHON ?= $$(.ci/python-environment)/python
+PYTEST_FLAGS ?= -q
 # Ninja would take two more jobs than cores, and each compiler needs up to a gigabyte.
 JOBS ?= $(shell nproc)
 
-.PHONY: all demo test bench deb clean configure
+.PHONY: all demo test test-python test-all bench deb clean configure
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target opcheck
@@ -20,6 +23,15 @@ demo: all
 test: configure
 	cmake --build $(BUILD) -j $(JOBS) --target opcheck_tests
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
+
+test-python: configure
+	@test "$(PACKAGES)" = no || scripts/install-packages chromium
+	cmake --build $(BUILD) -j $(JOBS)
+	OPCHECK=$(BUILD)/opcheck OMP_NUM_THREADS=1 "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
+
+# One after the other, since both build in the same folder.
+test-all: test
+	$(MAKE) test-python
 
 bench: configure
 	cmake --build $(BUILD) -j $(JOBS) --target opcheck_bench
