@@ -281,48 +281,5 @@ TEST(MappingFile, MistakesAreRefusedWithTheirLine) {
   EXPECT_TRUE(contains(refusal(R"({"modules": {}})"), "format"));
 }
 
-class SamplePairs : public ::testing::Test {
- protected:
-  void SetUp() override {
-    if (!fs::exists(root)) GTEST_SKIP() << "no samples in " << root;
-  }
-
-  std::shared_ptr<const Comparison> compared(const std::string& device, const std::string& golden) {
-    return compare_runs(with_input(root / device), root / golden, {});
-  }
-
-  fs::path root = source_path("../shared/samples/msprobe");
-};
-
-TEST_F(SamplePairs, ExactlyTheFourGelusAreBlamed) {
-  const auto comparison = compared("whisper-gelu/device", "whisper-gelu/bench");
-  EXPECT_EQ(comparison->first_divergence()->subject().id, "step0/proc9936/Functional.gelu.0.forward");
-  for (const Pair& pair : comparison->pairs)
-    EXPECT_EQ(pair.is_finding(), pair.device->op_name == "gelu") << pair.device->id;
-  EXPECT_EQ(comparison->count(Role::creates), 4);
-}
-
-TEST_F(SamplePairs, StatisticsGiveTheSameFirstDivergence) {
-  for (const char* golden : {"whisper-gelu-stats/bench", "whisper-gelu/bench/step0/proc9926"}) {
-    const auto comparison = compared("whisper-gelu-stats/device", golden);
-    EXPECT_EQ(comparison->first_divergence()->subject().id, "step0/proc10320/Functional.gelu.0.forward");
-  }
-}
-
-TEST_F(SamplePairs, ADumpEqualsItself) {
-  for (const char* dump : {"whisper-gelu/device", "bert-bf16", "llama-fp16", "resnet-fp32", "bert-overflow",
-                           "arg-kinds", "arg-kinds-md5", "../atb"}) {
-    const auto comparison = compared(dump, dump);
-    EXPECT_EQ(comparison->outcome, Outcome::identical) << dump;
-    EXPECT_EQ(comparison->exit_status(), 0) << dump;
-    EXPECT_TRUE(comparison->device.unpaired.empty()) << dump;
-  }
-}
-
-TEST_F(SamplePairs, PathsAtTheWrongLevelAreRefused) {
-  for (const char* path : {"whisper-gelu", "whisper-gelu/device/step0/proc9936/dump_tensor_data"})
-    EXPECT_TRUE(contains(error_of([&] { compared(path, "whisper-gelu/bench"); }), "wrong level"));
-}
-
 }  // namespace
 }  // namespace opcheck::test

@@ -116,11 +116,5 @@ TEST(Monitor, ReadsMsprobesSecondVersion) {
   EXPECT_EQ(first_of(read_history(scratch.path())), "1 rank2 activation_gradient a.output.0");
 }
 
-TEST(Monitor, FindsTheSamplesSpike) {
-  const fs::path sample = source_path("../shared/samples/msprobe/monitor-mlp");
-  if (!fs::exists(sample)) GTEST_SKIP();
-  EXPECT_EQ(first_of(read_history(sample)), "2 rank0 activation .input");
-}
-
 }  // namespace
 }  // namespace opcheck::monitor

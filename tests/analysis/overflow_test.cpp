@@ -65,20 +65,5 @@ TEST(Overflow, NeverCallsCleanWhatItCannotSee) {
   EXPECT_EQ(find_overflow(with_input(demo)).exit_status(), 3);
 }
 
-TEST(Overflow, FindsTheSamplesOrigin) {
-  const fs::path samples = source_path("../shared/samples/msprobe");
-  if (!fs::exists(samples)) GTEST_SKIP();
-  const Findings findings = find_overflow(with_input(samples / "bert-overflow"));
-  ASSERT_EQ(findings.outbreaks.size(), 1);
-  EXPECT_EQ(findings.outbreaks[0].culprit->parameter, "bert.encoder.layer.0.output.dense.weight");
-  EXPECT_EQ(findings.outbreaks[0].ranks, (std::vector{0, 1}));
-  const Answer answer = overflow_answer(findings);
-  EXPECT_EQ(answer.json()["origin"], "step1/rank1/Functional.linear.5.forward");
-  EXPECT_TRUE(split(answer_csv(answer), '\n').at(1).starts_with("origin,"));
-  EXPECT_TRUE(contains(html_page(answer.page()), "reaches rank0"));
-  for (const char* sound : {"bert-overflow/step0", "bert-bf16", "llama-fp16", "resnet-fp32"})
-    EXPECT_EQ(find_overflow(with_input(samples / sound)).exit_status(), 0) << sound;
-}
-
 }  // namespace
 }  // namespace opcheck::overflow

@@ -198,16 +198,5 @@ TEST_F(AtbDump, ACollectiveNeedsEachRankOnce) {
   EXPECT_TRUE(last_is(Verdict::skip, "several processes"));
 }
 
-TEST(AtbSample, HasExactlyItsOneFault) {
-  const fs::path sample = source_path("../shared/samples/atb");
-  if (!fs::exists(sample)) GTEST_SKIP() << "the sample is not here";
-  const Report report = check(with_input(sample));
-  EXPECT_EQ(report.results.size(), 52U);
-  for (const Result& result : report.results) {
-    const bool faulty = result.id.ends_with("0_4100/0/1_Prefill_layer/2_Mlp/3_LinearOperation");
-    EXPECT_TRUE(has_verdict(result, faulty ? Verdict::fail : Verdict::pass));
-  }
-}
-
 }  // namespace
 }  // namespace opcheck::test

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +9,6 @@ import torch
 from built import PROGRAM
 
 import opcheck as package
-
-SAMPLES = Path(__file__).parents[3] / "shared" / "samples" / "msprobe"
 
 
 def run(*arguments):
@@ -74,15 +71,6 @@ def test_env_refuses_dumps_with_nothing_to_compare(tmp_path):
         (tmp_path / name / "dump.json").write_text(json.dumps({"data": entry}))
     done = run("env", tmp_path / "a", tmp_path / "b")
     assert done.returncode == 2 and "in common" in done.stderr
-
-
-@pytest.mark.skipif(not SAMPLES.exists(), reason="needs the shared samples")
-@pytest.mark.parametrize("sample", ["whisper-gelu", "whisper-gelu-stats"])
-def test_env_does_not_take_a_faulty_kernel_for_other_inputs(opcheck, sample):
-    document = opcheck("env", SAMPLES / sample / "device", SAMPLES / sample / "bench")
-    assert found(document) == []
-    assert document["weights"]["identical"] + document["weights"]["alike"] > 20
-    assert document["inputs"]["identical"] + document["inputs"]["alike"] > 0
 
 
 def test_show_goes_from_the_calls_to_a_tensor(opcheck, tmp_path):

@@ -94,6 +94,14 @@ def test_victims_are_not_origins(answer):
     assert (first["ranks"], second["rank"], second["ranks"]) == ([0, 1], 0, [0])
 
 
+def test_the_csv_and_the_page_show_the_origin_and_its_victim(dumps, opcheck, tmp_path):
+    step = list(overflow_cases.CASES).index("victim")
+    csv, page = tmp_path / "found.csv", tmp_path / "found.html"
+    opcheck("overflow", "-i", dumps["tensors"], "--step", step, "--csv", csv, "--html", page)
+    assert csv.read_text().splitlines()[1].startswith("origin,")
+    assert "reaches rank0" in page.read_text()
+
+
 def test_the_culprit_is_traced_back_by_its_twins(answer):
     found = answer("grown_weight")
     culprit, root = (found["outbreaks"][0][key] for key in ("culprit", "root"))

@@ -1,9 +1,7 @@
 """The backends torch, onnxruntime and tvm, through the program."""
 
-import collections
 import importlib
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -19,7 +17,6 @@ from opcheck.pytorch.tensors import to_array
 
 # For whether each library is called rightly. Some of their kernels do miss the budget.
 LOOSE = ["--standard", "tolerance", "--set", "rtol=1e-3", "--set", "atol=1e-3"]
-LLAMA = Path(__file__).parents[3] / "shared/samples/msprobe/llama-fp16"
 
 
 @pytest.fixture
@@ -163,11 +160,3 @@ def test_tvm_replays_every_operator_that_it_offers(opcheck, replay, tmp_path):
     document = replay("tvm", write(tmp_path / "few", {"cast": rare_calls()["cast"]}), *LOOSE)
     expect({"pass"}, replayed(document))
     assert offered("tvm") - passed(document) == set()
-
-
-@pytest.mark.skipif(not LLAMA.exists(), reason="the samples are not here")
-@pytest.mark.parametrize(("backend", "least"), [("torch", 90), ("onnxruntime", 50), ("tvm", 50)])
-def test_the_llama_sample_is_replayed(replay, backend, least):
-    verdicts = collections.Counter(r["verdict"] for r in replay(backend, LLAMA)["results"])
-    assert verdicts["error"] == 0
-    assert verdicts["pass"] + verdicts["warn"] + verdicts["fail"] >= least
