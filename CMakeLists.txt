@@ -47,16 +47,7 @@ target_link_libraries(opcheck_library PRIVATE
 target_compile_definitions(opcheck_library PRIVATE EIGEN_DONT_PARALLELIZE OPCHECK_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/tensor/shape.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-# The HTML report's page is compiled in, so that the program is one file.
-file(GLOB page_sources CONFIGURE_DEPENDS src/report/html/*)
-set(page ${PROJECT_BINARY_DIR}/generated/html_page.inc ${PROJECT_BINARY_DIR}/generated/html_style.inc)
-add_custom_command(OUTPUT ${page}
-  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}/src/report/html -DOUTPUT=${PROJECT_BINARY_DIR}/generated
-          -P ${PROJECT_SOURCE_DIR}/cmake/html_page.cmake
-  DEPENDS ${page_sources} cmake/html_page.cmake VERBATIM)
-target_sources(opcheck_library PRIVATE ${page})
-target_include_directories(opcheck_library PRIVATE ${PROJECT_BINARY_DIR}/generated)
-
+include(cmake/html_page.cmake)
 include(cmake/workers.cmake)
 
 # For the program, the tests and the benchmarks, which also use the headers in src/.

@@ -1,11 +1,8 @@
-# A script: joins the files in SOURCE into one page, and writes that, and its style alone, to the folder
-# OUTPUT as C++ string literals.
-
-file(READ ${SOURCE}/page.html page)
-foreach(part page.css plots.js page.js)
-  file(READ ${SOURCE}/${part} text)
-  string(REPLACE "{{${part}}}" "${text}" page "${page}")
+# The style sheet, script and markup of the HTML pages are compiled in, so that the program is one file.
+# Each becomes a C++ string literal in generated/report/.
+foreach(part page.css check/page.js check/results.html)
+  file(READ ${PROJECT_SOURCE_DIR}/src/report/${part} text)
+  file(CONFIGURE OUTPUT generated/report/${part}.inc CONTENT "R\"page(@text@)page\"\n" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/report/${part})
 endforeach()
-file(WRITE ${OUTPUT}/html_page.inc "R\"page(${page})page\"\n")
-file(READ ${SOURCE}/page.css style)
-file(WRITE ${OUTPUT}/html_style.inc "R\"page(${style})page\"\n")
+target_include_directories(opcheck_library PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "judge/thresholds.hpp"
 #include "regression/baseline.hpp"
-#include "report/formats.hpp"
+#include "report/check/views.hpp"
 #include "support.hpp"
 #include "targets.hpp"
 #include "tensor/room.hpp"
@@ -57,7 +57,9 @@ const std::map<char, Reader>& readers() {
       {'h', {"monitor.jsonl", read_as_history}},
       {'v', {"rank0/actv_0-1.csv", read_as_history}},
       {'b', {"baseline.json", [](const fs::path& file) { baseline_text(read_baseline(file)); }}},
-      {'r', {"report.json", [](const fs::path& file) { json_report(read_report(file), 0); }}},
+      {'r',
+       {"report.json",
+        [](const fs::path& file) { rendered(check_document(read_report(file)), ReportFormat::json); }}},
       {'t', {"thresholds.json", [](const fs::path& file) { const ThresholdTable table(file, {}); }}},
       {'p', {"mapping.json", [](const fs::path& file) { compare::read_mapping(file); }}},
   };

@@ -1,6 +1,6 @@
 #include "base/errors.hpp"
 #include "cli/output.hpp"
-#include "report/advice_views.hpp"
+#include "report/advise/views.hpp"
 
 namespace opcheck::cli {
 
@@ -29,10 +29,10 @@ Run advise_command(const Flags& flags, Invocation& invocation) {
   return [&invocation, &options, own] {
     if (options.input.empty()) reject("name a dump, as in `opcheck advise --input dump/ --dtype fp16`");
     const advise::Target target = advise::target_from(own->dtype, own->unscaled, own->limits);
-    return publish(invocation, "advise", [&] {
+    return publish(invocation, [&] {
       Options with_bar = options;
       with_bar.progress = progress_bar();
-      return advice_answer(advise::advise(with_bar, target));
+      return advice_document(advise::advise(with_bar, target));
     });
   };
 }

@@ -1,7 +1,7 @@
 #include "runner/check.hpp"
 #include "base/errors.hpp"
 #include "cli/output.hpp"
-#include "runner/ledger.hpp"
+#include "report/check/views.hpp"
 
 namespace opcheck::cli {
 
@@ -20,13 +20,14 @@ Run check_command(const Flags& flags, Invocation& invocation) {
     name_outputs_for_shard(invocation);
     advise_resuming(invocation.options);
     const auto ledger = invocation.options.shard.empty() ? nullptr : std::make_unique<Ledger>();
-    const auto make_report = [&] {
+    Report report;
+    return publish(invocation, [&] {
       Options options = invocation.options;
       options.details = options.details || !invocation.output.empty();
       options.progress = progress_bar();
-      return check_and_visit(options, nullptr, ledger.get());
-    };
-    return publish(invocation, make_report, ledger.get());
+      report = check_and_visit(options, nullptr, ledger.get());
+      return check_document(report, invocation.policy, ledger.get());
+    });
   };
 }
 

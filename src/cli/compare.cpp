@@ -25,20 +25,19 @@ Run compare_command(const Flags& flags, Invocation& invocation) {
       if (std::error_code error; equivalent(target, *mapping, error))
         reject("{}: that is the mapping, which opcheck never changes. Choose another", target.string());
     }
-    std::string doubt;
-    const int status = publish(invocation, "compare", [&] {
+    return publish(invocation, [&] {
       Options with_progress = invocation.options;
       with_progress.progress = progress_bar();
       const auto comparison = compare::compare_runs(with_progress, invocation.golden, *mapping);
-      if (comparison->mismatched) doubt = comparison->doubt;
-      Answer answer = compare::answer_of(comparison);
-      if (invocation.policy.allow_unchecked && answer.exit_status == 3 && !comparison->incomplete)
-        answer.exit_status = 0;
-      return answer;
+      Document document = compare::document_of(comparison);
+      if (invocation.policy.allow_unchecked && document.exit_status == 3 && !comparison->incomplete)
+        document.exit_status = 0;
+      if (comparison->mismatched) {
+        document.error = fmt::format("{} against {}: {}", invocation.options.input.string(),
+                                     invocation.golden.string(), comparison->doubt);
+      }
+      return document;
     });
-    if (!doubt.empty())
-      reject("{} against {}: {}", invocation.options.input.string(), invocation.golden.string(), doubt);
-    return status;
   };
 }
 

@@ -1,6 +1,6 @@
 #include "base/errors.hpp"
 #include "cli/output.hpp"
-#include "report/environment_answer.hpp"
+#include "report/env/views.hpp"
 #include "runner/selection.hpp"
 
 namespace opcheck::cli {
@@ -15,7 +15,7 @@ Run env_command(const Flags& flags, Invocation& invocation) {
   return [&invocation, &options] {
     if (options.input.empty() || invocation.golden.empty())
       reject("name two dumps, as in `opcheck env npu/ gpu/`");
-    return publish(invocation, "env", [&] {
+    return publish(invocation, [&] {
       DumpHints hints = hints_from(options);
       hints.traces = true;
       hints.one_of_two = true;
@@ -29,7 +29,7 @@ Run env_command(const Flags& flags, Invocation& invocation) {
           if (call.is_gap) comparison.unknown.push_back(call.obstacle->message);
         }
       }
-      return environment_answer(comparison, options.input.string(), invocation.golden.string());
+      return environment_document(comparison, options.input.string(), invocation.golden.string());
     });
   };
 }

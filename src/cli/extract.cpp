@@ -1,13 +1,14 @@
 #include "runner/extract/extract.hpp"
 
 #include <map>
+#include <utility>
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/streams.hpp"
 #include "base/text.hpp"
 #include "cli/output.hpp"
-#include "runner/result_json.hpp"
+#include "report/document.hpp"
 #include "tensor/shape.hpp"
 
 namespace opcheck::cli {
@@ -24,18 +25,16 @@ void require_usable_places(const Invocation& invocation) {
         "name a dump with --input and a new folder with -o, as in `opcheck extract --input dump/ -o repro/`");
   if (!options.resume.empty())
     reject("extract keeps no journal. Leave out --resume, and choose calls with --id");
-  if (invocation.json.empty()) return;
-  if (is_stream(invocation.json)) return require_writable(invocation.json);
+  if (invocation.json.empty() || is_stream(invocation.json)) return;
   std::error_code ignored;
   if (lies_in_dump(invocation.json, options.input) || lies_in_dump(invocation.json, invocation.output) ||
       fs::equivalent(invocation.json, options.thresholds, ignored) ||
       fs::equivalent(invocation.json, options.config, ignored))
     reject("{}: it is an input, or lies in the dump or the new folder. Choose another place",
            invocation.json.string());
-  require_writable(invocation.json);
 }
 
-/// The largest first, so that none hides behind the last line.
+/// The largest come first, since only the first few are listed.
 std::vector<std::string> weight_lines(const std::vector<Extracted>& written) {
   std::multimap<std::int64_t, std::string, std::greater<>> by_size;
   for (const Extracted& call : written) {
@@ -104,18 +103,27 @@ OrderedJson extraction_json(const Extraction& extraction, const fs::path& folder
           {"left_out", left_out}};
 }
 
-int run_extract(const Invocation& invocation) {
-  const bool warnings_too = invocation.policy.fail_on_warn;
-  require_usable_places(invocation);
-  const Extraction extraction = extract(invocation.options, invocation.output, warnings_too);
+Document extraction_document(const Extraction& extraction, const fs::path& folder) {
   const Report& report = extraction.report;
   if (report.exit_status(ExitPolicy{.allow_unchecked = true}) == 2)
     reject("{}: nothing in it could be checked. `opcheck check` with the same options gives the reasons",
            report.input);
   const int status = extraction.left_out.empty() && report.count(Verdict::error) == 0 ? 0 : 3;
-  const auto json = [&] { return json_text(extraction_json(extraction, invocation.output, status)); };
-  deliver(invocation, {{invocation.json, json}}, summary(extraction, invocation.output));
-  return status;
+  return {
+      .exit_status = status,
+      .text = [&](const TerminalStyle& /*style*/) { return summary(extraction, folder); },
+      .json = [&, status](JsonWriter& json) { json.members(extraction_json(extraction, folder, status)); }};
+}
+
+int run_extract(Invocation invocation) {
+  require_usable_places(invocation);
+  // To publish(), an output folder would be the place for msProbe's tables.
+  const fs::path folder = std::exchange(invocation.output, {});
+  Extraction extraction;
+  return publish(invocation, [&] {
+    extraction = extract(invocation.options, folder, invocation.policy.fail_on_warn);
+    return extraction_document(extraction, folder);
+  });
 }
 
 }  // namespace

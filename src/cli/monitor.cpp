@@ -3,7 +3,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "cli/output.hpp"
-#include "report/monitor_answer.hpp"
+#include "report/monitor/views.hpp"
 
 namespace opcheck::cli {
 namespace {
@@ -55,7 +55,7 @@ Run monitor_command(const Flags& flags, Invocation& invocation) {
             target.string());
     }
     monitor::Findings findings;
-    return publish(invocation, "monitor", [&] {
+    return publish(invocation, [&] {
       findings.input = input.string();
       findings.history = monitor::read_history(input);
       if (choices->from > findings.history.steps.back())
@@ -63,7 +63,7 @@ Run monitor_command(const Flags& flags, Invocation& invocation) {
                findings.history.steps.back());
       findings.plotted = tracks_to_plot(findings.history, *choices);
       findings.verdicts = monitor::find_onset(findings.history, choices->from);
-      return monitor::monitor_answer(findings);
+      return monitor::monitor_document(findings);
     });
   };
 }

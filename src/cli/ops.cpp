@@ -1,14 +1,11 @@
 #include <algorithm>
 
 #include "backends/backend.hpp"
-#include "base/files.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "cli/output.hpp"
 #include "dumps/spellings.hpp"
-#include "report/formats.hpp"
-#include "report/table.hpp"
-#include "runner/result_json.hpp"
+#include "report/document.hpp"
 
 namespace opcheck::cli {
 namespace {
@@ -30,7 +27,7 @@ std::vector<std::string> spellings_of(const Operator& op) {
   return names;
 }
 
-int run_ops(const Invocation& invocation) {
+Document operators_document(const Invocation& invocation) {
   Table table{{"operator", "backends", "its gradient, NAME_backward", "arguments"}};
   OrderedJson operators = OrderedJson::array();
   for (const Operator& op : all_operators()) {
@@ -45,19 +42,22 @@ int run_ops(const Invocation& invocation) {
                          {"signature", op.signature.text()},
                          {"spellings", spellings_of(op)}});
   }
-  if (!invocation.json.empty())
-    write_atomically(invocation.json, json_text({{"schema", kJsonSchema}, {"operators", operators}}));
-  show(invocation, aligned(table) +
-                       "\nAn Operand is a tensor or a number. A backend may still decline a dtype that it "
-                       "lacks on this processor.\n");
-  return 0;
+  const std::string text =
+      aligned(table) +
+      "\nAn Operand is a tensor or a number. A backend may still decline a dtype that it "
+      "lacks on this processor.\n";
+  return {.text = [text](const TerminalStyle& /*style*/) { return text; },
+          .json =
+              [operators](JsonWriter& json) {
+                json.members({{"schema", kJsonSchema}, {"operators", operators}});
+              }};
 }
 
 }  // namespace
 
 Run ops_command(const Flags& flags, Invocation& invocation) {
   flags.add_switch("-v,--verbose", invocation.verbose, "Also list every spelling");
-  return [&invocation] { return run_ops(invocation); };
+  return [&invocation] { return publish(invocation, [&] { return operators_document(invocation); }); };
 }
 
 }  // namespace opcheck::cli

@@ -17,11 +17,7 @@
 #include "base/stopping.hpp"
 #include "base/streams.hpp"
 #include "base/text.hpp"
-#include "report/answer.hpp"
-#include "report/csv.hpp"
-#include "report/formats.hpp"
-#include "report/junit.hpp"
-#include "report/ledger_json.hpp"
+#include "report/document.hpp"
 #include "runner/shards/shard.hpp"
 #include "tensor/tensor_file.hpp"
 
@@ -60,9 +56,47 @@ class ProgressBar {
   std::optional<std::chrono::steady_clock::time_point> drawn_;
 };
 
+/// One file to write.
+struct Output {
+  fs::path file;
+  std::function<void(const Sink&)> content;
+};
+
+Output output_of(const Document& document, ReportFormat format, fs::path file) {
+  return {std::move(file), [&document, format](const Sink& sink) { render(document, format, sink); }};
+}
+
+/// The option that asks for a format, and the file that it names.
+struct FormatOption {
+  ReportFormat format;
+  const char* name;
+  fs::path Invocation::*file;
+};
+
+constexpr std::array<FormatOption, 5> kFormatOptions = {
+    {{ReportFormat::json, "--json", &Invocation::json},
+     {ReportFormat::csv, "--csv", &Invocation::csv},
+     {ReportFormat::html, "--html", &Invocation::html},
+     {ReportFormat::junit, "--junit", &Invocation::junit},
+     {ReportFormat::markdown, "--markdown", &Invocation::markdown}}};
+
+/// Small pieces are gathered, so that each does not cost a system call.
+void write_output(const Output& output) {
+  constexpr std::size_t kBufferBytes = 1 << 16;
+  OutputFile file(output.file);
+  std::string buffer;
+  output.content([&](std::string_view piece) {
+    buffer += piece;
+    if (buffer.size() < kBufferBytes) return;
+    file.write(buffer);
+    buffer.clear();
+  });
+  file.write(buffer);
+  file.commit();
+}
+
 /// The files are named for the time, as msProbe's are, and never replace those of an earlier run.
-std::vector<Document> output_folder(const fs::path& folder, const Report& report,
-                                    const std::function<std::string()>& content) {
+std::vector<Output> output_folder(const fs::path& folder, const Document& document) {
   std::string stamp;
   const auto json = [&] { return folder / fmt::format("opcheck_result_{}.json", stamp); };
   std::error_code ignored;
@@ -70,16 +104,16 @@ std::vector<Document> output_folder(const fs::path& folder, const Report& report
     std::tm local{};
     stamp = fmt::format("{:%Y%m%d%H%M%S}", *localtime_r(&time, &local));
   }
-  std::vector<Document> documents{{json(), content}};
-  for (MsprobeTables& tables : msprobe_tables(report)) {
+  std::vector<Output> outputs{output_of(document, ReportFormat::json, json())};
+  for (MsprobeTables& tables : document.msprobe_tables()) {
     const auto add = [&](const char* kind, std::string& table) {
-      documents.push_back({folder / tables.folder / fmt::format("accuracy_checking_{}_{}.csv", kind, stamp),
-                           [text = std::move(table)] { return text; }});
+      outputs.push_back({folder / tables.folder / fmt::format("accuracy_checking_{}_{}.csv", kind, stamp),
+                         [text = std::move(table)](const Sink& sink) { sink(text); }});
     };
     add("result", tables.result);
     add("details", tables.details);
   }
-  return documents;
+  return outputs;
 }
 
 /// Runs steps of which none depends on another, and keeps the failure that matters most.
@@ -98,12 +132,9 @@ class Attempts {
   [[nodiscard]] bool has_failed() const { return failure_ != nullptr; }
 
   /// Streams come last, since their readers may be slow.
-  void write(std::vector<Document> documents) {
-    std::erase_if(documents, [](const Document& document) { return document.file.empty(); });
-    std::stable_partition(documents.begin(), documents.end(),
-                          [](const Document& each) { return !is_stream(each.file); });
-    for (const Document& document : documents)
-      run([&] { write_atomically(document.file, document.content()); });
+  void write(std::vector<Output> outputs) {
+    std::ranges::stable_partition(outputs, [](const Output& output) { return !is_stream(output.file); });
+    for (const Output& output : outputs) run([&] { write_output(output); });
   }
 
   void finish() const {
@@ -115,7 +146,7 @@ class Attempts {
   std::exception_ptr closed_;
 };
 
-/// Tensors, indexes and code that the selected calls do not need are never read, so only their names tell.
+/// Tensors, indexes and code that the selected calls do not need are never read, so they are known by name.
 bool is_named_as_input(const fs::path& target) {
   std::error_code ignored;
   const fs::path real = destination_of(target, ignored);
@@ -126,12 +157,33 @@ bool is_named_as_input(const fs::path& target) {
          name.ends_with(".so");
 }
 
-}  // namespace
+bool wants_colour(const Invocation& invocation) {
+  const std::size_t when = choose(invocation.colour, {"auto", "always", "never"}, "--color value");
+  return when == 1 || (when == 0 && is_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty());
+}
 
-void show(const Invocation& invocation, const std::string& text) {
-  const bool taken = std::ranges::any_of(
-      std::array{invocation.json, invocation.csv, invocation.html, invocation.junit, invocation.markdown},
-      [](const fs::path& file) { return descriptor_named(file) == STDOUT_FILENO; });
+/// An Error if a report or the journal cannot be written. It also declares them to base/input_guard.hpp.
+void require_safe_targets(const Invocation& invocation) {
+  const Options& options = invocation.options;
+  std::vector<std::pair<std::string, fs::path>> targets;
+  targets.reserve(kFormatOptions.size() + 1);
+  for (const FormatOption& option : kFormatOptions)
+    targets.emplace_back(option.name, invocation.*option.file);
+  targets.emplace_back("--resume", options.resume);
+  for (const auto& [option, target] : targets) declare_output(option, target);
+  for (const fs::path& input : {options.input, options.thresholds, options.config, invocation.golden})
+    note_input(input);
+  for (const auto& [option, target] : targets) {
+    if (!target.empty()) require_safe_target(target);
+  }
+  if (!invocation.output.empty()) require_writable(invocation.output / "opcheck_result.json");
+}
+
+/// Prints text for people. It goes to standard error if a report has taken standard output.
+void print_text(const Invocation& invocation, const std::string& text) {
+  const bool taken = std::ranges::any_of(kFormatOptions, [&](const FormatOption& option) {
+    return descriptor_named(invocation.*option.file) == STDOUT_FILENO;
+  });
   if (taken) {
     write_all(STDERR_FILENO, text);
   } else {
@@ -139,12 +191,7 @@ void show(const Invocation& invocation, const std::string& text) {
   }
 }
 
-void deliver(const Invocation& invocation, std::vector<Document> documents, const std::string& text) {
-  Attempts attempts;
-  attempts.write(std::move(documents));
-  attempts.run([&] { show(invocation, text); });
-  attempts.finish();
-}
+}  // namespace
 
 void advise_resuming(const Options& options) {
   set_parting_advice(options.resume.empty()
@@ -152,15 +199,11 @@ void advise_resuming(const Options& options) {
                          : fmt::format("Run the same command to go on from {}.", options.resume.string()));
 }
 
-bool wants_colour(const Invocation& invocation) {
-  const std::size_t when = choose(invocation.colour, {"auto", "always", "never"}, "--color value");
-  return when == 1 || (when == 0 && is_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty());
-}
-
 void name_outputs_for_shard(Invocation& invocation) {
   const ShardChoice shard = choose_shard(invocation.options.shard);
-  for (fs::path* name : {&invocation.json, &invocation.csv, &invocation.html, &invocation.junit,
-                         &invocation.markdown, &invocation.output, &invocation.options.resume})
+  for (const FormatOption& option : kFormatOptions)
+    invocation.*option.file = name_for_shard(invocation.*option.file, shard);
+  for (fs::path* name : {&invocation.output, &invocation.options.resume})
     *name = name_for_shard(*name, shard);
 }
 
@@ -176,62 +219,32 @@ void require_safe_target(const fs::path& target) {
   require_writable(target);
 }
 
-void require_safe_targets(const Invocation& invocation) {
-  const Options& options = invocation.options;
-  const std::vector<std::pair<std::string, fs::path>> targets{
-      {"--json", invocation.json},   {"--csv", invocation.csv},           {"--html", invocation.html},
-      {"--junit", invocation.junit}, {"--markdown", invocation.markdown}, {"--resume", options.resume}};
-  for (const auto& [option, target] : targets) declare_output(option, target);
-  for (const fs::path& input : {options.input, options.thresholds, options.config, invocation.golden})
-    note_input(input);
-  for (const auto& [option, target] : targets) {
-    if (!target.empty()) require_safe_target(target);
-  }
-  if (!invocation.output.empty()) require_writable(invocation.output / "opcheck_result.json");
-}
-
-int publish(const Invocation& invocation, const std::function<Report()>& make_report, const Ledger* ledger) {
+int publish(const Invocation& invocation, const std::function<Document()>& make_document) {
   const TerminalStyle style{wants_colour(invocation), invocation.verbose};
   require_safe_targets(invocation);
-  const Report report = make_report();
+  const Document document = make_document();
   require_steady_files();
-  const int status = report.exit_status(invocation.policy);
-  const auto json = [&] {
-    return ledger != nullptr ? json_report(report, status, *ledger, OrderedJson::object())
-                             : json_report(report, status);
-  };
   Attempts attempts;
   std::string written;
   if (!invocation.output.empty()) {
     attempts.run([&] {
       const FolderLock lock(invocation.output / "opcheck_result.json");
-      const std::vector<Document> documents = output_folder(invocation.output, report, json);
-      attempts.write(documents);
+      const std::vector<Output> files = output_folder(invocation.output, document);
+      attempts.write(files);
       if (!attempts.has_failed())
-        written = fmt::format("Wrote {} and msProbe's tables.\n", printable(documents[0].file.string()));
+        written = fmt::format("Wrote {} and msProbe's tables.\n", printable(files[0].file.string()));
     });
   }
-  attempts.write({{invocation.json, json},
-                  {invocation.csv, [&] { return csv_report(report); }},
-                  {invocation.html, [&] { return html_report(report, status); }},
-                  {invocation.junit, [&] { return junit_report(report, invocation.policy); }}});
-  attempts.run([&] { show(invocation, terminal_report(report, style) + written); });
+  std::vector<Output> outputs;
+  for (const FormatOption& option : kFormatOptions) {
+    if (const fs::path& file = invocation.*option.file; !file.empty())
+      outputs.push_back(output_of(document, option.format, file));
+  }
+  attempts.write(std::move(outputs));
+  attempts.run([&] { print_text(invocation, document.text(style) + written); });
   attempts.finish();
-  if (status == 2) reject("{}: nothing in it could be checked. The reasons are listed above", report.input);
-  return status;
-}
-
-int publish(const Invocation& invocation, const char* command, const std::function<Answer()>& make_answer) {
-  const bool colour = wants_colour(invocation);
-  require_safe_targets(invocation);
-  const Answer answer = make_answer();
-  require_steady_files();
-  deliver(invocation,
-          {{invocation.json, [&] { return answer_json(answer, command); }},
-           {invocation.csv, [&] { return answer_csv(answer); }},
-           {invocation.html, [&] { return html_page(answer.page()); }}},
-          answer.text(colour, invocation.verbose));
-  return answer.exit_status;
+  if (!document.error.empty()) reject("{}", document.error);
+  return document.exit_status;
 }
 
 }  // namespace opcheck::cli

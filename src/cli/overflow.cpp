@@ -1,6 +1,6 @@
 #include "base/errors.hpp"
 #include "cli/output.hpp"
-#include "report/overflow_answer.hpp"
+#include "report/overflow/views.hpp"
 
 namespace opcheck::cli {
 
@@ -16,9 +16,9 @@ Run overflow_command(const Flags& flags, Invocation& invocation) {
   return [&invocation] {
     if (invocation.options.input.empty()) reject("name a dump, as in `opcheck overflow --input dump/`");
     overflow::Findings findings;
-    return publish(invocation, "overflow", [&] {
+    return publish(invocation, [&] {
       findings = overflow::find_overflow(invocation.options);
-      return overflow::overflow_answer(findings);
+      return overflow::overflow_document(findings);
     });
   };
 }

@@ -10,8 +10,7 @@
 #include "base/streams.hpp"
 #include "base/text.hpp"
 #include "cli/output.hpp"
-#include "report/ledger_json.hpp"
-#include "report/regression.hpp"
+#include "report/regress/views.hpp"
 #include "runner/check.hpp"
 #include "runner/selection.hpp"
 #include "runner/shards/merge.hpp"
@@ -46,8 +45,7 @@ class Regress {
       : invocation_(invocation),
         options_(options),
         file_(options.file.string()),
-        fail_on_warn_(invocation.policy.fail_on_warn),
-        style_{wants_colour(invocation), invocation.verbose} {
+        fail_on_warn_(invocation.policy.fail_on_warn) {
     if (!options.update && !options.reason.empty())
       reject("--reason goes into the baseline, so it needs --update-baseline");
     if (!options.history.empty() && invocation.html.empty())
@@ -59,17 +57,20 @@ class Regress {
         reject("{}: that is the baseline, which only --update-baseline changes. Choose another name",
                target.string());
     }
-    require_safe_targets(invocation);
-    if (options.update) require_safe_target(options.file);
-    if (options.update && is_stream(options.file))
+  }
+
+  /// Reads the baseline. The reports must have been declared as outputs, which publish() does.
+  void open() {
+    if (options_.update) require_safe_target(options_.file);
+    if (options_.update && is_stream(options_.file))
       reject("{}: a baseline must be a regular file, since it is read as well. Choose another", file_);
     read();
-    if (!old_ && !options.update) {
+    if (!old_ && !options_.update) {
       reject("{}: there is no such baseline. To make it, run this command once with --update-baseline",
              file_);
     }
     // The history is read after the run, which is also when a folder that cannot be listed is reported.
-    for (const std::string& place : options.history) {
+    for (const std::string& place : options_.history) {
       attempt([&] {
         for (const fs::path& report : reports_in(place)) note_input(report);
       });
@@ -86,7 +87,8 @@ class Regress {
         file_, other);
   }
 
-  [[nodiscard]] int conclude(Report report, const Ledger& ledger, const Options* run) {
+  /// Holds the report against the baseline, and updates that if asked. `run` is null for saved results.
+  [[nodiscard]] Document conclude(Report& report, const Ledger& ledger, const Options* run) {
     require_steady_files();
     std::optional<FolderLock> lock;
     if (options_.update) {
@@ -97,30 +99,24 @@ class Regress {
     if (options_.update && report.shard && report.shard->count > 1) reject("{}", kUpdateOfShard);
     Baseline baseline = old_.value_or(Baseline{ledger.settings, {}, {}});
     std::vector<std::string> notes = adapt(baseline, report, ledger);
-    Regression regression{report, ledger, compare(baseline, report, ledger, fail_on_warn_), file_, "", 0};
+    Regression& regression = regression_.emplace(
+        Regression{report, ledger, compare(baseline, report, ledger, fail_on_warn_), file_, "", 0});
     Comparison& comparison = regression.comparison;
     for (const Outcome* outcome : comparison.with(Change::drift)) {
       Result& result = report.results[outcome->result - report.results.data()];
       if (run != nullptr) result.rerun = rerun_command(*run, result);
     }
-    const std::vector<Night> history = read_history(options_.history, ledger.settings, notes);
+    history_ = read_history(options_.history, ledger.settings, notes);
     comparison.notes.insert(comparison.notes.begin(), notes.begin(), notes.end());
     const bool nothing_checked = report.exit_status(ExitPolicy{.allow_unchecked = true}) == 2;
     regression.exit_status = comparison.regressions() > 0 && !options_.update ? 1 : nothing_checked ? 2 : 0;
     if (options_.update && !nothing_checked) update(std::move(baseline), regression);
-    lock.reset();
-
-    deliver(invocation_,
-            {{invocation_.json, [&] { return regression_json(regression); }},
-             {invocation_.csv, [&] { return regression_csv(regression); }},
-             {invocation_.junit, [&] { return regression_junit(regression); }},
-             {invocation_.markdown, [&] { return regression_markdown(regression); }},
-             {invocation_.html, [&] { return html_page(regression_page(regression, history)); }}},
-            regression_text(regression, style_));
+    Document document = regression_document(regression, history_);
     if (regression.exit_status == 2)
-      reject("{}: nothing in it could be checked. `opcheck check` with the same options gives the reasons",
-             report.input);
-    return regression.exit_status;
+      document.error =
+          report.input +
+          ": nothing in it could be checked. `opcheck check` with the same options gives the reasons";
+    return document;
   }
 
   static constexpr std::string_view kUpdateOfShard =
@@ -128,7 +124,7 @@ class Regress {
       "merge`";
 
  private:
-  /// A file that cannot be reached must not pass for one that is yet to be made.
+  /// Only a missing file counts as no baseline. One that cannot be read is an Error.
   void read() {
     std::error_code ignored;
     if (fs::status(options_.file, ignored).type() != fs::file_type::not_found)
@@ -149,16 +145,16 @@ class Regress {
     std::vector<std::string> notes;
     follow_letter_case(baseline, report, ledger);
     if (const auto note = follow_renamed_backend(baseline, report)) notes.push_back(*note);
-    std::vector<std::string> strangers;
+    std::vector<std::string> unknown_backends;
     for (const BackendInfo& backend : report.backends) {
       if (old_ && !baseline.backends.contains(backend_key(backend.name)))
-        strangers.push_back(backend_key(backend.name));
+        unknown_backends.push_back(backend_key(backend.name));
     }
-    if (!strangers.empty() && strangers.size() == report.backends.size() && !options_.update)
+    if (!unknown_backends.empty() && unknown_backends.size() == report.backends.size() && !options_.update)
       reject("{}: it has no results of {}. Check --backend, or add them with --update-baseline", file_,
-             join(strangers, ", "));
-    if (!strangers.empty())
-      notes.push_back(fmt::format("the baseline had no results of {}", join(strangers, ", ")));
+             join(unknown_backends, ", "));
+    if (!unknown_backends.empty())
+      notes.push_back(fmt::format("the baseline had no results of {}", join(unknown_backends, ", ")));
     if (const std::string other = difference(baseline.settings, ledger.settings); !other.empty()) {
       if (compare(baseline, report, ledger, false).left_out > 0) {
         reject(
@@ -200,8 +196,9 @@ class Regress {
   const BaselineOptions& options_;
   std::string file_;
   bool fail_on_warn_;
-  TerminalStyle style_;
   std::optional<Baseline> old_;
+  std::optional<Regression> regression_;  ///< The document refers to this and to the history
+  std::vector<PastRun> history_;
 };
 
 LedgeredReport merge_files(const std::vector<std::string>& places) {
@@ -238,14 +235,16 @@ Run regress_command(const Flags& flags, Invocation& invocation) {
     name_outputs_for_shard(invocation);
     advise_resuming(options);
     Regress regress(invocation, *baseline);
-    regress.require_settings(settings_of(options));
     Ledger ledger;
-    Report report = [&] {
+    Report report;
+    return publish(invocation, [&] {
+      regress.open();
+      regress.require_settings(settings_of(options));
       Options shown = options;
       shown.progress = progress_bar();
-      return check_and_visit(shown, nullptr, &ledger);
-    }();
-    return regress.conclude(std::move(report), ledger, &options);
+      report = check_and_visit(shown, nullptr, &ledger);
+      return regress.conclude(report, ledger, &options);
+    });
   };
 }
 
@@ -263,25 +262,29 @@ Run merge_command(const Flags& flags, Invocation& invocation) {
   return [&invocation, baseline, places] {
     if (places->empty())
       reject("name the shards' JSON reports, as in `opcheck merge shards/*.json --json run.json`");
+    LedgeredReport whole;
     if (!baseline->file.empty()) {
       if (!invocation.output.empty())
         reject("--output and --baseline each make a report of their own. Merge once for each");
       Regress regress(invocation, *baseline);
-      LedgeredReport whole = merge_files(*places);
-      if (!whole.ledger)
-        reject("{}: only a report of `regress`, or of a run with --shard, can be held against a baseline",
-               places->front());
-      return regress.conclude(std::move(whole.report), *whole.ledger, nullptr);
+      return publish(invocation, [&] {
+        regress.open();
+        whole = merge_files(*places);
+        if (!whole.ledger)
+          reject("{}: only a report of `regress`, or of a run with --shard, can be held against a baseline",
+                 places->front());
+        return regress.conclude(whole.report, *whole.ledger, nullptr);
+      });
     }
     if (baseline->update || !baseline->reason.empty() || !baseline->history.empty() ||
         !invocation.markdown.empty())
       reject("--update-baseline, --reason, --history and --markdown need --baseline FILE");
     return publish(invocation, [&] {
-      Report report = merge_files(*places).report;
+      whole = merge_files(*places);
       const auto lacks_details = [](const Result& result) { return result.details.empty(); };
-      if (!invocation.output.empty() && std::ranges::all_of(report.results, lacks_details))
+      if (!invocation.output.empty() && std::ranges::all_of(whole.report.results, lacks_details))
         reject("--output needs msProbe's measures. Run the shards with --details");
-      return report;
+      return check_document(whole.report, invocation.policy);
     });
   };
 }

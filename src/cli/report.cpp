@@ -1,6 +1,6 @@
 #include "base/errors.hpp"
 #include "cli/output.hpp"
-#include "report/formats.hpp"
+#include "report/check/views.hpp"
 
 namespace opcheck::cli {
 
@@ -13,7 +13,11 @@ Run report_command(const Flags& flags, Invocation& invocation) {
   return [&invocation] {
     if (invocation.options.input.empty())
       reject("name a JSON report, as in `opcheck report --input report.json --html report.html`");
-    return publish(invocation, [&] { return read_report(invocation.options.input); });
+    Report report;
+    return publish(invocation, [&] {
+      report = read_report(invocation.options.input);
+      return check_document(report, invocation.policy);
+    });
   };
 }
 

@@ -5,7 +5,7 @@
 #include "base/mapping.hpp"
 #include "base/text.hpp"
 #include "cli/output.hpp"
-#include "report/show_answers.hpp"
+#include "report/show/views.hpp"
 #include "runner/extract/extract.hpp"
 #include "runner/selection.hpp"
 #include "tensor/atb_file.hpp"
@@ -39,7 +39,7 @@ class Show {
       declare_output("--save", save_);
       require_writable(save_);
     }
-    return publish(invocation_, "show", [&] { return is_one_file() ? show_file() : show_dump(); });
+    return publish(invocation_, [&] { return is_one_file() ? show_file() : show_dump(); });
   }
 
  private:
@@ -47,7 +47,7 @@ class Show {
     return is_tensor_file(options_.input) || options_.input.extension() == ".bin";
   }
 
-  Answer show_file() {
+  Document show_file() {
     const std::string file = options_.input.string();
     const NamedTensors tensors =
         options_.input.extension() == ".bin" ? read_bin_file() : read_tensors(options_.input);
@@ -82,7 +82,7 @@ class Show {
     return read_tensors(options_.input);
   }
 
-  Answer show_dump() {
+  Document show_dump() {
     DumpHints hints = hints_from(options_);
     hints.traces = true;
     dump_ = read_dump(options_.input, hints);
@@ -94,14 +94,14 @@ class Show {
       reject("{}: {} calls are selected, and a tensor belongs to one. Choose it, as with --id {}",
              options_.input.string(), count, shell_word(calls[0]->id));
     }
-    return calls_answer(options_.input.string(), calls, dump_.notes);
+    return calls_document(options_.input.string(), calls, dump_.notes);
   }
 
   [[nodiscard]] bool wants_tensor() const { return !tensor_.empty() || !slice_.empty() || !save_.empty(); }
 
   /// By the dump's name or the operator's. With no name, the call's only output.
-  Answer show_call(const Call& call) {
-    if (!wants_tensor()) return call_answer(call);
+  Document show_call(const Call& call) {
+    if (!wants_tensor()) return call_document(call);
     std::vector<TracedTensor> tensors = call.trace->outputs;
     const bool means_output = tensors.size() == 1 && (tensor_.empty() || tensor_ == "output");
     if (tensor_.empty() && !means_output)
@@ -119,11 +119,11 @@ class Show {
     return show_tensor(fmt::format("{} of {}", chosen.name, call.id), chosen);
   }
 
-  [[nodiscard]] Answer show_tensor(std::string title, const TracedTensor& chosen) const {
+  [[nodiscard]] Document show_tensor(std::string title, const TracedTensor& chosen) const {
     if (!chosen.source.saved) {
       if (!slice_.empty() || !save_.empty())
         reject("{}: only its statistics were saved. Capture the call's tensors to have its values", title);
-      return tensor_answer(title, {listed_summary(chosen), {}, {}, {}}, std::nullopt, "");
+      return tensor_document(title, {listed_summary(chosen), {}, {}, {}}, std::nullopt, "");
     }
     Tensor tensor = chosen.source.load();
     if (!slice_.empty()) {
@@ -139,7 +139,7 @@ class Show {
           "Wrote {}{}.", save_.string(),
           numpy_has(tensor.dtype()) ? "" : ", in fp32, which holds every value: NumPy lacks this dtype");
     }
-    return tensor_answer(title, inspect(tensor), tensor, remark);
+    return tensor_document(title, inspect(tensor), tensor, remark);
   }
 
   Invocation& invocation_;
@@ -147,7 +147,7 @@ class Show {
   std::string tensor_;
   std::string slice_;
   fs::path save_;
-  Dump dump_;  ///< The answers refer to it
+  Dump dump_;  ///< The documents refer to it
 };
 
 }  // namespace

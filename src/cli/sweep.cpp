@@ -1,10 +1,9 @@
 #include <memory>
 
-#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "cli/engine_flags.hpp"
 #include "cli/output.hpp"
-#include "report/sweep_answer.hpp"
+#include "report/sweep/views.hpp"
 
 namespace opcheck::cli {
 
@@ -33,16 +32,14 @@ Run sweep_command(const Flags& flags, Invocation& invocation) {
   add_report_options(flags, invocation);
   return [&invocation, own] {
     exhaustive::SweepReport report;
-    const int status = publish(invocation, "sweep", [&] {
+    return publish(invocation, [&] {
       Options options = invocation.options;
       options.dtype = join(own->dtypes, ",");
       options.direction = own->direction;
       options.progress = progress_bar("inputs");
       report = exhaustive::sweep(options, own->range);
-      return exhaustive::sweep_answer(report, invocation.policy.fail_on_warn);
+      return exhaustive::sweep_document(report, invocation.policy.fail_on_warn);
     });
-    if (status == 2) reject("nothing could be checked. `opcheck ops` lists the kernels of each backend");
-    return status;
   };
 }
 

@@ -2,19 +2,18 @@
 
 #include <fmt/core.h>
 
-#include "base/files.hpp"
 #include "base/json.hpp"
 #include "cli/output.hpp"
-#include "report/table.hpp"
+#include "report/document.hpp"
 
 namespace opcheck::cli {
 namespace {
 
-int run_thresholds(const Invocation& invocation) {
+Document thresholds_document(const Invocation& invocation) {
   const ThresholdTable thresholds(invocation.options.thresholds, invocation.options.threshold_overrides);
-  OrderedJson document = {{"schema", ThresholdTable::kSchema},
-                          {"dtypes", OrderedJson::object()},
-                          {"operators", OrderedJson::object()}};
+  OrderedJson members = {{"schema", ThresholdTable::kSchema},
+                         {"dtypes", OrderedJson::object()},
+                         {"operators", OrderedJson::object()}};
   Table table{{"threshold"}};
   for (const DType dtype : float_dtypes()) table[0].emplace_back(name(dtype));
   table[0].emplace_back("meaning");
@@ -29,24 +28,25 @@ int run_thresholds(const Invocation& invocation) {
         const double value = thresholds.get(op, dtype).*field.member;
         row.push_back(fmt::format("{:g}", value));
         if (!op.empty() && value == thresholds.get("", dtype).*field.member) continue;
-        (op.empty() ? document["dtypes"]
-                    : document["operators"][op])[std::string(name(dtype))][std::string(field.name)] = value;
+        (op.empty() ? members["dtypes"]
+                    : members["operators"][op])[std::string(name(dtype))][std::string(field.name)] = value;
         listed = true;
       }
       row.emplace_back(field.meaning);
       if (listed) table.push_back(row);
     }
   }
-  if (!invocation.json.empty()) write_atomically(invocation.json, json_text(document));
-  show(invocation, aligned(table) + "\nu is 2^-24, or 2^-53 for fp64. Integers and bool must be exact.\n");
-  return 0;
+  const std::string text =
+      aligned(table) + "\nu is 2^-24, or 2^-53 for fp64. Integers and bool must be exact.\n";
+  return {.text = [text](const TerminalStyle& /*style*/) { return text; },
+          .json = [members](JsonWriter& json) { json.members(members); }};
 }
 
 }  // namespace
 
 Run thresholds_command(const Flags& flags, Invocation& invocation) {
   add_threshold_options(flags, invocation);
-  return [&invocation] { return run_thresholds(invocation); };
+  return [&invocation] { return publish(invocation, [&] { return thresholds_document(invocation); }); };
 }
 
 }  // namespace opcheck::cli

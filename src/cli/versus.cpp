@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "cli/output.hpp"
+#include "report/check/views.hpp"
 
 namespace opcheck::cli {
 
@@ -13,7 +14,11 @@ Run versus_command(const Flags& flags, Invocation& invocation) {
   return [&invocation] {
     if (invocation.options.input.empty() || invocation.golden.empty())
       reject("name two JSON reports, as in `opcheck versus --input npu.json --golden gpu.json`");
-    return publish(invocation, [&] { return judge_versus(invocation.options.input, invocation.golden); });
+    Report report;
+    return publish(invocation, [&] {
+      report = judge_versus(invocation.options.input, invocation.golden);
+      return check_document(report, invocation.policy);
+    });
   };
 }
 

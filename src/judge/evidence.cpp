@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 namespace opcheck {
 namespace {
@@ -10,7 +11,6 @@ constexpr std::size_t kSlices = 96;
 constexpr std::size_t kEvenPoints = 64;
 constexpr Index kMapRows = 12;
 constexpr Index kMapColumns = 32;
-constexpr std::size_t kLastUlpBin = 25;
 
 bool has_error(const Element& element) {
   return element.status == Element::Status::within || element.violates();
@@ -51,16 +51,24 @@ void draw_map(const std::vector<Element>& elements, const Shape& shape, Evidence
   }
 }
 
-/// An even choice shows what is usual, the worst of each slice of x the envelope, and the last `notable`
-/// points a fault that few elements have.
+/// Keeps an even choice of points, which shows what is usual; the worst of each slice of x, which shows the
+/// envelope; and the last `notable` ones, which show a fault that few elements have.
 std::vector<Evidence::Point> thinned(const std::vector<Evidence::Point>& all, std::size_t notable) {
   if (all.size() <= kSlices + kEvenPoints) return all;
-  const auto [low, high] = std::ranges::minmax(all, {}, &Evidence::Point::x);
-  const double span = high.x / 2 - low.x / 2;  // Halves cannot overflow
+  // The slices divide the range without the outliers, which join the first slice or the last.
+  const double outliers = outlier_magnitude(all);
+  double low = HUGE_VAL;
+  double high = -HUGE_VAL;
+  for (const Evidence::Point& point : all) {
+    if (std::abs(point.x) >= outliers) continue;
+    low = std::min(low, point.x);
+    high = std::max(high, point.x);
+  }
+  const double span = high / 2 - low / 2;  // Halves cannot overflow
   const auto severity = [&](std::size_t i) { return std::pair(all[i].error > all[i].allowed, all[i].error); };
   std::vector<std::size_t> kept(kSlices, all.size());
   for (std::size_t i = 0; i < all.size(); ++i) {
-    const double place = span > 0 ? (all[i].x / 2 - low.x / 2) / span : 0;
+    const double place = span > 0 ? (std::clamp(all[i].x, low, high) / 2 - low / 2) / span : 0;
     std::size_t& worst = kept[std::min(static_cast<std::size_t>(place * kSlices), kSlices - 1)];
     if (worst == all.size() || severity(i) > severity(worst)) worst = i;
   }
@@ -75,6 +83,26 @@ std::vector<Evidence::Point> thinned(const std::vector<Evidence::Point>& all, st
 }
 
 }  // namespace
+
+double outlier_magnitude(const std::vector<Evidence::Point>& points) {
+  constexpr double kLeastOutlier = 1000;  // Masks are commonly -10000, -1e9 or the dtype's lowest number
+  constexpr double kLeastGap = 10;
+  // Above the k smallest of evenly spread values, such a gap has a chance of 10^-k.
+  constexpr int kLeastOthers = 4;
+  std::set<double> magnitudes;
+  for (const Evidence::Point& point : points) {
+    if (std::isfinite(point.x)) magnitudes.insert(std::abs(point.x));
+  }
+  int others = 0;
+  double previous = 0;
+  for (const double magnitude : magnitudes) {
+    if (others >= kLeastOthers && magnitude >= kLeastOutlier && magnitude > kLeastGap * previous)
+      return magnitude;
+    previous = magnitude;
+    ++others;
+  }
+  return HUGE_VAL;
+}
 
 Evidence evidence_of(std::vector<Element> sample, const std::vector<Element>& notable, const Output& expected,
                      const Arguments& arguments, const std::string& against) {

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "report/sink.hpp"
 #include "report/table.hpp"
 
 namespace opcheck {
@@ -10,7 +11,19 @@ namespace opcheck {
 /// Text as one cell of a CSV file, which a spreadsheet will neither split nor run.
 std::string text_cell(std::string_view raw);
 
-/// Cells that are wholly a number stay numbers.
-std::string csv_table(const Table& table);
+class CsvWriter {
+ public:
+  explicit CsvWriter(Sink sink) : sink_(std::move(sink)) {}
+
+  /// Cells that are wholly a number stay numbers, and the others go through text_cell().
+  void row(std::vector<std::string> cells) const;
+  void rows(Table table) const;
+
+  /// For a caller that knows which cells are text, and has put those through text_cell().
+  void escaped_row(const std::vector<std::string>& cells) const;
+
+ private:
+  Sink sink_;
+};
 
 }  // namespace opcheck

@@ -2,15 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 
-#include "report/page.hpp"
-#include "report/unchecked_work.hpp"
+#include "report/markup.hpp"
 
 namespace opcheck {
 namespace {
 
-/// HTML takes the two noncharacters that XML forbids.
+/// XML forbids two noncharacters that HTML allows, so they are escaped as well.
 std::string xml_text(std::string_view raw) {
   std::string text = markup_text(raw);
   for (const auto& [bytes, escape] :
@@ -40,89 +40,37 @@ std::string case_xml(const JunitCase& test) {
   return inner.empty() ? head + "/>\n" : fmt::format("{}>{}</testcase>\n", head, inner);
 }
 
-JunitCase incomplete_check(const Report& report) {
-  JunitCase test{"opcheck",
-                 "summary",
-                 "work_checked",
-                 Verdict::error,
-                 "unchecked",
-                 fmt::format("the check is incomplete: {} of the work was checked",
-                             percentage(report.work_checked().value_or(0)))};
-  for (const UncheckedGroup& group : unchecked_work(report)) {
-    const Result& largest = report.results[group.example];
-    test.lines.push_back(fmt::format("{}, {} of the work: {}. {}", largest.op, percentage(group.share),
-                                     largest.message, group.unchecked.remedy));
-  }
-  return test;
-}
+using Cases = std::vector<const JunitCase*>;
 
-struct Suite {
-  std::map<Verdict, int> counts;
-  int tests = 0;
-  std::string xml;
-};
+std::string totals_xml(const Cases& cases) {
+  return fmt::format(R"(tests="{}" failures="{}" errors="{}")", cases.size(),
+                     std::ranges::count(cases, Verdict::fail, &JunitCase::verdict),
+                     std::ranges::count(cases, Verdict::error, &JunitCase::verdict));
+}
 
 }  // namespace
 
-JunitCase junit_case(const Result& result) {
-  JunitCase test{result.backend,
-                 result.backward ? result.op + "_backward" : result.op,
-                 result.id,
-                 result.verdict,
-                 result.cause.empty() ? std::string(to_string(result.verdict)) : result.cause,
-                 result.message};
-  if (const auto& m = result.metrics) {
-    test.lines.push_back(fmt::format("{}: {:.3g} ULP, RMS error {:.3g}, {:.3g}x the limit", result.dtype,
-                                     m->max_ulp, m->rms, m->budget_used));
+void write_junit(const JunitRun& run, const Sink& sink) {
+  Cases all;
+  std::map<std::string, Cases> suites;
+  for (const JunitCase& test : run.cases) {
+    all.push_back(&test);
+    suites[test.backend].push_back(&test);
   }
-  if (result.unchecked && result.verdict == Verdict::skip) test.message += ". " + result.unchecked->remedy;
-  if (!result.rerun.empty()) test.lines.push_back(result.rerun);
-  return test;
-}
-
-std::string junit_xml(const std::vector<JunitCase>& cases, const Report& report) {
-  std::map<std::string, Suite> suites;
-  Suite all;
-  for (const JunitCase& test : cases) {
-    Suite& suite = suites[test.backend];
-    suite.xml += case_xml(test);
-    for (Suite* counted : {&suite, &all}) {
-      ++counted->tests;
-      ++counted->counts[test.verdict];
-    }
-  }
-  const auto totals = [](Suite& suite) {
-    return fmt::format(R"(tests="{}" failures="{}" errors="{}")", suite.tests, suite.counts[Verdict::fail],
-                       suite.counts[Verdict::error]);
-  };
-  const auto property = [](std::string_view name, std::string_view value) {
-    return fmt::format(R"(<property name="{}" value="{}"/>)", name, xml_text(value));
-  };
-  std::string xml = fmt::format(
+  std::string properties;
+  for (const auto& [name, value] : run.properties)
+    properties += fmt::format(R"(<property name="{}" value="{}"/>)", name, xml_text(value));
+  sink(fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"opcheck\" {} time=\"{:.3f}\">\n",
-      totals(all), report.seconds);
-  std::string properties = property("input", report.input) + property("processor", report.processor);
-  if (const auto checked = report.work_checked())
-    properties += property("work_checked", fmt::format("{}", *checked));
-  for (auto& [backend, suite] : suites) {
-    xml += fmt::format(
-        " <testsuite name=\"{}\" {} skipped=\"{}\">\n  <properties>{}</properties>\n{} </testsuite>\n",
-        xml_text(backend), totals(suite), suite.counts[Verdict::skip], properties, suite.xml);
+      totals_xml(all), run.seconds));
+  for (const auto& [backend, cases] : suites) {
+    sink(fmt::format(" <testsuite name=\"{}\" {} skipped=\"{}\">\n  <properties>{}</properties>\n",
+                     xml_text(backend), totals_xml(cases),
+                     std::ranges::count(cases, Verdict::skip, &JunitCase::verdict), properties));
+    for (const JunitCase* test : cases) sink(case_xml(*test));
+    sink(" </testsuite>\n");
   }
-  return xml + "</testsuites>\n";
-}
-
-std::string junit_report(const Report& report, const ExitPolicy& policy) {
-  std::vector<JunitCase> cases;
-  for (const Result& result : report.results) {
-    JunitCase& test = cases.emplace_back(junit_case(result));
-    if (policy.fail_on_warn && test.verdict == Verdict::warn) test.verdict = Verdict::fail;
-    if (policy.fail_on_skip && test.verdict == Verdict::skip && result.unchecked)
-      test.verdict = Verdict::fail;
-  }
-  // Viewers show skipped tests as harmless, so an incomplete check is an error of its own.
-  if (!policy.allow_unchecked && report.unchecked_work_matters()) cases.push_back(incomplete_check(report));
-  return junit_xml(cases, report);
+  sink("</testsuites>\n");
 }
 
 }  // namespace opcheck

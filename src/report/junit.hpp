@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "opcheck/report.hpp"
+#include "report/sink.hpp"
 
 namespace opcheck {
 
@@ -17,12 +18,12 @@ struct JunitCase {
   std::vector<std::string> lines = {};
 };
 
-/// The test case of one result, as a plain check sees it.
-JunitCase junit_case(const Result& result);
+struct JunitRun {
+  std::vector<JunitCase> cases;
+  double seconds = 0;
+  std::vector<std::pair<std::string, std::string>> properties = {};  ///< Repeated in each test suite
+};
 
-/// `report` gives the time and the properties.
-std::string junit_xml(const std::vector<JunitCase>& cases, const Report& report);
-
-std::string junit_report(const Report& report, const ExitPolicy& policy);
+void write_junit(const JunitRun& run, const Sink& sink);
 
 }  // namespace opcheck

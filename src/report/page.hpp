@@ -6,40 +6,11 @@
 #include <vector>
 
 #include "opcheck/report.hpp"
+#include "report/plot.hpp"
+#include "report/sink.hpp"
 #include "report/table.hpp"
 
 namespace opcheck {
-
-struct PlotPoint {
-  double x = 0;
-  double y = 0;          ///< NaN and infinity are drawn as crosses at the top
-  std::string tip = {};  ///< Shown under the pointer
-  bool flagged = false;
-};
-
-struct Series {
-  enum class Style : unsigned char { line, dots, bars };
-
-  std::string name;
-  std::vector<PlotPoint> points;
-  Style style = Style::line;
-};
-
-/// A labelled vertical line.
-struct PlotMark {
-  double x = 0;
-  std::string text;
-};
-
-/// Where a series has more points than can be seen, the highest and lowest of each pixel column are drawn.
-struct Plot {
-  std::string title;
-  std::string caption;
-  std::vector<Series> series;
-  bool logarithmic = false;  ///< In y. Zero lies on the bottom edge
-  std::vector<PlotMark> marks = {};
-  std::vector<PlotMark> x_labels = {};  ///< If empty, round numbers
-};
 
 /// The branches that lead to a `fail` start open.
 struct TreeNode {
@@ -57,23 +28,21 @@ struct Section {
   std::vector<Plot> plots = {};
   Table table = {};  ///< The first row is the heading
   std::vector<TreeNode> tree = {};
+  std::string_view markup = {};  ///< Constant HTML, for the page's script to fill
 };
 
-/// What a command other than the check shows in a browser. Every string is text, never markup.
+/// What a command shows in a browser. Every std::string in it is text, never markup.
 struct Page {
   std::string title;
   std::string subtitle;
   std::string headline;
   Verdict colour = Verdict::pass;  ///< Of the headline
   std::vector<Section> sections = {};
+  std::vector<std::string> warnings = {};         ///< Shown above the headline
+  std::function<void(const Sink&)> scripts = {};  ///< Writes <script> elements. Without it, none may run
 };
 
-/// One file, with no script.
-std::string html_page(const Page& page);
-
-std::string svg_plot(const Plot& plot);
-
-/// Text as the content or an attribute of an HTML or XML element.
-std::string markup_text(std::string_view text);
+/// One file, which makes no network request.
+void write_page(const Page& page, const Sink& sink);
 
 }  // namespace opcheck

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
 #include "opcheck/report.hpp"
 
 namespace opcheck {
+
+constexpr std::array<Verdict, 5> kVerdicts = {Verdict::pass, Verdict::warn, Verdict::fail, Verdict::skip,
+                                              Verdict::error};
 
 using Table = std::vector<std::vector<std::string>>;
 

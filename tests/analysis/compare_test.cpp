@@ -7,7 +7,6 @@
 #include "analysis/compare/alignment.hpp"
 #include "dumps/native/writer.hpp"
 #include "report/compare/views.hpp"
-#include "report/csv.hpp"
 #include "runner/check_call.hpp"
 #include "support.hpp"
 
@@ -206,7 +205,7 @@ TEST_F(TwoRuns, AnUnknownOperatorIsOnlyASuspect) {
   add(golden, "a", "vendor::act", "", x, gelu);
   const auto comparison = compared();
   EXPECT_EQ(comparison->pairs[0].role, Role::creates);
-  EXPECT_TRUE(contains(terminal_view(*comparison, false, false), "weaker"));
+  EXPECT_TRUE(contains(terminal_view(*comparison, {}), "weaker"));
 }
 
 TEST_F(TwoRuns, AnExtraCallIsTheFirstDivergenceButIsNotBlamed) {
@@ -263,10 +262,10 @@ TEST_F(TwoRuns, EachRuleOfTheMappingFixtureApplies) {
 TEST_F(TwoRuns, NamesStayText) {
   add(device, "=<b>\x1b", "gelu", "<i>", x, quick_gelu);
   add(golden, "g", "gelu", "<i>", x, gelu);
-  const Answer answer = answer_of(compared());
-  EXPECT_EQ(answer.text(false, true).find('\x1b'), std::string::npos);
-  EXPECT_EQ(html_page(answer.page()).find("<i>"), std::string::npos);
-  EXPECT_EQ(answer_csv(answer).find("\n="), std::string::npos);
+  const Document document = document_of(compared());
+  EXPECT_EQ(document.text({.everything = true}).find('\x1b'), std::string::npos);
+  EXPECT_EQ(rendered(document, ReportFormat::html).find("<i>"), std::string::npos);
+  EXPECT_EQ(rendered(document, ReportFormat::csv).find("\n="), std::string::npos);
 }
 
 TEST(MappingFile, MistakesAreRefusedWithTheirLine) {

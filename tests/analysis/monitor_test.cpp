@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
-#include "report/monitor_answer.hpp"
+#include "report/monitor/views.hpp"
 #include "support.hpp"
 
 namespace opcheck::monitor {
@@ -31,16 +31,15 @@ History one_series(Kind kind, int steps, const std::function<double(int)>& size)
 TEST(Monitor, ReadsVersionOneOfItsFormat) {
   Findings findings{"stats", read_history(source_path("tests/fixtures/monitor-v1")), {}, {}};
   findings.verdicts = find_onset(findings.history, 0);
-  const Answer answer = monitor_answer(findings);
-  EXPECT_EQ(answer.exit_status, 1);
-  const OrderedJson json = answer.json();
+  const Document document = monitor_document(findings);
+  EXPECT_EQ(document.exit_status, 1);
+  const OrderedJson json = OrderedJson::parse(rendered(document, ReportFormat::json));
   EXPECT_EQ(json["first"]["size"], 200);
   EXPECT_EQ(json["first"]["usual"], 1);
   EXPECT_EQ(json["first_nan"]["step"], 3);
-  EXPECT_TRUE(
-      contains(answer.text(false, false), "The first spike is at step 2, rank 3, in activation fc.output"));
-  EXPECT_TRUE(split(answer_csv(answer), '\n').at(1).ends_with(",yes"));
-  EXPECT_TRUE(contains(html_page(answer.page()), "<svg"));
+  EXPECT_TRUE(contains(document.text({}), "The first spike is at step 2, rank 3, in activation fc.output"));
+  EXPECT_TRUE(split(rendered(document, ReportFormat::csv), '\n').at(1).ends_with(",yes"));
+  EXPECT_TRUE(contains(rendered(document, ReportFormat::html), "<svg"));
   EXPECT_EQ(first_of(findings.history, 3), "3 rank3 activation fc.output");
 }
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
-#include "report/overflow_answer.hpp"
+#include "report/overflow/views.hpp"
 #include "support.hpp"
 
 namespace opcheck::overflow {
@@ -57,7 +57,7 @@ TEST(Overflow, NeverCallsCleanWhatItCannotSee) {
   const fs::path index = scratch.write("dump.json", index_of("Torch.exp.0.forward", blank, blank));
   EXPECT_TRUE(contains(error_of([&] { find_overflow(with_input(index)); }), "none of its 1 calls shows"));
   scratch.write("dump.json", index_of("Torch.exp.0.forward", tensor("0", "1"), blank));
-  EXPECT_TRUE(contains(overflow_text(find_overflow(with_input(index)), false, false), "the rest is unknown"));
+  EXPECT_TRUE(contains(overflow_text(find_overflow(with_input(index)), {}), "the rest is unknown"));
 
   const fs::path demo = scratch.copy_demo();
   EXPECT_EQ(find_overflow(with_input(demo)).exit_status(), 0);

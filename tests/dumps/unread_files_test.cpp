@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "analysis/monitor/history.hpp"
-#include "report/regression.hpp"
+#include "report/regress/views.hpp"
 #include "support.hpp"
 
 namespace opcheck::test {

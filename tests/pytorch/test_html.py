@@ -68,8 +68,35 @@ def test_one_wrong_element_shows_in_every_plot(spike, browse):
     assert evidence["ulps"][0] > 2000 and evidence["ulps"][-1] == 1
     assert [divmod(i, 32) for i, mark in enumerate(evidence["map"]) if mark > "0"] == [(6, 31)]
     assert len(json.dumps(evidence)) < 8000
-    steps = "return [texts('figcaption b')[0], all('circle.beyond').length, all('.cell.heat4').length]"
-    assert browse(spike, steps) == ["Error against input", 1, 1]
+    steps = """const cell = all('.heat4 .cells')[0].getBBox();
+        return [texts('figcaption b')[0], all('circle.flagged').length, [cell.x, cell.y, cell.width]]"""
+    assert browse(spike, steps) == ["Error against input", 1, [31, 6.5, 1]]
+
+
+@pytest.mark.parametrize("masks", [[-10000], [np.finfo(np.float32).min], [-1e4, -2e4, -1e9, 1e30]], ids=str)
+def test_mask_values_leave_the_axes_to_the_scores(opcheck, browse, tmp_path, masks):
+    random = np.random.default_rng(0)
+    scores = random.uniform(-3, 3, size=(64, 64)).astype(np.float32)
+    mask = np.triu(random.choice(masks, size=scores.shape), 1).astype(np.float32)
+    for name, values in (("input_0", scores), ("input_1", mask), ("output_0", scores * 1.01 + mask)):
+        np.save(tmp_path / f"{name}.npy", values)
+    report = opcheck("--op", "add", "-i", tmp_path)
+    assert sum(abs(x) < 4 for x, _, _ in report["results"][0]["evidence"]["points"]) > 90
+    steps = """return all('circle').map((dot) =>
+        [parseFloat(dot.textContent.slice(3)), dot.cx.baseVal.value, dot.cy.baseVal.value])"""
+    x, across, up = np.array(browse(report, steps)).T
+    shown = abs(x) < 4
+    assert np.ptp(across[shown]) > 200 and np.ptp(up[shown]) > 20
+    assert across[x < -4].max() < across[shown].min()
+
+
+def test_unchecked_work_is_listed(spike, browse):
+    skipped = {"id": "drop", "op": "dropout", "backend": "captured", "verdict": "skip", "message": HOSTILE}
+    unchecked = {"concern": "it made a new NaN", "remedy": "Set p to 0"}
+    spike["results"].append(skipped | {"work": 3 * spike["results"][0]["work"], "unchecked": unchecked})
+    headings, cells = browse(spike, "return [texts('h2'), texts('table.plain td')]")
+    assert "Work checked: 25%" in headings
+    assert cells == ["dropout", "1", "75%", f"{HOSTILE}. It matters: it made a new NaN", "drop", "Set p to 0"]
 
 
 def test_points_pair_each_error_with_its_own_input(opcheck, tmp_path):
@@ -117,8 +144,10 @@ def test_names_stay_text(spike, browse):
     result["evidence"]["against"] = HOSTILE
     spike |= {"input": HOSTILE, "notes": [HOSTILE]}
     steps = """all('.name')[0].click();
-        return [all('img').length, document.title, texts('.name'), texts('#rows dd')[2]]"""
-    assert browse(spike, steps) == [0, f"opcheck: {HOSTILE}", [HOSTILE], f"{HOSTILE}:7  {HOSTILE}"]
+        return [all('img').length, document.title, texts('.name'), texts('#rows dd')[2],
+            texts('figcaption b')[0]]"""
+    source, plot = f"{HOSTILE}:7  {HOSTILE}", f"Error against {HOSTILE}"
+    assert browse(spike, steps) == [0, f"opcheck: {HOSTILE}", [HOSTILE], source, plot]
 
 
 def test_backends_stand_side_by_side(opcheck, browse):

@@ -1,4 +1,4 @@
-#include "report/formats.hpp"
+#include "report/check/views.hpp"
 
 #include <algorithm>
 
@@ -23,7 +23,7 @@ Report hostile_report() {
 }
 
 TEST(Reports, JsonIsStrict) {
-  const Json document = Json::parse(json_report(hostile_report(), 1));
+  const Json document = Json::parse(rendered(check_document(hostile_report()), ReportFormat::json));
   EXPECT_EQ(document["schema"], 1);
   EXPECT_EQ(document["summary"]["fail"], 1);
   EXPECT_EQ(document["results"][0]["worst"]["exact"], "-Infinity");
@@ -31,15 +31,18 @@ TEST(Reports, JsonIsStrict) {
 }
 
 TEST(Reports, NamesStayText) {
-  EXPECT_TRUE(contains(csv_report(hostile_report()), "\r\n\"'=cmd|\"\"x\"\",\\x1b[2J\\x0a\\xff\",gelu,"));
+  EXPECT_TRUE(contains(rendered(check_document(hostile_report()), ReportFormat::csv),
+                       "\r\n\"'=cmd|\"\"x\"\",\\x1b[2J\\x0a\\xff\",gelu,"));
   EXPECT_EQ(terminal_report(hostile_report(), {}).find_first_of("\x1b\a\xff"), std::string::npos);
 }
 
 TEST(Reports, GeneratedInputsAreMarkedEverywhere) {
   Report report = hostile_report();
   report.results[0].generated_inputs = true;
-  EXPECT_EQ(Json::parse(json_report(report, 1))["results"][0]["generated_inputs"], true);
-  EXPECT_TRUE(contains(csv_report(report), ",forward,true,"));
+  EXPECT_EQ(
+      Json::parse(rendered(check_document(report), ReportFormat::json))["results"][0]["generated_inputs"],
+      true);
+  EXPECT_TRUE(contains(rendered(check_document(report), ReportFormat::csv), ",forward,true,"));
   EXPECT_TRUE(contains(terminal_report(report, {}), "Inputs were generated"));
   EXPECT_TRUE(contains(msprobe_tables(report).at(0).result, "generated inputs"));
 }

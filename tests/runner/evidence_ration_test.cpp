@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "report/formats.hpp"
+#include "report/check/views.hpp"
 #include "support.hpp"
 
 namespace opcheck::test {
@@ -19,12 +19,12 @@ TEST(EvidenceRation, DropsMostEvidenceAndChangesNoReport) {
     result.metrics.emplace().budget_used = static_cast<double>(random() % 100000);
     result.evidence.emplace().against = result.id;
   }
-  const std::string whole = json_report(report, 1);
+  const std::string whole = rendered(check_document(report), ReportFormat::json);
   EvidenceRation ration;
   for (Result& result : report.results) ration.apply(result);
   EXPECT_LT(std::ranges::count_if(report.results, [](const Result& r) { return r.evidence.has_value(); }),
             300);
-  EXPECT_TRUE(json_report(report, 1) == whole);
+  EXPECT_TRUE(rendered(check_document(report), ReportFormat::json) == whole);
 }
 
 }  // namespace

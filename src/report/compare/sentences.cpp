@@ -7,8 +7,8 @@
 #include <map>
 
 #include "base/text.hpp"
-#include "report/brief.hpp"
 #include "report/compare/views.hpp"
+#include "report/text_layout.hpp"
 
 namespace opcheck::compare {
 namespace {

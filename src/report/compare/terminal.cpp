@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "report/brief.hpp"
 #include "report/compare/views.hpp"
+#include "report/text_layout.hpp"
 
 namespace opcheck::compare {
 namespace {
@@ -65,26 +65,27 @@ std::string some_of(const std::vector<std::string>& lines, std::string_view labe
 
 }  // namespace
 
-std::string terminal_view(const Comparison& comparison, bool colour, bool everything) {
+std::string terminal_view(const Comparison& comparison, const TerminalStyle& style) {
   constexpr std::size_t kMostKinds = 6;
-  std::string text = everything ? every_call(comparison, colour) : "";
+  std::string text = style.everything ? every_call(comparison, style.colour) : "";
   text += paragraph(tally(comparison));
   for (const std::string& line : leftovers(comparison)) text += paragraph(line);
-  text += some_of(comparison.notes, "Note: ", everything);
-  text += some_of(comparison.environment, "The captures differ: ", everything);
-  text += fmt::format("\n{}\n", coloured(colour_of(comparison), printable(headline(comparison)), colour));
+  text += some_of(comparison.notes, "Note: ", style.everything);
+  text += some_of(comparison.environment, "The captures differ: ", style.everything);
+  text +=
+      fmt::format("\n{}\n", coloured(colour_of(comparison), printable(headline(comparison)), style.colour));
   if (comparison.mismatched) return text;
   if (comparison.outcome == Outcome::inconclusive) {
     text += paragraph(comparison.doubt + ".", "  ");
     const Table omissions = omissions_table(comparison);
     if (omissions.size() > 1)
-      text += "\n" + aligned(everything ? omissions : shortened(omissions, kMostKinds), "  ");
+      text += "\n" + aligned(style.everything ? omissions : shortened(omissions, kMostKinds), "  ");
   }
   if (const Pair* first = comparison.first_divergence()) {
-    text += finding_text(*first, everything);
-    const Table findings = findings_table(comparison, everything);
+    text += finding_text(*first, style.everything);
+    const Table findings = findings_table(comparison, style.everything);
     if (std::ranges::count_if(comparison.pairs, &Pair::is_finding) > 1)
-      text += "\n" + aligned(everything ? findings : shortened(findings, kMostKinds));
+      text += "\n" + aligned(style.everything ? findings : shortened(findings, kMostKinds));
   }
   const std::vector<std::string> lines = observations(comparison);
   if (!lines.empty()) text += "\n";

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "analysis/compare/comparison.hpp"
-#include "report/answer.hpp"
+#include "report/document.hpp"
 
 namespace opcheck::compare {
 
-Answer answer_of(const std::shared_ptr<const Comparison>& comparison);
+Document document_of(const std::shared_ptr<const Comparison>& comparison);
 
-std::string terminal_view(const Comparison& comparison, bool colour, bool everything);
+std::string terminal_view(const Comparison& comparison, const TerminalStyle& style);
 Page page_view(const Comparison& comparison);
 
 // What the terminal and the page share.

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "opcheck/report.hpp"
+
+namespace opcheck {
+
+/// The warnings and failures that share an operator, direction and cause, as places in Report::results.
+struct FindingGroup {
+  std::vector<std::size_t> results;
+  std::size_t example = 0;  ///< The worst
+};
+
+/// Failures before warnings, each in order of first appearance.
+std::vector<FindingGroup> findings_of(const Report& report);
+
+/// For each result, whether its evidence is written. Only a few of each finding are, to keep reports small.
+std::vector<bool> results_with_plots(const Report& report, const std::vector<FindingGroup>& findings);
+
+}  // namespace opcheck

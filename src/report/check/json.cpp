@@ -1,0 +1,124 @@
+#include <set>
+
+#include "report/check/findings.hpp"
+#include "report/check/unchecked_work.hpp"
+#include "report/check/views.hpp"
+#include "runner/evidence_json.hpp"
+#include "runner/result_json.hpp"
+
+namespace opcheck {
+namespace {
+
+OrderedJson finding_json(const Report& report, const FindingGroup& finding) {
+  std::set<std::string> ids;
+  std::set<std::string> backends;
+  for (const std::size_t i : finding.results) {
+    ids.insert(report.results[i].id);
+    backends.insert(report.results[i].backend);
+  }
+  const Result& example = report.results[finding.example];
+  return {{"op", example.op},
+          {"direction", direction_of(example)},
+          {"cause", or_null(example.cause)},
+          {"verdict", to_string(example.verdict)},
+          {"calls", ids.size()},
+          {"backends", backends},
+          {"example", finding.example},
+          {"results", finding.results}};
+}
+
+OrderedJson unchecked_group_json(const Report& report, const UncheckedGroup& group) {
+  const Result& largest = report.results[group.example];
+  return {{"op", largest.op},
+          {"direction", direction_of(largest)},
+          {"calls", group.calls},
+          {"share", group.share},
+          {"reason", largest.message},
+          {"concern", or_null(group.unchecked.concern)},
+          {"remedy", group.unchecked.remedy},
+          {"example", group.example}};
+}
+
+OrderedJson page_result_json(const Result& result) {
+  OrderedJson json = result_json(result);
+  OrderedJson kept = OrderedJson::object();
+  if (result.verdict == Verdict::pass) json.erase("worst");
+  for (const char* key : {"details", "reference", "step", "rank", "work", "unchecked"}) json.erase(key);
+  if (result.metrics) {
+    for (const char* key : {"unprovable", "max_rel", "rms", "cosine"}) json["metrics"].erase(key);
+  }
+  for (const auto& item : json.items()) {
+    if (!item.value().is_null() && item.value() != false) kept[item.key()] = std::move(item.value());
+  }
+  return kept;
+}
+
+OrderedJson backends_json(const Report& report) {
+  OrderedJson backends = OrderedJson::array();
+  for (const BackendInfo& backend : report.backends)
+    backends.push_back({{"name", backend.name}, {"version", or_null(backend.version)}});
+  return backends;
+}
+
+OrderedJson ledger_json(const Ledger& ledger) {
+  OrderedJson selection = {{"config", ledger.selection.config.string()},
+                           {"direction", ledger.selection.direction}};
+  for (const auto& [name, list] : kSelectionLists) selection[name] = ledger.selection.*list;
+  return {{"thresholds", ledger.settings.thresholds},
+          {"selection", selection},
+          {"inputs", ledger.inputs},
+          {"left_out", ledger.left_out}};
+}
+
+}  // namespace
+
+void write_check_json(const Report& report, int exit_status, const Ledger* ledger, JsonWriter& json) {
+  OrderedJson summary = {
+      {"calls", report.calls}, {"not_selected", report.not_selected}, {"results", report.results.size()}};
+  for (const Verdict verdict : kVerdicts) summary[std::string(to_string(verdict))] = report.count(verdict);
+  summary["generated_inputs"] = report.generated();
+  summary["work_checked"] = or_null(report.work_checked());
+  summary["resumed"] = report.resumed;
+  summary["exit_status"] = exit_status;
+  summary["seconds"] = report.seconds;
+  json.members({{"input", report.input},
+                {"standard", report.standard},
+                {"reference", report.reference},
+                {"instruction_set", or_null(report.instruction_set)},
+                {"processor", or_null(report.processor)},
+                {"started", or_null(report.started)},
+                {"dtype", or_null(report.dtype)},
+                {"seed", report.seed},
+                {"backends", backends_json(report)},
+                {"notes", report.notes},
+                {"summary", summary}});
+  const std::vector<FindingGroup> findings = findings_of(report);
+  json.list("findings", findings.size(), [&](std::size_t i) { return finding_json(report, findings[i]); });
+  const std::vector<UncheckedGroup> unchecked = unchecked_work(report);
+  json.list("unchecked", unchecked.size(),
+            [&](std::size_t i) { return unchecked_group_json(report, unchecked[i]); });
+  const std::vector<bool> with_evidence = results_with_plots(report, findings);
+  json.list("results", report.results.size(), [&](std::size_t i) {
+    OrderedJson result = result_json(report.results[i]);
+    result["evidence"] = with_evidence[i] ? evidence_json(report.results[i].evidence) : OrderedJson();
+    return result;
+  });
+  if (const auto& shard = report.shard) {
+    json.line("shard", {{"index", shard->index},
+                        {"count", shard->count},
+                        {"run", shard->run},
+                        {"calls", shard->calls},
+                        {"places", shard->places}});
+  }
+  if (ledger != nullptr) json.line("ledger", ledger_json(*ledger));
+}
+
+void write_page_json(const Report& report, JsonWriter& json) {
+  json.members({{"input", report.input}, {"backends", backends_json(report)}});
+  const std::vector<FindingGroup> findings = findings_of(report);
+  json.list("findings", findings.size(), [&](std::size_t i) { return finding_json(report, findings[i]); });
+  json.list("results", report.results.size(),
+            [&](std::size_t i) { return page_result_json(report.results[i]); });
+}
+
+}  // namespace opcheck

@@ -1,0 +1,116 @@
+// The HTML page of a check. Its script, page.js, builds the findings and the table of results from JSON,
+// since a browser cannot lay out all of a long report at once.
+
+#include <fmt/core.h>
+
+#include <string_view>
+
+#include "base/counted.hpp"
+#include "opcheck/opcheck.hpp"
+#include "report/check/findings.hpp"
+#include "report/check/unchecked_work.hpp"
+#include "report/check/views.hpp"
+
+namespace opcheck {
+namespace {
+
+constexpr std::string_view kFindingsMarkup =
+    R"(<noscript>The findings and results need JavaScript. <code>opcheck report</code> also writes text and CSV.)"
+    R"(</noscript><div id="findings"></div><button id="more" hidden>Show more findings</button>)";
+
+// These two are made by cmake/html_page.cmake.
+constexpr std::string_view kResultsMarkup =
+#include "report/check/results.html.inc"
+    ;
+constexpr std::string_view kScript =
+#include "report/check/page.js.inc"
+    ;
+
+std::string subtitle_of(const Report& report) {
+  return fmt::format("{}{} · standard {} · reference {} · opcheck {}", counted(report.calls, "call"),
+                     report.dtype.empty() ? "" : " · replayed in " + report.dtype, report.standard,
+                     report.reference, version());
+}
+
+std::vector<std::string> warnings_of(const Report& report) {
+  std::vector<std::string> warnings;
+  if (const std::int64_t errors = report.count(Verdict::error))
+    warnings.push_back(counted(errors, "result") + " ended in error: the table has the reasons.");
+  if (const std::int64_t generated = report.generated()) {
+    warnings.push_back(
+        fmt::format("Inputs were generated from statistics for {}. They test the backend, and say nothing of "
+                    "the device that made the dump.",
+                    counted(generated, "result")));
+  }
+  warnings.insert(warnings.end(), report.notes.begin(), report.notes.end());
+  return warnings;
+}
+
+std::pair<std::string, Verdict> check_headline(const Report& report,
+                                               const std::vector<FindingGroup>& findings, int exit_status) {
+  if (!findings.empty())
+    return {counted(std::ssize(findings), "finding"), report.results[findings[0].example].verdict};
+  if (report.count(Verdict::pass) == 0) return {"Nothing was checked", Verdict::warn};
+  if (exit_status == 3) return {"No findings, but the check is incomplete", Verdict::warn};
+  return {"No findings", Verdict::pass};
+}
+
+Table unchecked_table(const Report& report) {
+  Table table;
+  for (const UncheckedGroup& group : unchecked_work(report)) {
+    if (table.empty()) table.push_back({"Unchecked", "Calls", "Share", "Why", "Where", "What to do"});
+    const Result& largest = report.results[group.example];
+    const std::string& concern = group.unchecked.concern;
+    const std::string place = place_of(largest);
+    table.push_back({operator_of(largest) + (report.backends.size() > 1 ? " on " + largest.backend : ""),
+                     std::to_string(group.calls), percentage(group.share),
+                     largest.message + (concern.empty() ? "" : ". It matters: " + concern),
+                     place.empty() ? largest.id : place, group.unchecked.remedy});
+  }
+  return table;
+}
+
+void write_scripts(const Report& report, const std::vector<bool>& with_plots, const Sink& sink) {
+  sink(R"(<script id="data" type="application/json">)");
+  // Without a "<", no name can end the element that holds it.
+  JsonWriter json([&](std::string_view piece) {
+    for (std::size_t at = piece.find('<'); at != std::string_view::npos; at = piece.find('<')) {
+      sink(piece.substr(0, at));
+      sink("\\u003c");
+      piece.remove_prefix(at + 1);
+    }
+    sink(piece);
+  });
+  write_page_json(report, json);
+  json.close();
+  sink("</script>\n");
+  // The browser leaves these unparsed until the script shows one.
+  for (std::size_t i = 0; i < report.results.size(); ++i) {
+    if (with_plots[i] && report.results[i].evidence)
+      sink(fmt::format("<script id=\"plots{}\" type=\"text/html\">{}</script>\n", i,
+                       evidence_figures(report.results[i])));
+  }
+  sink(fmt::format("<script>\n{}</script>\n", kScript));
+}
+
+}  // namespace
+
+Page check_page(const Report& report, int exit_status) {
+  const std::vector<FindingGroup> findings = findings_of(report);
+  const auto [headline, colour] = check_headline(report, findings, exit_status);
+  const std::optional<double> checked = report.work_checked();
+  return {
+      report.input,
+      subtitle_of(report),
+      headline,
+      colour,
+      {{.title = "", .markup = kFindingsMarkup},
+       {.title = checked ? "Work checked: " + percentage(*checked) : "", .table = unchecked_table(report)},
+       {.title = "", .markup = kResultsMarkup}},
+      warnings_of(report),
+      [&report, with_plots = results_with_plots(report, findings)](const Sink& sink) {
+        write_scripts(report, with_plots, sink);
+      }};
+}
+
+}  // namespace opcheck

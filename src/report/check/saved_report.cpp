@@ -1,0 +1,108 @@
+// Reads the report that json.cpp writes.
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "report/check/views.hpp"
+#include "runner/evidence_json.hpp"
+#include "runner/result_json.hpp"
+
+namespace opcheck {
+namespace {
+
+std::string text_of(const Json& object, const std::string& key) {
+  const Json& value = member(object, key);
+  return value.is_null() ? "" : value.get<std::string>();
+}
+
+/// Parsing sorts an object's keys, and a check lists inputs in the operator's order.
+void order_inputs(Result& result) {
+  const Operator* op = find_operator(result.backward ? result.op + "_backward" : result.op);
+  if (op == nullptr || !result.worst) return;
+  const std::vector<Parameter>& parameters = op->signature.parameters();
+  std::ranges::stable_sort(result.worst->inputs, {}, [&](const auto& input) {
+    return std::ranges::find(parameters, input.first, &Parameter::name);
+  });
+}
+
+Result whole_result(const Json& json) {
+  Result result = result_from_json(OrderedJson(json));
+  order_inputs(result);
+  result.evidence = evidence_from_json(member(json, "evidence"));
+  result.rerun = text_of(json, "rerun");
+  Origin& origin = result.origin;
+  origin.module = text_of(json, "module");
+  if (const Json& source = member(json, "source"); !source.is_null()) {
+    origin.source = SourceLine{text_of(source, "file"), source.at("line").get<int>(),
+                               text_of(source, "function"), text_of(source, "code")};
+  }
+  if (const Json& step = member(json, "step"); !step.is_null()) origin.step = step.get<int>();
+  if (const Json& rank = member(json, "rank"); !rank.is_null()) origin.rank = rank.get<int>();
+  return result;
+}
+
+Shard shard_of(const Json& json, const Report& report) {
+  Shard shard{json.at("index"), json.at("count"), json.at("run"), json.at("calls"), json.at("places")};
+  const auto is_outside = [&](std::int64_t place) { return place < 0 || place >= shard.calls; };
+  if (shard.index < 1 || shard.index > shard.count || shard.places.size() != report.results.size() ||
+      std::ranges::any_of(shard.places, is_outside))
+    reject("its shard does not fit its results");
+  return shard;
+}
+
+std::optional<Ledger> ledger_of(const Json& json, const Report& report) {
+  if (json.is_null()) return std::nullopt;
+  Ledger ledger{settings_in(report, json.at("thresholds")), {}, json.at("inputs"), json.at("left_out")};
+  const Json& selection = json.at("selection");
+  ledger.selection.config = text_of(selection, "config");
+  selection.at("direction").get_to(ledger.selection.direction);
+  for (const auto& [name, list] : kSelectionLists) selection.at(name).get_to(ledger.selection.*list);
+  if (ledger.inputs.size() != report.results.size()) reject("its ledger does not fit its results");
+  return ledger;
+}
+
+Report report_of(const SavedCheck& saved) {
+  const Json& document = saved.document();
+  Report report;
+  report.input = text_of(document, "input");
+  report.standard = text_of(document, "standard");
+  report.reference = text_of(document, "reference");
+  report.instruction_set = text_of(document, "instruction_set");
+  report.processor = text_of(document, "processor");
+  report.started = text_of(document, "started");
+  report.dtype = text_of(document, "dtype");
+  document.at("seed").get_to(report.seed);
+  document.at("notes").get_to(report.notes);
+  for (const Json& backend : document.at("backends"))
+    report.backends.push_back({text_of(backend, "name"), text_of(backend, "version")});
+  const Json& summary = document.at("summary");
+  summary.at("calls").get_to(report.calls);
+  summary.at("not_selected").get_to(report.not_selected);
+  summary.at("resumed").get_to(report.resumed);
+  summary.at("seconds").get_to(report.seconds);
+  report.results = saved.results(whole_result);
+  if (const Json& shard = member(document, "shard"); !shard.is_null()) report.shard = shard_of(shard, report);
+  return report;
+}
+
+}  // namespace
+
+Report read_report(const std::filesystem::path& file) { return read_ledgered_report(file).report; }
+
+LedgeredReport read_ledgered_report(const std::filesystem::path& file) {
+  std::string cause;
+  try {
+    const SavedCheck check(file);
+    LedgeredReport saved{report_of(check), std::nullopt};
+    saved.ledger = ledger_of(member(check.document(), "ledger"), saved.report);
+    return saved;
+  } catch (const Error& error) {
+    cause = error.what();
+  } catch (const Json::exception& error) {
+    const std::string_view what = error.what();
+    cause = fmt::format("it is not as opcheck writes it ({})", what.substr(what.find("] ") + 2));
+  }
+  reject("{}: {}. Write it with `opcheck --input DUMP --json FILE`", file.string(), cause);
+}
+
+}  // namespace opcheck

@@ -1,0 +1,65 @@
+#pragma once
+
+// The report of a check in each format. `report`, `versus` and `merge` write it too, and `regress` extends
+// it.
+
+#include <array>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "opcheck/report.hpp"
+#include "report/document.hpp"
+#include "runner/ledger.hpp"
+
+namespace opcheck {
+
+/// A shard's JSON also holds its `ledger`, which `merge` needs.
+Document check_document(const Report& report, const ExitPolicy& policy = {}, const Ledger* ledger = nullptr);
+
+std::string terminal_report(const Report& report, const TerminalStyle& style);
+void write_check_csv(const Report& report, const CsvWriter& csv);
+JunitRun check_junit(const Report& report, const ExitPolicy& policy);
+Page check_page(const Report& report, int exit_status);
+
+/// The members that follow "schema" and "opcheck".
+void write_check_json(const Report& report, int exit_status, const Ledger* ledger, JsonWriter& json);
+
+/// The part of that JSON which the page's script shows. The rest would only slow the page's loading.
+void write_page_json(const Report& report, JsonWriter& json);
+
+/// The report's results must have their details.
+std::vector<MsprobeTables> msprobe_tables(const Report& report);
+
+/// The test case of one result, as a check without a baseline sees it.
+JunitCase junit_case(const Result& result);
+
+/// `report` gives the time and the properties.
+JunitRun junit_run(std::vector<JunitCase> cases, const Report& report);
+
+/// The result's operator, marked if it is a backward pass.
+std::string operator_of(const Result& result);
+
+/// The module and the source line, as far as the dump records them.
+std::string place_of(const Result& result);
+
+/// The three plots of a result that has evidence, as HTML.
+std::string evidence_figures(const Result& result);
+
+/// These read a JSON report.
+Report read_report(const std::filesystem::path& file);
+LedgeredReport read_ledgered_report(const std::filesystem::path& file);
+
+/// The lists in a ledger's selection, with their names in JSON.
+constexpr auto kSelectionLists = std::to_array<std::pair<const char*, std::vector<std::string> Options::*>>(
+    {{"op", &Options::ops},
+     {"id", &Options::ids},
+     {"include", &Options::includes},
+     {"exclude", &Options::excludes},
+     {"module", &Options::modules},
+     {"step", &Options::steps},
+     {"rank", &Options::ranks},
+     {"operation_ids", &Options::operation_ids},
+     {"operation_name", &Options::operation_names}});
+
+}  // namespace opcheck
