@@ -7,9 +7,19 @@
 
 namespace opcheck {
 
+inline const Shape& shape_of(const TensorSource& source) { return source.statistics->shape; }
+inline DType dtype_of(const TensorSource& source) { return source.statistics->dtype; }
+
+/// The extent of an axis counted from either end.
+Index extent_of(const TensorSource& source, Index axis);
+
 /// `shape` is that of what `view` gives.
 TensorSource viewed(TensorSource source, const Shape& shape, std::function<Tensor(const Tensor&)> view);
 
 TensorSource reshaped(const TensorSource& source, const Shape& shape);
+TensorSource expanded(const TensorSource& source, const Shape& shape);
+
+/// With the last two axes exchanged, if it has two.
+TensorSource transposed(const TensorSource& source);
 
 }  // namespace opcheck

@@ -1,220 +1,71 @@
 #include "dumps/spelling_table.hpp"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "base/text.hpp"
+
 namespace opcheck {
+namespace {
 
-const std::vector<SpellingRow>& function_rows() {
-  static const std::vector<SpellingRow> rows = {
-      {"gelu", "npu_fast_gelu fast_gelu", "input", "approximate=quick"},
-      {"silu", "npu_silu"},
-      {"sigmoid", "expit special_expit"},
-      {"pow", "__pow__ __ipow__"},
-      {"pow", "__rpow__", "exponent other:input"},
-      {"pow", "square", "input", "exponent=2"},
-      {"add", "__add__ __iadd__ __radd__"},
-      {"sub", "subtract __sub__ __isub__"},
-      {"sub", "rsub __rsub__", "input:other other:input alpha", "", "other input"},
-      {"mul", "multiply __mul__ __imul__ __rmul__"},
-      {"div", "divide true_divide __truediv__ __itruediv__ __div__ __idiv__"},
-      {"div", "__rtruediv__ __rdiv__", "input:other other:input"},
-      {"div", "floor_divide __floordiv__ __ifloordiv__", "", "rounding_mode=floor"},
-      {"div", "__rfloordiv__", "input:other other:input", "rounding_mode=floor"},
-      {"remainder", "__mod__ __imod__"},
-      {"remainder", "__rmod__", "input:other other:input", "", "other input"},
-      {"cast", "to type type_as _to_copy npu_dtype_cast", "input ..."},
-      {"cast", "double", "input ...", "dtype=fp64"},
-      {"cast", "float", "input ...", "dtype=fp32"},
-      {"cast", "half", "input ...", "dtype=fp16"},
-      {"cast", "bfloat16", "input ...", "dtype=bf16"},
-      {"cast", "long", "input ...", "dtype=int64"},
-      {"cast", "int", "input ...", "dtype=int32"},
-      {"cast", "short", "input ...", "dtype=int16"},
-      {"cast", "char", "input ...", "dtype=int8"},
-      {"cast", "byte", "input ...", "dtype=uint8"},
-      {"cast", "bool", "input ...", "dtype=bool"},
-      {"matmul", "__matmul__ linalg_matmul"},
-      {"matmul", "__rmatmul__", "input:other other:input"},
-      {"mm", "mm", "input mat2:other out_dtype:_"},
-      {"bmm", "bmm", "input mat2:other out_dtype:_"},
-      {"softmax", "Functional.softmax", "input dim _stacklevel:_ dtype", "dim=None"},
-      {"softmax", "_softmax", "input dim _"},
-      {"log_softmax", "Functional.log_softmax", "input dim _stacklevel:_ dtype", "dim=None"},
-      {"log_softmax", "_log_softmax", "input dim _"},
-      {"layer_norm", "Torch.layer_norm", "input normalized_shape weight bias eps cudnn_enable:_"},
-      {"group_norm", "Torch.group_norm", "input num_groups weight bias eps cudnn_enabled:_"},
-      {"batch_norm", "Torch.batch_norm",
-       "input weight bias running_mean running_var training momentum eps cudnn_enabled:_"},
-      {"embedding", "Torch.embedding", "weight indices:input padding_idx scale_grad_by_freq sparse"},
-      {"relu", "Functional.relu", "input _"},
-      {"silu", "Functional.silu", "input _"},
-      {"leaky_relu", "leaky_relu", "input negative_slope _"},
-      {"elu", "elu", "input alpha _"},
-      {"celu", "celu", "input alpha _"},
-      {"selu", "selu", "input _"},
-      {"mish", "mish npu_mish", "input _"},
-      {"hardswish", "hardswish", "input _"},
-      {"hardsigmoid", "hardsigmoid", "input _"},
-      {"hardtanh", "hardtanh", "input min_val max_val _"},
-      {"hardtanh", "relu6", "input _", "min_val=0 max_val=6"},
-      {"logsigmoid", "log_sigmoid"},
-      {"swiglu", "npu_swiglu"},
-      {"rotary_embedding", "npu_rotary_mul", "input r1:cos r2:sin rotary_mode"},
-      {"dropout", "dropout", "input p training _"},
-      {"dropout", "Torch.dropout", "input p train:training"},
-      {"neg", "negative __neg__"},
-      {"abs", "absolute __abs__"},
-      {"atan", "arctan"},
-      {"trunc", "fix"},
-      {"eq", "__eq__"},
-      {"ne", "__ne__ not_equal"},
-      {"lt", "__lt__ less"},
-      {"le", "__le__ less_equal"},
-      {"gt", "__gt__ greater"},
-      {"ge", "__ge__ greater_equal"},
-      {"bitwise_and", "__and__ __iand__ __rand__"},
-      {"bitwise_or", "__or__ __ior__ __ror__"},
-      {"bitwise_xor", "__xor__ __ixor__ __rxor__"},
-      {"bitwise_not", "__invert__"},
-      {"clamp", "clip"},
-      {"clamp", "clamp_min", "input min"},
-      {"clamp", "clamp_max", "input max"},
-      {"where", "Tensor.where", "input condition other"},
-      {"matmul", "mv", "input vec:other"},
-      {"matmul", "dot", "input tensor:other"},
-      {"outer", "outer ger", "input vec2:other", "", "-"},
-      {"linear", "npu_linear", "", "", "-"},
-      {"npu_matmul_gradients", "Torch.matmul_backward NPU.matmul_backward",
-       "grad:grad_output self:input other mask"},
-      {"int_mm", "_int_mm", "input mat2:other"},
-      {"scaled_mm", "_scaled_mm",
-       "input mat2 scale_a scale_b bias scale_result out_dtype:dtype use_fast_accum:_"},
-      {"einsum", "einsum", "equation *operands", "", "-"},
-      {"max_pool1d", "max_pool1d_with_indices"},
-      {"max_pool2d", "max_pool2d_with_indices"},
-      {"max_pool3d", "max_pool3d_with_indices"},
-      {"interpolate", "upsample"},
-      {"layer_norm", "npu_layer_norm_eval"},
-      {"instance_norm", "Functional.instance_norm", "", "", "-"},
-      {"instance_norm", "Torch.instance_norm",
-       "input weight bias running_mean running_var use_input_stats momentum eps cudnn_enabled:_", "", "-"},
-      {"norm", "norm", "input p dim keepdim out:_ dtype"},
-      {"norm", "Tensor.norm"},
-      {"norm", "vector_norm linalg_vector_norm", "input ord:p dim keepdim dtype"},
-      {"normalize", "normalize", "", "", "-"},
-      {"max", "max", "input dim:dim|other keepdim other"},
-      {"min", "min", "input dim:dim|other keepdim other"},
-      {"sort", "npu_sort_v2", "input dim descending"},
-      {"l1_loss", "l1_loss", "", "", "-"},
-      {"kl_div", "Functional.kl_div", "", "", "-"},
-      {"scatter", "scatter", "input dim index src value:src reduce"},
-      {"clone", "contiguous", "", "", "-"},
-      {"clone", "detach", "", "", "-"},
-      {"transpose", "t", "input"},
-      {"transpose", "swapaxes swapdims"},
-      {"permute", "permute", "input *dims"},
-      {"reshape", "reshape view", "input *shape size:shape"},
-      {"reshape", "reshape_as view_as", "input other"},
-      {"expand", "expand broadcast_to", "input *shape size:shape"},
-      {"expand", "expand_as", "input other"},
-      {"repeat", "repeat tile", "input *repeats dims:repeats"},
-      {"repeat_interleave", "repeat_interleave", "input repeats dim output_size:_"},
-      {"flip", "flip", "input *dims"},
-      {"cat", "concat concatenate"},
-      {"split", "split", "tensor:input split_size dim split_size_or_sections:split_size"},
-      {"split", "split_with_sizes", "input split_sizes:split_size dim"},
-      {"full", "full_like", "input fill_value dtype"},
-      {"full", "zeros_like", "input dtype", "fill_value=0"},
-      {"full", "ones_like", "input dtype", "fill_value=1"},
-      {"full", "zeros", "*size dtype", "fill_value=0"},
-      {"full", "ones", "*size dtype", "fill_value=1"},
-      {"full", "Tensor.fill", "input value:fill_value"},
-      {"full", "Tensor.zero", "input", "fill_value=0"},
-      {"one_hot", "one_hot", "tensor:input num_classes"},
-      {"npu_group_norm_silu", "npu_group_norm_silu", "input weight beta:bias group:num_groups eps"},
-  };
-  return rows;
+Spelling::Argument parse_argument(const std::string& word) {
+  const std::vector<std::string> names = split(word, ':');
+  return {names.front(), names.back() == "_" ? "" : names.back()};
 }
 
-const std::vector<SpellingRow>& module_rows() {
-  static const std::vector<SpellingRow> rows = {
-      {"gelu", "GELU GELUActivation"},
-      {"gelu", "NewGELUActivation GELUTanh PytorchGELUTanh FastGELUActivation AccurateGELUActivation", "",
-       "approximate=tanh"},
-      {"gelu", "QuickGELU QuickGELUActivation", "", "approximate=quick"},
-      {"silu", "SiLU SiLUActivation"},
-      {"relu", "ReLU"},
-      {"sigmoid", "Sigmoid"},
-      {"tanh", "Tanh"},
-      {"linear", "Linear NonDynamicallyQuantizableLinear"},
-      {"conv1d", "Conv1d"},
-      {"conv2d", "Conv2d"},
-      {"softmax", "Softmax"},
-      {"log_softmax", "LogSoftmax"},
-      {"layer_norm", "LayerNorm FusedLayerNorm"},
-      {"rms_norm",
-       "RMSNorm LlamaRMSNorm MistralRMSNorm MixtralRMSNorm Qwen2RMSNorm Qwen3RMSNorm T5LayerNorm"},
-      {"group_norm", "GroupNorm"},
-      {"batch_norm", "BatchNorm1d BatchNorm2d BatchNorm3d"},
-      {"embedding", "Embedding"},
-      {"conv3d", "Conv3d"},
-      {"conv_transpose1d", "ConvTranspose1d"},
-      {"conv_transpose2d", "ConvTranspose2d"},
-      {"conv_transpose3d", "ConvTranspose3d"},
-      {"max_pool1d", "MaxPool1d"},
-      {"max_pool2d", "MaxPool2d"},
-      {"avg_pool1d", "AvgPool1d"},
-      {"avg_pool2d", "AvgPool2d"},
-      {"adaptive_avg_pool1d", "AdaptiveAvgPool1d"},
-      {"adaptive_avg_pool2d", "AdaptiveAvgPool2d"},
-      {"dropout", "Dropout"},
-      {"leaky_relu", "LeakyReLU"},
-      {"elu", "ELU"},
-      {"softplus", "Softplus"},
-      {"mish", "Mish"},
-      {"hardswish", "Hardswish"},
-      {"hardsigmoid", "Hardsigmoid"},
-      {"hardtanh", "ReLU6", "", "min_val=0 max_val=6"},
-  };
-  return rows;
+void add_word(const std::string& word, Spelling& spelling) {
+  const std::size_t equals = word.find('=');
+  const std::string value = word.substr(equals + 1);
+  if (word == "...") {
+    spelling.ignores_other_arguments = true;
+  } else if (equals == std::string::npos) {
+    spelling.arguments.push_back(parse_argument(word));
+  } else if (word.starts_with("gradients=")) {
+    spelling.gradients = split(value == "?" ? "" : value, ',');
+  } else {
+    const Spelling::Argument argument = parse_argument(word.substr(0, equals));
+    spelling.attributes.push_back({argument, value == "<list>"});
+    if (!value.starts_with('<')) spelling.presets[argument.parameter] = parse_attribute(value);
+  }
 }
 
-const std::vector<SpellingRow>& other_framework_rows() {
-  static const std::vector<SpellingRow> rows = {
-      {"gelu", "gelu_erf", "", "approximate=erf"},
-      {"gelu", "gelu_tanh gelu_new gelu_pytorch_tanh", "", "approximate=tanh"},
-      {"gelu", "gelu_quick", "", "approximate=quick"},
-      {"silu", "swish"},
-      {"sigmoid", "logistic"},
-      {"pow", "power elementwise_pow"},
-      {"add", "AddV2 elementwise_add"},
-      {"sub", "elementwise_sub"},
-      {"mul", "elementwise_mul"},
-      {"div", "RealDiv elementwise_div"},
-      {"cast", "astype convert"},
-      {"linear", "Dense FullyConnected InnerProduct"},
-      {"matmul", "matmul_v2"},
-      {"bmm", "BatchMatMul BatchMatMulV2"},
-      {"addmm", "Gemm", "mat1 mat2 input"},
-      {"conv1d", "Conv Convolution"},
-      {"conv2d", "Conv Convolution"},
-      {"layer_norm", "LayerNormalization native_layer_norm"},
-      {"rms_norm", "RMSNormalization SimplifiedLayerNormalization"},
-      {"group_norm", "GroupNormalization native_group_norm"},
-      {"batch_norm", "BatchNorm"},
-      {"batch_norm", "BatchNormalization native_batch_norm FusedBatchNorm",
-       "input weight bias running_mean running_var"},
-      {"conv3d", "Conv Convolution"},
-      {"clamp", "Clip"},
-      {"interpolate", "Resize"},
-      {"rotary_embedding", "rope rotary"},
-      {"sum", "ReduceSum"},
-      {"mean", "ReduceMean"},
-      {"prod", "ReduceProd"},
-      {"remainder", "Mod FloorMod"},
-      {"fmod", "Mod TruncateMod"},
-      {"scaled_dot_product_attention", "sdpa Attention FlashAttention SelfAttention PagedAttention"},
-      {"embedding", "EmbeddingLookup", "weight input"},
-  };
-  return rows;
+Spelling parse_spelling(const std::string& op, std::string_view arguments, bool has_adapter) {
+  Spelling spelling;
+  if (const std::vector<std::string> words = split(op, ' '); !words.empty()) {
+    spelling.op = find_operator(words.front());
+    if (spelling.op == nullptr)
+      throw std::logic_error(fmt::format("a spelling names the unknown operator {}", op));
+    spelling.op_name = words.back();
+    spelling.gradients = split(spelling.op->differentiable, ' ');
+  }
+  for (const std::string& word : split(arguments, ' ')) add_word(word, spelling);
+  if (spelling.op != nullptr && spelling.arguments.empty() && !has_adapter) {
+    for (const std::string& name : spelling.op->signature.names()) spelling.arguments.push_back({name, name});
+  }
+  return spelling;
+}
+
+std::string with_digit(std::string_view pattern, char digit) {
+  std::string text(pattern);
+  std::ranges::replace(text, '#', digit);
+  return text;
+}
+
+}  // namespace
+
+std::vector<Spelling> parse_spellings(std::string_view names, std::string_view op, std::string_view arguments,
+                                      bool has_adapter) {
+  std::vector<Spelling> spellings;
+  for (const char digit : std::string_view(names.find('#') == std::string_view::npos ? "#" : "123")) {
+    Spelling spelling = parse_spelling(with_digit(op, digit), arguments, has_adapter);
+    for (const std::string& name : split(with_digit(names, digit), ' ')) {
+      spelling.name = name;
+      spellings.push_back(spelling);
+    }
+  }
+  return spellings;
 }
 
 }  // namespace opcheck

@@ -1,31 +1,83 @@
 #pragma once
 
+// The tables that map each framework's names to operators.
+
+#include <functional>
+#include <map>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "dumps/spellings.hpp"
+
 namespace opcheck {
 
-/// An operator's own name needs no row, unless its arguments differ from the signature.
+class Binding;
+
+std::vector<Spelling> parse_spellings(std::string_view names, std::string_view op, std::string_view arguments,
+                                      bool has_adapter);
+
+/// `arguments` holds these words, between spaces:
+///
+///   a              The next positional argument. Its keyword and the operator's parameter are both "a".
+///   a:b            The same, for the keyword "a" and the parameter "b".
+///   a:b|c          The same, but a tensor goes to the parameter "c".
+///   a:_  _         An argument that cannot change the result.
+///   *a             All remaining positional arguments, as a list.
+///   ...            No other argument can change the result.
+///   a=1  a:b=1     An attribute that has no position, and its value if the call does not give it.
+///   a=<integer>    Such an attribute that the call must give. `a=<list>` is a list of integers.
+///   gradients=a,b  The gradients in msProbe's backward entry, if they are not the operator's. With
+///                  `gradients=?`, they are unknown, since its last autograd node is that of another
+///                  operator.
+///
+/// A row with no positional argument and no adapter takes the arguments of the operator's signature.
+template <class BindingType = Binding>
 struct SpellingRow {
-  std::string_view op;
-  std::string_view names;  ///< Between spaces. "Torch.x" applies to that namespace only
-
-  /// Empty for the signature's order. "a:b" binds the keyword a to the parameter b, "_" ignores one
-  /// argument, and "..." all others. "a:b|c" binds a tensor to c, and "*a" takes all remaining positions.
+  std::string_view names;    ///< Between spaces. Here and in `op`, # stands for each of 1, 2 and 3
+  std::string_view op = {};  ///< "a as b" is the operator a, reported as b. Empty if the adapter chooses
   std::string_view arguments = {};
-  std::string_view presets = {};  ///< name=value, between spaces
+  std::function<void(BindingType&)> adapter = nullptr;  ///< Does the rest, after the arguments are bound
 
-  /// The gradients in its backward entry, if not the operator's; "-" if its last autograd node is another's.
-  std::string_view gradients = {};
+  /// One for each name.
+  [[nodiscard]] std::vector<Spelling> spellings() const {
+    return parse_spellings(names, op, arguments, adapter != nullptr);
+  }
 };
 
-/// PyTorch's functions and methods. In-place forms that end in one underscore need no row.
-const std::vector<SpellingRow>& function_rows();
+template <class BindingType = Binding>
+using SpellingRows = std::vector<SpellingRow<BindingType>>;
 
-/// Module classes whose name settles the operator.
-const std::vector<SpellingRow>& module_rows();
+/// Rows by name. A later row overrides an earlier one.
+template <class BindingType = Binding>
+class SpellingTable {
+ public:
+  struct Entry {
+    Spelling spelling;
+    std::function<void(BindingType&)> adapter;
 
-/// Names from ONNX, TensorFlow, MindSpore, Paddle and ATB that differ by more than case and underscores.
-const std::vector<SpellingRow>& other_framework_rows();
+    void adapt(BindingType& binding) const {
+      if (adapter) adapter(binding);
+    }
+  };
+
+  SpellingTable(std::initializer_list<SpellingRows<BindingType>> families) {
+    for (const SpellingRows<BindingType>& rows : families) {
+      for (const SpellingRow<BindingType>& row : rows) {
+        for (const Spelling& spelling : row.spellings())
+          entries_.insert_or_assign(spelling.name, Entry{spelling, row.adapter});
+      }
+    }
+  }
+
+  /// Null if no row has this name.
+  [[nodiscard]] const Entry* find(const std::string& name) const {
+    const auto found = entries_.find(name);
+    return found == entries_.end() ? nullptr : &found->second;
+  }
+
+ private:
+  std::map<std::string, Entry> entries_;
+};
 
 }  // namespace opcheck

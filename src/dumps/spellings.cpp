@@ -1,54 +1,29 @@
 #include "dumps/spellings.hpp"
 
 #include <algorithm>
-#include <stdexcept>
+#include <iterator>
 #include <unordered_map>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "dumps/spelling_table.hpp"
+#include "dumps/spelling_rows.hpp"
 
 namespace opcheck {
 namespace {
 
-using Kind = Spelling::Kind;
-
-void add_row(const SpellingRow& row, Kind kind, std::vector<Spelling>& spellings) {
-  Spelling spelling{"", kind, find_operator(row.op), {}, false, {}, {}};
-  if (spelling.op == nullptr)
-    throw std::logic_error(fmt::format("a spelling names the unknown operator {}", row.op));
-  for (const std::string& argument :
-       row.arguments.empty() ? spelling.op->signature.names() : split(row.arguments, ' ')) {
-    const std::vector<std::string> names = split(argument, ':');
-    if (argument == "...") {
-      spelling.ignores_other_arguments = true;
-    } else {
-      spelling.arguments.emplace_back(names.front(), names.back() == "_" ? "" : names.back());
-    }
-  }
-  if (row.gradients != "-")
-    spelling.gradients = split(row.gradients.empty() ? spelling.op->differentiable : row.gradients, ' ');
-  for (const std::string& preset : split(row.presets, ' ')) {
-    const auto [name, value] = split_assignment(preset, "the preset");
-    spelling.presets[name] = parse_attribute(value);
-  }
-  for (const std::string& name : split(row.names, ' ')) {
-    spelling.name = name;
-    spellings.push_back(spelling);
-  }
+/// An operator's own name is a function's name too, unless a row overrides it.
+SpellingRows<> own_name_rows() {
+  SpellingRows<> rows;
+  for (const Operator& op : all_operators()) rows.push_back({op.name, op.name});
+  return rows;
 }
 
-/// The last spelling of that kind and name, so that a row overrides an operator's own name.
-const Spelling* find(Kind kind, const std::string& name) {
-  static const auto index = [] {
-    std::map<std::pair<Kind, std::string>, const Spelling*> by_name;
-    for (const Spelling& spelling : all_spellings()) by_name[{spelling.kind, spelling.name}] = &spelling;
-    return by_name;
-  }();
-  const auto found = index.find({kind, name});
-  return found == index.end() ? nullptr : found->second;
+const Spelling* spelling_in(const SpellingTable<>& table, const std::string& name) {
+  const auto* entry = table.find(name);
+  return entry != nullptr ? &entry->spelling : nullptr;
 }
 
+/// In lower case, and without the separators in which spellings differ.
 std::string folded(std::string_view name) {
   std::string word = lowercase(name);
   std::erase_if(word, [](char c) { return c == '_' || c == '-' || c == ' '; });
@@ -70,26 +45,28 @@ std::vector<const Spelling*> matching(const std::string& word) {
 const std::vector<Spelling>& all_spellings() {
   static const std::vector<Spelling> all = [] {
     std::vector<Spelling> spellings;
-    for (const Operator& op : all_operators()) add_row({op.name, op.name}, Kind::function, spellings);
-    for (const SpellingRow& row : function_rows()) add_row(row, Kind::function, spellings);
-    for (const SpellingRow& row : module_rows()) add_row(row, Kind::module_class, spellings);
-    for (const SpellingRow& row : other_framework_rows()) add_row(row, Kind::other_framework, spellings);
+    for (const auto rows : {own_name_rows, function_rows, module_rows, other_framework_rows}) {
+      for (const SpellingRow<>& row : rows())
+        std::ranges::move(row.spellings(), std::back_inserter(spellings));
+    }
     return spellings;
   }();
   return all;
 }
 
 const Spelling* find_function(std::string_view prefix, std::string_view name) {
+  static const SpellingTable<> functions{own_name_rows(), function_rows()};
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
-  const Spelling* specific = find(Kind::function, fmt::format("{}.{}", prefix, name));
+  const Spelling* specific = spelling_in(functions, fmt::format("{}.{}", prefix, name));
   if (specific != nullptr) return specific;
   // opcheck's gradient operators take other arguments than ATen's of the same name.
-  const Spelling* general = find(Kind::function, std::string(name));
+  const Spelling* general = spelling_in(functions, std::string(name));
   return general != nullptr && general->op->forward.empty() ? general : nullptr;
 }
 
 const Spelling* find_module_class(std::string_view name) {
-  return find(Kind::module_class, std::string(name));
+  static const SpellingTable<> classes{module_rows()};
+  return spelling_in(classes, std::string(name));
 }
 
 std::vector<const Spelling*> find_typed_name(std::string_view typed) {

@@ -8,22 +8,36 @@
 
 namespace opcheck {
 
-/// One framework's name for an operator.
+/// One framework's name for an operator, parsed from a SpellingRow.
 struct Spelling {
-  enum class Kind : unsigned char { function, module_class, other_framework };
+  struct Argument {
+    std::string keyword;    ///< The framework's
+    std::string parameter;  ///< The operator's; empty if the argument is ignored
+  };
+
+  struct NamedAttribute {
+    Argument argument;
+    bool is_list;
+  };
 
   std::string name;
-  Kind kind;
-  const Operator* op;
+  const Operator* op = nullptr;  ///< Null only in a row whose adapter chooses the operator
+  std::string op_name;           ///< What reports call the operator
 
-  /// Its arguments in order, as (its own keyword, the operator's parameter). An empty parameter is ignored.
-  std::vector<std::pair<std::string, std::string>> arguments;
-  bool ignores_other_arguments;
-  Attributes presets;  ///< What the name itself says
-  std::vector<std::string>
-      gradients;  ///< Those that its backward entry holds, in order; none if that is unknown
+  std::vector<Argument> arguments;  ///< In the order of their positions
+  bool ignores_other_arguments = false;
+  std::vector<NamedAttribute> attributes;  ///< Those that have no position
+  Attributes presets;  ///< Their values where the call gives none, by parameter. The others are required
+
+  std::vector<std::string> gradients;  ///< Those in its backward entry, in order; empty if that is unknown
 };
 
+/// "dims" of "*dims".
+inline std::string without_star(const std::string& name) {
+  return name.substr(name.starts_with('*') ? 1 : 0);
+}
+
+/// PyTorch's functions and module classes, and the other names that users may type.
 const std::vector<Spelling>& all_spellings();
 
 /// A function of PyTorch's, such as "gelu" or "add_" in the namespace "Functional", "Torch" or "Tensor".

@@ -11,9 +11,10 @@ namespace opcheck::atb {
 namespace {
 
 struct Heads {
-  explicit Heads(const Parameters& p) : query(p.integer("headNum")), key(p.integer("kvHeadNum", 0)) {
+  explicit Heads(AtbBinding& b) : query(b.integer("headNum")), key(b.integer("kvHeadNum", 0)) {
     if (key == 0) key = query;
-    if (query < 1 || key < 1 || query % key != 0) p.invalid("headNum", "a positive multiple of kvHeadNum");
+    if (query < 1 || key < 1 || query % key != 0)
+      b.reject_value("headNum", "a positive multiple of kvHeadNum");
   }
 
   Index query;
@@ -25,7 +26,8 @@ Tensor by_head(const Tensor& rows, Index heads) {
   return rows.reshaped({rows.extent(0), rows.extent(1), heads, rows.extent(2) / heads}).transposed(1, 2);
 }
 
-Tensor room_for(const Shape& lengths, DType dtype, Index width) {
+/// [sequence, token, width], for the longest of the sequences.
+Tensor zeros_for(const Shape& lengths, DType dtype, Index width) {
   return Tensor::zeros(dtype, {std::ssize(lengths), std::max<Index>(largest_of(lengths), 1), width});
 }
 
@@ -38,7 +40,7 @@ View unpacked(const TensorSource& lengths, Index heads) {
       decline("the lengths add up to {} tokens, which is not all of a tensor of shape {}", total,
               to_string(packed.shape()));
     const Tensor tokens = as_rows(packed, total);
-    const Tensor rows = room_for(counts, packed.dtype(), tokens.extent(1));
+    const Tensor rows = zeros_for(counts, packed.dtype(), tokens.extent(1));
     for (Index i = 0, first = 0; i < std::ssize(counts); first += counts[i++])
       paste(rows.sliced(0, i, 1).sliced(1, 0, counts[i]), tokens.sliced(0, first, counts[i]));
     return by_head(rows, heads);
@@ -54,7 +56,7 @@ View cached(const TensorSource& layer, const TensorSource& ends, const TensorSou
     const Shape counts = counts_in(ends.load());
     Tensor own = cache.sliced(0, only_integer(layer.load()), 1).sliced(2, 0, largest_of(counts));
     if (fresh) own = with_new_tokens(own, 0, fresh->load(), counts, counts_in(lengths.load()));
-    const Tensor rows = room_for(counts, cache.dtype(), cache.extent(3));
+    const Tensor rows = zeros_for(counts, cache.dtype(), cache.extent(3));
     for (Index i = 0; i < std::ssize(counts); ++i)
       paste(rows.sliced(0, i, 1).sliced(1, 0, counts[i]), own.sliced(1, i, 1).sliced(2, 0, counts[i]));
     return by_head(rows, heads);
@@ -69,7 +71,7 @@ View paged(const TensorSource& tables, const TensorSource& lengths, Index heads)
     const Shape counts = counts_in(lengths.load());
     const Tensor table = as_rows(tables.load(), std::ssize(counts));
     const Index slots = cache.extent(1);
-    const Tensor rows = room_for(counts, cache.dtype(), cache.size() / cache.extent(0) / slots);
+    const Tensor rows = zeros_for(counts, cache.dtype(), cache.size() / cache.extent(0) / slots);
     for (Index i = 0; i < std::ssize(counts); ++i) {
       const Shape blocks = counts_in(table.sliced(0, i, 1).sliced(1, 0, divide_up(counts[i], slots)));
       for (Index j = 0; j < std::ssize(blocks); ++j) {
@@ -102,43 +104,41 @@ View token_mask_view(const TensorSource& lengths, Index heads, bool alibi) {
   };
 }
 
-void queries_and_result(Binding& b, const TensorSource& query, const TensorSource& lengths,
+void queries_and_result(AtbBinding& b, const TensorSource& query, const TensorSource& lengths,
                         const Heads& heads) {
-  b.set("scale", b.parameters().real("qkScale", 1));
+  b.set("scale", b.real("qkScale", 1));
   b.bind("query", viewed(query, unpacked(lengths, heads.query)));
   b.bind("query_lengths", lengths);
-  b.outputs(1, unpacked(lengths, heads.query));
+  b.bind_outputs(1, unpacked(lengths, heads.query));
 }
 
-void self_attention_mask(Binding& b, bool has_place) {
+void self_attention_mask(AtbBinding& b, bool has_place) {
   enum Type : unsigned char { none, plain, alibi, compressed_causal, causal = 9 };
-  const Parameters& p = b.parameters();
-  const Index type = p.integer("maskType", none);
-  if (type < none || (type > compressed_causal && type != causal)) p.unsupported("maskType");
+  const Index type = b.integer("maskType", none);
+  if (type < none || (type > compressed_causal && type != causal)) b.decline_value("maskType");
   if (type == causal) b.set("is_causal", true);
   if (type == none || type == causal) {
     if (!has_place) return;
     // Before there was a maskType, a mask that was given was used.
-    if (p.has("maskType") || !b.has_next()) return b.pass_over();
+    if (b.given("maskType") || !b.has_next()) return b.skip_next();
   }
   b.bind("mask", viewed(b.next(Nz::unpacked), mask_view(type == alibi)));
   b.set("short_mask_is_causal", type == plain || type == compressed_causal);
   b.set("mask_marks",
-        type != alibi && p.integer("kernelType", 0) == 0 && b.input_record(0).dtype() != DType::fp16);
+        type != alibi && b.integer("kernelType", 0) == 0 && b.input_record(0).dtype() != DType::fp16);
 }
 
-void self_attention(Binding& b) {
+void self_attention(AtbBinding& b) {
   constexpr Index kPagedEncoder = 3;
-  const Parameters& p = b.parameters();
-  p.require_unset({"inputLayout", "scaleType", "quantType", "mlaVHeadSize", "windowSize", "cacheType"});
-  const Heads heads(p);
-  const bool uncached = p.choice("calcType", kPagedEncoder) == kPagedEncoder;
-  const bool bypass = p.choice("kvcacheCfg", 1) == 1;
-  const Index status = p.flag("batchRunStatusEnable") ? 1 : 0;
-  b.set("fp16_scores", p.choice("kernelType", 1) == 0);
-  if (p.choice("clampType", 1) == 1) {
-    b.set("low", p.real("clampMin"));
-    b.set("high", p.real("clampMax"));
+  b.require_unset("inputLayout scaleType quantType mlaVHeadSize windowSize cacheType");
+  const Heads heads(b);
+  const bool uncached = b.choice("calcType", kPagedEncoder) == kPagedEncoder;
+  const bool bypass = b.choice("kvcacheCfg", 1) == 1;
+  const Index status = b.flag("batchRunStatusEnable") ? 1 : 0;
+  b.set("fp16_scores", b.choice("kernelType", 1) == 0);
+  if (b.choice("clampType", 1) == 1) {
+    b.set("low", b.real("clampMin"));
+    b.set("high", b.real("clampMax"));
   }
   const TensorSource query = b.next();
   std::array<std::optional<TensorSource>, 2> fresh;
@@ -148,9 +148,9 @@ void self_attention(Binding& b) {
   const TensorSource ends = b.next();
   const TensorSource lengths = uncached ? ends : b.next();
   const TensorSource layer = uncached ? TensorSource() : b.next();
-  if (status != 0) b.input("running");
-  if (uncached && p.real("qScale", 1) != 1) p.unsupported("qScale");
-  b.set("query_scale", p.real("qScale", 1));
+  if (status != 0) b.bind_next("running");
+  if (uncached && b.real("qScale", 1) != 1) b.decline_value("qScale");
+  b.set("query_scale", b.real("qScale", 1));
   if (uncached) b.set("scale_last", false);
   for (const int i : {0, 1}) {
     const View view =
@@ -161,28 +161,27 @@ void self_attention(Binding& b) {
   queries_and_result(b, query, lengths, heads);
 }
 
-void paged_attention(Binding& b) {
+void paged_attention(AtbBinding& b) {
   constexpr Index kAlibi = 2;
-  const Parameters& p = b.parameters();
-  p.require_unset({"compressType", "mlaVHeadSize", "scaleType", "inputLayout"});
-  const Heads heads(p);
+  b.require_unset("compressType mlaVHeadSize scaleType inputLayout");
+  const Heads heads(b);
   const TensorSource query = b.next();
   const TensorSource keys = b.next(Nz::unpacked);
   const TensorSource values = b.next(Nz::unpacked);
   const TensorSource tables = b.next();
   const TensorSource contexts = b.next();
-  const Index mask_type = p.choice("maskType", 3);
+  const Index mask_type = b.choice("maskType", 3);
   const TensorSource mask = mask_type != 0 ? b.next() : TensorSource();
-  if (p.flag("batchRunStatusEnable")) b.input("running");
-  if (p.choice("quantType", 1) == 1) {
+  if (b.flag("batchRunStatusEnable")) b.bind_next("running");
+  if (b.choice("quantType", 1) == 1) {
     for (const std::string side : {"key", "value"}) {
-      b.input(side + "_scale", [heads](const Tensor& t) { return as_rows(t, heads.key); });
-      if (p.flag("hasQuantOffset"))
-        b.input(side + "_offset", [heads](const Tensor& t) { return as_rows(t, heads.key); });
+      b.bind_next(side + "_scale", [heads](const Tensor& t) { return as_rows(t, heads.key); });
+      if (b.flag("hasQuantOffset"))
+        b.bind_next(side + "_offset", [heads](const Tensor& t) { return as_rows(t, heads.key); });
     }
   }
   const View ones = [](const Tensor& t) { return Tensor::scalar(DType::int32, 1).expanded(t.shape()); };
-  const TensorSource lengths = p.choice("calcType", 1) == 1 ? b.next() : viewed(contexts, ones);
+  const TensorSource lengths = b.choice("calcType", 1) == 1 ? b.next() : viewed(contexts, ones);
   if (mask_type != 0)
     b.bind("mask", viewed(mask, token_mask_view(lengths, heads.query, mask_type == kAlibi)));
   b.set("scale_last", false);
@@ -192,51 +191,37 @@ void paged_attention(Binding& b) {
   queries_and_result(b, query, lengths, heads);
 }
 
-void rope(Binding& b) {
-  b.parameters().require_unset({"cosFormat"});
-  b.set("chunks", b.parameters().integer("rotaryCoeff", 4));
-  b.inputs({"query", "key", "cos", "sin"});
-  b.pass_over();
-  b.outputs(2);
+void rope(AtbBinding& b) {
+  b.require_unset("cosFormat");
+  b.bind_next("query key cos sin");
+  b.skip_next();
+  b.bind_outputs(2);
 }
 
-void rope_grad(Binding& b) {
-  b.set("lengths", b.parameters().integers(b.parameters().has("c_qSeqLen") ? "c_qSeqLen" : "qSeqLen"));
-  b.inputs({"query", "key", "cos", "sin"});
-  b.outputs(2);
+void rope_grad(AtbBinding& b) {
+  b.set("lengths", b.integers(b.given("c_qSeqLen") ? "c_qSeqLen" : "qSeqLen"));
+  b.bind_outputs(2);
 }
 
-void kv_cache(Binding& b) {
-  b.inputs({"input", "layer", "cache", "ends", "lengths"});
-  b.output_in_place(2);
-}
-
-void reshape_and_cache(Binding& b) {
-  b.parameters().require_unset({"compressType", "kvCacheCfg"});
-  b.inputs({"key", "value"});
+void reshape_and_cache(AtbBinding& b) {
+  b.require_unset("compressType kvCacheCfg");
+  b.bind_next("key value");
   for (const char* name : {"key_cache", "value_cache"}) b.bind(name, b.next(Nz::unpacked));
-  b.input("slots");
-  b.outputs(2, nullptr, Nz::unpacked);
-}
-
-void attention_mask(Binding& b) {
-  b.set("heads", b.parameters().integer("headNum"));
-  b.set("lengths", b.parameters().integers("seqLen"));
-  b.input("input");
-  b.outputs(1);
+  b.bind_next("slots");
+  b.bind_outputs(2, nullptr, Nz::unpacked);
 }
 
 }  // namespace
 
-std::vector<Operation> attention_operations() {
+Operations attention_operations() {
   return {
-      {"SelfAttention", self_attention, "atb_attention", "scaled_dot_product_attention"},
-      {"PagedAttention", paged_attention, "atb_attention", "scaled_dot_product_attention"},
-      {"Rope", rope, "atb_rope", "rotary"},
-      {"RopeGrad", rope_grad, "atb_rope_grad"},
-      {"KvCache", kv_cache, "atb_kv_cache", "", false},
-      {"ReshapeAndCache", reshape_and_cache, "atb_reshape_and_cache"},
-      {"GenAttentionMask", attention_mask, "atb_attention_mask"},
+      {"SelfAttention", "atb_attention as scaled_dot_product_attention", "", self_attention},
+      {"PagedAttention", "atb_attention as scaled_dot_product_attention", "", paged_attention},
+      {"Rope", "atb_rope", "rotaryCoeff:chunks=4", rope},
+      {"RopeGrad", "atb_rope_grad", "query key cos sin", rope_grad},
+      {"KvCache", "atb_kv_cache", "input layer cache ends lengths", in_place<2>},
+      {"ReshapeAndCache", "atb_reshape_and_cache", "", reshape_and_cache},
+      {"GenAttentionMask", "atb_attention_mask", "input headNum:heads=<integer> seqLen:lengths=<list>"},
   };
 }
 

@@ -1,8 +1,8 @@
 #include "dumps/atb/binding.hpp"
 
-#include <stdexcept>
-
 #include "base/errors.hpp"
+#include "base/text.hpp"
+#include "dumps/atb/parameters.hpp"
 #include "dumps/atb/tensors.hpp"
 #include "tensor/room.hpp"
 
@@ -22,27 +22,30 @@ TensorSource viewed(const TensorSource& source, const View& view) {
   return {source.file, load};
 }
 
-void name_call(Call& call, const std::string& op, const std::string& known_as) {
-  call.op = find_operator(op);
-  if (call.op == nullptr) throw std::logic_error("an ATB operation names the unknown operator " + op);
-  call.op_name = find_operator(known_as) != nullptr ? known_as : op;
-}
-
-Binding::Binding(Folder folder, Parameters parameters, Call& call)
-    : folder_(std::move(folder)),
-      parameters_(std::move(parameters)),
-      call_(call),
+AtbBinding::AtbBinding(Folder folder, Attributes parameters, Call& to)
+    : Binding({.attributes = std::move(parameters), .attributes_file = parameter_file(folder).string()}, to),
+      folder_(std::move(folder)),
       inputs_(folder_.inputs()),
-      outputs_(folder_.outputs()) {}
-
-void Binding::use(const std::string& op, const std::string& known_as) { name_call(call_, op, known_as); }
-
-void Binding::use(const Operator& op) {
-  call_.op = &op;
-  call_.op_name = op.name;
+      outputs_(folder_.outputs()) {
+  for (const auto& [number, path] : inputs_)
+    foreign.inputs[std::to_string(number)] = source(path, Nz::declined);
+  // An op_param.json lists every parameter, also those of other forms, so the adapters say which must be
+  // unset.
+  for (const auto& [name, value] : foreign.attributes) ignore(name);
 }
 
-const fs::path& Binding::file(const Files& files, std::string_view kind, Index number) const {
+void AtbBinding::bind_operation(const SpellingTable<AtbBinding>::Entry& entry) {
+  bind_attributes(entry.spelling);
+  for (const auto& [keyword, parameter] : entry.spelling.arguments)
+    parameter.empty() ? skip_next() : bind_next(parameter);
+  entry.adapt(*this);
+  if (call.outputs.empty()) bind_outputs(1);
+  decline_unread_arguments();
+  if (output_count() > std::ssize(call.outputs))
+    decline("it has {} outputs, and the known form has {}", output_count(), call.outputs.size());
+}
+
+const fs::path& AtbBinding::file(const Files& files, std::string_view kind, Index number) const {
   if (files.contains(number)) return files.at(number);
   if (inputs_.empty())
     nothing_to_check("its inputs were not saved. Capture again with the data of all tensors");
@@ -52,15 +55,15 @@ const fs::path& Binding::file(const Files& files, std::string_view kind, Index n
       folder_.path().string(), kind, number);
 }
 
-AtbRecord Binding::input_record(Index number) const {
+AtbRecord AtbBinding::input_record(Index number) const {
   return read_record(folder_, file(inputs_, "intensor", number));
 }
 
-AtbRecord Binding::output_record(Index number) const {
+AtbRecord AtbBinding::output_record(Index number) const {
   return read_record(folder_, file(outputs_, "outtensor", number));
 }
 
-TensorSource Binding::source(const fs::path& file, Nz nz) const {
+TensorSource AtbBinding::source(const fs::path& file, Nz nz) const {
   const auto load = [folder = folder_, file, nz] {
     Tensor tensor = load_tensor(folder, file);
     if (file.filename().string().starts_with("outtensor")) require_intact_inputs(folder, tensor);
@@ -72,42 +75,45 @@ TensorSource Binding::source(const fs::path& file, Nz nz) const {
   return {file.string(), load};
 }
 
-TensorSource Binding::next(Nz nz) { return source(file(inputs_, "intensor", next_++), nz); }
-
-void Binding::inputs(const std::vector<std::string>& names) {
-  for (const std::string& name : names) input(name);
+TensorSource AtbBinding::next(Nz nz) {
+  const fs::path& path = file(inputs_, "intensor", next_);
+  skip_next();
+  return source(path, nz);
 }
 
-void Binding::optional_input(const std::string& name, const View& view) {
-  has_next() ? input(name, view) : pass_over();
+void AtbBinding::bind_next(std::string_view parameters, const View& view) {
+  for (const std::string& parameter : split(parameters, ' ')) bind(parameter, viewed(next(), view));
 }
 
-void Binding::outputs(Index count, const View& view, Nz nz) {
+void AtbBinding::bind_next_if_saved(const std::string& parameter, const View& view) {
+  has_next() ? bind_next(parameter, view) : skip_next();
+}
+
+void AtbBinding::bind_outputs(Index count, const View& view, Nz nz) {
   if (outputs_.empty()) return;
   for (Index number = 0; number < count; ++number)
-    call_.outputs.push_back(viewed(source(file(outputs_, "outtensor", number), nz), view));
+    call.outputs.push_back(viewed(source(file(outputs_, "outtensor", number), nz), view));
 }
 
-void Binding::output_in_place(Index number) {
-  if (!outputs_.empty()) return outputs(1);
+void AtbBinding::bind_output_in_place(Index number) {
+  if (!outputs_.empty()) return bind_outputs(1);
   const Files after = tensor_files(folder_.path() / "after", "intensor");
   if (!folder_.has_inputs_from_before() || !after.contains(number))
     nothing_to_check(
         "it works in place, so it needs its inputs from both before and after. Capture with --save-time 2");
-  call_.outputs.push_back(source(after.at(number), Nz::declined));
+  call.outputs.push_back(source(after.at(number), Nz::declined));
 }
 
-std::vector<Binding> Binding::ranks() const {
-  const Index size = parameters_.integer("rankSize");
-  if (size < 1) parameters_.invalid("rankSize", "positive");
-  std::multimap<Index, Binding> found;
+std::vector<AtbBinding> AtbBinding::ranks() {
+  const Index size = integer("rankSize");
+  if (size < 1) reject_value("rankSize", "positive");
+  std::multimap<Index, AtbBinding> found;
   for (const Folder& folder : folder_.on_all_devices()) {
-    const Parameters theirs(folder);
-    if (theirs.integer("rankSize") == size &&
-        theirs.text("commDomain", "") == parameters_.text("commDomain", ""))
-      found.emplace(theirs.integer("rank", folder.device()), Binding(folder, theirs, call_));
+    AtbBinding theirs(folder, read_parameters(folder), call);
+    if (theirs.integer("rankSize") == size && theirs.text("commDomain", "") == text("commDomain", ""))
+      found.emplace(theirs.integer("rank", folder.device()), theirs);
   }
-  std::vector<Binding> all;
+  std::vector<AtbBinding> all;
   for (Index rank = 0; rank < size; ++rank) {
     if (!found.contains(rank))
       nothing_to_check("rank {} of {} is not in the dump. Capture all ranks into one folder", rank, size);
@@ -116,12 +122,6 @@ std::vector<Binding> Binding::ranks() const {
     all.push_back(found.find(rank)->second);
   }
   return all;
-}
-
-void Binding::finish() const {
-  if (inputs_left() > 0) decline("it has {} inputs, and the known form has {}", input_count(), next_);
-  if (output_count() > std::ssize(call_.outputs))
-    decline("it has {} outputs, and the known form has {}", output_count(), call_.outputs.size());
 }
 
 }  // namespace opcheck::atb

@@ -18,61 +18,52 @@ const Operator& gelu_in_either_mode() {
   return gelu;
 }
 
-void activation(Binding& b) {
-  const Parameters& p = b.parameters();
-  switch (p.integer("activationType")) {
+void activation(AtbBinding& b) {
+  switch (b.integer("activationType")) {
     case 1: b.use("relu"); break;
     case 2:
-      b.use(gelu_in_either_mode());
-      if (p.has("geluMode")) b.set("approximate", std::string(p.choice("geluMode", 1) == 0 ? "tanh" : "erf"));
+      b.use("gelu").call.op = &gelu_in_either_mode();
+      if (b.given("geluMode"))
+        b.set("approximate", std::string(b.choice("geluMode", 1) == 0 ? "tanh" : "erf"));
       break;
-    case 3:
-      b.use("gelu");
-      b.set("approximate", std::string("quick"));
-      break;
+    case 3: b.use("gelu").set("approximate", std::string("quick")); break;
     case 4:
-      b.use(p.real("scale", 1) == 1 ? "silu" : "atb_swish", "silu");
-      if (p.real("scale", 1) != 1) b.set("scale", p.real("scale"));
+      b.use(b.real("scale", 1) == 1 ? "silu" : "atb_swish", "silu");
+      if (b.real("scale", 1) != 1) b.set("scale", b.real("scale"));
       break;
     case 5: b.use("log"); break;
-    case 6:
-      b.use("atb_swiglu", "swiglu");
-      b.set("dim", p.integer("dim", -1));
-      break;
+    case 6: b.use("atb_swiglu", "swiglu").set("dim", b.integer("dim", -1)); break;
     case 7:
-      b.use("atb_swiglu_grad");
-      b.set("dim", p.integer("dim", -1));
-      b.input("grad");
+      b.use("atb_swiglu_grad").set("dim", b.integer("dim", -1));
+      b.bind_next("grad");
       break;
     case 8: b.use("sigmoid"); break;
-    default: p.unsupported("activationType");
+    default: b.decline_value("activationType");
   }
-  b.input("input");
-  b.outputs(1);
+  b.bind_next("input");
 }
 
 /// Returns the number of outputs.
-Index quantization(Binding& b, Index type) {
-  const Parameters& p = b.parameters();
+Index quantization(AtbBinding& b, Index type) {
   b.use(type == 18 ? "atb_dequantize" : "atb_quantize");
-  b.input("input");
+  b.bind_next("input");
   if (type == 19) {
-    const bool asymmetric = p.flag("quantParam.asymmetric");
+    const bool asymmetric = b.flag("quantParam.asymmetric");
     b.set("scaling", std::string(asymmetric ? "asymmetric" : "symmetric"));
     return asymmetric ? 3 : 2;
   }
   if (type == 6) {
-    b.set("scale", p.real("quantParam.inputScale", 1));
-    b.set("offset", p.real("quantParam.inputOffset", 0));
+    b.set("scale", b.real("quantParam.inputScale", 1));
+    b.set("offset", b.real("quantParam.inputOffset", 0));
     return 1;
   }
   if (type == 17) b.set("scaling", std::string("divide"));
-  b.input("scale");
-  b.optional_input("offset");
+  b.bind_next("scale");
+  b.bind_next_if_saved("offset");
   return 1;
 }
 
-void elewise(Binding& b) {
+void elewise(AtbBinding& b) {
   struct Form {
     std::string function;
     bool binary;
@@ -88,45 +79,37 @@ void elewise(Binding& b) {
       {14, {"gt", true, false}},         {15, {"sub", true, true}},
       {16, {"eq", true, false}},         {20, {"tanh", false, true}},
   };
-  const Parameters& p = b.parameters();
-  const Index type = p.integer("elewiseType");
-  if (type == 6 || (type >= 17 && type <= 19)) return b.outputs(quantization(b, type));
-  if (!forms.contains(type)) p.unsupported("elewiseType");
+  const Index type = b.integer("elewiseType");
+  if (type == 6 || (type >= 17 && type <= 19)) return b.bind_outputs(quantization(b, type));
+  if (!forms.contains(type)) b.decline_value("elewiseType");
   const Form& form = forms.at(type);
   b.use(form.general ? form.function : "atb_elementwise", form.function);
   if (!form.general) b.set("function", form.function);
   if (type == 1 && b.output_count() == 0)
     nothing_to_check("a cast whose output was not saved has nothing to check");
-  if (type == 2) b.set("other", p.real("mulsParam.varAttr", 0));
-  b.input("input");
-  if (form.binary) b.input("other");
-  b.outputs(1);
+  if (type == 2) b.set("other", b.real("mulsParam.varAttr", 0));
+  b.bind_next("input");
+  if (form.binary) b.bind_next("other");
 }
 
-void fill(Binding& b) {
-  const Parameters& p = b.parameters();
-  b.set("value", p.real("value"));
-  if (!p.flag("withMask", true)) {
-    b.set("size", p.integers("outDim"));
-    return b.outputs(1);
+void fill(AtbBinding& b) {
+  b.set("value", b.real("value"));
+  if (!b.flag("withMask", true)) {
+    b.set("size", b.integers("outDim"));
+    return;
   }
-  b.inputs({"input", "mask"});
-  b.output_in_place(0);
-}
-
-void where(Binding& b) {
-  b.inputs({"condition", "input", "other"});
-  b.outputs(1);
+  b.bind_next("input mask");
+  b.bind_output_in_place(0);
 }
 
 }  // namespace
 
-std::vector<Operation> elementwise_operations() {
+Operations elementwise_operations() {
   return {
-      {"Activation", activation, ""},
-      {"Elewise", elewise, ""},
-      {"Fill", fill, "atb_fill", "masked_fill"},
-      {"Where", where, "atb_where", "where", false},
+      {"Activation", "", "", activation},
+      {"Elewise", "", "", elewise},
+      {"Fill", "atb_fill as masked_fill", "", fill},
+      {"Where", "atb_where as where", "condition input other"},
   };
 }
 

@@ -6,169 +6,90 @@
 namespace opcheck::atb {
 namespace {
 
-void gather(Binding& b) {
-  b.set("dim", b.parameters().integer("axis", 0));
-  b.set("batch_dims", b.parameters().integer("batchDims", 0));
-  b.inputs({"input", "index"});
-  b.outputs(1);
+void into_parts(AtbBinding& b) {
+  const Shape sizes = b.integers("splitSizes", {});
+  const Index parts = sizes.empty() ? b.integer("splitNum", 2) : std::ssize(sizes);
+  b.set("parts", parts).set("sizes", sizes);
+  b.bind_outputs(parts);
 }
 
-void concat(Binding& b) {
-  b.set("dim", b.parameters().integer("concatDim", 0));
-  b.inputs({"tensors.0", "tensors.1"});
-  b.outputs(1);
-}
-
-void into_parts(Binding& b) {
-  const Parameters& p = b.parameters();
-  const Shape sizes = p.has("splitSizes") ? p.integers("splitSizes") : Shape();
-  const Index parts = sizes.empty() ? p.integer("splitNum", 2) : std::ssize(sizes);
-  b.set("dim", p.integer("splitDim", 0));
-  b.set("parts", parts);
-  b.set("sizes", sizes);
-  b.input("input");
-  b.outputs(parts);
-}
-
-/// One input, one output, and lists that have the same names in the operator.
-void with_lists(Binding& b, const std::vector<std::string>& keys) {
-  for (const std::string& key : keys) b.set(key, b.parameters().integers(key));
-  b.input("input");
-  b.outputs(1);
-}
-
-void slice(Binding& b) { with_lists(b, {"offsets", "size"}); }
-
-void transpose(Binding& b) { with_lists(b, {"perm"}); }
-
-void as_strided(Binding& b) { with_lists(b, {"size", "stride", "offset"}); }
-
-void repeat(Binding& b) { with_lists(b, {"multiples"}); }
-
-void set_value(Binding& b) {
-  const Parameters& p = b.parameters();
-  for (const Index stride : p.has("strides") ? p.integers("strides") : Shape()) {
-    if (stride != 1) p.unsupported("strides");
+void set_value(AtbBinding& b) {
+  for (const Index stride : b.integers("strides", {})) {
+    if (stride != 1) b.decline_value("strides");
   }
-  b.set("starts", p.integers("starts"));
-  b.set("ends", p.integers("ends"));
-  b.inputs({"input", "source"});
-  b.output_in_place(0);
+  b.bind_next("input source");
+  b.bind_output_in_place(0);
 }
 
-void transdata(Binding& b) {
-  const Parameters& p = b.parameters();
-  const Index type = p.integer("transdataType");
-  if (type != 1 && type != 2) p.unsupported("transdataType");
+void transdata(AtbBinding& b) {
+  const Index type = b.integer("transdataType");
+  if (type != 1 && type != 2) b.decline_value("transdataType");
   b.use(type == 1 ? "atb_from_nz" : "atb_to_nz");
-  if (type == 1) b.set("crops", p.integers("outCrops"));
+  if (type == 1) b.set("crops", b.integers("outCrops"));
   b.bind("input", b.next(Nz::kept));
-  b.outputs(1, nullptr, Nz::kept);
+  b.bind_outputs(1, nullptr, Nz::kept);
 }
 
-void index_add(Binding& b) {
-  if (b.parameters().integer("indexType") != 1) b.parameters().unsupported("indexType");
-  b.set("dim", b.parameters().integer("axis", 0));
-  b.inputs({"input", "index", "source", "alpha"});
-  b.output_in_place(0);
+void index_add(AtbBinding& b) {
+  if (b.integer("indexType") != 1) b.decline_value("indexType");
+  b.bind_next("input index source alpha");
+  b.bind_output_in_place(0);
 }
 
-void one_hot(Binding& b) {
-  b.set("dim", b.parameters().integer("axis", 0));
-  b.set("depth", b.parameters().integer("depth"));
-  b.inputs({"input", "on", "off"});
-  b.outputs(1);
-}
-
-void nonzero(Binding& b) {
-  b.input("input");
-  b.outputs(2);
-}
-
-void sort(Binding& b) {
-  b.set("k", b.parameters().integer("num"));
-  b.input("input");
-  b.outputs(2);
-}
-
-void gating(Binding& b) {
-  const Parameters& p = b.parameters();
-  if (p.has("deviceExpert") && !p.integers("deviceExpert").empty()) p.unsupported("deviceExpert");
-  b.set("k", p.integer("topkExpertNum", 1));
-  b.set("experts", p.integer("cumSumNum", 0));
-  b.inputs({"input", "index"});
-  b.outputs(3);
-}
-
-void pad(Binding& b) {
-  b.input("input");
-  b.pass_over();
-  b.input("lengths");
-  b.pass_over();
-  b.outputs(1);
-}
-
-void unpad(Binding& b) {
-  b.inputs({"input", "padding"});
-  b.pass_over();
-  b.input("lengths");
-  b.outputs(3);
+void gating(AtbBinding& b) {
+  if (!b.integers("deviceExpert", {}).empty()) b.decline_value("deviceExpert");
+  b.bind_next("input index");
+  b.bind_outputs(3);
 }
 
 /// Binds the first input of each rank.
-void collective(Binding& b) {
+void collective(AtbBinding& b) {
   Index number = 0;
-  for (Binding& rank : b.ranks()) b.bind(fmt::format("tensors.{}", number++), rank.next());
-  b.pass_over();
+  for (AtbBinding& rank : b.ranks()) b.bind(fmt::format("tensors.{}", number++), rank.next());
+  b.skip_next();
 }
 
-void gather_from_ranks(Binding& b) {
-  collective(b);
-  b.outputs(1);
-}
-
-void reduce_over_ranks(Binding& b) {
-  const Parameters& p = b.parameters();
-  const std::string reduction = p.text("allReduceType", "sum");
+void reduce_over_ranks(AtbBinding& b) {
+  const std::string reduction = b.text("allReduceType", "sum");
   if (reduction != "sum" && reduction != "prod" && reduction != "max" && reduction != "min")
-    p.unsupported("allReduceType");
-  p.require_unset({"quantType"});
+    b.decline_value("allReduceType");
+  b.require_unset("quantType");
   b.set("reduction", reduction);
-  gather_from_ranks(b);
+  collective(b);
 }
 
-void broadcast(Binding& b) {
-  std::vector<Binding> ranks = b.ranks();
-  const Index root = b.parameters().integer("rankRoot", 0);
-  if (root < 0 || root >= std::ssize(ranks)) b.parameters().invalid("rankRoot", "below rankSize");
+void broadcast(AtbBinding& b) {
+  std::vector<AtbBinding> ranks = b.ranks();
+  const Index root = b.integer("rankRoot", 0);
+  if (root < 0 || root >= std::ssize(ranks)) b.reject_value("rankRoot", "below rankSize");
   b.bind("input", ranks[root].next());
-  b.pass_over();
-  b.output_in_place(0);
+  b.skip_next();
+  b.bind_output_in_place(0);
 }
 
 }  // namespace
 
-std::vector<Operation> movement_operations() {
+Operations movement_operations() {
   return {
-      {"Gather", gather, "atb_gather", "gather"},
-      {"Concat", concat, "atb_concat", "cat"},
-      {"Split", into_parts, "atb_split", "split"},
-      {"Slice", slice, "atb_slice", "slice"},
-      {"Transpose", transpose, "atb_transpose", "transpose"},
-      {"AsStrided", as_strided, "atb_as_strided", "as_strided"},
-      {"Repeat", repeat, "atb_repeat", "repeat"},
-      {"SetValue", set_value, "atb_set_value"},
-      {"Transdata", transdata, ""},
-      {"IndexAdd", index_add, "atb_index_add", "index_add"},
-      {"Onehot", one_hot, "atb_one_hot", "one_hot"},
-      {"Nonzero", nonzero, "atb_nonzero", "nonzero", false},
-      {"Sort", sort, "atb_sort", "sort"},
-      {"Gating", gating, "atb_gating"},
-      {"Pad", pad, "atb_last_tokens", "", false},
-      {"Unpad", unpad, "atb_unpad", "", false},
-      {"AllGather", gather_from_ranks, "atb_all_gather"},
-      {"AllReduce", reduce_over_ranks, "atb_all_reduce"},
-      {"Broadcast", broadcast, "atb_broadcast"},
+      {"Gather", "atb_gather as gather", "input index axis:dim=0 batchDims:batch_dims=0"},
+      {"Concat", "atb_concat as cat", "tensors.0 tensors.1 concatDim:dim=0"},
+      {"Split", "atb_split as split", "input splitDim:dim=0", into_parts},
+      {"Slice", "atb_slice", "input offsets=<list> size=<list>"},
+      {"Transpose", "atb_transpose as transpose", "input perm=<list>"},
+      {"AsStrided", "atb_as_strided", "input size=<list> stride=<list> offset=<list>"},
+      {"Repeat", "atb_repeat as repeat", "input multiples=<list>"},
+      {"SetValue", "atb_set_value", "starts=<list> ends=<list>", set_value},
+      {"Transdata", "", "", transdata},
+      {"IndexAdd", "atb_index_add as index_add", "axis:dim=0", index_add},
+      {"Onehot", "atb_one_hot as one_hot", "input on off axis:dim=0 depth=<integer>"},
+      {"Nonzero", "atb_nonzero as nonzero", "input", outputs<2>},
+      {"Sort", "atb_sort as sort", "input num:k=<integer>", outputs<2>},
+      {"Gating", "atb_gating", "topkExpertNum:k=1 cumSumNum:experts=0", gating},
+      {"Pad", "atb_last_tokens", "input _ lengths _"},
+      {"Unpad", "atb_unpad", "input padding _ lengths", outputs<3>},
+      {"AllGather", "atb_all_gather", "", collective},
+      {"AllReduce", "atb_all_reduce", "", reduce_over_ranks},
+      {"Broadcast", "atb_broadcast", "", broadcast},
   };
 }
 

@@ -35,67 +35,19 @@ void flatten(const Json& object, const std::string& prefix, Attributes& values) 
 
 }  // namespace
 
-Parameters::Parameters(const Folder& folder) : file_((folder.path() / "op_param.json").string()) {
+Attributes read_parameters(const Folder& folder) {
+  const fs::path file = parameter_file(folder);
   try {
     std::error_code error;
-    if (!fs::exists(fs::symlink_status(file_, error))) reject("it is missing");
-    const Json object = parse_json(read_text(folder.resolved(file_)));
+    if (!fs::exists(fs::symlink_status(file, error))) reject("it is missing");
+    const Json object = parse_json(read_text(folder.resolved(file)));
     if (!object.is_object()) reject("it is not a JSON object");
-    flatten(object, "", values_);
+    Attributes values;
+    flatten(object, "", values);
+    return values;
   } catch (const Error& error) {
-    reject("{}: {}. Copy the operation's whole folder, or capture it again", file_, error.what());
+    reject("{}: {}. Copy the operation's whole folder, or capture it again", file.string(), error.what());
   }
-}
-
-template <class T>
-const T* Parameters::find(const std::string& key) const {
-  return has(key) ? std::get_if<T>(&values_.at(key)) : nullptr;
-}
-
-Index Parameters::integer(const std::string& key, std::optional<Index> fallback) const {
-  if (const auto* value = find<Index>(key)) return *value;
-  if (const auto* list = find<Shape>(key); list != nullptr && list->size() == 1) return list->front();
-  if (has(key) || !fallback) invalid(key, "an integer");
-  return *fallback;
-}
-
-bool Parameters::flag(const std::string& key, bool fallback) const { return integer(key, fallback) != 0; }
-
-double Parameters::real(const std::string& key, std::optional<double> fallback) const {
-  if (const auto* value = find<double>(key)) return *value;
-  if (!has(key) && fallback) return *fallback;
-  if (find<Index>(key) == nullptr && find<Shape>(key) == nullptr) invalid(key, "a number");
-  return static_cast<double>(integer(key));
-}
-
-std::string Parameters::text(const std::string& key, const std::string& fallback) const {
-  return has(key) ? to_string(values_.at(key)) : fallback;
-}
-
-Shape Parameters::integers(const std::string& key) const {
-  if (const auto* list = find<Shape>(key)) return *list;
-  if (const auto* value = find<Index>(key)) return {*value};
-  invalid(key, "a list of integers");
-}
-
-Index Parameters::choice(const std::string& key, Index last) const {
-  const Index value = integer(key, 0);
-  if (value < 0 || value > last) unsupported(key);
-  return value;
-}
-
-void Parameters::require_unset(const std::vector<std::string>& keys) const {
-  for (const std::string& key : keys) {
-    if (flag(key)) unsupported(key);
-  }
-}
-
-void Parameters::unsupported(const std::string& key) const {
-  decline("the mathematics of {} = {} is not known for this form", key, text(key, "its default"));
-}
-
-void Parameters::invalid(const std::string& key, std::string_view expected) const {
-  reject("{}: '{}' must be {}. Copy the file again, or capture again", file_, key, expected);
 }
 
 }  // namespace opcheck::atb

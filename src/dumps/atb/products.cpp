@@ -26,7 +26,7 @@ Index last_extent(const AtbRecord& record, bool transposed = false) {
   return record.dims.size() < 2 ? element_count(record.dims) : record.dims.end()[transposed ? -2 : -1];
 }
 
-std::optional<Index> output_columns(const Binding& b) {
+std::optional<Index> output_columns(const AtbBinding& b) {
   return b.output_count() > 0 ? std::optional(last_extent(b.output_record(0))) : std::nullopt;
 }
 
@@ -44,32 +44,30 @@ Tensor dequantization_scale(const Tensor& t) {
   return by_column(scale);
 }
 
-void quantized_inputs(Binding& b) {
-  const Parameters& p = b.parameters();
-  const bool per_token = p.choice("quantMode", 2) == 2;
-  const bool says_bias = p.has("hasBias") && p.flag("hasBias") && !per_token;
-  if (says_bias || b.inputs_left() > (per_token ? 2 : 1)) b.optional_input("bias", by_column);
-  b.input("scale", dequantization_scale);
-  if (per_token) b.input("row_scale");
+void quantized_inputs(AtbBinding& b) {
+  const bool per_token = b.choice("quantMode", 2) == 2;
+  const bool says_bias = b.flag("hasBias") && !per_token;
+  if (says_bias || b.inputs_left() > (per_token ? 2 : 1)) b.bind_next_if_saved("bias", by_column);
+  b.bind_next("scale", dequantization_scale);
+  if (per_token) b.bind_next("row_scale");
 }
 
-void product(Binding& b, bool may_add) {
-  const Parameters& p = b.parameters();
-  const bool transposed = p.flag("transposeA");
-  const bool batch_second = p.choice("matmulType", 1) == 1;
-  if (batch_second && transposed) p.unsupported("transposeA");
+void product(AtbBinding& b, bool may_add) {
+  const bool transposed = b.flag("transposeA");
+  const bool batch_second = b.choice("matmulType", 1) == 1;
+  if (batch_second && transposed) b.decline_value("transposeA");
   const AtbRecord x = b.input_record(0);
   const Shape w = b.input_record(1).dims;
   const bool batched = w.size() == 3 || (w.size() == 4 && w[0] != 1);
   const bool quantized = !is_float(x.dtype());
-  const bool accumulates = may_add && p.flag("enAccum");
-  const bool biased = may_add && !quantized && !accumulates && p.flag("hasBias", b.input_count() > 2);
+  const bool accumulates = may_add && b.flag("enAccum");
+  const bool biased = may_add && !quantized && !accumulates && b.flag("hasBias", b.input_count() > 2);
   const bool bias_by_batch =
       biased && element_count(b.input_record(2).dims) != last_extent(b.input_record(2));
 
   const View batch_first = [batch_second](const Tensor& t) { return batch_second ? t.transposed(0, 1) : t; };
-  const View weight = weight_view(p.flag("transposeB", true), last_extent(x, transposed), output_columns(b));
-  b.input("input", [=](const Tensor& t) { return transposed ? t.transposed() : batch_first(t); });
+  const View weight = weight_view(b.flag("transposeB", true), last_extent(x, transposed), output_columns(b));
+  b.bind_next("input", [=](const Tensor& t) { return transposed ? t.transposed() : batch_first(t); });
   const TensorSource weights = viewed(b.next(Nz::kept), weight);
   if (quantized || accumulates || bias_by_batch || (biased && batched)) {
     b.use("atb_linear", "linear");
@@ -81,47 +79,47 @@ void product(Binding& b, bool may_add) {
     b.bind("weight", weights);
   }
   if (quantized) quantized_inputs(b);
-  if (biased) b.input("bias", by_column);
-  if (accumulates) b.input("bias", batch_first);
-  b.outputs(1, batch_first);
+  if (biased) b.bind_next("bias", by_column);
+  if (accumulates) b.bind_next("bias", batch_first);
+  b.bind_outputs(1, batch_first);
 }
 
-void linear(Binding& b) { product(b, true); }
+void linear(AtbBinding& b) { product(b, true); }
 
-void matmul(Binding& b) { product(b, false); }
+void matmul(AtbBinding& b) { product(b, false); }
 
-void linear_sparse(Binding&) { decline("its weight is compressed in a format that is not known"); }
+void linear_sparse(AtbBinding&) { decline("its weight is compressed in a format that is not known"); }
 
-void linear_parallel(Binding& b) {
+void linear_parallel(AtbBinding& b) {
   enum Type : unsigned char { all_reduce, reduce_scatter, all_gather, local };
-  const Parameters& p = b.parameters();
-  const Index type = p.choice("type", local);
-  if (p.integer("quantType", -1) != -1) p.unsupported("quantType");
+  const Index type = b.choice("type", local);
+  if (b.integer("quantType", -1) != -1) b.decline_value("quantType");
   const View weight =
-      weight_view(p.flag("transWeight", true), last_extent(b.input_record(0)), output_columns(b));
-  std::vector<Binding> ranks = type == local ? std::vector{b} : b.ranks();
+      weight_view(b.flag("transWeight", true), last_extent(b.input_record(0)), output_columns(b));
+  std::vector<AtbBinding> ranks = type == local ? std::vector{b} : b.ranks();
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     b.bind(fmt::format("inputs.{}", rank), ranks[rank].next());
     if (type != all_gather)
       b.bind(fmt::format("weights.{}", rank), viewed(ranks[rank].next(Nz::kept), weight));
   }
-  b.pass_over();
-  type == all_gather ? b.bind("weights.0", viewed(b.next(Nz::kept), weight)) : b.pass_over();
-  if (type == reduce_scatter) b.set("row_block", p.integer("rank"));
-  if (p.flag("hasResidual")) {
-    while (!b.has_next() && b.inputs_left() > 1) b.pass_over();
-    b.input("residual");
+  b.skip_next();
+  type == all_gather ? b.bind("weights.0", viewed(b.next(Nz::kept), weight)) : b.skip_next();
+  if (type == reduce_scatter) b.set("row_block", b.integer("rank"));
+  if (b.flag("hasResidual")) {
+    while (!b.has_next() && b.inputs_left() > 1) b.skip_next();
+    b.bind_next("residual");
   }
-  b.outputs(type == all_gather && p.flag("keepIntermediate") ? 2 : 1);
+  b.bind_outputs(type == all_gather && b.flag("keepIntermediate") ? 2 : 1);
 }
 
 /// One operand of StridedBatchMatmul as [batch, head, rows, columns], padded with zeros.
-View strided_matrices(const Parameters& p, const std::string& letter, std::array<std::string, 2> extents,
+View strided_matrices(AtbBinding& b, const std::string& letter, std::array<std::string, 2> extents,
                       bool transposed) {
-  const Index heads = p.integer("headNum");
+  const Index heads = b.integer("headNum");
   const auto list = [&](const std::string& key) {
-    Shape values = p.integers(key);
-    if (std::ssize(values) != p.integer("batch")) p.invalid(key, "a list with an integer for each batch");
+    Shape values = b.integers(key);
+    if (std::ssize(values) != b.integer("batch"))
+      b.reject_value(key, "a list with an integer for each batch");
     return values;
   };
   if (transposed) std::swap(extents[0], extents[1]);
@@ -143,22 +141,21 @@ View strided_matrices(const Parameters& p, const std::string& letter, std::array
   };
 }
 
-void strided_batch_matmul(Binding& b) {
-  const Parameters& p = b.parameters();
-  b.input("input", strided_matrices(p, "A", {"m", "k"}, p.flag("transposeA")));
-  b.input("other", strided_matrices(p, "B", {"k", "n"}, p.flag("transposeB")));
-  b.outputs(1, strided_matrices(p, "C", {"m", "n"}, false));
+void strided_batch_matmul(AtbBinding& b) {
+  b.bind_next("input", strided_matrices(b, "A", {"m", "k"}, b.flag("transposeA")));
+  b.bind_next("other", strided_matrices(b, "B", {"k", "n"}, b.flag("transposeB")));
+  b.bind_outputs(1, strided_matrices(b, "C", {"m", "n"}, false));
 }
 
 }  // namespace
 
-std::vector<Operation> product_operations() {
+Operations product_operations() {
   return {
-      {"Linear", linear, "linear"},
-      {"Matmul", matmul, "matmul"},
-      {"LinearSparse", linear_sparse, "linear", "", false},
-      {"LinearParallel", linear_parallel, "atb_linear_parallel", "linear"},
-      {"StridedBatchMatmul", strided_batch_matmul, "matmul"},
+      {"Linear", "linear", "", linear},
+      {"Matmul", "matmul", "", matmul},
+      {"LinearSparse", "linear", "", linear_sparse},
+      {"LinearParallel", "atb_linear_parallel as linear", "", linear_parallel},
+      {"StridedBatchMatmul", "matmul", "", strided_batch_matmul},
   };
 }
 

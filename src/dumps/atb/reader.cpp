@@ -1,26 +1,30 @@
 #include "dumps/atb/reader.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/errors.hpp"
 #include "dumps/atb/binding.hpp"
+#include "dumps/atb/parameters.hpp"
 #include "dumps/atb/tracing.hpp"
 
 namespace opcheck {
 namespace atb {
 namespace {
 
-const Operation* find_operation(const std::string& folder_name) {
-  static const std::map<std::string, Operation> all = [] {
-    std::map<std::string, Operation> by_name;
-    for (const auto family : {attention_operations, elementwise_operations, movement_operations,
-                              product_operations, row_operations}) {
-      for (const Operation& operation : family()) by_name.emplace(operation.name + "Operation", operation);
-    }
-    return by_name;
-  }();
-  const auto found = all.find(folder_name);
-  return found == all.end() ? nullptr : &found->second;
+const SpellingTable<AtbBinding>::Entry* find_operation(const std::string& folder_name) {
+  static const SpellingTable<AtbBinding> table{attention_operations(), elementwise_operations(),
+                                               movement_operations(), product_operations(), row_operations()};
+  const std::string_view ending = "Operation";
+  return folder_name.ends_with(ending) ? table.find(folder_name.substr(0, folder_name.size() - ending.size()))
+                                       : nullptr;
+}
+
+/// The others are checked without their op_param.json, which may be missing.
+bool needs_parameters(const std::string& operation) {
+  constexpr std::array kOthers = {"KvCache", "LinearSparse",     "Multinomial", "Nonzero",
+                                  "Pad",     "TopkToppSampling", "Unpad",       "Where"};
+  return std::ranges::find(kOthers, operation) == kOthers.end();
 }
 
 bool holds(const fs::path& folder, const char* entry) {
@@ -102,15 +106,16 @@ class Reader {
   }
 
   void bind(const Folder& folder, Call& call) const {
-    const Operation* operation = find_operation(call.op_name);
+    const auto* operation = find_operation(call.op_name);
     if (operation == nullptr) decline("opcheck has no reference for this operation");
-    if (!operation->op.empty()) name_call(call, operation->op, operation->known_as);
+    const Spelling& spelling = operation->spelling;
+    call.op = spelling.op;
+    if (call.op != nullptr) call.op_name = spelling.op_name;
     if (folder.inputs().empty() && folder.outputs().empty())
       nothing_to_check(
           "none of its tensors was saved. Capture again with their data, not with statistics only");
-    Binding binding(folder, operation->has_parameters ? Parameters(folder) : Parameters(), call);
-    operation->bind(binding);
-    binding.finish();
+    AtbBinding(folder, needs_parameters(spelling.name) ? read_parameters(folder) : Attributes(), call)
+        .bind_operation(*operation);
     // --attr settles only what the dump does not record.
     for (const char* open : {"approximate", "scaling"}) {
       if (hints_.attributes.contains(open) && call.op->signature.find(open) != nullptr)

@@ -15,58 +15,56 @@ namespace {
 struct Norm {
   enum Type : unsigned char { plain = 1, pre, post };
 
-  explicit Norm(Binding& b) : p(b.parameters()), type(p.integer("layerType")) {
-    if (type < plain || type > post) p.unsupported("layerType");
+  explicit Norm(AtbBinding& b) : type(b.integer("layerType")) {
+    if (type < plain || type > post) b.decline_value("layerType");
     prefix = std::array{"normParam.", "preNormParam.", "postNormParam."}.at(type - 1);
-    const Index quant_type = p.choice(prefix + "quantType", 2);
-    if (quant_type == 1) p.unsupported(prefix + "quantType");
+    const Index quant_type = b.choice(prefix + "quantType", 2);
+    if (quant_type == 1) b.decline_value(prefix + "quantType");
     quantized = quant_type == 2;
-    b.set("eps", p.real(prefix + "epsilon", 1e-5));
+    b.set("eps", b.real(prefix + "epsilon", 1e-5));
   }
 
-  const Parameters& p;
   Index type;
   std::string prefix;
   bool quantized;
 };
 
-void dynamic_results(Binding& b, bool asymmetric) {
+void dynamic_results(AtbBinding& b, bool asymmetric) {
   b.set("scaling", std::string(asymmetric ? "asymmetric" : "symmetric"));
   b.set("results", std::string("int8"));
-  b.outputs(asymmetric ? 3 : 2);
+  b.bind_outputs(asymmetric ? 3 : 2);
 }
 
-void results(Binding& b, const std::string& names) {
+void results(AtbBinding& b, const std::string& names) {
   b.set("results", names);
-  b.outputs(std::ranges::count(names, '+') + 1);
+  b.bind_outputs(std::ranges::count(names, '+') + 1);
 }
 
-void scale_and_offset(Binding& b) {
-  b.input("scale");
-  b.optional_input("offset");
+void scale_and_offset(AtbBinding& b) {
+  b.bind_next("scale");
+  b.bind_next_if_saved("offset");
 }
 
-void layer_norm(Binding& b) {
+void layer_norm(AtbBinding& b) {
   const Norm norm(b);
-  const Parameters& p = norm.p;
-  p.require_unset({norm.prefix + "opMode"});
-  b.input("input");
+  b.require_unset(norm.prefix + "opMode");
+  b.bind_next("input");
   if (norm.type != Norm::plain) {
-    b.input("residual");
-    b.set("zoom", p.real(norm.prefix + "zoomScaleValue", 1));
+    b.bind_next("residual");
+    b.set("zoom", b.real(norm.prefix + "zoomScaleValue", 1));
   }
-  b.inputs({"weight", "bias"});
+  b.bind_next("weight bias");
   if (norm.type == Norm::plain && !norm.quantized) {
     const Shape x = b.input_record(0).dims;
-    const Index first = p.integer("normParam.beginNormAxis", 0);
-    if (first < -rank_of(x) || first >= rank_of(x)) p.invalid("beginNormAxis", "an axis of the input");
+    const Index first = b.integer("normParam.beginNormAxis", 0);
+    if (first < -rank_of(x) || first >= rank_of(x)) b.reject_value("beginNormAxis", "an axis of the input");
     const Shape span(x.begin() + normalize_axis(first, rank_of(x)), x.end());
     b.set("normalized_shape", span);
-    if (element_count(b.input_record(1).dims) == element_count(span)) return b.outputs(1);
+    if (element_count(b.input_record(1).dims) == element_count(span)) return;
   }
   b.use("atb_layer_norm", "layer_norm");
   if (!norm.quantized) return results(b, norm.type == Norm::pre ? "norm+sum" : "norm");
-  if (norm.type == Norm::pre) p.unsupported("preNormParam.quantType");
+  if (norm.type == Norm::pre) b.decline_value("preNormParam.quantType");
   // dynamicQuantType is not recorded, but the numbers of inputs and outputs show it.
   if (norm.type == Norm::plain && b.inputs_left() == 0 && b.output_count() > 1)
     return dynamic_results(b, b.output_count() == 3);
@@ -74,29 +72,28 @@ void layer_norm(Binding& b) {
   results(b, norm.type == Norm::post ? "norm+int8" : "int8");
 }
 
-void quantized_rms_norm(Binding& b, const Norm& norm) {
-  if (norm.type != Norm::post) b.optional_input("bias");
-  const Index dynamic = norm.type == Norm::plain ? norm.p.choice("normParam.dynamicQuantType", 2) : 0;
+void quantized_rms_norm(AtbBinding& b, const Norm& norm) {
+  if (norm.type != Norm::post) b.bind_next_if_saved("bias");
+  const Index dynamic = norm.type == Norm::plain ? b.choice("normParam.dynamicQuantType", 2) : 0;
   if (dynamic != 0) return dynamic_results(b, dynamic == 2);
   scale_and_offset(b);
   b.set("scaling", std::string("divide"));
-  if (norm.type == Norm::post) return b.outputs(2);  // The operator finds out what the second is
+  if (norm.type == Norm::post) return b.bind_outputs(2);  // The operator finds out what the second is
   results(b, norm.type == Norm::pre ? "int8+sum" : "int8");
 }
 
-void rms_norm(Binding& b) {
+void rms_norm(AtbBinding& b) {
   const Norm norm(b);
-  const Parameters& p = norm.p;
-  const bool gemma = p.choice(norm.prefix + "modelType", 1) == 1;
-  const bool via_fp16 = p.choice(norm.prefix + "precisionMode", 1) == 1;
-  const bool rstd = p.flag(norm.prefix + "rstd") && !norm.quantized;
-  b.input("input");
-  if (p.flag(norm.prefix + "hasBias") && !norm.quantized) b.optional_input("input_bias");
-  if (norm.type != Norm::plain) b.input("residual");
-  b.input("weight");
+  const bool gemma = b.choice(norm.prefix + "modelType", 1) == 1;
+  const bool via_fp16 = b.choice(norm.prefix + "precisionMode", 1) == 1;
+  const bool rstd = b.flag(norm.prefix + "rstd") && !norm.quantized;
+  b.bind_next("input");
+  if (b.flag(norm.prefix + "hasBias") && !norm.quantized) b.bind_next_if_saved("input_bias");
+  if (norm.type != Norm::plain) b.bind_next("residual");
+  b.bind_next("weight");
   const Shape x = b.input_record(0).dims;
   if (!rstd && !x.empty()) b.set("normalized_shape", x.back());
-  if (norm.type == Norm::plain && !norm.quantized && !gemma && !via_fp16 && !rstd) return b.outputs(1);
+  if (norm.type == Norm::plain && !norm.quantized && !gemma && !via_fp16 && !rstd) return;
   b.use("atb_rms_norm", "rms_norm");
   b.set("gemma", gemma);
   b.set("via_fp16", via_fp16);
@@ -104,9 +101,9 @@ void rms_norm(Binding& b) {
   results(b, rstd ? "norm+rstd" : norm.type == Norm::pre ? "norm+sum" : "norm");
 }
 
-void softmax(Binding& b) {
-  const Shape axes = b.parameters().integers("axes");
-  if (axes.empty()) b.parameters().invalid("axes", "a list of axes");
+void softmax(AtbBinding& b) {
+  const Shape axes = b.integers("axes");
+  if (axes.empty()) b.reject_value("axes", "a list of axes");
   // Several axes become one, which then has the first one's place.
   const View joined = [axes](const Tensor& x) {
     Shape shape = x.shape();
@@ -119,13 +116,13 @@ void softmax(Binding& b) {
     return x.reshaped(shape);
   };
   b.set("dim", axes[0]);
-  b.input("input", joined);
-  b.outputs(1, joined);
+  b.bind_next("input", joined);
+  b.bind_outputs(1, joined);
 }
 
 /// Flat rows, headNum·s of them for each sequence length s, as a matrix that is padded with `filler`.
-View padded_rows(const Parameters& p, double filler) {
-  return [heads = p.integer("headNum"), lengths = p.integers("qSeqLen"), filler](const Tensor& flat) {
+View padded_rows(AtbBinding& b, double filler) {
+  return [heads = b.integer("headNum"), lengths = b.integers("qSeqLen"), filler](const Tensor& flat) {
     Index total = 0;
     for (const Index length : lengths) total += element_count(Shape{heads, length, length});
     const Tensor all = flat.reshaped({total});
@@ -143,62 +140,60 @@ View padded_rows(const Parameters& p, double filler) {
   };
 }
 
-void fast_softmax(Binding& b) {
-  b.input("input", padded_rows(b.parameters(), -std::numeric_limits<double>::infinity()));
-  b.outputs(1, padded_rows(b.parameters(), 0));
+void fast_softmax(AtbBinding& b) {
+  b.bind_next("input", padded_rows(b, -std::numeric_limits<double>::infinity()));
+  b.bind_outputs(1, padded_rows(b, 0));
 }
 
-void fast_softmax_grad(Binding& b) {
-  const View rows = padded_rows(b.parameters(), 0);
-  b.input("output", rows);
-  b.input("grad", rows);
-  b.outputs(1, rows);
+void fast_softmax_grad(AtbBinding& b) {
+  const View rows = padded_rows(b, 0);
+  b.bind_next("output", rows);
+  b.bind_next("grad", rows);
+  b.bind_outputs(1, rows);
 }
 
-void reduce(Binding& b) {
-  const Parameters& p = b.parameters();
-  const Index type = p.integer("reduceType");
-  if (type < 1 || type > 3) p.unsupported("reduceType");
+void reduce(AtbBinding& b) {
+  const Index type = b.integer("reduceType");
+  if (type < 1 || type > 3) b.decline_value("reduceType");
   b.use(type == 3 ? "sum" : "atb_extreme", std::array{"amax", "amin", "sum"}.at(type - 1));
   if (type != 3) b.set("largest", type == 1);
-  b.set("dim", p.integers("axis"));
-  const bool whole = p.integers("axis").size() == b.input_record(0).dims.size();
-  b.input("input");
-  b.outputs(1, [whole](const Tensor& y) { return whole ? y.reshaped({}) : y; });
+  b.set("dim", b.integers("axis"));
+  const bool whole = b.integers("axis").size() == b.input_record(0).dims.size();
+  b.bind_next("input");
+  b.bind_outputs(1, [whole](const Tensor& y) { return whole ? y.reshaped({}) : y; });
 }
 
 /// The reverse and exclusive forms are the plain one on a mirrored or shifted input.
-void cumsum(Binding& b) {
-  const Index axis = b.parameters().integer("axes");
-  const View mirrored = [axis, reverse = b.parameters().flag("reverse")](const Tensor& x) {
+void cumsum(AtbBinding& b) {
+  const Index axis = b.integer("axes");
+  const View mirrored = [axis, reverse = b.flag("reverse")](const Tensor& x) {
     return reverse ? x.sliced(axis, x.extent(axis) - 1, x.extent(axis), -1).contiguous() : x;
   };
   b.set("dim", axis);
-  b.input("input", [=, exclusive = b.parameters().flag("exclusive")](const Tensor& x) {
+  b.bind_next("input", [=, exclusive = b.flag("exclusive")](const Tensor& x) {
     if (!exclusive) return mirrored(x);
     Tensor shifted = Tensor::zeros(x.dtype(), x.shape());
     const Index count = x.extent(axis) - 1;
     paste(shifted.sliced(axis, 1, count), mirrored(x).sliced(axis, 0, count));
     return shifted;
   });
-  b.outputs(1, mirrored);
+  b.bind_outputs(1, mirrored);
 }
 
-void sampling(Binding&) { nothing_to_check("its result is random, and the draws are not recorded"); }
+void sampling(AtbBinding&) { nothing_to_check("its result is random, and the draws are not recorded"); }
 
 }  // namespace
 
-std::vector<Operation> row_operations() {
+Operations row_operations() {
   return {
-      {"LayerNorm", layer_norm, "layer_norm"},
-      {"RmsNorm", rms_norm, "rms_norm"},
-      {"Softmax", softmax, "softmax"},
-      {"FastSoftMax", fast_softmax, "softmax"},
-      {"FastSoftMaxGrad", fast_softmax_grad, "atb_softmax_grad"},
-      {"Reduce", reduce, ""},
-      {"Cumsum", cumsum, "cumsum"},
-      {"Multinomial", sampling, "", "", false},
-      {"TopkToppSampling", sampling, "", "", false},
+      {"LayerNorm", "layer_norm", "", layer_norm},
+      {"RmsNorm", "rms_norm", "", rms_norm},
+      {"Softmax", "softmax", "", softmax},
+      {"FastSoftMax", "softmax", "", fast_softmax},
+      {"FastSoftMaxGrad", "atb_softmax_grad", "", fast_softmax_grad},
+      {"Reduce", "", "", reduce},
+      {"Cumsum", "cumsum", "", cumsum},
+      {"Multinomial TopkToppSampling", "", "", sampling},
   };
 }
 

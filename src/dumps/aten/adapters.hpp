@@ -1,10 +1,15 @@
 #pragma once
 
-// What a Row cannot say with names alone.
+// What ATen's rows cannot say with names alone. An adapter sees the arguments under their new names, and
+// those that it does not drop or replace are then bound by name.
 
-#include "dumps/aten/binding.hpp"
+#include "dumps/binding.hpp"
 
 namespace opcheck::aten {
+
+/// The operators that differ from the function of the same name in dumps/spelling_rows.cpp. Names have no
+/// last underscore.
+SpellingRows<> rows();
 
 void only_first_output(Binding& b);
 
@@ -16,7 +21,6 @@ void elu_gradient(Binding& b);
 void threshold_gradient(Binding& b);
 void dropout(Binding& b);
 void bernoulli(Binding& b);
-void safe_softmax(Binding& b);
 void nll_loss(Binding& b);
 void adam(Binding& b);
 

@@ -1,10 +1,11 @@
 #pragma once
 
-#include "dumps/native/foreign.hpp"
+#include "dumps/foreign_call.hpp"
 
 namespace opcheck::aten {
 
-/// The Binder of PyTorch's dispatcher operators, such as "add.Tensor", and of torch_npu's.
-std::vector<Call> bind(const native::ForeignCall& foreign, const Call& blank, const Operator*& op);
+/// Binds an operator of PyTorch's dispatcher, such as "add.Tensor", or one of torch_npu's. An operator over
+/// lists of tensors gives a call for each item. `calls` starts with one call that has no arguments yet.
+void bind(const ForeignCall& foreign, std::vector<Call>& calls);
 
 }  // namespace opcheck::aten

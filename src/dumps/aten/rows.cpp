@@ -2,8 +2,8 @@
 
 namespace opcheck::aten {
 
-const std::vector<Row>& rows() {
-  static const std::vector<Row> all = {
+SpellingRows<> rows() {
+  return {
       // Activations
       {"gelu_backward", "gelu_backward"},
       {"silu_backward", "silu_backward"},
@@ -44,7 +44,7 @@ const std::vector<Row>& rows() {
        convolution_gradient},
 
       // Softmax and the norms
-      {"_safe_softmax", "safe_softmax", "", safe_softmax},
+      {"_safe_softmax", "safe_softmax as softmax"},
       {"_softmax_backward_data", "softmax_backward_data", "input_dtype:dtype"},
       {"_log_softmax_backward_data", "log_softmax_backward_data", "input_dtype:dtype"},
       {"native_layer_norm", "layer_norm"},
@@ -77,11 +77,12 @@ const std::vector<Row>& rows() {
        "_scaled_dot_product_efficient_attention_backward "
        "_scaled_dot_product_cudnn_attention_backward",
        "scaled_dot_product_attention_backward",
-       "attn_bias:attn_mask out:saved.output logsumexp:saved.logsumexp grad_input_mask:output_mask",
+       "attn_bias:attn_mask out:saved.output logsumexp:saved.logsumexp grad_input_mask:output_mask "
+       "wrt=query,key,value,attn_mask",
        attention},
       {"_scaled_dot_product_flash_attention", "scaled_dot_product_attention", "", flash_attention},
       {"_scaled_dot_product_flash_attention_backward", "scaled_dot_product_attention_backward",
-       "out:saved.output logsumexp:saved.logsumexp", flash_attention},
+       "out:saved.output logsumexp:saved.logsumexp wrt=query,key,value,attn_mask", flash_attention},
 
       // Images
       {"_adaptive_avg_pool#d", "adaptive_avg_pool#d"},
@@ -167,7 +168,6 @@ const std::vector<Row>& rows() {
       {"npu_rotary_mul_backward", "rotary_embedding_backward",
        "grad:grad_output r1:cos r2:sin wrt=input,cos,sin", masked_gradients},
   };
-  return all;
 }
 
 }  // namespace opcheck::aten

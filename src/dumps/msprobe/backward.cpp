@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/msprobe/values.hpp"
+#include "dumps/source_views.hpp"
 
 namespace opcheck::msprobe {
 namespace {
@@ -14,6 +15,11 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kSomethingElse =
     "the entry holds the gradients of the call's last step, not of its arguments";
+
+/// What the forward entry says of its first result, or null.
+const Statistics* result_of(const Forward& forward) {
+  return forward.call.outputs.empty() ? nullptr : forward.call.outputs[0].statistics.get();
+}
 
 /// Starts the gradient call: the forward call's arguments, and the incoming gradients.
 void begin(Call& call, const Forward& forward, const Json& entry, const fs::path& index) {
@@ -30,33 +36,30 @@ void begin(Call& call, const Forward& forward, const Json& entry, const fs::path
   call.from_module = forward.call.from_module;
   for (std::size_t i = 0; i < incoming.size(); ++i) {
     if (!is_tensor(incoming[i])) continue;
-    if (const auto result = forward.tensors.find("result");
-        i == 0 && result != forward.tensors.end() && member(incoming[0], "shape") != result->second.shape) {
+    const TensorSource gradient = tensor_source(incoming[i], index);
+    if (i == 0 && result_of(forward) != nullptr && shape_of(gradient) != result_of(forward)->shape)
       nothing_to_check("{}", kSomethingElse);
-    }
-    call.inputs[i == 0 ? "grad_output" : fmt::format("grad_output.{}", i)] =
-        tensor_source(incoming[i], index);
+    call.inputs[i == 0 ? "grad_output" : fmt::format("grad_output.{}", i)] = gradient;
   }
   for (std::size_t i = 0; forward.call.op->reads_outputs && i < forward.call.outputs.size(); ++i) {
     call.inputs[fmt::format("result.{}", i)] = forward.call.outputs[i];
   }
 }
 
-/// A gradient of another shape or dtype than its argument. A function of several steps records that of its
-/// last. A module's hooks, and a function of one tensor that is one step, leave no such excuse.
+/// A gradient of another shape or dtype than its argument. For a function of several steps, that may be
+/// the gradient of its last step. For a module, or a function of one step, it is suspicious and is reported.
 [[noreturn]] void decline_other_form(const Call& call, const Forward& forward, const std::string& name,
-                                     const Described& given) {
+                                     const Statistics& given) {
   const bool is_one_step = forward.call.op->elementwise && forward.call.inputs.size() == 1 &&
                            !forward.in_place && forward.call.op_name != "cast";
   if (call.attributes.contains("last_node") && !is_one_step) nothing_to_check("{}", kSomethingElse);
-  const Described& due = forward.tensors.at(name);
-  const auto form = [](const Described& tensor) {
-    return fmt::format("{} {}", tensor.dtype.is_string() ? tensor.dtype.get<std::string>() : "",
-                       tensor.shape.dump());
+  const auto form = [](const Statistics& tensor) {
+    return fmt::format("{} {}", opcheck::name(tensor.dtype), to_string(tensor.shape));
   };
-  throw Unsupported(with_zeros_spelled(fmt::format("the gradient of {} is {}, but that argument is {}", name,
-                                                   form(given), form(due))),
-                    "Check the dtype and the shape that the backward kernel returns");
+  throw Unsupported(
+      with_zeros_spelled(fmt::format("the gradient of {} is {}, but that argument is {}", name, form(given),
+                                     form(*forward.call.inputs.at(name).statistics))),
+      "Check the dtype and the shape that the backward kernel returns");
 }
 
 /// Takes each tensor of `gradients` as that of the argument with the same position in `names`.
@@ -65,26 +68,22 @@ void finish(Call& call, const Forward& forward, const std::vector<std::string>& 
   std::vector<std::string> wanted;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (gradients[i].is_null()) continue;
-    const auto argument = i < names.size() ? forward.tensors.find(names[i]) : forward.tensors.end();
-    if (!is_tensor(gradients[i]) || argument == forward.tensors.end()) nothing_to_check("{}", kSomethingElse);
-    Described given(gradients[i]);
-    if (names[i] == transposed && given.shape.is_array())
-      std::reverse(given.shape.begin(), given.shape.end());
-    // Under autocast a gradient has the result's dtype.
-    const auto result = forward.tensors.find("result");
-    const bool known_dtype = given.dtype == argument->second.dtype ||
-                             (result != forward.tensors.end() && given.dtype == result->second.dtype);
-    if (given.shape != argument->second.shape || !known_dtype)
-      decline_other_form(call, forward, names[i], given);
+    if (!is_tensor(gradients[i]) || i >= names.size() || !forward.call.inputs.contains(names[i]))
+      nothing_to_check("{}", kSomethingElse);
+    const TensorSource& argument = forward.call.inputs.at(names[i]);
     TensorSource source = tensor_source(gradients[i], index);
-    if (names[i] == transposed) source.load = [load = source.load] { return load().transposed(0, -1); };
-    if (result != forward.tensors.end() && given.dtype != result->second.dtype &&
-        result->second.dtype.is_string()) {
-      const auto dtype = parse_dtype(result->second.dtype.get<std::string>());
-      // Under autocast a module's gradients are computed in the result's dtype, and only then widened.
-      if (dtype && is_16_bit_float(*dtype))
-        source.load = [load = source.load, dtype] { return narrowed_if_exact(load(), *dtype); };
+    Statistics given = *source.statistics;
+    if (names[i] == transposed) {
+      std::ranges::reverse(given.shape);
+      source.load = [load = source.load] { return load().transposed(0, -1); };
     }
+    // Under autocast a gradient has the result's dtype.
+    const DType result = result_of(forward) != nullptr ? result_of(forward)->dtype : dtype_of(argument);
+    if (given.shape != shape_of(argument) || (given.dtype != dtype_of(argument) && given.dtype != result))
+      decline_other_form(call, forward, names[i], given);
+    // Under autocast a module's gradients are computed in the result's dtype, and only then widened.
+    if (given.dtype != result && is_16_bit_float(result))
+      source.load = [load = source.load, result] { return narrowed_if_exact(load(), result); };
     call.outputs.push_back(std::move(source));
     wanted.push_back(names[i]);
   }
@@ -101,16 +100,16 @@ const Json& gradients_of(const Json& entry, const fs::path& index) {
 
 /// Such a call has no node of its own, so its entry repeats that of the call which made its input.
 bool returns_its_input(const Forward& forward) {
-  const auto input = forward.tensors.find("input");
-  const auto result = forward.tensors.find("result");
-  if (input == forward.tensors.end() || result == forward.tensors.end()) return false;
+  const auto input = forward.call.inputs.find("input");
+  const Statistics* result = result_of(forward);
+  if (input == forward.call.inputs.end() || result == nullptr) return false;
   const std::string& op = forward.call.op_name;
   if (op == "dropout") {
     const Arguments a{&forward.call.op->signature, {}, forward.call.attributes, {}};
     return a.real("p") == 0 || !a.flag("training");
   }
-  return (op == "cast" || op == "flatten") && input->second.dtype == result->second.dtype &&
-         input->second.shape == result->second.shape;
+  return (op == "cast" || op == "flatten") && dtype_of(input->second) == result->dtype &&
+         shape_of(input->second) == result->shape;
 }
 
 }  // namespace
@@ -127,8 +126,8 @@ void bind_function_gradients(Call& call, const Forward& forward, const Json& ent
   if (forward.call.op_name == "linear" && !forward.spelling.gradients.empty()) {
     // A 2-D linear is addmm(bias, input, weightᵀ), or mm. Any other ends in a reshape.
     std::vector<std::string> names{"input", "weight"};
-    if (forward.tensors.contains("bias")) names.insert(names.begin(), "bias");
-    if (forward.tensors.at("input").shape.size() != 2 || gradients.size() != names.size())
+    if (forward.call.inputs.contains("bias")) names.insert(names.begin(), "bias");
+    if (shape_of(forward.call.inputs.at("input")).size() != 2 || gradients.size() != names.size())
       nothing_to_check("{}", kSomethingElse);
     return finish(call, forward, names, gradients, index, "weight");
   }
@@ -136,12 +135,12 @@ void bind_function_gradients(Call& call, const Forward& forward, const Json& ent
   // A node lists either all that it can differentiate, or just the tensors that it was given.
   std::vector<std::string> all;
   for (const std::string& name : forward.spelling.gradients) {
-    if (!forward.tensors.contains(name + ".0")) all.push_back(name);
-    for (int i = 0; forward.tensors.contains(fmt::format("{}.{}", name, i)); ++i)
+    if (!forward.call.inputs.contains(name + ".0")) all.push_back(name);
+    for (int i = 0; forward.call.inputs.contains(fmt::format("{}.{}", name, i)); ++i)
       all.push_back(fmt::format("{}.{}", name, i));
   }
   std::vector<std::string> given = all;
-  std::erase_if(given, [&](const std::string& name) { return !forward.tensors.contains(name); });
+  std::erase_if(given, [&](const std::string& name) { return !forward.call.inputs.contains(name); });
   if (all.empty() || (gradients.size() < all.size() && gradients.size() != given.size()))
     nothing_to_check("{}", kSomethingElse);
   finish(call, forward, gradients.size() >= all.size() ? all : given, gradients, index);

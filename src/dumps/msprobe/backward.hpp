@@ -11,7 +11,6 @@ namespace opcheck::msprobe {
 struct Forward {
   const Call& call;
   const Spelling& spelling;
-  const std::map<std::string, Described>& tensors;
   bool in_place;
 };
 

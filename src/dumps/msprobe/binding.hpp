@@ -1,9 +1,6 @@
 #pragma once
 
-// A forward entry's arguments, bound to an operator's parameters.
-
 #include <filesystem>
-#include <map>
 
 #include "base/json.hpp"
 #include "dumps/call.hpp"
@@ -11,34 +8,10 @@
 
 namespace opcheck::msprobe {
 
-/// What an entry says of a tensor, without reading it.
-struct Described {
-  explicit Described(const Json& tensor) : dtype(member(tensor, "dtype")), shape(member(tensor, "shape")) {}
-
-  Json dtype;
-  Json shape;
-};
-
-/// Fills a call from its entry. What it cannot bind is Unsupported, and what is malformed an Error.
-class Binding {
- public:
-  Binding(Call& call, const std::filesystem::path& index) : call_(call), index_(index) {}
-
-  void arguments(const Spelling& spelling, const Json& entry);
-  void parameters(const Json& entry);
-  void outputs(const Json& entry);
-  void require_all_arguments() const;
-
-  std::map<std::string, Described> tensors;  ///< By parameter, and the first result as "result"
-  bool in_place = false;                     ///< An `inplace` argument says so
-
- private:
-  void bind(std::string name, const Json& value);
-  void bind_tensor(const std::string& name, const Json& value);
-
-  Call& call_;
-  const std::filesystem::path& index_;
-};
+/// Binds the arguments, parameters and outputs of a forward entry. Returns whether an `inplace` argument is
+/// set.
+bool bind_forward_entry(Call& call, const Spelling& spelling, const Json& entry, bool is_module,
+                        const std::filesystem::path& index);
 
 [[noreturn]] void malformed(const std::filesystem::path& index, std::string_view what);
 

@@ -104,7 +104,6 @@ class Reader final : public EntryReader {
   /// What is kept of a forward entry, and of its backward entries until both have come.
   struct Record {
     const Spelling* spelling;
-    std::map<std::string, Described> tensors;
     bool in_place;
     std::vector<std::string> fingerprints;
     Json backward;
@@ -141,16 +140,12 @@ class Reader final : public EntryReader {
   }
 
   void fill_forward(Call& call, const EntryName& name, const Spelling& spelling, const Json& entry) {
-    Binding binding(call, index_);
     call.attributes = spelling.presets;
     if (name.is_module) adopt_module_attributes(call, name);
-    binding.arguments(spelling, entry);
-    if (name.is_module) binding.parameters(entry);
-    binding.require_all_arguments();
-    binding.outputs(entry);
+    const bool has_inplace_flag = bind_forward_entry(call, spelling, entry, name.is_module, index_);
     const bool in_place = name.api.starts_with("__i") ||
-                          (name.api.ends_with('_') && !name.api.ends_with("__")) || binding.in_place;
-    Record record{&spelling, std::move(binding.tensors), in_place, {}, {}, {}};
+                          (name.api.ends_with('_') && !name.api.ends_with("__")) || has_inplace_flag;
+    Record record{&spelling, in_place, {}, {}, {}};
     for (const Json& parameter : member(entry, "parameters"))
       record.fingerprints.push_back(fingerprint(parameter));
     records_.insert_or_assign(name.forward, std::move(record));
@@ -200,8 +195,7 @@ class Reader final : public EntryReader {
       throw_obstacle({Verdict::skip, "its forward entry is missing, or cannot be checked", !is_unchecked,
                       is_unchecked ? "See the remedy for its forward entry" : ""});
     }
-    return {dump_.calls[positions_.at(name.forward)], *record->second.spelling, record->second.tensors,
-            record->second.in_place};
+    return {dump_.calls[positions_.at(name.forward)], *record->second.spelling, record->second.in_place};
   }
 
   void fill_backward(Call& call, const EntryName& name, const Json& entry) {

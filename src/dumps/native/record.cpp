@@ -6,7 +6,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/aten/aten.hpp"
-#include "dumps/native/foreign.hpp"
+#include "dumps/foreign_call.hpp"
 #include "dumps/native/layout.hpp"
 #include "dumps/onnx/onnx.hpp"
 #include "tensor/tensor_file.hpp"
@@ -71,6 +71,10 @@ Origin origin_of(const Json& record) {
                      text(at, "code")};
   return origin;
 }
+
+/// Fills in the last of `calls`, which has its id, direction and origin, or declines. It sets the operator as
+/// soon as that is known, so that --op also selects a call that is then declined.
+using Binder = void (*)(const ForeignCall& foreign, std::vector<Call>& calls);
 
 Binder binder_of(const std::string& space) {
   static const std::map<std::string, Binder> binders = {
@@ -212,8 +216,9 @@ std::vector<Call> read_call(const Json& record, const fs::path& folder, const Du
     call.is_custom = !is_stock(space);
     const Binder binder = binder_of(space);
     if (binder == nullptr) decline_namespace(space, skip);
-    std::vector<Call> bound;
-    const std::optional<Obstacle> unbound = attempt([&] { bound = binder(foreign, blank, call.op); });
+    std::vector<Call> bound{blank};
+    const std::optional<Obstacle> unbound = attempt([&] { binder(foreign, bound); });
+    call.op = bound.back().op;
     if (skip.empty() && !unreadable && !unbound) return bound;
     if (skip.empty() && !unreadable) throw_obstacle(*unbound);
   }

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "base/errors.hpp"
-#include "dumps/onnx/binding.hpp"
+#include "dumps/onnx/adapters.hpp"
 #include "ops/families.hpp"
 
 namespace opcheck::onnx {
@@ -19,50 +19,46 @@ int axis_of(Binding& b, Index axis) {
   return normalize_axis(axis, b.rank());
 }
 
-void reshape_to(Binding& b, const Shape& shape, const std::string& known_as = "") {
-  b.use("reshape", "input", known_as).set("shape", shape);
-}
-
 void reshape(Binding& b) {
-  Shape shape = b.integers("shape", 1);
+  Shape shape = attribute_or_input(b, "shape", 1);
   const bool zero_is_literal = b.flag("allowzero");
   for (int axis = 0; axis < std::min(rank_of(shape), b.rank()); ++axis) {
     if (shape[axis] == 0 && !zero_is_literal) shape[axis] = b.shape()[axis];
   }
-  reshape_to(b, shape);
+  b.set("shape", shape);
 }
 
 void flatten(Binding& b) {
   const Shape shape = b.shape();
   const Index given = b.integer("axis", 1);
   const int axis = given == b.rank() ? b.rank() : axis_of(b, given);
-  reshape_to(b, {element_count(std::span(shape).first(axis)), element_count(std::span(shape).subspan(axis))},
-             "flatten");
+  b.set("shape",
+        Shape{element_count(std::span(shape).first(axis)), element_count(std::span(shape).subspan(axis))});
 }
 
 void squeeze(Binding& b) {
-  const Shape axes = b.integers("axes", 1);
-  b.use("squeeze").set("dim", axes.empty() ? Attribute() : axes);
+  const Shape axes = attribute_or_input(b, "axes", 1);
+  b.set("dim", axes.empty() ? Attribute() : axes);
 }
 
 void unsqueeze(Binding& b) {
-  Shape axes = b.integers("axes", 1);
+  Shape axes = attribute_or_input(b, "axes", 1);
   Shape shape = b.shape();
   for (Index& axis : axes) axis = normalize_axis(axis, b.rank() + rank_of(axes));
   std::ranges::sort(axes);
   if (std::ranges::adjacent_find(axes) != axes.end()) reject("the axes {} name one twice", to_string(axes));
   for (const Index axis : axes) shape.insert(shape.begin() + axis, 1);
-  reshape_to(b, shape, "unsqueeze");
+  b.set("shape", shape);
 }
 
 void transpose(Binding& b) {
   Shape reversed = all_axes(b.rank());
   std::ranges::reverse(reversed);
-  b.use("permute").set("dims", b.integers("perm", reversed));
+  b.set("dims", b.integers("perm", reversed));
 }
 
 /// Between [batch, channels × size², height, width] and [batch, channels, height × size, width × size].
-Bind blocks(bool to_space) {
+Adapter blocks(bool to_space) {
   return [to_space](Binding& b) {
     const Shape x = b.shape();
     const Index size = b.integer("blocksize");
@@ -79,32 +75,32 @@ Bind blocks(bool to_space) {
       depth[axis] = space[to_depth[axis]];
       from_depth[to_depth[axis]] = axis;
     }
-    b.use("permute").bind("input", reshaped(b.input(0), to_space ? depth : space));
+    b.bind("input", reshaped(b.input(0), to_space ? depth : space));
     b.set("dims", to_space ? from_depth : to_depth);
-    to_space ? b.reshape_output({x[0], channels, x[2] * size, x[3] * size}, space)
-             : b.reshape_output({x[0], channels * size * size, space[2], space[4]}, depth);
+    to_space ? reshape_output(b, {x[0], channels, x[2] * size, x[3] * size}, space)
+             : reshape_output(b, {x[0], channels * size * size, space[2], space[4]}, depth);
   };
 }
 
 void split(Binding& b) {
   const int axis = axis_of(b, b.integer("axis", 0));
-  Shape lengths = b.integers("split", 1);
-  const Index count = b.integer("num_outputs", std::ssize(b.results()));
+  Shape lengths = attribute_or_input(b, "split", 1);
+  const Index count = b.integer("num_outputs", std::ssize(output_positions(b)));
   if (lengths.empty()) {
     if (count < 1 || count > 1 << 20) reject("it cannot have {} outputs", count);
     const Index extent = b.shape()[axis];
     const Index each = divide_up(extent, count);
     for (Index i = 0; i < count; ++i) lengths.push_back(std::clamp<Index>(extent - i * each, 0, each));
   }
-  b.use("split").set("split_size", lengths).set("dim", axis);
+  b.set("split_size", lengths).set("dim", axis);
 }
 
 void slice(Binding& b) {
-  const Shape starts = b.integers("starts", 1);
-  const Shape ends = b.integers("ends", 2);
-  Shape axes = b.integers("axes", 3);
+  const Shape starts = attribute_or_input(b, "starts", 1);
+  const Shape ends = attribute_or_input(b, "ends", 2);
+  Shape axes = attribute_or_input(b, "axes", 3);
   if (axes.empty()) axes = all_axes(std::ssize(starts));
-  const Shape given_steps = b.has(4) ? b.integers_at(4) : Shape(starts.size(), 1);
+  const Shape given_steps = b.has_input(4) ? integers_at(b, 4) : Shape(starts.size(), 1);
   if (ends.size() != starts.size() || axes.size() != starts.size() || given_steps.size() != starts.size())
     reject("its starts, ends, axes and steps differ in length");
   Shape firsts(b.rank());
@@ -137,8 +133,8 @@ void pad(Binding& b) {
       {"constant", "constant"}, {"reflect", "reflect"}, {"edge", "replicate"}, {"wrap", "circular"}};
   const std::string mode = b.text("mode", "constant");
   if (!modes.contains(mode)) decline("the padding mode {} is not supported", mode);
-  const Shape pads = b.integers(b.opset() < 2 ? "paddings" : "pads", 1);
-  const Shape axes = b.has(3) ? b.integers_at(3) : all_axes(b.rank());
+  const Shape pads = attribute_or_input(b, opset(b) < 2 ? "paddings" : "pads", 1);
+  const Shape axes = b.has_input(3) ? integers_at(b, 3) : all_axes(b.rank());
   if (pads.size() != 2 * axes.size()) reject("the pads {} do not fit {} axes", to_string(pads), axes.size());
   Shape amounts(2 * b.shape().size());  // From the last axis to the first
   for (std::size_t i = 0; i < pads.size(); ++i) {
@@ -150,8 +146,9 @@ void pad(Binding& b) {
   }
   while (amounts.size() > 2 && amounts.back() == 0 && amounts.end()[-2] == 0)
     amounts.resize(amounts.size() - 2);
-  const Attribute value = b.has(2) && element_count(b.shape(2)) > 0 ? b.number_at(2) : b.real("value", 0);
-  b.use("pad").set("pad", amounts).set("mode", modes.at(mode));
+  const Attribute value =
+      b.has_input(2) && element_count(b.shape(2)) > 0 ? number_at(b, 2) : b.real("value", 0);
+  b.set("pad", amounts).set("mode", modes.at(mode));
   if (mode == "constant") b.set("value", value);
 }
 
@@ -167,118 +164,105 @@ TensorSource indices(Binding& b, int axis) {
 void gather(Binding& b) {
   const int axis = axis_of(b, b.integer("axis", 0));
   if (b.rank() == 2 && axis == 0 && is_float(b.dtype())) {
-    b.use("embedding", "weight").bind("input", indices(b, axis));
+    b.use("embedding").bind_positions("weight").bind("input", indices(b, axis));
     return;
   }
   const Shape picks = b.shape(1);
   Shape judged = b.shape();
   judged[axis] = element_count(picks);
-  Shape due = b.shape();
-  due.insert(due.erase(due.begin() + axis), picks.begin(), picks.end());
-  b.use("index_select").set("dim", axis).bind("index", reshaped(indices(b, axis), {judged[axis]}));
-  b.reshape_output(due, judged);
+  Shape expected = b.shape();
+  expected.insert(expected.erase(expected.begin() + axis), picks.begin(), picks.end());
+  b.use("index_select")
+      .bind_positions("input")
+      .set("dim", axis)
+      .bind("index", reshaped(indices(b, axis), {judged[axis]}));
+  reshape_output(b, expected, judged);
 }
 
 void gather_elements(Binding& b) {
   const int axis = axis_of(b, b.integer("axis", 0));
-  b.use("gather").set("dim", axis).bind("index", indices(b, axis));
+  b.set("dim", axis).bind("index", indices(b, axis));
 }
 
 void scatter_elements(Binding& b) {
   const int axis = axis_of(b, b.integer("axis", 0));
   const std::string reduction = b.text("reduction", "none");
-  if (reduction == "none" || reduction == "add") {
-    b.use(reduction == "add" ? "scatter_add" : "scatter", "input index src");
-  } else {
-    b.use("onnx_scatter", "input index src", "scatter").set("reduce", reduction);
+  if (reduction == "add") {
+    b.use("scatter_add");
+  } else if (reduction != "none") {
+    b.use("onnx_scatter", "scatter").set("reduce", reduction);
   }
   b.set("dim", axis).bind("index", indices(b, axis));
 }
 
-void scatter_nd(Binding& b) {
-  b.use("onnx_scatter", "input index src", "scatter").set("reduce", b.text("reduction", "none"));
-}
-
 void constant(Binding& b) {
-  const std::optional<TensorSource> value = b.tensor("value");
-  if (!value) decline("a constant that is not a dense tensor is not supported");
-  b.use("clone").bind("input", *value);
+  if (!b.has_input("value")) decline("a constant that is not a dense tensor is not supported");
+  b.bind("input", b.input("value"));
 }
 
 void constant_of_shape(Binding& b) {
-  b.use("full", "").set("size", b.integers_at(0));
-  const std::optional<TensorSource> value = b.tensor("value");
-  value ? b.bind("fill_value", reshaped(*value, {})) : b.set("fill_value", 0.0);
+  b.set("size", integers_at(b, 0));
+  b.has_input("value") ? b.bind("fill_value", reshaped(b.input("value"), {})) : b.set("fill_value", 0.0);
 }
 
 void range(Binding& b) {
   b.ignore("stash_type");
-  for (int i = 0; i < 3; ++i) std::ignore = b.number_at(i);
-  if ((b.reals_at(1).at(0) - b.reals_at(0).at(0)) * b.reals_at(2).at(0) < 0)
+  for (int i = 0; i < 3; ++i) std::ignore = number_at(b, i);
+  if ((reals_at(b, 1).at(0) - reals_at(b, 0).at(0)) * reals_at(b, 2).at(0) < 0)
     nothing_to_check("the range is empty");
-  b.use("arange", "").set("start", b.number_at(0)).set("end", b.number_at(1)).set("step", b.number_at(2));
+  b.set("start", number_at(b, 0)).set("end", number_at(b, 1)).set("step", number_at(b, 2));
   b.set("dtype", std::string(name(b.dtype())));
 }
 
-void one_hot(Binding& b) {
-  b.use("onnx_one_hot", "input", "one_hot").bind("values", b.input(2));
-  b.set("num_classes", b.integers_at(1)).set("dim", b.integer("axis", -1));
-}
+void one_hot(Binding& b) { b.bind("values", b.input(2)).set("num_classes", integers_at(b, 1)); }
 
 void nonzero(Binding& b) {
   if (b.rank() == 0) decline("runtimes disagree on NonZero of a scalar");
-  b.use("nonzero").transpose_output();
+  if (first_output(b) != nullptr) b.call.outputs[0] = transposed(b.call.outputs[0]);
 }
 
 void trilu(Binding& b) {
-  b.use(b.flag("upper", true) ? "triu" : "tril").set("diagonal", b.has(1) ? b.number_at(1) : Index{0});
+  b.use(b.flag("upper", true) ? "triu" : "tril").set("diagonal", b.has_input(1) ? number_at(b, 1) : Index{0});
 }
 
-void shape(Binding& b) {
-  b.use("onnx_shape").set("start", b.integer("start", 0)).set("end", b.integer("end", b.rank()));
-}
+void expand(Binding& b) { b.set("shape", broadcast_shapes(b.shape(), integers_at(b, 1))); }
 
 void tile(Binding& b) {
-  if (b.opset() < 6) decline("Tile before opset 6 is not supported");
-  b.use("repeat").set("repeats", b.integers_at(1));
+  if (opset(b) < 6) decline("Tile before opset 6 is not supported");
+  b.set("repeats", integers_at(b, 1));
 }
 
 }  // namespace
 
-Table movement_nodes() {
+SpellingRows<> movement_nodes() {
   return {
-      {"Identity", plain("clone")},
-      {"Reshape", reshape},
-      {"Flatten", flatten},
-      {"Squeeze", squeeze},
-      {"Unsqueeze", unsqueeze},
-      {"Transpose", transpose},
-      {"DepthToSpace", blocks(true)},
-      {"SpaceToDepth", blocks(false)},
-      {"Expand",
-       [](Binding& b) { b.use("expand").set("shape", broadcast_shapes(b.shape(), b.integers_at(1))); }},
-      {"Tile", tile},
-      {"Concat", [](Binding& b) { b.use("cat", "").bind_all("tensors").set("dim", b.integer("axis", 1)); }},
-      {"Split", split},
-      {"Slice", slice},
-      {"Pad", pad},
-      {"Gather", gather},
-      {"GatherElements", gather_elements},
-      {"GatherND",
-       [](Binding& b) {
-         b.use("onnx_gather_nd", "input index").set("batch_dims", b.integer("batch_dims", 0));
-       }},
-      {"Scatter", scatter_elements},
-      {"ScatterElements", scatter_elements},
-      {"ScatterND", scatter_nd},
-      {"Constant", constant},
-      {"ConstantOfShape", constant_of_shape},
-      {"Range", range},
-      {"OneHot", one_hot},
-      {"NonZero", nonzero},
-      {"Trilu", trilu},
-      {"Shape", shape},
-      {"Size", [](Binding& b) { b.use("onnx_shape").set("product", true); }},
+      {"Identity", "clone", "input"},
+      {"Reshape", "reshape", "input", reshape},
+      {"Flatten", "reshape as flatten", "input", flatten},
+      {"Squeeze", "squeeze", "input", squeeze},
+      {"Unsqueeze", "reshape as unsqueeze", "input", unsqueeze},
+      {"Transpose", "permute", "input", transpose},
+      {"DepthToSpace", "permute", "", blocks(true)},
+      {"SpaceToDepth", "permute", "", blocks(false)},
+      {"Expand", "expand", "input", expand},
+      {"Tile", "repeat", "input", tile},
+      {"Concat", "cat", "*tensors axis:dim=1"},
+      {"Split", "split", "input", split},
+      {"Slice", "", "input", slice},
+      {"Pad", "pad", "input", pad},
+      {"Gather", "", "", gather},
+      {"GatherElements", "gather", "input", gather_elements},
+      {"GatherND", "onnx_gather_nd", "input index batch_dims=0"},
+      {"Scatter ScatterElements", "scatter", "input index src", scatter_elements},
+      {"ScatterND", "onnx_scatter as scatter", "input index src reduction:reduce='none'"},
+      {"Constant", "clone", "", constant},
+      {"ConstantOfShape", "full", "", constant_of_shape},
+      {"Range", "arange", "", range},
+      {"OneHot", "onnx_one_hot as one_hot", "input axis:dim=-1", one_hot},
+      {"NonZero", "nonzero", "input", nonzero},
+      {"Trilu", "", "input", trilu},
+      {"Shape", "onnx_shape", "input start=0", [](Binding& b) { b.set("end", b.integer("end", b.rank())); }},
+      {"Size", "onnx_shape", "input product=True"},
   };
 }
 

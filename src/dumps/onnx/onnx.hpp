@@ -1,11 +1,11 @@
 #pragma once
 
-#include "dumps/native/foreign.hpp"
+#include "dumps/foreign_call.hpp"
 
 namespace opcheck::onnx {
 
-/// A node of ONNX's own domain, and one of ONNX Runtime's com.microsoft.
-std::vector<Call> bind_standard(const native::ForeignCall& foreign, const Call& blank, const Operator*& op);
-std::vector<Call> bind_microsoft(const native::ForeignCall& foreign, const Call& blank, const Operator*& op);
+/// These bind a node of ONNX's own domain, and one of ONNX Runtime's com.microsoft, into the last of `calls`.
+void bind_standard(const ForeignCall& foreign, std::vector<Call>& calls);
+void bind_microsoft(const ForeignCall& foreign, std::vector<Call>& calls);
 
 }  // namespace opcheck::onnx

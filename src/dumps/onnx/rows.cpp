@@ -1,7 +1,7 @@
 // Products, reductions, rankings, norms, losses and attention.
 
 #include "base/errors.hpp"
-#include "dumps/onnx/binding.hpp"
+#include "dumps/onnx/adapters.hpp"
 
 namespace opcheck::onnx {
 namespace {
@@ -19,43 +19,33 @@ void gemm(Binding& b) {
   const TensorSource left = factor(b, 0, "transA");
   const TensorSource right = factor(b, 1, "transB");
   if (b.rank(0) != 2 || b.rank(1) != 2) reject("Gemm takes matrices");
-  if (b.given("activation") || (!b.has(2) && alpha != 1)) {
-    b.use("onnx_matmul", "input other bias", "addmm").bind("input", left).bind("other", right);
+  if (b.given("activation") || (!b.has_input(2) && alpha != 1)) {
+    b.use("onnx_matmul", "addmm").bind_positions("input other bias").bind("input", left).bind("other", right);
     b.set("scale", alpha).set("bias_scale", beta).set("activation", b.text("activation", "none"));
     b.set("alpha", b.real("activation_alpha", 0)).set("beta", b.real("activation_beta", 0));
-  } else if (alpha == 1 && (!b.has(2) || (beta == 1 && b.shape(2) == Shape{shape_of(right)[1]}))) {
-    b.use("linear", "input weight bias").bind("input", left).bind("weight", transposed(right));
+  } else if (alpha == 1 && (!b.has_input(2) || (beta == 1 && b.shape(2) == Shape{shape_of(right)[1]}))) {
+    b.use("linear").bind_positions("input weight bias").bind("input", left).bind("weight", transposed(right));
   } else {
-    b.use("addmm", "mat1 mat2 input")
-        .bind("mat1", left)
-        .bind("mat2", right)
-        .set("alpha", alpha)
-        .set("beta", beta);
+    b.use("addmm").bind_positions("mat1 mat2 input").bind("mat1", left).bind("mat2", right);
+    b.set("alpha", alpha).set("beta", beta);
   }
 }
 
 void fused_matmul(Binding& b) {
   if (b.flag("transBatchA") || b.flag("transBatchB")) decline("transposed batch axes are not supported");
   const double alpha = b.real("alpha", 1);
-  alpha == 1 ? b.use("matmul", "") : b.use("onnx_matmul", "", "matmul").set("scale", alpha);
+  if (alpha != 1) b.use("onnx_matmul", "matmul").set("scale", alpha);
   b.bind("input", factor(b, 0, "transA")).bind("other", factor(b, 1, "transB"));
 }
 
-void quantized_matmul(Binding& b) {
-  b.use("onnx_integer_matmul",
-        "input input_scale input_zero_point weight weight_scale weight_zero_point scale zero_point");
-  b.set("dtype", std::string(name(b.dtype(7))));
+/// The result has the dtype of the input at `position`.
+Adapter dtype_like(int position) {
+  return [position](Binding& b) { b.set("dtype", std::string(name(b.dtype(position)))); };
 }
 
-void matmul_to_float(Binding& b) {
-  b.use("onnx_integer_matmul",
-        "input weight input_scale weight_scale input_zero_point weight_zero_point addend");
-  b.set("dtype", std::string(name(b.dtype(2))));
-}
-
-/// Binds the input and the axes. Where nothing is to be reduced, each element is a set of its own.
+/// Where nothing is to be reduced, the reduction runs over a new last axis of one element.
 void reduce_axes(Binding& b) {
-  const Shape axes = b.integers("axes", 1);
+  const Shape axes = attribute_or_input(b, "axes", 1);
   const bool keeps = b.flag("keepdims", true);
   if (b.flag("noop_with_empty_axes") && axes.empty()) {
     Shape shape = b.shape();
@@ -66,58 +56,39 @@ void reduce_axes(Binding& b) {
   }
 }
 
-enum class Integers : unsigned char { exact, unspecified };
-
-Bind reduction(const std::string& op, const Attributes& attributes = {},
-               Integers integers = Integers::exact) {
-  return [=](Binding& b) {
-    if (!is_float(b.dtype()) && integers == Integers::unspecified)
-      decline("ONNX does not say how this reduction of integers is rounded");
-    b.use(op);
-    for (const auto& [name, value] : attributes) b.set(name, value);
-    reduce_axes(b);
-  };
+void reduce_floats(Binding& b) {
+  if (!is_float(b.dtype())) decline("ONNX does not say how this reduction of integers is rounded");
+  reduce_axes(b);
 }
 
 void reduce_mean(Binding& b) {
-  is_float(b.dtype()) ? b.use("mean") : b.use("onnx_reduce", "input", "mean").set("function", "integer_mean");
+  if (!is_float(b.dtype())) b.use("onnx_reduce", "mean").set("function", "integer_mean");
   reduce_axes(b);
 }
 
 void cumsum(Binding& b) {
   const bool exclusive = b.flag("exclusive");
   const bool reverse = b.flag("reverse");
-  exclusive || reverse
-      ? b.use("onnx_cumsum", "input", "cumsum").set("exclusive", exclusive).set("reverse", reverse)
-      : b.use("cumsum");
-  b.set("dim", b.number_at(1));
-}
-
-Bind arg_extreme(bool largest) {
-  return [largest](Binding& b) {
-    b.use("onnx_arg_extreme", "input", largest ? "argmax" : "argmin").set("largest", largest);
-    b.set("dim", b.integer("axis", 0)).set("keepdim", b.flag("keepdims", true));
-    b.set("select_last_index", b.flag("select_last_index"));
-  };
+  if (exclusive || reverse)
+    b.use("onnx_cumsum", "cumsum").set("exclusive", exclusive).set("reverse", reverse);
+  b.set("dim", number_at(b, 1));
 }
 
 void topk(Binding& b) {
-  b.flag("sorted", true) ? b.use("onnx_topk", "input", "topk") : b.use("topk").set("sorted", false);
-  b.set("k", b.has(1) ? b.number_at(1) : b.integer("k")).set("dim", b.integer("axis", -1));
-  b.set("largest", b.flag("largest", true));
+  b.flag("sorted", true) ? b.use("onnx_topk", "topk") : b.set("sorted", false);
+  b.set("k", b.has_input(1) ? number_at(b, 1) : b.integer("k"));
 }
 
 /// Before opset 13, a row spans "axis" and all later axes.
-Bind over_rows(const std::string& op) {
-  return [op](Binding& b) {
-    const Shape shape = b.shape();
-    const int axis = normalize_axis(b.integer("axis", b.opset() < 13 && b.rank() > 1 ? 1 : -1), b.rank());
-    b.use(op).set("dim", axis);
-    if (b.opset() >= 13 || axis >= b.rank() - 1) return;
-    Shape rows(shape.begin(), shape.begin() + axis);
-    rows.push_back(element_count(std::span(shape).subspan(axis)));
-    b.bind("input", reshaped(b.input(0), rows)).reshape_output(shape, rows);
-  };
+void over_rows(Binding& b) {
+  const Shape shape = b.shape();
+  const int axis = normalize_axis(b.integer("axis", opset(b) < 13 && b.rank() > 1 ? 1 : -1), b.rank());
+  b.set("dim", axis);
+  if (opset(b) >= 13 || axis >= b.rank() - 1) return;
+  Shape rows(shape.begin(), shape.begin() + axis);
+  rows.push_back(element_count(std::span(shape).subspan(axis)));
+  b.bind("input", reshaped(b.input(0), rows));
+  reshape_output(b, shape, rows);
 }
 
 double epsilon(Binding& b, float otherwise = 1e-5F) {
@@ -125,41 +96,32 @@ double epsilon(Binding& b, float otherwise = 1e-5F) {
   return b.real("epsilon", otherwise);
 }
 
-Bind layer_norm(bool centred) {
-  return [centred](Binding& b) {
-    const std::string general = centred ? "layer_norm" : "rms_norm";
-    const int axis = normalize_axis(b.integer("axis", -1), b.rank());
-    Shape span = b.shape();
-    span.erase(span.begin(), span.begin() + axis);
-    const char* inputs = centred ? "input weight bias" : "input weight";
-    b.set("eps", epsilon(b));
-    if (b.has_one_output() && b.shape(1) == span && (!b.has(2) || b.shape(2) == span) &&
-        b.dtype() == b.dtype(1)) {
-      b.use(general, inputs).set("normalized_shape", span);
-      return;
-    }
-    b.use("onnx_layer_norm", inputs, general).set("dim", axis).set("centred", centred);
-    if (centred) return;
-    Shape results = b.results();  // Its second output is the inverse deviation
-    for (Index& position : results) position *= 2;
-    b.set("results", results);
-  };
+void layer_norm(Binding& b) {
+  const std::string general = b.call.op_name;
+  const bool centred = general == "layer_norm";
+  const int axis = normalize_axis(b.integer("axis", -1), b.rank());
+  Shape span = b.shape();
+  span.erase(span.begin(), span.begin() + axis);
+  b.set("eps", epsilon(b));
+  if (has_one_output(b) && b.shape(1) == span && (!b.has_input(2) || b.shape(2) == span) &&
+      b.dtype() == b.dtype(1)) {
+    b.set("normalized_shape", span);
+    return;
+  }
+  b.use("onnx_layer_norm", general).set("dim", axis).set("centred", centred);
+  if (centred) return;
+  Shape results = output_positions(b);  // Its second output is the inverse deviation
+  for (Index& position : results) position *= 2;
+  b.set("results", results);
 }
 
-Bind skip_layer_norm(bool centred) {
-  return [centred](Binding& b) {
-    b.use("onnx_layer_norm", centred ? "input skip weight bias skip_bias" : "input skip weight skip_bias",
-          centred ? "layer_norm" : "rms_norm");
-    b.set("eps", epsilon(b, 1e-12F)).set("centred", centred);
-  };
-}
+void skip_layer_norm(Binding& b) { b.set("eps", epsilon(b, 1e-12F)); }
 
 void batch_norm(Binding& b) {
   if (!b.flag("spatial", true)) decline("statistics for each position are not supported");
-  const bool training = b.opset() < 7 ? !b.flag("is_test") : b.flag("training_mode") || !b.has_one_output();
-  if (training && b.opset() < 14) decline("training mode before opset 14 is not supported");
-  b.use(training ? "onnx_batch_norm" : "batch_norm", "input weight bias running_mean running_var",
-        "batch_norm");
+  const bool training = opset(b) < 7 ? !b.flag("is_test") : b.flag("training_mode") || !has_one_output(b);
+  if (training && opset(b) < 14) decline("training mode before opset 14 is not supported");
+  if (training) b.use("onnx_batch_norm", "batch_norm");
   const double momentum = b.real("momentum", 0.9F);
   b.set("eps", epsilon(b)).set("momentum", training ? momentum : Attribute());
 }
@@ -167,8 +129,8 @@ void batch_norm(Binding& b) {
 /// In opset 18, the weight and bias have an element for each group.
 void group_norm(Binding& b) {
   const Index groups = b.integer("num_groups");
-  b.use("group_norm", "input weight bias").set("num_groups", groups).set("eps", epsilon(b));
-  if (b.opset() >= 21 || b.rank() < 2 || groups < 1 || b.shape()[1] % groups != 0) return;
+  b.set("num_groups", groups).set("eps", epsilon(b));
+  if (opset(b) >= 21 || b.rank() < 2 || groups < 1 || b.shape()[1] % groups != 0) return;
   const Index channels = b.shape()[1];
   const auto by_channel = [=](const Tensor& x) {
     return x.reshaped({groups, 1}).expanded({groups, channels / groups}).reshaped({channels});
@@ -177,103 +139,97 @@ void group_norm(Binding& b) {
       .bind("bias", viewed(b.input(2), {channels}, by_channel));
 }
 
-/// The least epsilon makes a row of zeros stay zero.
+/// The smallest epsilon makes a row of zeros stay zero.
 void lp_norm(Binding& b) {
-  b.use("normalize").set("p", b.integer("p", 2)).set("dim", b.integer("axis", -1));
   b.set("eps", info(b.dtype() == DType::fp64 ? DType::fp64 : DType::fp32).min_normal);
 }
 
-void local_response_norm(Binding& b) {
-  b.use("onnx_lrn").set("size", b.integer("size")).set("alpha", b.real("alpha", 1e-4F));
-  b.set("beta", b.real("beta", 0.75)).set("bias", b.real("bias", 1));
-}
+void local_response_norm(Binding& b) { b.set("alpha", b.real("alpha", 1e-4F)); }
 
-Bind loss(const std::string& op) {
-  return [op](Binding& b) {
-    b.use(b.has_one_output() ? op : fmt::format("onnx_{}", op), "input target weight", op);
-    b.set("reduction", b.text("reduction", "mean")).set("ignore_index", b.integer("ignore_index", -100));
-  };
+/// Only ONNX's form of the operator has a second output.
+void loss(Binding& b) {
+  if (!has_one_output(b)) b.use("onnx_" + b.call.op->name, b.call.op->name);
 }
 
 /// The general operator's budget is that of a fused kernel, which ONNX does not ask of 16-bit data.
 bool is_plain_attention(Binding& b) {
   const bool whole_mask =
-      !b.has(3) || (b.rank(3) > 0 && b.rank(1) == 4 && b.shape(3).back() == b.shape(1)[2] &&
-                    (b.dtype(3) == DType::boolean || is_float(b.dtype(3))));
-  return b.rank() == 4 && b.has_one_output() && whole_mask && !b.has(4) && !b.has(5) && !b.has(6) &&
-         b.real("softcap", 0) == 0 && !b.given("softmax_precision") && !is_16_bit_float(b.dtype());
+      !b.has_input(3) || (b.rank(3) > 0 && b.rank(1) == 4 && b.shape(3).back() == b.shape(1)[2] &&
+                          (b.dtype(3) == DType::boolean || is_float(b.dtype(3))));
+  return b.rank() == 4 && has_one_output(b) && whole_mask && !b.has_input(4) && !b.has_input(5) &&
+         !b.has_input(6) && b.real("softcap", 0) == 0 && !b.given("softmax_precision") &&
+         !is_16_bit_float(b.dtype());
 }
 
 void attention(Binding& b) {
-  const std::string general = "scaled_dot_product_attention";
-  b.set("is_causal", b.flag("is_causal")).set("scale", b.given("scale") ? b.real("scale") : Attribute());
+  b.set("scale", b.given("scale") ? b.real("scale") : Attribute());
   if (is_plain_attention(b)) {
     for (const char* name : {"q_num_heads", "kv_num_heads", "qk_matmul_output_mode"}) b.ignore(name);
-    b.use(general, "query key value attn_mask").set("enable_gqa", b.shape(0)[1] != b.shape(1).at(1));
+    b.set("enable_gqa", b.shape(0)[1] != b.shape(1).at(1));
     return;
   }
-  if (b.has(6) && b.flag("is_causal"))
+  if (b.has_input(6) && b.flag("is_causal"))
     decline("ONNX's versions disagree on where a causal mask starts beside nonpad_kv_seqlen");
-  b.use("onnx_attention", "query key value attn_mask past_key past_value key_lengths", general);
+  b.use("onnx_attention", "scaled_dot_product_attention");
   for (const char* name : {"q_num_heads", "kv_num_heads", "qk_matmul_output_mode"})
     b.set(name, b.integer(name, 0));
-  b.set("softcap", b.real("softcap", 0)).set("softmax_precision", b.dtype_named("softmax_precision"));
-}
-
-void rotary_embedding(Binding& b) {
-  b.use("onnx_rotary_embedding", "input cos sin position_ids", "rotary_embedding");
-  b.set("interleaved", b.flag("interleaved")).set("rotary_dim", b.integer("rotary_embedding_dim", 0));
-  b.set("num_heads", b.integer("num_heads", 0));
+  b.set("softcap", b.real("softcap", 0)).set("softmax_precision", dtype_attribute(b, "softmax_precision"));
 }
 
 }  // namespace
 
-Table row_nodes() {
-  const auto own = [](const char* function) { return Attributes{{"function", function}}; };
+SpellingRows<> row_nodes() {
   return {
-      {"MatMul", plain("matmul", "input other")},
-      {"Gemm", gemm},
-      {"Einsum",
-       [](Binding& b) { b.use("einsum", "").bind_all("operands").set("equation", b.text("equation", "")); }},
-      {"MatMulInteger", plain("onnx_integer_matmul", "input weight input_zero_point weight_zero_point")},
-      {"QLinearMatMul", quantized_matmul},
-      {"ReduceSum", reduction("sum")},
-      {"ReduceMean", reduce_mean},
-      {"ReduceMax", reduction("amax")},
-      {"ReduceMin", reduction("amin")},
-      {"ReduceL1", reduction("norm", {{"p", Index{1}}})},
-      {"ReduceL2", reduction("norm", {}, Integers::unspecified)},
-      {"ReduceLogSumExp", reduction("logsumexp", {}, Integers::unspecified)},
-      {"ReduceLogSum", reduction("onnx_reduce", own("log_sum"), Integers::unspecified)},
-      {"ReduceSumSquare", reduction("onnx_reduce", own("sum_square"))},
-      {"ReduceProd", reduction("prod")},
-      {"CumSum", cumsum},
-      {"ArgMax", arg_extreme(true)},
-      {"ArgMin", arg_extreme(false)},
-      {"TopK", topk},
-      {"Softmax", over_rows("softmax")},
-      {"LogSoftmax", over_rows("log_softmax")},
-      {"Hardmax", over_rows("onnx_hardmax")},
-      {"LayerNormalization", layer_norm(true)},
-      {"RMSNormalization", layer_norm(false)},
-      {"SimplifiedLayerNormalization", layer_norm(false)},
-      {"BatchNormalization", batch_norm},
-      {"InstanceNormalization",
-       [](Binding& b) { b.use("instance_norm", "input weight bias").set("eps", epsilon(b)); }},
-      {"GroupNormalization", group_norm},
-      {"LpNormalization", lp_norm},
-      {"LRN", local_response_norm},
-      {"NegativeLogLikelihoodLoss", loss("nll_loss")},
-      {"SoftmaxCrossEntropyLoss", loss("cross_entropy")},
-      {"Attention", attention},
-      {"RotaryEmbedding", rotary_embedding},
-      {"ms:DynamicQuantizeMatMul",
-       plain("onnx_dynamic_matmul", "input weight weight_scale weight_zero_point addend")},
-      {"ms:FusedGemm", gemm},
-      {"ms:FusedMatMul", fused_matmul},
-      {"ms:MatMulIntegerToFloat", matmul_to_float},
-      {"ms:SkipLayerNormalization", skip_layer_norm(true)},
-      {"ms:SkipSimplifiedLayerNormalization", skip_layer_norm(false)},
+      {"MatMul", "matmul", "input other"},
+      {"Gemm ms:FusedGemm", "", "", gemm},
+      {"Einsum", "einsum", "*operands equation=''"},
+      {"MatMulInteger", "onnx_integer_matmul", "input weight input_zero_point weight_zero_point"},
+      {"QLinearMatMul", "onnx_integer_matmul",
+       "input input_scale input_zero_point weight weight_scale weight_zero_point scale zero_point",
+       dtype_like(7)},
+      {"ReduceSum", "sum", "input", reduce_axes},
+      {"ReduceMean", "mean", "input", reduce_mean},
+      {"ReduceMax", "amax", "input", reduce_axes},
+      {"ReduceMin", "amin", "input", reduce_axes},
+      {"ReduceL1", "norm", "input p=1", reduce_axes},
+      {"ReduceL2", "norm", "input", reduce_floats},
+      {"ReduceLogSumExp", "logsumexp", "input", reduce_floats},
+      {"ReduceLogSum", "onnx_reduce", "input function=log_sum", reduce_floats},
+      {"ReduceSumSquare", "onnx_reduce", "input function=sum_square", reduce_axes},
+      {"ReduceProd", "prod", "input", reduce_axes},
+      {"CumSum", "cumsum", "input", cumsum},
+      {"ArgMax", "onnx_arg_extreme as argmax",
+       "input largest=True axis:dim=0 keepdims:keepdim=True select_last_index=False"},
+      {"ArgMin", "onnx_arg_extreme as argmin",
+       "input largest=False axis:dim=0 keepdims:keepdim=True select_last_index=False"},
+      {"TopK", "topk", "input axis:dim=-1 largest=True", topk},
+      {"Softmax", "softmax", "input", over_rows},
+      {"LogSoftmax", "log_softmax", "input", over_rows},
+      {"Hardmax", "onnx_hardmax", "input", over_rows},
+      {"LayerNormalization", "layer_norm", "input weight bias", layer_norm},
+      {"RMSNormalization SimplifiedLayerNormalization", "rms_norm", "input weight", layer_norm},
+      {"BatchNormalization", "batch_norm", "input weight bias running_mean running_var", batch_norm},
+      {"InstanceNormalization", "instance_norm", "input weight bias",
+       [](Binding& b) { b.set("eps", epsilon(b)); }},
+      {"GroupNormalization", "group_norm", "input weight bias", group_norm},
+      {"LpNormalization", "normalize", "input p=2 axis:dim=-1", lp_norm},
+      {"LRN", "onnx_lrn", "input size=<integer> beta=0.75 bias=1.0", local_response_norm},
+      {"NegativeLogLikelihoodLoss", "nll_loss", "input target weight reduction=mean ignore_index=-100", loss},
+      {"SoftmaxCrossEntropyLoss", "cross_entropy", "input target weight reduction=mean ignore_index=-100",
+       loss},
+      {"Attention", "scaled_dot_product_attention",
+       "query key value attn_mask past_key past_value key_lengths is_causal=False", attention},
+      {"RotaryEmbedding", "onnx_rotary_embedding as rotary_embedding",
+       "input cos sin position_ids interleaved=False rotary_embedding_dim:rotary_dim=0 num_heads=0"},
+      {"ms:DynamicQuantizeMatMul", "onnx_dynamic_matmul",
+       "input weight weight_scale weight_zero_point addend"},
+      {"ms:FusedMatMul", "matmul", "", fused_matmul},
+      {"ms:MatMulIntegerToFloat", "onnx_integer_matmul",
+       "input weight input_scale weight_scale input_zero_point weight_zero_point addend", dtype_like(2)},
+      {"ms:SkipLayerNormalization", "onnx_layer_norm as layer_norm",
+       "input skip weight bias skip_bias centred=True", skip_layer_norm},
+      {"ms:SkipSimplifiedLayerNormalization", "onnx_layer_norm as rms_norm",
+       "input skip weight skip_bias centred=False", skip_layer_norm},
   };
 }
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
-#include "dumps/onnx/binding.hpp"
+#include "dumps/onnx/adapters.hpp"
 #include "reference/expr.hpp"
 
 namespace opcheck::onnx {
@@ -66,38 +66,36 @@ struct Geometry {
   std::string auto_pad;
 };
 
-void set_convolution(Binding& b, const Geometry& g) {
-  b.set("stride", g.stride).set("dilation", g.dilation).set("groups", b.integer("group", 1));
-}
+void set_convolution(Binding& b, const Geometry& g) { b.set("stride", g.stride).set("dilation", g.dilation); }
 
 void convolution(Binding& b) {
   const Geometry g = Geometry(b, spatial(b.shape(1))).sliding();
   const std::string general = fmt::format("conv{}d", g.rank());
   set_convolution(b, g);
-  if (g.before == g.after && !b.given("activation") && !b.has(3)) {
-    b.use(general, "input weight bias").set("padding", g.before);
+  if (g.before == g.after && !b.given("activation") && !b.has_input(3)) {
+    b.use(general).set("padding", g.before);
     return;
   }
-  b.use("onnx_conv", "input weight bias addend", general).set("before", g.before).set("after", g.after);
+  b.use("onnx_conv", general).set("before", g.before).set("after", g.after);
   b.set("activation", b.text("activation", "none"));
-  const std::vector<double> parameters = b.reals("activation_params");
+  const std::vector<double> parameters = real_list(b, "activation_params");
   if (!parameters.empty()) b.set("alpha", parameters[0]);
   if (parameters.size() > 1) b.set("beta", parameters[1]);
 }
 
-Bind integer_convolution(const std::string& inputs, int weight) {
+Adapter integer_convolution(int weight) {
   return [=](Binding& b) {
     const Geometry g = Geometry(b, spatial(b.shape(weight))).sliding();
     set_convolution(b, g);
-    b.use("onnx_integer_conv", inputs).set("before", g.before).set("after", g.after);
-    if (b.has(7)) b.set("dtype", std::string(name(b.dtype(7))));
+    b.set("before", g.before).set("after", g.after);
+    if (b.has_input(7)) b.set("dtype", std::string(name(b.dtype(7))));
   };
 }
 
 void transposed_convolution(Binding& b) {
   Geometry g(b, spatial(b.shape(1)));
   Shape extra = list_of(b, "output_padding", g.rank(), 0);
-  Shape wanted = b.integers("output_shape");
+  Shape wanted = b.integers("output_shape", {});
   if (rank_of(wanted) == g.rank() + 2) wanted = spatial(wanted);
   if (!wanted.empty() && (rank_of(wanted) != g.rank() || std::ranges::min(wanted) < 0))
     reject("the output_shape {} does not fit the input", to_string(wanted));
@@ -115,7 +113,7 @@ void transposed_convolution(Binding& b) {
   }
   const std::string general = fmt::format("conv_transpose{}d", g.rank());
   const bool cropped = std::ranges::max(crop) > 0;
-  b.use(cropped ? "onnx_conv_transpose" : general, "input weight bias", general);
+  b.use(cropped ? "onnx_conv_transpose" : general, general);
   set_convolution(b, g);
   b.set("padding", g.before).set("output_padding", extra).set("crop", cropped ? crop : Attribute());
 }
@@ -124,70 +122,61 @@ void transposed_convolution(Binding& b) {
 Shape window_counts(const Geometry& g, bool ceil_mode) {
   Shape counts;
   for (int axis = 0; axis < g.rank(); ++axis) {
-    const Index room = g.input[axis] + g.before[axis] + g.after[axis] - g.reach(axis);
-    if (room <= (ceil_mode ? -g.stride[axis] : -1)) decline("the kernel is larger than the padded input");
-    Index last = ceil_mode ? divide_up(room, g.stride[axis]) : room / g.stride[axis];
+    const Index span = g.input[axis] + g.before[axis] + g.after[axis] - g.reach(axis);
+    if (span <= (ceil_mode ? -g.stride[axis] : -1)) decline("the kernel is larger than the padded input");
+    Index last = ceil_mode ? divide_up(span, g.stride[axis]) : span / g.stride[axis];
     if (ceil_mode && last * g.stride[axis] >= g.input[axis] + g.before[axis]) --last;
     counts.push_back(last + 1);
   }
   return counts;
 }
 
-Bind pool(const std::string& function) {
+Adapter pool(const std::string& function) {
   return [function](Binding& b) {
     if (!b.given("kernel_shape")) reject("it lacks its attribute 'kernel_shape'");
     const Geometry g = Geometry(b, list_of(b, "kernel_shape", spatial(b.shape()).size(), 1)).sliding();
     bool ceil_mode = b.flag("ceil_mode") && !g.is_same();
     // Beside VALID, ONNX's text ignores ceil_mode and ONNX Runtime heeds it.
-    if (ceil_mode && g.auto_pad == "VALID" && b.output() != nullptr)
-      ceil_mode = spatial(b.output()->shape) != window_counts(g, false);
+    if (ceil_mode && g.auto_pad == "VALID" && first_output(b) != nullptr)
+      ceil_mode = spatial(first_output(b)->shape) != window_counts(g, false);
     const Shape counts = window_counts(g, ceil_mode);
     const bool column_major = b.flag("storage_order");
     const std::string general =
         function == "lp" || g.rank() > 3 ? "" : fmt::format("{}_pool{}d", function, g.rank());
-    bool fits = !general.empty() && g.before == g.after && b.has_one_output();
+    bool fits = !general.empty() && g.before == g.after && has_one_output(b);
     for (int axis = 0; axis < g.rank(); ++axis)
       fits = fits && 2 * g.before[axis] <= g.kernel[axis] && g.dilation[axis] == 1;
     b.set("kernel_size", g.kernel).set("stride", g.stride);
-    if (function == "avg") b.set("count_include_pad", b.flag("count_include_pad"));
-    if (function == "lp") b.set("p", b.real("p", 2));
     if (fits) {
       b.use(general).set("padding", g.before).set("ceil_mode", ceil_mode);
       return;
     }
-    b.use("onnx_pool", "input", general).set("function", function).set("output_size", counts);
-    b.set("dilation", g.dilation)
-        .set("before", g.before)
-        .set("after", g.after)
-        .set("column_major", column_major);
+    b.use("onnx_pool", general).set("function", function).set("output_size", counts);
+    b.set("dilation", g.dilation).set("before", g.before).set("after", g.after);
+    b.set("column_major", column_major);
   };
 }
 
-Bind global_pool(const std::string& op) {
-  return [op](Binding& b) {
-    b.use(op)
-        .set("dim", outer_sum({2}, merged_offsets({{rank_of(spatial(b.shape())), 1}})))
-        .set("keepdim", true);
-    if (op == "norm") b.set("p", b.real("p", 2));
-  };
+void global_pool(Binding& b) {
+  b.set("dim", outer_sum({2}, merged_offsets({{rank_of(spatial(b.shape())), 1}}))).set("keepdim", true);
 }
 
 /// The result's shape, and for each axis its scale and its region of interest.
-struct Stretch {
-  explicit Stretch(Binding& b) : size(b.shape()), scales(size.size(), 1), roi(size.size()) {
+struct ResizeGeometry {
+  explicit ResizeGeometry(Binding& b) : size(b.shape()), scales(size.size(), 1), roi(size.size()) {
     roi.resize(2 * size.size(), 1);
     Shape axes = b.integers("axes", merged_offsets({{b.rank(), 1}}));
     if (size.empty() || axes.empty()) reject("it has no axis to resize");
     for (Index& axis : axes) axis = normalize_axis(axis, b.rank());
-    const bool old = b.opset() < 11;
+    const bool old = opset(b) < 11;
     const int at = old ? 1 : 2;
-    const std::vector<double> factors = b.has(at) ? b.reals_at(at) : b.reals("scales");
-    const Shape sizes = b.has(3) ? b.integers_at(3) : Shape();
+    const std::vector<double> factors = b.has_input(at) ? reals_at(b, at) : real_list(b, "scales");
+    const Shape sizes = b.has_input(3) ? integers_at(b, 3) : Shape();
     if ((sizes.empty() ? factors.size() : sizes.size()) != axes.size())
       reject("it needs a scale or a size for each axis");
     const std::string policy = b.text("keep_aspect_ratio_policy", "stretch");
-    sizes.empty() ? by_factors(axes, factors, b.output()) : by_sizes(axes, sizes, policy);
-    const std::vector<double> region = !old && b.has(1) ? b.reals_at(1) : std::vector<double>();
+    sizes.empty() ? by_factors(axes, factors, first_output(b)) : by_sizes(axes, sizes, policy);
+    const std::vector<double> region = !old && b.has_input(1) ? reals_at(b, 1) : std::vector<double>();
     for (std::size_t i = 0; i < region.size() && region.size() == 2 * axes.size(); ++i)
       roi[i / axes.size() * size.size() + axes[i % axes.size()]] = region[i];
   }
@@ -211,7 +200,7 @@ struct Stretch {
     std::vector<double> ratios;
     for (std::size_t i = 0; i < axes.size(); ++i) {
       if (sizes[i] < 1 || sizes[i] > kLargest || size[axes[i]] == 0)
-        decline("an empty or endless axis is not resized");
+        decline("resizing from or to an empty axis, or to a huge one, is not supported");
       ratios.push_back(static_cast<double>(sizes[i]) / static_cast<double>(size[axes[i]]));
     }
     if (policy != "stretch" && policy != "not_larger" && policy != "not_smaller")
@@ -229,10 +218,10 @@ struct Stretch {
 };
 
 /// The mode of PyTorch's interpolate that gives the same result, or nothing.
-std::string general_mode(const Shape& input, const Stretch& s, const std::string& mode,
+std::string general_mode(const Shape& input, const ResizeGeometry& s, const std::string& mode,
                          const std::string& coordinates, const std::string& rounding) {
   if (input.size() < 3 || input.size() > 5 || s.scales[0] != 1 || s.scales[1] != 1) return "";
-  bool doubles = true;  // Other ratios leave ties to the arithmetic
+  bool doubles = true;  // At other ratios than powers of 2, rounding errors decide ties
   for (std::size_t axis = 2; axis < input.size(); ++axis) {
     if (s.size[axis] < 2 ||
         s.scales[axis] != static_cast<double>(s.size[axis]) / static_cast<double>(input[axis]))
@@ -247,9 +236,9 @@ std::string general_mode(const Shape& input, const Stretch& s, const std::string
 }
 
 void resize(Binding& b) {
-  if (b.opset() < 7) decline("Upsample before opset 7 is not supported");
-  const Stretch s(b);
-  const bool old = b.opset() < 11;
+  if (opset(b) < 7) decline("Upsample before opset 7 is not supported");
+  const ResizeGeometry s(b);
+  const bool old = opset(b) < 11;
   const std::string mode = b.text("mode", "nearest");
   const std::string coordinates = b.text("coordinate_transformation_mode", old ? "asymmetric" : "half_pixel");
   const std::string rounding = b.text("nearest_mode", old ? "floor" : "round_prefer_floor");
@@ -261,35 +250,34 @@ void resize(Binding& b) {
                               {"extrapolation_value", b.real("extrapolation_value", 0)}};
   const std::string general = general_mode(b.shape(), s, mode, coordinates, rounding);
   if (!general.empty() && !b.flag("antialias") && (b.dtype() == DType::fp32 || is_16_bit_float(b.dtype()))) {
-    b.use("interpolate").set("size", spatial(s.size)).set("mode", general);
+    b.set("size", spatial(s.size)).set("mode", general);
     if (mode != "nearest") b.set("align_corners", coordinates == "align_corners");
     return;
   }
-  b.use("onnx_resize", "input", "interpolate").set("size", s.size).set("scales", s.scales).set("mode", mode);
+  b.use("onnx_resize", "interpolate").set("size", s.size).set("scales", s.scales).set("mode", mode);
   b.set("coordinate_transformation_mode", coordinates).set("nearest_mode", rounding).set("roi", s.roi);
   for (const auto& [name, value] : options) b.set(name, value);
 }
 
 }  // namespace
 
-Table window_nodes() {
+SpellingRows<> window_nodes() {
   return {
-      {"Conv", convolution},
-      {"ConvTranspose", transposed_convolution},
-      {"ConvInteger", integer_convolution("input weight input_zero_point weight_zero_point", 1)},
-      {"QLinearConv",
-       integer_convolution(
-           "input input_scale input_zero_point weight weight_scale weight_zero_point scale zero_point bias",
-           3)},
-      {"MaxPool", pool("max")},
-      {"AveragePool", pool("avg")},
-      {"LpPool", pool("lp")},
-      {"GlobalAveragePool", global_pool("mean")},
-      {"GlobalMaxPool", global_pool("amax")},
-      {"GlobalLpPool", global_pool("norm")},
-      {"Resize", resize},
-      {"Upsample", resize},
-      {"ms:FusedConv", convolution},
+      {"Conv ms:FusedConv", "", "input weight bias addend group:groups=1", convolution},
+      {"ConvTranspose", "", "input weight bias group:groups=1", transposed_convolution},
+      {"ConvInteger", "onnx_integer_conv", "input weight input_zero_point weight_zero_point group:groups=1",
+       integer_convolution(1)},
+      {"QLinearConv", "onnx_integer_conv",
+       "input input_scale input_zero_point weight weight_scale weight_zero_point scale zero_point bias "
+       "group:groups=1",
+       integer_convolution(3)},
+      {"MaxPool", "", "input", pool("max")},
+      {"AveragePool", "", "input count_include_pad=False", pool("avg")},
+      {"LpPool", "", "input p=2.0", pool("lp")},
+      {"GlobalAveragePool", "mean", "input", global_pool},
+      {"GlobalMaxPool", "amax", "input", global_pool},
+      {"GlobalLpPool", "norm", "input p=2.0", global_pool},
+      {"Resize Upsample", "interpolate", "input", resize},
   };
 }
 
