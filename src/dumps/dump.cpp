@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <set>
 
@@ -33,12 +34,59 @@ bool is_native_index(const fs::path& path) { return path.extension() == ".jsonl"
 
 bool is_json(const fs::path& path) { return lowercase(path.extension().string()) == ".json"; }
 
+/// A call that is replayed from one named file may have its real output beside that.
+void note_output_beside(const fs::path& file, Dump& dump) {
+  std::set<fs::path> outputs;
+  for_each_entry(file.has_parent_path() ? file.parent_path() : ".", [&](const fs::path& entry) {
+    if (is_tensor_file(entry) && position_in_name("output", lowercase(entry.stem().string())))
+      outputs.insert(entry);
+  });
+  if (outputs.empty()) return;
+  dump.notes.push_back(
+      fmt::format("{} was not read. To check it, name its folder with --input", outputs.begin()->string()));
+}
+
+void read_one_tensor(const fs::path& file, const std::string&, const DumpHints& hints, Dump& dump) {
+  const Call& call =
+      dump.calls.emplace_back(read_plain_case({{}, {file}, {}}, file.filename().string(), hints));
+  if (!call.obstacle && call.outputs.empty()) note_output_beside(file, dump);
+}
+
+void read_one_suite(const fs::path& file, const std::string& prefix, const DumpHints& hints, Dump& dump) {
+  suite::read_suites({file}, prefix, hints, dump);
+}
+
+/// The reader of a kind of dump that one file describes.
+struct FileReader {
+  bool (*recognises)(const fs::path& file);  ///< A file that the user names
+  void (*read)(const fs::path& file, const std::string& prefix, const DumpHints& hints, Dump& dump);
+
+  /// The name by which the search of a folder finds such an index, if it looks for one.
+  std::string_view index_name = {};
+  bool may_hold_other_dumps = false;  ///< Whether the search goes on below the index's folder
+};
+
+/// The first that recognises a file reads it.
+constexpr std::array kFileReaders = {
+    FileReader{is_tensor_file, read_one_tensor},
+    FileReader{suite::is_suite, read_one_suite},
+    FileReader{is_native_index, read_native_index, native::kIndexName, true},
+    FileReader{is_atb_statistics, read_atb_statistics, "statistic.csv"},
+    FileReader{is_json, read_msprobe_index, "dump.json"},
+};
+
+struct IndexFile {
+  const FileReader* reader;
+  fs::path file;
+  std::string place;  ///< Below the root, with a final slash; empty for the root
+};
+
 /// Finds the indexes, the suites, the outermost ATB operations and the plain cases below a folder, in natural
 /// order.
-class Survey {
+class FolderSearch {
  public:
-  struct Found {
-    std::string place;  ///< Below the root, with a final slash; empty for the root
+  struct Suites {
+    std::string place;
     std::vector<fs::path> files;
   };
 
@@ -47,10 +95,10 @@ class Survey {
     PlainFolder folder;
   };
 
-  explicit Survey(const fs::path& root) { visit(root, "", 0, false); }
+  explicit FolderSearch(const fs::path& root) { visit(root, "", 0, false); }
 
-  std::vector<Found> indexes;
-  std::vector<Found> suites;
+  std::vector<IndexFile> indexes;
+  std::vector<Suites> suites;
   std::vector<fs::path> atb_operations;
   std::vector<Plain> folders;  ///< All that no index owns, with or without tensor files
   std::vector<std::string> notes;
@@ -60,7 +108,7 @@ class Survey {
   void add_gap(const fs::path& entry, const std::string& place, const std::error_code& error) {
     gaps.push_back(gap_in_dump(
         place + entry.filename().string(),
-        fmt::format("{}: it cannot be read ({}), so any calls in it were not checked. Mend its link or "
+        fmt::format("{}: it cannot be read ({}), so any calls in it were not checked. Repair its link or "
                     "its permissions, or remove it",
                     entry.string(), error.message())));
   }
@@ -90,23 +138,25 @@ class Survey {
     if (!seen_.insert(real).second) return;
     if (is_atb_operation(real)) return atb_operations.push_back(folder);
     std::vector<fs::path> entries;
-    std::vector<fs::path> own_indexes;
     error = for_each_entry(folder, [&](const fs::path& entry) {
-      if (entry.filename() == "dump.json" || entry.filename() == native::kIndexName ||
-          is_atb_statistics(entry))
-        own_indexes.push_back(entry);
       if (!entry.filename().string().starts_with('.')) entries.push_back(entry);
     });
-    std::ranges::sort(own_indexes);
-    if (!own_indexes.empty()) indexes.push_back({place, own_indexes});
-    if (!std::ranges::all_of(own_indexes, is_native_index)) return;
-    in_dump = in_dump || !own_indexes.empty();
+    std::ranges::sort(
+        entries, [](const fs::path& a, const fs::path& b) { return natural_less(a.native(), b.native()); });
+    bool goes_on = true;
+    for (const fs::path& entry : entries) {
+      const auto* reader =
+          std::ranges::find(kFileReaders, entry.filename().string(), &FileReader::index_name);
+      if (reader == kFileReaders.end() || !reader->recognises(entry)) continue;
+      indexes.push_back({reader, entry, place});
+      in_dump = true;
+      goes_on = goes_on && reader->may_hold_other_dumps;
+    }
+    if (!goes_on) return;
     if (in_dump) std::erase_if(entries, is_tensor_file);
     if (error && depth > 0)
       return add_gap(folder, place.substr(0, place.rfind('/', place.size() - 2) + 1), error);
     if (error) reject("{}: cannot list it: {}. Check its permissions", folder.string(), error.message());
-    std::sort(entries.begin(), entries.end(),
-              [](const fs::path& a, const fs::path& b) { return natural_less(a.native(), b.native()); });
     find_suites(entries, place);
     if (!in_dump) {
       PlainFolder plain{folder, {}, {}};
@@ -138,11 +188,6 @@ class Survey {
   std::set<fs::path> seen_;
 };
 
-void read_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
-  if (index.extension() == ".csv") return read_atb_statistics(index, prefix, dump);
-  (is_native_index(index) ? read_native_index : read_msprobe_index)(index, prefix, hints, dump);
-}
-
 /// For a reader whose calls hold all that it knows.
 Trace trace_from(const Call& call) {
   Trace trace{.name = call.op_name, .scalars = call.attributes};
@@ -159,7 +204,7 @@ void place_by_folders(Call& gap) {
   }
 }
 
-bool has_tensor_files(const Survey::Plain& found) { return !found.folder.tensor_files.empty(); }
+bool has_tensor_files(const FolderSearch::Plain& found) { return !found.folder.tensor_files.empty(); }
 
 /// Whether --op and the files' names show a case, although it lies beside a dump of another kind.
 bool is_evident_case(const PlainFolder& folder, const DumpHints& hints) {
@@ -169,14 +214,15 @@ bool is_evident_case(const PlainFolder& folder, const DumpHints& hints) {
          });
 }
 
-void read_plain_folders(const fs::path& root, const Survey& survey, const DumpHints& hints, Dump& dump) {
-  const bool beside_dump = !survey.indexes.empty() || !survey.atb_operations.empty();
+void read_plain_folders(const fs::path& root, const FolderSearch& search, const DumpHints& hints,
+                        Dump& dump) {
+  const bool beside_dump = !search.indexes.empty() || !search.atb_operations.empty();
   const bool expects_cases =
-      !beside_dump && (survey.suites.empty() || std::ranges::any_of(survey.folders, has_tensor_files));
+      !beside_dump && (search.suites.empty() || std::ranges::any_of(search.folders, has_tensor_files));
   const Operator* op = hints.operators.size() == 1 ? hints.operators[0]->op : nullptr;
   std::vector<ModuleFolder> modules;
   std::vector<std::string> strays;
-  for (const auto& [place, folder] : survey.folders) {
+  for (const auto& [place, folder] : search.folders) {
     const std::string id =
         place.empty() ? fs::canonical(root).filename().string() : place.substr(0, place.size() - 1);
     if (folder.tensor_files.empty()) {
@@ -192,7 +238,7 @@ void read_plain_folders(const fs::path& root, const Survey& survey, const DumpHi
     }
   }
   read_msit_modules(modules, dump);
-  if (survey.atb_operations.empty()) {
+  if (search.atb_operations.empty()) {
     for (const std::string& stray : strays)
       dump.notes.push_back(
           fmt::format("the tensor files in {} belong to no dump.json, and were not checked", stray));
@@ -204,47 +250,28 @@ void read_plain_folders(const fs::path& root, const Survey& survey, const DumpHi
   }
 }
 
-/// A call that is replayed from one named file may have its real output beside that.
-void note_output_beside(const fs::path& file, Dump& dump) {
-  std::set<fs::path> outputs;
-  for_each_entry(file.has_parent_path() ? file.parent_path() : ".", [&](const fs::path& entry) {
-    if (is_tensor_file(entry) && position_in_name("output", lowercase(entry.stem().string())))
-      outputs.insert(entry);
-  });
-  if (outputs.empty()) return;
-  dump.notes.push_back(
-      fmt::format("{} was not read. To check it, name its folder with --input", outputs.begin()->string()));
-}
-
 Dump read_any(const fs::path& path, const DumpHints& hints) {
   std::error_code error;
   if (!fs::exists(path, error))
     reject("{}: {}. {}", path.string(), error ? error.message() : "no such file or folder", kExpected);
   Dump dump;
   if (!fs::is_directory(path, error)) {
-    if (is_tensor_file(path)) {
-      dump.calls.push_back(read_plain_case({{}, {path}, {}}, path.filename().string(), hints));
-      if (!dump.calls[0].obstacle && dump.calls[0].outputs.empty()) note_output_beside(path, dump);
-    } else if (suite::is_suite(path)) {
-      suite::read_suites({path}, "", hints, dump);
-    } else if (is_json(path) || is_native_index(path) || is_atb_statistics(path)) {
-      read_index(path, "", hints, dump);
-    } else {
-      reject("{}: this is not a dump. {}", path.string(), kExpected);
-    }
+    const auto* reader =
+        std::ranges::find_if(kFileReaders, [&](const FileReader& r) { return r.recognises(path); });
+    if (reader == kFileReaders.end()) reject("{}: this is not a dump. {}", path.string(), kExpected);
+    reader->read(path, "", hints, dump);
     return dump;
   }
 
-  const Survey survey(path);
-  dump.calls = survey.gaps;
-  dump.notes = survey.notes;
-  for (const Survey::Found& index : survey.indexes) {
-    for (const fs::path& file : index.files) read_index(file, index.place, hints, dump);
-  }
-  for (const Survey::Found& found : survey.suites) suite::read_suites(found.files, found.place, hints, dump);
-  if (!survey.atb_operations.empty()) read_atb_operations(path, survey.atb_operations, hints, dump);
-  read_plain_folders(path, survey, hints, dump);
-  if (survey.indexes.empty() && survey.suites.empty() && survey.atb_operations.empty() &&
+  const FolderSearch search(path);
+  dump.calls = search.gaps;
+  dump.notes = search.notes;
+  for (const auto& [reader, file, place] : search.indexes) reader->read(file, place, hints, dump);
+  for (const FolderSearch::Suites& found : search.suites)
+    suite::read_suites(found.files, found.place, hints, dump);
+  if (!search.atb_operations.empty()) read_atb_operations(path, search.atb_operations, hints, dump);
+  read_plain_folders(path, search, hints, dump);
+  if (search.indexes.empty() && search.suites.empty() && search.atb_operations.empty() &&
       std::ranges::all_of(dump.calls, &Call::is_gap)) {
     if (!dump.calls.empty()) throw Error(dump.calls[0].obstacle->message);
     reject("{}: there is nothing to check in it. {}", path.string(), kExpected);

@@ -135,26 +135,21 @@ SpellingRows<> function_rows() {
 
 SpellingRows<> module_rows() {
   return {
+      {"ReLU Sigmoid Tanh Conv1d Conv2d Softmax Embedding Conv3d Dropout "
+       "ELU Softplus Mish Hardswish Hardsigmoid",
+       kSameName},
       {"GELU GELUActivation", "gelu"},
       {"NewGELUActivation GELUTanh PytorchGELUTanh FastGELUActivation AccurateGELUActivation", "gelu",
        "approximate=tanh"},
       {"QuickGELU QuickGELUActivation", "gelu", "approximate=quick"},
       {"SiLU SiLUActivation", "silu"},
-      {"ReLU", "relu"},
-      {"Sigmoid", "sigmoid"},
-      {"Tanh", "tanh"},
       {"Linear NonDynamicallyQuantizableLinear", "linear"},
-      {"Conv1d", "conv1d"},
-      {"Conv2d", "conv2d"},
-      {"Softmax", "softmax"},
       {"LogSoftmax", "log_softmax"},
       {"LayerNorm FusedLayerNorm", "layer_norm"},
       {"RMSNorm LlamaRMSNorm MistralRMSNorm MixtralRMSNorm Qwen2RMSNorm Qwen3RMSNorm T5LayerNorm",
        "rms_norm"},
       {"GroupNorm", "group_norm"},
       {"BatchNorm1d BatchNorm2d BatchNorm3d", "batch_norm"},
-      {"Embedding", "embedding"},
-      {"Conv3d", "conv3d"},
       {"ConvTranspose1d", "conv_transpose1d"},
       {"ConvTranspose2d", "conv_transpose2d"},
       {"ConvTranspose3d", "conv_transpose3d"},
@@ -164,13 +159,7 @@ SpellingRows<> module_rows() {
       {"AvgPool2d", "avg_pool2d"},
       {"AdaptiveAvgPool1d", "adaptive_avg_pool1d"},
       {"AdaptiveAvgPool2d", "adaptive_avg_pool2d"},
-      {"Dropout", "dropout"},
       {"LeakyReLU", "leaky_relu"},
-      {"ELU", "elu"},
-      {"Softplus", "softplus"},
-      {"Mish", "mish"},
-      {"Hardswish", "hardswish"},
-      {"Hardsigmoid", "hardsigmoid"},
       {"ReLU6", "hardtanh", "min_val=0 max_val=6"},
   };
 }

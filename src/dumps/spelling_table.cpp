@@ -59,10 +59,10 @@ std::vector<Spelling> parse_spellings(std::string_view names, std::string_view o
                                       bool has_adapter) {
   std::vector<Spelling> spellings;
   for (const char digit : std::string_view(names.find('#') == std::string_view::npos ? "#" : "123")) {
-    Spelling spelling = parse_spelling(with_digit(op, digit), arguments, has_adapter);
     for (const std::string& name : split(with_digit(names, digit), ' ')) {
-      spelling.name = name;
-      spellings.push_back(spelling);
+      spellings.push_back(
+          parse_spelling(op == kSameName ? lowercase(name) : with_digit(op, digit), arguments, has_adapter));
+      spellings.back().name = name;
     }
   }
   return spellings;

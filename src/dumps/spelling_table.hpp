@@ -14,6 +14,9 @@ namespace opcheck {
 
 class Binding;
 
+/// As a row's operator: each of its names, in lower case, is an operator's.
+constexpr std::string_view kSameName = "=";
+
 std::vector<Spelling> parse_spellings(std::string_view names, std::string_view op, std::string_view arguments,
                                       bool has_adapter);
 
@@ -34,15 +37,15 @@ std::vector<Spelling> parse_spellings(std::string_view names, std::string_view o
 /// A row with no positional argument and no adapter takes the arguments of the operator's signature.
 template <class BindingType = Binding>
 struct SpellingRow {
-  std::string_view names;    ///< Between spaces. Here and in `op`, # stands for each of 1, 2 and 3
-  std::string_view op = {};  ///< "a as b" is the operator a, reported as b. Empty if the adapter chooses
-  std::string_view arguments = {};
-  std::function<void(BindingType&)> adapter = nullptr;  ///< Does the rest, after the arguments are bound
+  /// `names` are between spaces. There and in `op`, # stands for each of 1, 2 and 3.
+  /// `op` may be "a as b", for the operator a that is reported as b, or empty if the adapter chooses it.
+  /// The adapter does what the words cannot say, after the arguments are bound.
+  SpellingRow(std::string_view names, std::string_view op, std::string_view arguments = {},
+              std::function<void(BindingType&)> adapt = nullptr)
+      : adapter(std::move(adapt)), spellings(parse_spellings(names, op, arguments, adapter != nullptr)) {}
 
-  /// One for each name.
-  [[nodiscard]] std::vector<Spelling> spellings() const {
-    return parse_spellings(names, op, arguments, adapter != nullptr);
-  }
+  std::function<void(BindingType&)> adapter;
+  std::vector<Spelling> spellings;  ///< One for each name
 };
 
 template <class BindingType = Binding>
@@ -64,7 +67,7 @@ class SpellingTable {
   SpellingTable(std::initializer_list<SpellingRows<BindingType>> families) {
     for (const SpellingRows<BindingType>& rows : families) {
       for (const SpellingRow<BindingType>& row : rows) {
-        for (const Spelling& spelling : row.spellings())
+        for (const Spelling& spelling : row.spellings)
           entries_.insert_or_assign(spelling.name, Entry{spelling, row.adapter});
       }
     }

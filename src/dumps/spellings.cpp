@@ -14,7 +14,7 @@ namespace {
 /// An operator's own name is a function's name too, unless a row overrides it.
 SpellingRows<> own_name_rows() {
   SpellingRows<> rows;
-  for (const Operator& op : all_operators()) rows.push_back({op.name, op.name});
+  for (const Operator& op : all_operators()) rows.emplace_back(op.name, op.name);
   return rows;
 }
 
@@ -46,8 +46,7 @@ const std::vector<Spelling>& all_spellings() {
   static const std::vector<Spelling> all = [] {
     std::vector<Spelling> spellings;
     for (const auto rows : {own_name_rows, function_rows, module_rows, other_framework_rows}) {
-      for (const SpellingRow<>& row : rows())
-        std::ranges::move(row.spellings(), std::back_inserter(spellings));
+      for (SpellingRow<>& row : rows()) std::ranges::move(row.spellings, std::back_inserter(spellings));
     }
     return spellings;
   }();

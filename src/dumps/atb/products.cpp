@@ -103,7 +103,11 @@ void linear_parallel(AtbBinding& b) {
       b.bind(fmt::format("weights.{}", rank), viewed(ranks[rank].next(Nz::kept), weight));
   }
   b.skip_next();
-  type == all_gather ? b.bind("weights.0", viewed(b.next(Nz::kept), weight)) : b.skip_next();
+  if (type == all_gather) {
+    b.bind("weights.0", viewed(b.next(Nz::kept), weight));
+  } else {
+    b.skip_next();
+  }
   if (type == reduce_scatter) b.set("row_block", b.integer("rank"));
   if (b.flag("hasResidual")) {
     while (!b.has_next() && b.inputs_left() > 1) b.skip_next();

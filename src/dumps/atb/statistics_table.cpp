@@ -91,7 +91,7 @@ bool is_atb_statistics(const fs::path& file) {
          std::ranges::none_of(lines, [](const std::string& line) { return line.ends_with(".bin"); });
 }
 
-void read_atb_statistics(const fs::path& file, const std::string& prefix, Dump& dump) {
+void read_atb_statistics(const fs::path& file, const std::string& prefix, const DumpHints&, Dump& dump) {
   const std::vector<std::string> lines = split(read_text(file), '\n');
   const std::vector<std::string> heading = csv_cells(lines.at(0));
   std::map<std::string, Listed> by_id;

@@ -5,14 +5,9 @@ namespace opcheck::aten {
 SpellingRows<> rows() {
   return {
       // Activations
-      {"gelu_backward", "gelu_backward"},
-      {"silu_backward", "silu_backward"},
-      {"mish_backward", "mish_backward"},
-      {"softplus_backward", "softplus_backward"},
-      {"hardtanh_backward", "hardtanh_backward"},
-      {"hardsigmoid_backward", "hardsigmoid_backward"},
-      {"hardswish_backward", "hardswish_backward"},
-      {"glu_backward", "glu_backward"},
+      {"gelu_backward silu_backward mish_backward softplus_backward hardtanh_backward hardsigmoid_backward "
+       "hardswish_backward glu_backward",
+       kSameName},
       {"leaky_relu_backward", "leaky_relu_backward", "self_is_result:_"},
       {"threshold_backward", "threshold_backward", "value=0", threshold_gradient},
       {"tanh_backward", "tanh_backward_data"},
@@ -110,10 +105,8 @@ SpellingRows<> rows() {
       {"nll_loss_backward nll_loss2d_backward", "nll_loss_backward",
        "total_weight:saved.total_weight wrt=input", nll_loss},
       {"cross_entropy_loss", "cross_entropy"},
-      {"mse_loss_backward", "mse_loss_backward", "wrt=input"},
-      {"smooth_l1_loss_backward", "smooth_l1_loss_backward", "wrt=input"},
-      {"huber_loss_backward", "huber_loss_backward", "wrt=input"},
-      {"binary_cross_entropy_backward", "binary_cross_entropy_backward", "wrt=input"},
+      {"mse_loss_backward smooth_l1_loss_backward huber_loss_backward binary_cross_entropy_backward",
+       kSameName, "wrt=input"},
 
       // Data movement
       {"_to_copy copy npu_dtype_cast _npu_dtype_cast", "cast", "", copy},
