@@ -41,8 +41,9 @@ add_library(opcheck_library STATIC ${library_sources} ${native_objects} $<TARGET
 set_target_properties(opcheck_library PROPERTIES OUTPUT_NAME opcheck)
 target_compile_features(opcheck_library PUBLIC cxx_std_20)
 target_include_directories(opcheck_library PUBLIC include PRIVATE src)
+target_include_directories(opcheck_library SYSTEM PRIVATE ${rapidjson_INCLUDE_DIR})
 target_link_libraries(opcheck_library PRIVATE
-  Eigen3::Eigen fmt::fmt Iconv::Iconv nlohmann_json::nlohmann_json ${onednn_libraries} OpenMP::OpenMP_CXX
+  Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json ${onednn_libraries} OpenMP::OpenMP_CXX
   PkgConfig::minizip PkgConfig::mpfr deflate Threads::Threads vector_maths)
 target_compile_definitions(opcheck_library PRIVATE EIGEN_DONT_PARALLELIZE OPCHECK_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/tensor/shape.cpp PROPERTIES COMPILE_OPTIONS -O3)

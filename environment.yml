@@ -17,10 +17,10 @@ dependencies:
   - fmt
   - gtest
   - libdeflate
-  - libiconv
   - minizip
   - mpfr
   - nlohmann_json
   - onednn
+  - rapidjson
   - sleef
   - zlib

@@ -13,11 +13,11 @@ find_package(fmt REQUIRED)
 if(fmt_VERSION VERSION_GREATER_EQUAL 12)  # Its <fmt/core.h> has fmt::format only on request
   target_compile_definitions(fmt::fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE)
 endif()
-find_package(Iconv REQUIRED)  # A part of glibc, but conda has its own
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+find_path(rapidjson_INCLUDE_DIR rapidjson/reader.h REQUIRED)  # Its CMake file differs between versions
 pkg_check_modules(minizip REQUIRED IMPORTED_TARGET minizip)
 pkg_check_modules(mpfr REQUIRED IMPORTED_TARGET mpfr)
 

@@ -12,7 +12,7 @@ file(CHMOD ${share}/doc/opcheck/copyright PERMISSIONS OWNER_READ OWNER_WRITE GRO
 file(REMOVE ${share}/doc/opcheck/LICENSE ${share}/doc/opcheck/NOTICE)
 
 # A binary must carry the terms of what is compiled into it.
-foreach(package libcli11-dev libdlpack-dev libeigen3-dev nlohmann-json3-dev)
+foreach(package libcli11-dev libdlpack-dev libeigen3-dev nlohmann-json3-dev rapidjson-dev)
   if(EXISTS /usr/share/doc/${package}/copyright)
     file(COPY_FILE /usr/share/doc/${package}/copyright ${share}/doc/opcheck/copyright.${package})
   endif()

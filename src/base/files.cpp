@@ -1,7 +1,7 @@
 #include "base/files.hpp"
 
 #include <fcntl.h>
-#include <iconv.h>
+#include <rapidjson/encodedstream.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,25 +34,24 @@ class Descriptor {
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-std::string from_utf16(std::string_view bytes, const char* encoding) {
-  std::string source(bytes);
-  std::string text(bytes.size() * 2, '\0');
-  char* in = source.data();
-  char* out = text.data();
-  std::size_t in_left = source.size();
-  std::size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  const bool opened = reinterpret_cast<std::intptr_t>(converter) != -1;
-  if (opened) {
-    iconv(converter, &in, &in_left, &out, &out_left);
-    iconv_close(converter);
-  }
-  if (in_left != 0) reject("it is neither UTF-8 nor valid UTF-16");
-  text.resize(text.size() - out_left);
-  return text;
+/// RapidJSON finds the encoding, and takes off a byte-order mark.
+std::string as_utf8(std::string_view bytes) {
+  rapidjson::MemoryStream raw(bytes.data(), bytes.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(raw);
+  if (input.GetType() == rapidjson::kUTF8) return std::string(bytes.substr(input.HasBOM() ? 3 : 0));
+  struct {
+    void Put(char c) { text += c; }
+    std::string text;
+  } output;
+  bool is_valid = true;
+  while (is_valid && input.Peek() != 0)
+    is_valid =
+        rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(input, output);
+  if (!is_valid || input.Tell() < bytes.size()) reject("it is neither UTF-8 nor valid UTF-16");
+  return std::move(output.text);
 }
 
-/// One system call for each part of `name`, where resolving a path takes one for each part of the whole.
+/// Whether no part of `name` is a symbolic link. This takes fewer system calls than resolving the whole path.
 bool passes_no_link(fs::path folder, const fs::path& name) {
   return std::all_of(name.begin(), name.end(), [&](const fs::path& part) {
     std::error_code error;
@@ -80,18 +79,8 @@ MappedFile map_file(const fs::path& path) {
 
 std::string read_text(const fs::path& path) {
   const FileWatch watch;
-  const MappedFile file = map_file(path);
-  const std::string_view bytes = file.bytes;
-  std::string text;
-  if (bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[0] != 0 && bytes[1] == 0)) {
-    text = from_utf16(bytes, "UTF-16LE");
-  } else if (bytes.starts_with("\xfe\xff") || (bytes.size() > 1 && bytes[0] == 0 && bytes[1] != 0)) {
-    text = from_utf16(bytes, "UTF-16BE");
-  } else {
-    text = bytes;
-  }
+  std::string text = as_utf8(map_file(path).bytes);
   if (watch.change()) reject("it changed while it was being read");
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   return text;
 }
 

@@ -20,13 +20,13 @@ MappedFile map_file(const std::filesystem::path& path);
 /// A text file as UTF-8, whether it was saved so or as UTF-16, with or without a byte-order mark.
 std::string read_text(const std::filesystem::path& path);
 
-/// Fails now if write_atomically(path) is bound to, so that a long run is not wasted.
+/// Fails now if write_atomically(path) would fail later, so that a long run is not wasted.
 void require_writable(const std::filesystem::path& path);
 
 /// Readers see the old file or the whole new one. "-" is standard output.
 void write_atomically(const std::filesystem::path& path, std::string_view content);
 
-/// A regular file, made if need be, that this process alone adds to. What was added outlives a kill.
+/// A regular file that only this process appends to. What was appended is kept if the process is killed.
 class AppendedFile {
  public:
   explicit AppendedFile(std::filesystem::path path);

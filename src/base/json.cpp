@@ -1,84 +1,101 @@
 #include "base/json.hpp"
 
+#include <charconv>
+#include <clocale>
 #include <cmath>
+#include <cstdlib>
+#include <vector>
 
 #include "base/errors.hpp"
-#include "base/strict_json.hpp"
 #include "base/text.hpp"
 
 namespace opcheck {
 namespace {
 
-constexpr int kDeepestNesting = 200;
+using TokenKind = JsonToken::Kind;
 
-/// The length of the string or comment that starts `text`, or 0.
-std::size_t opaque_length(std::string_view text) {
-  std::size_t end = 0;
-  if (text[0] == '"') {
-    for (end = 1; end < text.size() && text[end] != '"';) end += text[end] == '\\' ? 2 : 1;
-    ++end;
-  } else {
-    end = comment_length(text);
+bool opens(const JsonToken& token) {
+  return token.kind == TokenKind::object || token.kind == TokenKind::array;
+}
+
+/// An integer if it is written as one and fits in 64 bits, and otherwise the nearest double.
+template <class Integer>
+Json number_from(std::string_view text) {
+  Integer integer = 0;
+  const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), integer);
+  if (status == std::errc() && end == text.data() + text.size()) return integer;
+  // Unlike from_chars, strtod rounds a number that is too small to 0.
+  static const auto c_locale = newlocale(LC_ALL_MASK, "C", nullptr);
+  const double real = strtod_l(std::string(text).c_str(), nullptr, c_locale);
+  if (std::isinf(real)) reject("its number {:.40} is too large", text);
+  return real;
+}
+
+/// Builds a tree from its tokens.
+class TreeBuilder {
+ public:
+  explicit TreeBuilder(Json& root) : root_(root) {}
+
+  void add(const JsonToken& token) {
+    if (token.kind == TokenKind::end) return open_.pop_back();
+    Json& value = open_.empty()               ? root_
+                  : open_.back()->is_object() ? (*open_.back())[std::string(token.key)]
+                                              : open_.back()->emplace_back();
+    value = json_of(token);
+    if (opens(token)) open_.push_back(&value);
   }
-  return std::min(end, text.size());
-}
 
-/// Whether the parser stopped in the last token. A crash may leave zeros where the rest should be.
-bool stopped_at_end(std::string_view text, const Json::exception& error) {
-  const auto* syntax = dynamic_cast<const Json::parse_error*>(&error);
-  if (syntax == nullptr) return false;
-  text = text.substr(0, text.find_last_not_of(std::string_view("\0 \r\n", 4)) + 1);
-  if (syntax->byte > text.size()) return true;
-  const std::string_view rest = text.substr(std::max<std::size_t>(syntax->byte, 1) - 1);
-  return std::string_view("Infinity").starts_with(rest) || std::string_view("NaN").starts_with(rest);
-}
+ private:
+  Json& root_;
+  std::vector<Json*> open_;
+};
 
 }  // namespace
 
-std::string with_non_finite_quoted(std::string_view text) {
-  std::string strict;
-  strict.reserve(text.size());
-  int depth = 0;
-  std::size_t copied = 0;
-  for (std::size_t at = 0; at < text.size();) {
-    const char c = text[at];
-    std::size_t length = c == '"' || c == '/' ? opaque_length(text.substr(at)) : 0;
-    if (c == 'N' || c == 'I' || c == '-') {
-      for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-        if (!text.substr(at).starts_with(word)) continue;
-        strict.append(text.substr(copied, at - copied)).append("\"").append(word).append("\"");
-        length = word.size();
-        copied = at + length;
-      }
+Json json_of(const JsonToken& token) {
+  switch (token.kind) {
+    case TokenKind::boolean: return token.text == "true";
+    case TokenKind::string: return std::string(token.text);
+    case TokenKind::object: return Json::value_t::object;
+    case TokenKind::array: return Json::value_t::array;
+    case TokenKind::number:
+      return token.text.starts_with('-') ? number_from<std::int64_t>(token.text)
+                                         : number_from<std::uint64_t>(token.text);
+    default: return nullptr;
+  }
+}
+
+Json parse_json(std::string_view text) {
+  Json document;
+  TreeBuilder tree(document);
+  read_json_tokens(text, [&](const JsonToken& token) { tree.add(token); });
+  return document;
+}
+
+Json parse_json_in_parts(std::string_view text, std::string_view collection,
+                         const std::function<void(const JsonPart&)>& take,
+                         const std::function<void(const JsonToken&)>& observe) {
+  constexpr int kDepthOfParts = 2;
+  Json document;
+  TreeBuilder tree(document);
+  bool in_collection = false;
+  std::string key;
+  std::size_t start = 0;
+  read_json_tokens(text, [&](const JsonToken& token) {
+    if (observe) observe(token);
+    if (token.depth < kDepthOfParts) in_collection = token.key == collection;
+    if (token.depth < kDepthOfParts || !in_collection) return tree.add(token);
+    if (token.depth > kDepthOfParts) return;
+    if (opens(token)) {
+      key = token.key;
+      start = token.end_offset - 1;
+    } else if (token.kind == TokenKind::end) {
+      take({key, text.substr(start, token.end_offset - start), nullptr});
+    } else {
+      take({std::string(token.key), {}, json_of(token)});
     }
-    depth += static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}');
-    if (depth > kDeepestNesting) reject("its JSON is nested more than {} deep", kDeepestNesting);
-    at += std::max<std::size_t>(length, 1);
-  }
-  strict += text.substr(copied);
-  return strict;
-}
-
-std::size_t comment_length(std::string_view text) {
-  if (text.starts_with("//"))  // It ends where the parser ends it
-    return std::min(text.find_first_of(std::string_view("\n\r\0", 3)), text.size());
-  if (!text.starts_with("/*")) return 0;
-  const std::size_t end = text.find("*/", 2);
-  return end == std::string_view::npos ? end : end + 2;
-}
-
-Json parse_json(std::string_view text, const Json::parser_callback_t& visit) {
-  const std::string strict = with_non_finite_quoted(text);
-  try {
-    return Json::parse(strict, visit, true, true);
-  } catch (const Json::exception& error) {
-    constexpr std::size_t kLongestCause = 200;
-    const std::string_view what = error.what();
-    const std::string message =
-        fmt::format("it is not valid JSON ({})", what.substr(what.find("] ") + 2, kLongestCause));
-    if (stopped_at_end(strict, error)) throw JsonCutShort(message);
-    throw Error(message);
-  }
+  });
+  return document;
 }
 
 const Json& member(const Json& object, const std::string& key) {

@@ -1,29 +1,38 @@
 #pragma once
 
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "opcheck/error.hpp"
+#include "base/json_tokens.hpp"
 
 namespace opcheck {
 
 using Json = nlohmann::json;
 using OrderedJson = nlohmann::ordered_json;
 
-/// JSON that is valid as far as it goes, but ends too soon.
-class JsonCutShort : public Error {
- public:
-  using Error::Error;
+/// Accepts what read_json_tokens() does, and has its errors. Of a repeated key, the last value is kept.
+Json parse_json(std::string_view text);
+
+/// A scalar token's value. For the start of an object or an array, an empty one.
+Json json_of(const JsonToken& token);
+
+/// A member or an item of a long collection, which is checked but not yet built.
+struct JsonPart {
+  std::string key;
+  std::string_view text;  ///< For an object or an array
+  Json scalar;            ///< For anything else
+
+  [[nodiscard]] Json parse() const { return text.empty() ? scalar : parse_json(text); }
 };
 
-/// Parses JSON as programs and people write it: comments are ignored, and Python's bare NaN, Infinity and
-/// -Infinity become strings. `visit` is nlohmann's parser callback. Errors give the place and the cause.
-Json parse_json(std::string_view text, const Json::parser_callback_t& visit = nullptr);
-
-/// Of the comment that starts `text`: 0 if none does, and npos if it is never closed.
-std::size_t comment_length(std::string_view text);
+/// For a document that is too large to hold as one tree. Its member `collection` is left empty in the result,
+/// and each part of that goes to `take` as soon as it is whole. `observe` sees every token first.
+Json parse_json_in_parts(std::string_view text, std::string_view collection,
+                         const std::function<void(const JsonPart&)>& take,
+                         const std::function<void(const JsonToken&)>& observe = nullptr);
 
 /// The member `key` of `object`, or null if there is none or `object` is no object.
 const Json& member(const Json& object, const std::string& key);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 #include <set>
+#include <utility>
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
@@ -20,131 +20,89 @@ constexpr std::array<std::string_view, 7> kKindNames = {
 
 }  // namespace
 
-/// The parser tells of no positions, so its input keeps count.
-struct LineCount {
-  int current = 1;
-  int of_last_token = 1;  ///< The parser reads one character beyond a number, which may end the line
-};
-
-struct CountingIterator {
-  using iterator_category = std::input_iterator_tag;
-  using value_type = char;
-  using difference_type = std::ptrdiff_t;
-  using pointer = const char*;
-  using reference = const char&;
-
-  reference operator*() const { return *at; }
-  bool operator==(const CountingIterator& other) const { return at == other.at; }
-  CountingIterator& operator++() {
-    if (*at == '\n') ++lines->current;
-    if (*at != '\n' && *at != '\r' && *at != ' ') lines->of_last_token = lines->current;
-    ++at;
-    return *this;
+class StrictJson::Builder {
+ public:
+  Builder(std::string_view text, std::string file) : text_(text) {
+    root_.file_ = std::make_shared<const std::string>(std::move(file));
   }
 
-  const char* at;
-  LineCount* lines;
-};
-
-class StrictJson::Builder final : public Json::json_sax_t {
- public:
-  explicit Builder(std::string file) { root_.file_ = std::make_shared<const std::string>(std::move(file)); }
-
-  StrictJson build(std::string_view text) {
-    const std::string strict = root_.placed([&] { return with_non_finite_quoted(text); });
-    Json::sax_parse(CountingIterator{strict.data(), &lines_},
-                    CountingIterator{strict.data() + strict.size(), &lines_}, this,
-                    Json::input_format_t::json, true, true);
+  StrictJson build() {
+    root_.placed([&] {
+      try {
+        read_json_tokens(text_, [&](const JsonToken& token) { add(token); });
+      } catch (const JsonSyntaxError& error) {
+        StrictJson& place = open_.empty() ? root_ : *open_.back().value;
+        place.line_ = static_cast<int>(error.line);
+        place.refuse(fmt::format(
+            "it is not valid JSON ({}). Look for a missing or extra comma, quote or bracket", error.cause));
+      }
+    });
     return std::move(root_);
   }
 
-  bool null() override { return add(Kind::null, 0); }
-  bool boolean(bool value) override { return add(Kind::boolean, value ? 1 : 0); }
-  bool number_integer(std::int64_t value) override { return add(Kind::integer, value); }
-  bool number_unsigned(std::uint64_t value) override {
-    const bool fits = value <= static_cast<std::uint64_t>(std::numeric_limits<std::int64_t>::max());
-    return fits ? number_integer(static_cast<std::int64_t>(value))
-                : number_float(static_cast<double>(value), "");
-  }
-  bool number_float(double value, const std::string& /*text*/) override {
-    next(Kind::real).real_ = value;
-    return true;
-  }
-  bool string(std::string& value) override {
-    next(Kind::string).text_ = value;
-    return true;
-  }
-  bool binary(Json::binary_t& /*value*/) override { return false; }
-  bool start_object(std::size_t /*count*/) override { return open(Kind::object); }
-  bool start_array(std::size_t /*count*/) override { return open(Kind::list); }
-  bool end_object() override { return close(); }
-  bool end_array() override { return close(); }
-
-  bool key(std::string& name) override {
-    StrictJson& member = child(name);
-    member.key_ = name;
-    if (!open_.back().keys.insert(name).second)
-      member.refuse(fmt::format("the key '{}' stands twice in one object. Remove one", name));
-    return true;
-  }
-
-  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
-                   const Json::exception& error) override {
-    constexpr std::size_t kLongestCause = 200;
-    const std::string_view what = error.what();
-    const std::size_t dash = what.find(" - ");
-    StrictJson& place = open_.empty() ? root_ : *open_.back().value;
-    place.line_ = lines_.of_last_token;
-    place.refuse(fmt::format(
-        "it is not valid JSON ({}). Look for a missing or extra comma, quote or bracket",
-        what.substr(dash != std::string_view::npos ? dash + 3 : what.find("] ") + 2, kLongestCause)));
-  }
-
  private:
+  /// An object or a list whose end has not been read yet.
   struct Open {
     StrictJson* value;
     std::set<std::string> keys;
   };
 
-  StrictJson& child(const std::string& step) {
+  void add(const JsonToken& token) {
+    if (token.kind == JsonToken::Kind::end) return open_.pop_back();
+    StrictJson& value = open_.empty() ? root_ : add_child(token);
+    assign(value, value.placed([&] { return json_of(token); }));
+    if (value.is(Kind::object) || value.is(Kind::list)) open_.push_back({&value, {}});
+  }
+
+  StrictJson& add_child(const JsonToken& token) {
     StrictJson& parent = *open_.back().value;
+    const bool is_member = parent.is(Kind::object);
+    const std::string step = is_member ? std::string(token.key) : std::to_string(parent.children_.size());
     StrictJson& value = parent.children_.emplace_back();
     value.file_ = root_.file_;
-    value.line_ = lines_.of_last_token;
+    value.key_ = token.key;
+    value.line_ = line_at(is_member ? token.key_offset : token.end_offset);
     const std::string path = parent.path_.empty() ? step : fmt::format("{} > {}", parent.path_, step);
     // Every value holds its path, so a long key would be copied once for each value below it.
     constexpr std::size_t kLongestPath = 300;
     value.path_ = path.size() > kLongestPath ? path.substr(0, kLongestPath) + "..." : path;
+    if (is_member && !open_.back().keys.insert(step).second)
+      value.refuse(fmt::format("the key '{}' stands twice in one object. Remove one", step));
     return value;
   }
 
-  StrictJson& next(Kind kind) {
-    StrictJson* parent = open_.empty() ? nullptr : open_.back().value;
-    StrictJson& value = parent == nullptr        ? root_
-                        : parent->is(Kind::list) ? child(std::to_string(parent->children_.size()))
-                                                 : parent->children_.back();
-    value.kind_ = kind;
-    return value;
+  static void assign(StrictJson& value, const Json& json) {
+    const bool is_beyond_int64 =
+        json.is_number_unsigned() && !std::in_range<std::int64_t>(json.get<std::uint64_t>());
+    if (json.is_number_float() || is_beyond_int64) {
+      value.kind_ = Kind::real;
+      value.real_ = json.get<double>();
+    } else if (json.is_number()) {
+      value.kind_ = Kind::integer;
+      value.integer_ = json.get<std::int64_t>();
+    } else if (json.is_boolean()) {
+      value.kind_ = Kind::boolean;
+      value.integer_ = json.get<bool>() ? 1 : 0;
+    } else if (json.is_string()) {
+      value.kind_ = Kind::string;
+      value.text_ = json.get<std::string>();
+    } else if (json.is_structured()) {
+      value.kind_ = json.is_object() ? Kind::object : Kind::list;
+    }
   }
 
-  bool add(Kind kind, std::int64_t value) {
-    next(kind).integer_ = value;
-    return true;
+  /// For offsets in rising order.
+  int line_at(std::size_t offset) {
+    line_ += static_cast<int>(std::ranges::count(text_.substr(counted_, offset - counted_), '\n'));
+    counted_ = offset;
+    return line_;
   }
 
-  bool open(Kind kind) {
-    open_.push_back({&next(kind), {}});
-    return true;
-  }
-
-  bool close() {
-    open_.pop_back();
-    return true;
-  }
-
+  std::string_view text_;
+  std::size_t counted_ = 0;
+  int line_ = 1;
   StrictJson root_;
   std::vector<Open> open_;
-  LineCount lines_;
 };
 
 StrictJson StrictJson::read(const std::filesystem::path& file) {
@@ -158,7 +116,7 @@ StrictJson StrictJson::read(const std::filesystem::path& file) {
 }
 
 StrictJson StrictJson::parse(std::string_view text, std::string file) {
-  return Builder(std::move(file)).build(text);
+  return Builder(text, std::move(file)).build();
 }
 
 void StrictJson::refuse(std::string_view cause) const {

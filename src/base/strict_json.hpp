@@ -11,13 +11,13 @@
 
 namespace opcheck {
 
-/// A value in a JSON file that people edit. It knows where it stands, and each accessor refuses another type
-/// with an Error that reads "FILE:LINE: at cases > 2 > op: cause".
+/// A value in a JSON file that people edit. It knows its line and its path, and each accessor refuses another
+/// type with an Error that reads "FILE:LINE: at cases > 2 > op: cause".
 class StrictJson {
  public:
   enum class Kind : unsigned char { null, boolean, integer, real, string, list, object };
 
-  /// Takes a byte-order mark, UTF-16, CRLF and comments. Refuses a key that stands twice in one object.
+  /// Accepts a byte-order mark, UTF-16, CRLF and comments. Refuses a key that is repeated in one object.
   static StrictJson read(const std::filesystem::path& file);
   static StrictJson parse(std::string_view text, std::string file);
 
@@ -45,7 +45,7 @@ class StrictJson {
   /// Refuses any key but `known`, which are in lower case, and the "$schema" that editors read.
   void allow_only(const std::vector<std::string>& known) const;
 
-  /// The member `name`, in any letter case. The first gives null where the second refuses.
+  /// The member `name`, in any letter case. If it is missing, find() gives null and at() refuses.
   [[nodiscard]] const StrictJson* find(std::string_view name) const;
   [[nodiscard]] const StrictJson& at(std::string_view name) const;
 
@@ -54,7 +54,7 @@ class StrictJson {
 
   [[noreturn]] void refuse(std::string_view cause) const;
 
-  /// Runs `work`, and gives this place to an Error from it that has none yet.
+  /// Runs `work`, and adds this value's file, line and path to an Error from it that names none yet.
   template <class Work>
   auto placed(Work work) const {
     try {
@@ -84,8 +84,5 @@ class StrictJson {
   std::shared_ptr<const std::string> file_;
   std::vector<StrictJson> children_;
 };
-
-/// JSON with Python's bare NaN and Infinity in quotes. Refuses nesting that could overflow the stack.
-std::string with_non_finite_quoted(std::string_view text);
 
 }  // namespace opcheck

@@ -46,13 +46,12 @@ void add_config(const fs::path& file, Lists& lists) {
   const Names keys = {"white_list", "black_list", "error_data_path", "precision", "quantization_api_list"};
   std::set<std::string> seen;
   // The parser would keep only the last of a repeated key.
-  const auto visit = [&](int depth, Json::parse_event_t event, Json& parsed) {
-    if (event == Json::parse_event_t::key && depth == 1 &&
-        !seen.insert(lowercase(parsed.get<std::string>())).second)
-      reject("it has the key {} twice", parsed.dump());
-    return true;
-  };
-  const Json document = parse_json(read_text(file), visit);
+  const std::string text = read_text(file);
+  read_json_tokens(text, [&](const JsonToken& token) {
+    if (token.depth == 1 && !token.key.empty() && !seen.insert(lowercase(token.key)).second)
+      reject("it has the key \"{}\" twice", token.key);
+  });
+  const Json document = parse_json(text);
   // msProbe's own config.json keeps the lists in a section, beside those of its other tasks.
   const Json* section = &document;
   for (const char* task : {"run_ut", "acc_check"}) {

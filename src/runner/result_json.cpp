@@ -184,8 +184,8 @@ Result result_from_json(const OrderedJson& json) {
   }
 }
 
-SavedCheck::SavedCheck(const std::filesystem::path& file)
-    : text_(read_text(file)), cursor_(text_), document_(parse_without_items(cursor_, "results", items_)) {
+SavedCheck::SavedCheck(const std::filesystem::path& file) : text_(read_text(file)) {
+  document_ = parse_json_in_parts(text_, "results", [&](const JsonPart& item) { items_.push_back(item); });
   if (member(document_, "schema") != kJsonSchema || !member(document_, "results").is_array())
     reject("it is not the report of a check, in schema {}", kJsonSchema);
 }
@@ -193,7 +193,7 @@ SavedCheck::SavedCheck(const std::filesystem::path& file)
 std::vector<Result> SavedCheck::results(const std::function<Result(const Json&)>& convert) const {
   std::vector<Result> all;
   all.reserve(items_.size());
-  for (const std::string_view item : items_) all.push_back(convert(cursor_.parse(item)));
+  for (const JsonPart& item : items_) all.push_back(convert(item.parse()));
   return all;
 }
 

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "base/json_cursor.hpp"
+#include "base/json.hpp"
 #include "opcheck/report.hpp"
 
 namespace opcheck {
@@ -31,8 +31,7 @@ class SavedCheck {
 
  private:
   std::string text_;
-  JsonCursor cursor_;
-  std::vector<std::string_view> items_;
+  std::vector<JsonPart> items_;
   Json document_;
 };
 

@@ -26,7 +26,7 @@ class RecordReader {
   RecordReader(const fs::path& file, const std::string& header, History& history)
       : run_(file.parent_path().string()), history_(history) {
     try {
-      const Json json = parse_json(header.starts_with("\xef\xbb\xbf") ? header.substr(3) : header);
+      const Json json = parse_json(header);
       if (member(json, "format") != "opcheck-monitor")
         reject("its first line is not the header that opcheck.monitor writes");
       if (const int version = small_number(member(json, "version"), "version"); version != kVersion)

@@ -4,7 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
-#include "base/json_cursor.hpp"
+#include "base/json.hpp"
 #include "base/listing.hpp"
 #include "dumps/msprobe/context.hpp"
 #include "dumps/msprobe/entries.hpp"
@@ -16,23 +16,6 @@ namespace fs = std::filesystem;
 
 /// The hashes of file names.
 using Listed = std::vector<std::size_t>;
-
-/// From the entry's text, since it may never be parsed.
-void list_files(const JsonCursor& index, std::string_view entry, Listed& listed) {
-  constexpr std::string_view kStart = "\"data";
-  for (std::size_t at = entry.find(kStart); at != std::string_view::npos; at = entry.find(kStart, at + 1)) {
-    std::string_view rest = entry.substr(at);
-    if (!rest.starts_with("\"data_name\"") && !rest.starts_with("\"datapath\"")) continue;
-    rest.remove_prefix(rest.find('"', 1) + 1);
-    if (!JsonCursor(rest).at(':')) continue;
-    JsonCursor value(rest.substr(rest.find(':') + 1));
-    if (!value.at('"')) continue;
-    const std::string_view quoted = value.skip();
-    listed.push_back(quoted.find('\\') == std::string_view::npos
-                         ? std::hash<std::string_view>()(quoted.substr(1, quoted.size() - 2))
-                         : std::hash<std::string>()(index.parse(quoted).get<std::string>()));
-  }
-}
 
 /// msProbe rewrites its index only now and then, so a killed job leaves files that it does not list.
 void note_unlisted_files(const fs::path& index, Listed listed, Dump& dump) {
@@ -70,40 +53,36 @@ void read_msprobe_index(const fs::path& index, const std::string& prefix, const 
   std::string last_whole;
   Index entries = 0;
   Listed files;
+  std::size_t files_of_whole_entries = 0;
+  bool has_data = false;
+  // File names come from the tokens, because an entry that is left out is never built.
+  const auto observe = [&](const JsonToken& token) {
+    if (token.kind == JsonToken::Kind::string && (token.key == "data_name" || token.key == "datapath"))
+      files.push_back(std::hash<std::string_view>()(token.text));
+    if (token.depth != 1) return;
+    if (token.key == "task" && token.text == "statistics") dump.statistics_only = true;
+    if (token.key == "data" && token.kind == JsonToken::Kind::object) has_data = true;
+  };
+  const auto take_entry = [&](const JsonPart& entry) {
+    if (!has_data) return;
+    reader->add(prefix, entry.key, reader->needs(entry.key, entry.text) ? entry.parse() : Json::object());
+    if (entry.text.starts_with('{')) ++entries;
+    last_whole = entry.key;
+    files_of_whole_entries = files.size();
+  };
   try {
-    const std::string text = read_text(index);
-    JsonCursor cursor(text);
-    const auto take_entry = [&](const std::string& key) {
-      const std::string_view entry = cursor.skip();
-      reader->add(prefix, key, reader->needs(key, entry) ? cursor.parse(entry) : Json::object());
-      list_files(cursor, entry, files);
-      if (entry.starts_with('{')) ++entries;
-      last_whole = key;
-    };
-    bool has_data = false;
-    const auto take_section = [&](const std::string& section) {
-      if (section == "data" && cursor.at('{')) {
-        has_data = true;
-        cursor.members(take_entry);
-      } else if (cursor.parse(cursor.skip()) == "statistics" && section == "task") {
-        dump.statistics_only = true;
-      }
-    };
-    if (cursor.at('{')) {
-      cursor.members(take_section);
-    } else {
-      (void)cursor.parse(cursor.skip());
-    }
-    cursor.require_end();
+    parse_json_in_parts(read_text(index), "data", take_entry, observe);
     if (!has_data) reject("it has no \"data\" object");
   } catch (const Error& error) {
-    if (entries == 0 || dynamic_cast<const JsonCutShort*>(&error) == nullptr) {
+    const auto* syntax = dynamic_cast<const JsonSyntaxError*>(&error);
+    if (entries == 0 || syntax == nullptr || !syntax->is_cut_short) {
       reject("{}: {}. Expected {}the dump.json that msProbe writes: copy or capture it again", index.string(),
              error.what(), index.filename() == "dump.json" ? "" : "a suite, or ");
     }
     dump.calls.push_back(gap_after(index, prefix, entries, last_whole));
     dump.notes.push_back(fmt::format("{} is cut short, so this run is incomplete", index.string()));
   }
+  files.resize(files_of_whole_entries);
   note_unlisted_files(index, std::move(files), dump);
 }
 
