@@ -6,6 +6,7 @@
 
 #include "cli/flags.hpp"
 #include "opcheck/opcheck.hpp"
+#include "tensor/dtype.hpp"
 
 namespace opcheck::cli {
 
@@ -43,6 +44,10 @@ Run env_command(const Flags& flags, Invocation& invocation);
 Run show_command(const Flags& flags, Invocation& invocation);
 Run ops_command(const Flags& flags, Invocation& invocation);
 Run thresholds_command(const Flags& flags, Invocation& invocation);
+
+// The choices of options that several commands have.
+OptionChoices operator_choices();
+OptionChoices dtype_choices(bool (*is_accepted)(DType));
 
 /// It sets the limit of the whole process, and its default.
 void add_memory_option(const Flags& flags);

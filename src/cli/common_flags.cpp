@@ -7,6 +7,8 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/engine_flags.hpp"
+#include "judge/thresholds.hpp"
+#include "ops/operator.hpp"
 
 namespace opcheck::cli {
 namespace {
@@ -34,7 +36,33 @@ void set_policy(ExitPolicy& policy, bool ExitPolicy::*choice) {
     reject("--allow unchecked and --fail-on skip contradict each other. Give one of them");
 }
 
+OptionChoices threshold_choices() {
+  OptionChoices choices;
+  for (const ThresholdField& field : threshold_fields())
+    choices.words.push_back(std::string(field.name) + "=");
+  return choices;
+}
+
 }  // namespace
+
+OptionChoices operator_choices() {
+  OptionChoices choices;
+  for (const Operator& op : all_operators()) choices.words.push_back(op.name);
+  return choices;
+}
+
+OptionChoices dtype_choices(bool (*is_accepted)(DType)) {
+  OptionChoices choices;
+  for (const DType dtype : all_dtypes()) {
+    if (is_accepted(dtype)) choices.words.emplace_back(name(dtype));
+  }
+  return choices;
+}
+
+OptionChoices backend_choices(std::vector<std::string> first) {
+  first.insert(first.end(), {"onednn", "eigen", "torch:", "onnxruntime", "tvm", "python:"});
+  return {.words = std::move(first), .or_files = true};
+}
 
 void add_memory_option(const Flags& flags) {
   memory::set_limit(memory_limit_from("2G"));
@@ -47,31 +75,34 @@ void add_threshold_options(const Flags& flags, Invocation& invocation) {
   Options& options = invocation.options;
   flags.add("--thresholds", &options.thresholds, "FILE", "Override thresholds by dtype and by operator");
   flags.add("--set", &options.threshold_overrides, "NAME=VALUE",
-            "Override one threshold everywhere, such as max_ulp=100");
-  const auto allow = [&invocation](const std::string& name) {
-    const std::size_t chosen = choose(name, {"tf32", "flush-to-zero", "unchecked"}, "--allow value");
+            "Override one threshold everywhere, such as max_ulp=100", threshold_choices());
+  const std::vector<std::string> names = {"tf32", "flush-to-zero", "unchecked"};
+  const auto allow = [&invocation, names](const std::string& name) {
+    const std::size_t chosen = choose(name, names, "--allow value");
     if (chosen == 2) return set_policy(invocation.policy, &ExitPolicy::allow_unchecked);
     invocation.options.threshold_overrides.emplace_back(chosen == 0 ? "allow_tf32=1"
                                                                     : "allow_flush_to_zero=1");
   };
   flags.add_each("--allow", allow, "NAMES",
-                 "tf32, flush-to-zero or unchecked (what such a mode explains then passes; unchecked work "
-                 "gives exit status 0)");
+                 "{choices} (what such a mode explains then passes; unchecked work gives exit status 0)",
+                 {names});
 }
 
 void add_selection_options(const Flags& command, Options& options) {
   const Flags flags = command.under("Selection");
   flags.add("--op", &options.ops, "NAMES",
-            "Only these operators, such as GELU,linear; for a plain folder, its operator");
+            "Only these operators, such as GELU,linear; for a plain folder, its operator",
+            operator_choices());
   flags.add("--id", &options.ids, "ID", "Only the calls with this id; * matches anything");
-  flags.add("--include", &options.includes, "NAMES", "Allow list of operators, APIs or ids");
-  flags.add("--exclude", &options.excludes, "NAMES", "Deny list, which wins");
+  flags.add("--include", &options.includes, "NAMES", "Allow list of operators, APIs or ids",
+            operator_choices());
+  flags.add("--exclude", &options.excludes, "NAMES", "Deny list, which wins", operator_choices());
   flags.add("--config", &options.config, "FILE", "msProbe's JSON with a white_list and a black_list");
   flags.add("--module", &options.modules, "PATHS",
             "Only the calls in these modules, such as encoder.layers.*.mlp");
   flags.add("--step", &options.steps, "NUMBERS", "Only these steps, such as 0,2-4");
   flags.add("--rank", &options.ranks, "NUMBERS", "Only these ranks");
-  flags.add("--direction", &options.direction, "WAY", "forward, backward or both");
+  flags.add("--direction", &options.direction, "WAY", "{choices}", {{"forward", "backward", "both"}});
   flags.add("--operation-ids", &options.operation_ids, "IDS",
             "Only these ATB operations and those in them, such as 2_0");
   flags.add("--operation-name", &options.operation_names, "TEXTS",
@@ -81,9 +112,9 @@ void add_selection_options(const Flags& command, Options& options) {
 }
 
 void add_file_dtype_option(const Flags& flags, Options& options) {
-  flags.add(
-      "--file-dtype", &options.file_dtypes, "[NAME=]DTYPE",
-      "bf16, fp16, fp8_e4m3 or fp8_e5m2 (what plain files hold that were saved as bytes, integers or fp32)");
+  flags.add("--file-dtype", &options.file_dtypes, "[NAME=]DTYPE",
+            "{choices} (what plain files hold that were saved as bytes, integers or fp32)",
+            dtype_choices(is_narrow_float));
 }
 
 void add_worker_options(const Flags& flags, Options& options) {
@@ -95,22 +126,25 @@ void add_worker_options(const Flags& flags, Options& options) {
 void add_reference_options(const Flags& flags, Options& options) {
   flags.add("--mpfr-bits", &options.mpfr_bits, "N", "Precision of MPFR (default: 128)");
   flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
-  flags.add("--isa", &options.instruction_set, "NAME", "auto, avx512, avx2 or portable, for the reference");
+  flags.add("--isa", &options.instruction_set, "NAME", "{choices}, for the reference",
+            {{"auto", "avx512", "avx2", "portable"}});
 }
 
 void add_backend_options(const Flags& flags, Options& options) {
   flags.add("--backend", &options.backends, "NAMES",
             "captured, onednn, eigen, torch:DEVICE, onnxruntime[:PROVIDER], tvm[:TARGET], python:FILE or "
-            "PLUGIN.so (default: captured, or onednn without outputs)");
+            "PLUGIN.so (default: captured, or onednn without outputs)",
+            backend_choices({"captured"}));
   add_worker_options(flags, options);
   flags.add("--repeat", &options.repeat, "N", "Run each replay N times, to find results that change");
 }
 
 void add_judging_options(const Flags& flags, Invocation& invocation) {
   Options& options = invocation.options;
-  flags.add("--reference", &options.reference, "NAME", "auto, fp32, fp64 or mpfr (default: auto)");
-  flags.add("--standard", &options.standard, "NAME",
-            "budget, tolerance, ulp, msprobe or msit (default: budget)");
+  flags.add("--reference", &options.reference, "NAME", "{choices} (default: auto)",
+            {{"auto", "fp32", "fp64", "mpfr"}});
+  flags.add("--standard", &options.standard, "NAME", "{choices} (default: budget)",
+            {{"budget", "tolerance", "ulp", "msprobe", "msit"}});
   add_threshold_options(flags, invocation);
   add_reference_options(flags, options);
 }
@@ -118,18 +152,19 @@ void add_judging_options(const Flags& flags, Invocation& invocation) {
 void add_report_options(const Flags& flags, Invocation& invocation) {
   flags.add("--csv", &invocation.csv, "FILE", "Write every result as CSV; - is standard output");
   flags.add("--html", &invocation.html, "FILE", "Write one page with findings, plots and every result");
-  flags.add("--color", &invocation.colour, "WHEN", "auto, always or never");
+  flags.add("--color", &invocation.colour, "WHEN", "{choices}", {{"auto", "always", "never"}});
   flags.add_switch("-v,--verbose", invocation.verbose, "Show every result, not one screen");
 }
 
 void add_fail_on(const Flags& flags, Invocation& invocation) {
-  const auto fail_on = [&invocation](const std::string& verdict) {
-    const std::size_t chosen = choose(verdict, {"fail", "warn", "skip"}, "--fail-on value");
+  const std::vector<std::string> verdicts = {"fail", "warn", "skip"};
+  const auto fail_on = [&invocation, verdicts](const std::string& verdict) {
+    const std::size_t chosen = choose(verdict, verdicts, "--fail-on value");
     if (chosen > 0)
       set_policy(invocation.policy, chosen == 1 ? &ExitPolicy::fail_on_warn : &ExitPolicy::fail_on_skip);
   };
   flags.add_each("--fail-on", fail_on, "VERDICTS",
-                 "fail, warn or skip (warnings, or any unchecked work, then fail the run too)");
+                 "{choices} (warnings, or any unchecked work, then fail the run too)", {verdicts});
 }
 
 void add_allow_unchecked(const Flags& flags, Invocation& invocation) {
@@ -137,7 +172,8 @@ void add_allow_unchecked(const Flags& flags, Invocation& invocation) {
     choose(name, {"unchecked"}, "--allow value");
     set_policy(invocation.policy, &ExitPolicy::allow_unchecked);
   };
-  flags.add_each("--allow", allow, "NAMES", "unchecked (unchecked work then gives exit status 0)");
+  flags.add_each("--allow", allow, "NAMES", "{choices} (unchecked work then gives exit status 0)",
+                 {.words = {"unchecked"}});
 }
 
 void add_shard_option(const Flags& flags, Invocation& invocation) {
@@ -158,7 +194,7 @@ void add_check_options(const Flags& flags, Invocation& invocation) {
   add_file_dtype_option(flags, options);
   add_backend_options(flags, options);
   flags.add("--dtype", &options.dtype, "NAME",
-            "Replay with floating-point inputs converted to this, such as bf16");
+            "Replay with floating-point inputs converted to this, such as bf16", dtype_choices(is_float));
   flags.add("--seed", &options.seed, "N", "Seed of generated inputs, a suite's too (default: 0)");
   add_judging_options(flags, invocation);
   add_fail_on(flags, invocation);

@@ -13,7 +13,7 @@ Run compare_command(const Flags& flags, Invocation& invocation) {
             "Names that differ between the runs; also msit's mapping file");
   flags.add("--step", &options.steps, "NUMBERS", "Only these steps of --input, such as 0,2-4");
   flags.add("--rank", &options.ranks, "NUMBERS", "Only these ranks of --input");
-  flags.add("--op", &options.ops, "NAME", "The operator of plain folders");
+  flags.add("--op", &options.ops, "NAME", "The operator of plain folders", operator_choices());
   flags.add("--attr", &options.attributes, "NAME=VALUE", "An attribute that the dumps do not record");
   add_file_dtype_option(flags, options);
   add_judging_options(flags, invocation);

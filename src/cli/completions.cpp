@@ -2,8 +2,6 @@
 
 #include "base/text.hpp"
 #include "cli/interface.hpp"
-#include "judge/thresholds.hpp"
-#include "ops/operator.hpp"
 
 namespace opcheck::cli {
 namespace {
@@ -13,59 +11,17 @@ using Option = Interface::Option;
 constexpr std::string_view kFiles = "files\n";
 constexpr std::string_view kWords = "words\n";
 
-/// The list that a help text starts with: "a, b:X or c (remark)" gives a, b: and c.
-std::vector<std::string> listed_choices(const std::string& help) {
-  std::vector<std::string> choices;
-  bool choice_is_due = true;
-  bool is_last = false;
-  int depth = 0;
-  for (const std::string& word : split(help.substr(help.starts_with("The ") ? help.find(':') + 1 : 0), ' ')) {
-    if (word.empty()) continue;
-    if (word.starts_with('(') || depth > 0) {
-      depth += static_cast<int>(std::ranges::count(word, '(') - std::ranges::count(word, ')'));
-    } else if (word == "or") {
-      is_last = true;
-    } else if (!choice_is_due) {
-      break;
-    } else {
-      const std::size_t end = word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-:");
-      if (end != 0) choices.push_back(word.substr(0, end));
-      if (is_last) return choices;
-    }
-    choice_is_due = word == "or" || word.ends_with(',');
-  }
-  return {};
-}
-
-std::vector<std::string> choices_of(const Option& option) {
-  std::vector<std::string> choices = listed_choices(option.help);
-  if (!choices.empty() || option.names.empty()) return choices;
-  const std::string& name = option.names.back();
-  if (name == "--op" || name == "--include" || name == "--exclude") {
-    for (const Operator& op : all_operators()) choices.push_back(op.name);
-  } else if (name == "--dtype") {
-    for (const DType dtype : float_dtypes()) choices.emplace_back(opcheck::name(dtype));
-  } else if (name == "--set") {
-    for (const ThresholdField& field : threshold_fields()) choices.push_back(std::string(field.name) + "=");
-  }
-  return choices;
-}
-
-bool takes_files(const Option& option) {
-  return option.type == "FILE" || option.type == "FOLDER" || option.type == "PATH" ||
-         option.type == "PROGRAM" || option.help.find("FILE") != std::string::npos;
-}
-
-/// `word` ends in the value so far, which starts at `start` and may be a list.
+/// The completions of an option's value, which starts at `start` in `word`. In a list, the last item is
+/// completed.
 std::string values(const Option& option, const std::string& word, std::size_t start) {
   if (const std::size_t comma = word.rfind(','); comma != std::string::npos) start = comma + 1;
   const std::string typed = lowercase(word.substr(start));
   std::string lines;
-  for (const std::string& choice : choices_of(option)) {
+  for (const std::string& choice : option.choices.words) {
     if (choice.starts_with(typed) && !(choice == typed && typed.ends_with(':')))
       lines += word.substr(0, start) + choice + "\t\n";
   }
-  return lines.empty() && takes_files(option) ? std::string(kFiles) : std::string(kWords) + lines;
+  return lines.empty() && option.choices.or_files ? std::string(kFiles) : std::string(kWords) + lines;
 }
 
 const Option* option_with_value(const Interface& command, const std::string& name) {

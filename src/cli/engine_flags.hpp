@@ -6,6 +6,9 @@
 
 namespace opcheck::cli {
 
+/// The backends that can run a call again, after the names in `first`.
+OptionChoices backend_choices(std::vector<std::string> first = {});
+
 void add_worker_options(const Flags& flags, Options& options);
 void add_reference_options(const Flags& flags, Options& options);
 

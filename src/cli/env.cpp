@@ -9,7 +9,8 @@ Run env_command(const Flags& flags, Invocation& invocation) {
   Options& options = invocation.options;
   flags.add("first,-i,--input", &options.input, "PATH", "One dump");
   flags.add("second,--golden", &invocation.golden, "PATH", "The other");
-  flags.add("--op", &options.ops, "NAME", "The operator, for folders of plain tensor files");
+  flags.add("--op", &options.ops, "NAME", "The operator, for folders of plain tensor files",
+            operator_choices());
   add_file_dtype_option(flags, options);
   add_report_options(flags, invocation);
   return [&invocation, &options] {

@@ -19,29 +19,21 @@ CLI::Option* bind_option(CLI::App& app, const std::string& names, std::filesyste
   return app.add_option_function<std::string>(names, [&path](const std::string& text) { path = text; });
 }
 
-Interface interface_of(const CLI::App& app) {
-  Interface interface {
-    app.get_name(), app.get_description(), app.get_footer(), {}, {}
-  };
-  for (const CLI::Option* option : app.get_options()) {
-    Interface::Option& own = interface.options.emplace_back();
-    for (const std::string& letter : option->get_snames()) own.names.push_back("-" + letter);
-    for (const std::string& word : option->get_lnames()) own.names.push_back("--" + word);
-    own.type = option->get_items_expected_max() > 0 ? option->get_type_name() : "";
-    own.help = option->get_description();
-    own.heading = option->get_group();
-    own.positional = option->get_positional();
-  }
-  for (const CLI::App* command : app.get_subcommands([](const CLI::App*) { return true; }))
-    interface.commands.push_back(interface_of(*command));
-  return interface;
+/// "a, b or c".
+std::string as_alternatives(const std::vector<std::string>& words) {
+  if (words.size() < 2) return join(words, "");
+  return join({words.begin(), words.end() - 1}, ", ") + " or " + words.back();
 }
 
 }  // namespace
 
-Flags::Flags(const std::string& summary, const std::string& footer, std::string (*versions)())
+Flags::Flags(const std::string& summary, std::vector<HelpSection> footer, std::string (*versions)())
     : app_(std::make_shared<CLI::App>(summary, "opcheck")) {
-  app_->footer(footer);
+  std::vector<std::string> lines;
+  lines.reserve(footer.size());
+  for (const HelpSection& section : footer) lines.push_back(section.title + ": " + section.text);
+  app_->footer(join(lines, "\n"));
+  extras_->footer = std::move(footer);
   app_->set_version_flag("--version", versions);
   app_->require_subcommand(0, 1);
 }
@@ -58,22 +50,31 @@ Flags Flags::under(std::string heading) const {
   return flags;
 }
 
-void Flags::add(const std::string& names, Target target, const std::string& type,
-                const std::string& help) const {
+void Flags::add(const std::string& names, Target target, const std::string& type, const std::string& help,
+                OptionChoices choices) const {
   CLI::Option* option = std::visit([&](auto* value) { return bind_option(*app_, names, *value); }, target);
-  option->description(help)->type_name(type)->group(heading_);
+  describe(*option, type, help, std::move(choices));
   if (names.starts_with('-')) option->allow_extra_args(false);
 }
 
 void Flags::add_each(const std::string& names, const std::function<void(const std::string&)>& take,
-                     const std::string& type, const std::string& help) const {
+                     const std::string& type, const std::string& help, OptionChoices choices) const {
   const auto take_all = [take](const std::vector<std::string>& lists) {
     std::ranges::for_each(list_items(lists), take);
   };
-  app_->add_option_function<std::vector<std::string>>(names, take_all, help)
-      ->type_name(type)
-      ->group(heading_)
-      ->allow_extra_args(false);
+  CLI::Option* option = app_->add_option_function<std::vector<std::string>>(names, take_all);
+  describe(*option, type, help, std::move(choices));
+  option->allow_extra_args(false);
+}
+
+void Flags::describe(CLI::Option& option, const std::string& type, std::string help,
+                     OptionChoices choices) const {
+  constexpr std::string_view kPlaceholder = "{choices}";
+  if (const std::size_t at = help.find(kPlaceholder); at != std::string::npos)
+    help.replace(at, kPlaceholder.size(), as_alternatives(choices.words));
+  option.description(std::move(help))->type_name(type)->group(heading_);
+  if (type == "FILE" || type == "FOLDER" || type == "PATH" || type == "PROGRAM") choices.or_files = true;
+  extras_->choices[&option] = std::move(choices);
 }
 
 void Flags::add_switch(const std::string& names, bool& target, const std::string& help) const {
@@ -95,5 +96,25 @@ bool Flags::parse(std::vector<std::string> arguments) const {
 bool Flags::was_chosen() const { return app_->parsed(); }
 
 Interface Flags::interface() const { return interface_of(*app_); }
+
+Interface Flags::interface_of(const CLI::App& app) const {
+  Interface interface;
+  interface.name = app.get_name();
+  interface.summary = app.get_description();
+  if (app.get_parent() == nullptr) interface.footer = extras_->footer;
+  for (const CLI::Option* option : app.get_options()) {
+    Interface::Option& own = interface.options.emplace_back();
+    for (const std::string& letter : option->get_snames()) own.names.push_back("-" + letter);
+    for (const std::string& word : option->get_lnames()) own.names.push_back("--" + word);
+    own.type = option->get_items_expected_max() > 0 ? option->get_type_name() : "";
+    own.help = option->get_description();
+    if (extras_->choices.contains(option)) own.choices = extras_->choices.at(option);
+    own.heading = option->get_group();
+    own.positional = option->get_positional();
+  }
+  for (const CLI::App* command : app.get_subcommands([](const CLI::App*) { return true; }))
+    interface.commands.push_back(interface_of(*command));
+  return interface;
+}
 
 }  // namespace opcheck::cli

@@ -5,12 +5,27 @@
 
 namespace opcheck::cli {
 
+/// The values that the shells offer for an option.
+struct OptionChoices {
+  std::vector<std::string> words;
+  bool or_files = false;  ///< File names are offered where no word fits
+
+  bool operator==(const OptionChoices&) const = default;
+};
+
+/// A section that follows the options in --help and in the manual page.
+struct HelpSection {
+  std::string title;
+  std::string text;
+};
+
 /// The program, or one of its commands, as --help describes it.
 struct Interface {
   struct Option {
     std::vector<std::string> names;  ///< With their dashes. None if it is only positional
     std::string type;                ///< Such as FILE. Empty for a switch
-    std::string help;                ///< If it starts with a list, as in "a, b or c", the shells offer those
+    std::string help;
+    OptionChoices choices;
     std::string heading;
     bool positional = false;
 
@@ -19,7 +34,7 @@ struct Interface {
 
   std::string name;
   std::string summary;
-  std::string footer;  ///< Lines that each read "Title: text"
+  std::vector<HelpSection> footer;
   std::vector<Option> options;
   std::vector<Interface> commands;  ///< The first is the default
 };

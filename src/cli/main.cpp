@@ -67,8 +67,9 @@ int run(int argc, char** argv) {
   invocation.options.program = argv[0];
   const Flags program(
       "Checks captured operator calls against a high-precision reference.",
-      "Example: opcheck --op GELU --input dump/\n"
-      "Exit status: 0 no failure, 1 a failure, 2 bad usage or nothing checked, 3 some calls ended in error.",
+      {{"Example", "opcheck --op GELU --input dump/"},
+       {"Exit status",
+        "0 no failure, 1 a failure, 2 bad usage or nothing checked, 3 some calls ended in error."}},
       versions);
   std::vector<std::pair<Flags, Run>> choices;
   const auto offer = [&](const Flags& flags, const Command& command) {

@@ -93,11 +93,10 @@ std::string manual_page(const Interface& program) {
       program.name, version(), roff(program.summary));
   page += program_options(program) + ".SH COMMANDS\n";
   for (const Interface& command : program.commands) page += command_section(program, command);
-  for (const std::string& line : split(program.footer, '\n')) {
-    const std::size_t colon = line.find(':');
-    std::string title = line.substr(0, colon);
+  for (const HelpSection& section : program.footer) {
+    std::string title = section.title;
     std::ranges::transform(title, title.begin(), [](unsigned char c) { return std::toupper(c); });
-    page += fmt::format(".SH {}\n{}\n", roff(title), roff(trimmed(line.substr(colon + 1))));
+    page += fmt::format(".SH {}\n{}\n", roff(title), roff(section.text));
   }
   return page + std::string(kEnding);
 }

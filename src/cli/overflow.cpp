@@ -8,7 +8,7 @@ Run overflow_command(const Flags& flags, Invocation& invocation) {
   Options& options = invocation.options;
   flags.add("-i,--input", &options.input, "PATH", "A dump, with all its steps and ranks");
   flags.add("--step", &options.steps, "NUMBERS", "Only these steps, such as 0,2-4");
-  flags.add("--op", &options.ops, "NAME", "For a plain folder, its operator");
+  flags.add("--op", &options.ops, "NAME", "For a plain folder, its operator", operator_choices());
   flags.add("--attr", &options.attributes, "NAME=VALUE", "An attribute that the dump does not record");
   add_file_dtype_option(flags, options);
   flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");

@@ -52,7 +52,7 @@ TEST_F(Interface, EveryOptionInHelpIsCompletedAndInTheManual) {
   EXPECT_TRUE(contains(manual, ".SH EXIT STATUS\n0 no failure"));
 }
 
-TEST_F(Interface, ValuesComeFromTheListThatStartsAHelpText) {
+TEST_F(Interface, EachOptionOffersItsOwnChoices) {
   EXPECT_EQ(offered("--reference ''"), Words({"auto", "fp32", "fp64", "mpfr"}));
   EXPECT_EQ(offered("sweep --reference ''"), Words({"auto", "fp64", "mpfr"}));
   EXPECT_EQ(offered("sweep --direction ''"), Words({"forward", "backward", "both"}));
@@ -66,6 +66,21 @@ TEST_F(Interface, ValuesComeFromTheListThatStartsAHelpText) {
   EXPECT_EQ(offered("--config ''"), Words({"files"}));
   for (const char* free_text : {"--shard", "--id", "--timeout", "--module", "--attr"})
     EXPECT_EQ(offered(std::string(free_text) + " ''"), Words()) << free_text;
+}
+
+TEST_F(Interface, EveryOfferedChoiceIsInTheHelpAndIsAccepted) {
+  const std::string help = output_of("--help");
+  EXPECT_FALSE(contains(help, "{choices}"));
+  EXPECT_TRUE(contains(help, "auto, always or never"));
+  const std::string check = "--op relu --input " + shell_word(source_path("cases/demo").string());
+  for (const char* option : {"--reference", "--standard", "--direction", "--color", "--allow", "--fail-on"}) {
+    const Words choices = offered(std::string(option) + " ''");
+    EXPECT_GE(choices.size(), 3U) << option;
+    for (const std::string& choice : choices) {
+      EXPECT_TRUE(contains(help, choice));
+      EXPECT_FALSE(contains(output_of(join({check, option, choice}, " ")), "The choices are")) << choice;
+    }
+  }
 }
 
 TEST_F(Interface, TheVersionNamesTheBackendsAndTheInstructionSet) {
