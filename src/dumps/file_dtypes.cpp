@@ -86,12 +86,12 @@ FileDtypes::FileDtypes(const std::vector<std::string>& options) {
       continue;
     }
     const DType dtype = stated_dtype(text, text);
-    if (!is_float(dtype) || size_of(dtype) > 2)
+    if (!is_narrow_float(dtype))
       reject("--file-dtype {0}: say which files hold it, as in --file-dtype input_0={0}", text);
     const auto rival =
         std::ranges::find(unnamed_, size_of(dtype), [](const Statement& s) { return size_of(s.dtype); });
     if (rival == unnamed_.end()) {
-      unnamed_.insert(size_of(dtype) == 2 ? unnamed_.begin() : unnamed_.end(), {text, "", dtype});
+      unnamed_.insert(is_16_bit_float(dtype) ? unnamed_.begin() : unnamed_.end(), {text, "", dtype});
     } else if (rival->dtype != dtype) {
       reject(
           "--file-dtype {0} and {1} would apply to the same files. Name the files of one, as in output_0={1}",

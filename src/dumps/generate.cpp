@@ -38,7 +38,7 @@ class Generator {
       nothing_to_check("an input held NaN, so its statistics say nothing of its values");
     if (min_ > max_ || (!is_float(dtype_) && !std::isfinite(max_ - min_)))
       nothing_to_check("an input's recorded Min and Max fit no tensor");
-    if (size_of(dtype_) == 8 && !is_float(dtype_)) {
+    if (!holds(DType::fp64, dtype_)) {
       // The largest 64-bit integers round up to a double that is beyond them.
       max_ = std::min(max_, std::nextafter(info(dtype_).max, 0.0));
       min_ = std::min(min_, max_);

@@ -80,8 +80,9 @@ Ladder::Ladder(const Expr& formula, const Rule& rule, std::optional<DType> opera
   }
 
   if (mode == ReferenceMode::automatic && rule.uses_budget() &&
-      (size_of(rule.dtype()) <= 2 || rule.exact()) && rule.dtype() != DType::fp64 && is_float(rule.dtype()) &&
-      program.data_fits(DType::fp32) && element_count(program.shape()) > kFewElements) {
+      (is_narrow_float(rule.dtype()) || rule.exact()) && rule.dtype() != DType::fp64 &&
+      is_float(rule.dtype()) && program.data_fits(DType::fp32) &&
+      element_count(program.shape()) > kFewElements) {
     // In fp32, the reference uses up the allowance for rounding itself: only that for storage is left.
     setting.arithmetic = setting.errors = &bench.instruction_set.arithmetic(DType::fp32);
     setting.model.roundoff = setting.model.min_normal = 0;

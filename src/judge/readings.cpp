@@ -19,7 +19,7 @@ bool has_operand_beyond(DType dtype, const Operator& op, const Arguments& argume
 std::vector<std::optional<DType>> operand_dtypes(const Operator& op, const Arguments& arguments) {
   const DType first_stop = op.wide_operands == WideOperands::via_fp32 ? DType::fp32 : arguments.dtype;
   // The budget already covers rounding an operand to the arithmetic inside the kernel.
-  const bool narrow = is_float(arguments.dtype) && size_of(arguments.dtype) <= 2;
+  const bool narrow = is_narrow_float(arguments.dtype);
   if (!narrow || op.wide_operands == WideOperands::kept || !has_operand_beyond(first_stop, op, arguments))
     return {std::nullopt};
   if (op.wide_operands == WideOperands::autocast) return {first_stop, std::nullopt};

@@ -53,10 +53,10 @@ Limits Rule::limits(Trust trust) const {
 /// For an output or a rounded exact value that is not finite. `reach` is the largest magnitude that a sound
 /// kernel may have had before its final rounding.
 Status Rule::status_beyond_range(const Element& element, double reach) const {
-  const DTypeInfo& format = info(dtype_);
+  const Format& format = format_of(dtype_);
   const bool overflowed =
       format.has_infinity ? element.got == std::copysign(kInfinity, element.exact) : std::isnan(element.got);
-  const bool saturated = format.bytes == 1 && element.got == std::copysign(format.max, element.exact);
+  const bool saturated = may_saturate(dtype_) && element.got == std::copysign(format.max, element.exact);
   if (!overflowed && !saturated) return Status::special;
   return std::isfinite(round_to(dtype_, reach)) ? Status::special : Status::out_of_range;
 }

@@ -99,9 +99,9 @@ Output power(const Arguments& a) {
 Output cast(const Arguments& a) {
   const Tensor x = a.tensor("input");
   if (is_float(a.dtype) || !is_float(x.dtype()) || a.dtype == DType::boolean) return exactly(Expr(x));
-  const DTypeInfo& range = info(a.dtype);
+  const Format& range = format_of(a.dtype);
   const Expr whole = trunc(x);
-  const Expr too_low = less(whole, range.is_signed ? -range.max - 1 : 0);
+  const Expr too_low = less(whole, range.lowest);
   return exactly(where(less(whole, range.max + 1) - too_low, whole, kNaN));
 }
 

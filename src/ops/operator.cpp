@@ -141,7 +141,7 @@ Output held_in(DType dtype, Output output) {
   if (is_float(dtype) || output.quantized) return output;
   const auto hold = [dtype](const Expr& x) {
     if (dtype == DType::boolean) return exact(equal(equal(x, 0), 0));
-    const double period = std::exp2(8 * size_of(dtype));
+    const double period = std::exp2(format_of(dtype).bits);
     // The half keeps the floor's argument away from integers, where any error would make it uncertain.
     return x - period * floor((x + 0.5) / period + (info(dtype).is_signed ? 0.5 : 0));
   };

@@ -16,7 +16,9 @@ Tensor as_matrix(const Tensor& tensor) {
 }
 
 DType factor_dtype(const Tensor& operand, DType result) {
-  return is_float(operand.dtype()) && size_of(result) < size_of(operand.dtype()) ? result : operand.dtype();
+  return is_float(operand.dtype()) && format_of(result).bits < format_of(operand.dtype()).bits
+             ? result
+             : operand.dtype();
 }
 
 Tensor per_channel(const Arguments& arguments, const std::string& name, Index channels, int inner) {

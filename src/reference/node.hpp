@@ -65,9 +65,4 @@ struct Node {
   std::shared_ptr<const Segments> segments;  ///< combine
 };
 
-inline Format format_of(DType dtype) {
-  const DTypeInfo& facts = info(dtype);
-  return {facts.fraction_bits, facts.min_normal, facts.max, facts.has_infinity};
-}
-
 }  // namespace opcheck

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tensor/element_types.hpp"
+#include "tensor/number_format.hpp"
 
 namespace opcheck {
 
@@ -42,14 +43,6 @@ enum class Binary : unsigned char {
 };
 
 enum class Reduction : unsigned char { sum, max, sum_of_magnitudes };
-
-/// A binary floating-point format, or the integers if fraction_bits is 0.
-struct Format {
-  int fraction_bits;
-  double min_normal;
-  double max;
-  bool has_infinity;
-};
 
 /// result[rows × columns] += a[rows × terms] · b, all row-major.
 struct Product {

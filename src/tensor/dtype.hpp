@@ -1,34 +1,42 @@
 #pragma once
 
+// A dtype is a number format with a name and a way to store its elements. Ask the format what the numbers
+// mean, and use size_of() only to find them in memory.
+
 #include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "tensor/element_types.hpp"
+#include "tensor/number_format.hpp"
 
 namespace opcheck {
 
-struct DTypeInfo {
-  std::string_view name;
-  int bytes;
-  int fraction_bits;  ///< Stored bits of the significand; 0 for integers
-  double min_normal;
-  double max;
-  bool has_infinity;
-  bool is_signed;
-};
-
-const DTypeInfo& info(DType dtype);
 const std::vector<DType>& all_dtypes();
 
-inline std::string_view name(DType dtype) { return info(dtype).name; }
-inline int size_of(DType dtype) { return info(dtype).bytes; }
-inline bool is_float(DType dtype) { return info(dtype).fraction_bits > 0; }
-inline bool is_16_bit_float(DType dtype) { return dtype == DType::fp16 || dtype == DType::bf16; }
+std::string_view name(DType dtype);
 
 /// Accepts opcheck's, PyTorch's, NumPy's, MindSpore's and safetensors' names, in any case.
 std::optional<DType> parse_dtype(std::string_view text);
+
+const Format& format_of(DType dtype);
+inline const Format& info(DType dtype) { return format_of(dtype); }
+
+inline bool is_float(DType dtype) { return format_of(dtype).exponent_bits > 0; }
+inline bool is_16_bit_float(DType dtype) { return is_float(dtype) && format_of(dtype).bits == 16; }
+
+/// Whether it is a float with less precision than fp32, in which kernels do their arithmetic on it.
+bool is_narrow_float(DType dtype);
+
+/// Whether it is a float that tensors are quantized to, such as fp8. It holds only the factors of products.
+inline bool is_quantized_float(DType dtype) { return is_float(dtype) && format_of(dtype).bits <= 8; }
+
+/// Whether a product of such factors may run on tensor cores, which truncate as they add.
+inline bool runs_on_tensor_cores(DType factors) { return is_narrow_float(factors); }
+
+/// Whether a sound cast may give the largest finite value for one that is beyond the range.
+inline bool may_saturate(DType dtype) { return is_quantized_float(dtype); }
 
 /// Whether every value of `narrow` is a value of `wide`.
 bool holds(DType wide, DType narrow);
@@ -36,11 +44,12 @@ bool holds(DType wide, DType narrow);
 /// The dtype of an operation on both, by PyTorch's rules.
 DType promote(DType a, DType b);
 
-/// The spacing of the dtype's values at x; 1 for integers.
+/// As for the dtype's format.
 double ulp(DType dtype, double x);
-
-/// x rounded to nearest, ties to even. Beyond a float's range it is infinite, or NaN if that has no infinity.
 double round_to(DType dtype, long double x);
+
+/// The bytes that one element takes in memory.
+int size_of(DType dtype);
 
 /// A long double holds every value of every dtype, 64-bit integers included.
 long double read_element(DType dtype, const void* element);

@@ -10,8 +10,10 @@ namespace {
 std::string safetensors_name(DType dtype) {
   if (dtype == DType::boolean) return "BOOL";
   if (dtype == DType::bf16) return "BF16";
-  if (is_float(dtype) && size_of(dtype) == 1) return info(dtype).has_infinity ? "F8_E5M2" : "F8_E4M3";
-  return fmt::format("{}{}", is_float(dtype) ? 'F' : info(dtype).is_signed ? 'I' : 'U', 8 * size_of(dtype));
+  const Format& format = format_of(dtype);
+  if (is_quantized_float(dtype))
+    return fmt::format("F{}_E{}M{}", format.bits, format.exponent_bits, format.fraction_bits);
+  return fmt::format("{}{}", is_float(dtype) ? 'F' : format.is_signed ? 'I' : 'U', format.bits);
 }
 
 }  // namespace
@@ -32,7 +34,7 @@ std::string safetensors_bytes(const std::string& key, const Tensor& tensor) {
   return bytes;
 }
 
-bool numpy_has(DType dtype) { return dtype != DType::bf16 && !(is_float(dtype) && size_of(dtype) == 1); }
+bool numpy_has(DType dtype) { return dtype != DType::bf16 && !is_quantized_float(dtype); }
 
 std::string npy_bytes(const Tensor& tensor) {
   const DType dtype = numpy_has(tensor.dtype()) ? tensor.dtype() : DType::fp32;

@@ -18,7 +18,7 @@ struct Target {
   double loss_scale = 1;
 
   /// fp8 holds the factors of matrix products, and neither their results nor anything else.
-  [[nodiscard]] bool factors_only() const { return size_of(dtype) == 1; }
+  [[nodiscard]] bool factors_only() const { return is_quantized_float(dtype); }
 
   /// What a kernel computes in, if not in fp32.
   [[nodiscard]] DType narrow_inside() const { return factors_only() ? DType::bf16 : dtype; }

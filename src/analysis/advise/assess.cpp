@@ -92,7 +92,7 @@ class Assessment {
 
   void require_wide_and_finite() {
     for (const Value& value : values_) {
-      advice.is_narrow = size_of(value.range.dtype) <= size_of(target_.dtype);
+      advice.is_narrow = format_of(value.range.dtype).bits <= format_of(target_.dtype).bits;
       if (advice.is_narrow) decline("it already runs in {}", name(value.range.dtype));
     }
     for (const Value& value : values_) {

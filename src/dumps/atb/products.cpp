@@ -37,7 +37,7 @@ Tensor by_column(const Tensor& t) {
 
 /// A 64-bit scale carries the bits of a float32 in its low half.
 Tensor dequantization_scale(const Tensor& t) {
-  if (is_float(t.dtype()) || size_of(t.dtype()) != 8) return by_column(t);
+  if (t.dtype() != DType::int64 && t.dtype() != DType::uint64) return by_column(t);
   const Tensor words = t.contiguous();
   Tensor scale = Tensor::zeros(DType::fp32, t.shape());
   for (Index i = 0; i < t.size(); ++i) std::memcpy(scale.writable_data() + 4 * i, words.data() + 8 * i, 4);

@@ -34,7 +34,7 @@ double bell(Random& random) {
   return static_cast<double>(static_cast<Index>(sum << 32U | random.next() >> 32U)) * 0x1p-48 - kCentre;
 }
 
-double size_of_unit(Distribution::Unit unit, const DTypeInfo& format) {
+double size_of_unit(Distribution::Unit unit, const Format& format) {
   const auto exponent = static_cast<int>(bits_of(format.max) >> kFractionBits) - 1022;
   switch (unit) {
     case Distribution::Unit::largest: return format.max;
@@ -47,7 +47,7 @@ double size_of_unit(Distribution::Unit unit, const DTypeInfo& format) {
 /// Rounds to nearest, ties to even. write_element does the same, but takes most of a suite's time.
 class Encoder {
  public:
-  explicit Encoder(DType dtype) : dtype_(dtype), format_(info(dtype)) {}
+  explicit Encoder(DType dtype) : dtype_(dtype), format_(format_of(dtype)) {}
 
   void write(std::byte* element, double value) const {
     const double magnitude = std::abs(value);
@@ -62,7 +62,7 @@ class Encoder {
 
  private:
   DType dtype_;
-  const DTypeInfo& format_;
+  const Format& format_;
 };
 
 /// The values in row-major order, before anything is planted.
@@ -120,14 +120,13 @@ Tensor dense_tensor(const Recipe& recipe, const Shape& shape) {
   const Index count = tensor.size();
   if (count == 0) return tensor;
   const Distribution& d = recipe.distribution;
-  const DTypeInfo& format = info(recipe.dtype);
+  const Format& format = format_of(recipe.dtype);
   const Encoder encoder(recipe.dtype);
-  const auto set = [&](Index i, double value) {
-    encoder.write(tensor.writable_data() + i * format.bytes, value);
-  };
+  const Index width = size_of(recipe.dtype);
+  const auto set = [&](Index i, double value) { encoder.write(tensor.writable_data() + i * width, value); };
   // The largest 64-bit integers round up to a double that is beyond them.
-  const double most = is_float(recipe.dtype) || format.bytes < 8 ? format.max : format.max - 2048;
-  const double least = !format.is_signed ? 0 : is_float(recipe.dtype) ? -most : -format.max - 1;
+  const double most = holds(DType::fp64, recipe.dtype) ? format.max : format.max - 2048;
+  const double least = format.lowest;
   Stream stream(recipe, shape.empty() ? 1 : shape.back());
   for (Index i = 0; i < count; ++i) {
     const double value = stream.at(i);

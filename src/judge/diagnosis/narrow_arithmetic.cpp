@@ -86,8 +86,7 @@ class Narrowings {
       return std::ranges::any_of(operands_, [&](const Node* n) { return !holds(dtype, n->tensor->dtype()); });
     };
     if (dtype_ == DType::fp32) {
-      Format tf32 = format_of(DType::fp32);
-      tf32.fraction_bits = info(DType::fp16).fraction_bits;
+      const Format tf32 = float_format(19, 8, 10, 127, Specials::ieee);
       for (const Mode mode : {Mode::nearest, Mode::toward_zero}) {
         round_factors({tf32, mode},
                       {"input-precision", "multiplies in TF32, which keeps 10 fraction bits of each factor",
@@ -95,8 +94,7 @@ class Narrowings {
       }
     }
     std::vector<DType> dtypes = narrow_;
-    std::ranges::copy_if(all_dtypes(), std::back_inserter(dtypes),
-                         [](DType dtype) { return is_float(dtype) && size_of(dtype) == 1; });
+    std::ranges::copy_if(all_dtypes(), std::back_inserter(dtypes), is_quantized_float);
     for (const DType dtype : dtypes) {
       if (!is_wider(dtype)) continue;
       for (const Mode mode : {Mode::nearest, Mode::toward_zero}) {
@@ -269,7 +267,7 @@ class Narrowings {
         {{"accumulator-precision", fmt::format("accumulates {} in {}, {}", what, name(dtype), how),
           fmt::format("Accumulate in {}", wide_name())},
          model,
-         is_foreign(dtype) || size_of(dtype) > 2 ? 0 : kOrderLatitude});
+         is_foreign(dtype) || !is_narrow_float(dtype) ? 0 : kOrderLatitude});
   }
 
   const Graph& graph_;

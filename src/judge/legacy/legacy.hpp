@@ -24,6 +24,9 @@ struct Ruling {
 OutputDetails measure(const Output& expected, const Tensor& got, std::optional<DType> operand_dtype,
                       const Bench& bench);
 
+/// Whether msProbe and msit give the dtype their looser limits, as they do to integers of up to 16 bits too.
+inline bool has_loose_limits(DType dtype) { return format_of(dtype).bits <= 16; }
+
 /// The relative error that msit allows an element.
 double msit_tolerance(DType dtype);
 

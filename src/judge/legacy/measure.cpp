@@ -16,8 +16,8 @@ class Totals {
   explicit Totals(DType dtype)
       : dtype_(dtype),
         real_(is_float(dtype)),
-        keeps_exact_(real_ && size_of(dtype) > 1),
-        narrow_(size_of(dtype) <= 2),
+        keeps_exact_(real_ && !is_quantized_float(dtype)),
+        narrow_(has_loose_limits(dtype)),
         // That of msProbe's bench, which is one step wider than the output.
         epsilon_(dtype == DType::bf16 ? 0x1p-8
                  : narrow_            ? 0x1p-23

@@ -58,7 +58,7 @@ Ruling msprobe_ruling(const OutputDetails& output, bool quantized) {
   }
   if (output.max_abs < 1e-3) return {Verdict::pass, "", 2};
 
-  const bool narrow = size_of(dtype) <= 2;
+  const bool narrow = has_loose_limits(dtype);
   const double loose = narrow ? 1e-2 : 1e-3;
   const double tight = narrow ? 1e-3 : 1e-4;
   const double within_loose = narrow ? output.within_1e2 : output.within_1e3;
@@ -73,7 +73,7 @@ Ruling msprobe_ruling(const OutputDetails& output, bool quantized) {
 double msit_tolerance(DType dtype) {
   if (dtype == DType::fp32) return 0x1p-20;
   if (dtype == DType::bf16) return 0x1p-8;
-  if (size_of(dtype) > 2) return 1e-4;
+  if (!has_loose_limits(dtype)) return 1e-4;
   return is_float(dtype) ? ulp(dtype, 1) : 1;
 }
 
@@ -81,7 +81,7 @@ Ruling msit_ruling(const OutputDetails& output) {
   const DType dtype = dtype_of(output);
   if (element_count(output.shape) == 0) return {Verdict::skip, "the result is empty"};
   if (dtype == DType::boolean) return binary_ruling(output);
-  const double needed = dtype == DType::uint8 ? 0.99 : size_of(dtype) <= 2 ? 0.999 : 0.9999;
+  const double needed = dtype == DType::uint8 ? 0.99 : has_loose_limits(dtype) ? 0.999 : 0.9999;
   if (output.within_msit > needed) return {};
   return {Verdict::fail, shortfall(output.within_msit, msit_tolerance(dtype), "msit", needed)};
 }
@@ -96,7 +96,7 @@ Ruling ratio_ruling(const OutputDetails& device, const OutputDetails& golden, st
                                        100 * device.special, 100 * golden.special)};
   }
   if (dtype == DType::fp64) return {Verdict::skip, "msProbe has no rule for fp64"};
-  if (size_of(dtype) == 1) {
+  if (is_quantized_float(dtype)) {
     if (device.beyond_ulp < 1e-3 || device.beyond_ulp <= golden.beyond_ulp) return {};
     return {Verdict::fail, fmt::format("{:.4g}% of the elements are more than 1 ULP off, against {:.4g}%",
                                        100 * device.beyond_ulp, 100 * golden.beyond_ulp)};

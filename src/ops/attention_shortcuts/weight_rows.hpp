@@ -57,7 +57,7 @@ inline Factor rows_of(const Tensor& tensor, const Box& box, Index first) {
 /// Relative errors that the formula's budget grants at the least.
 struct Shares {
   Shares(const ErrorModel& model, const AttentionParts& parts)
-      : model_(model), tensor_core_(is_float(parts.dtype) && size_of(parts.dtype) <= 2) {
+      : model_(model), tensor_core_(runs_on_tensor_cores(parts.dtype)) {
     per_exponential = model.roundoff * model.function;
     per_term = model.roundoff * model.sum_magnitude;
     per_total = per_exponential + per_term + model.roundoff * sum_growth(model, parts.k.extent(-2), false);

@@ -35,7 +35,7 @@ Output variadic(const Arguments& a) {
 Outputs mod(const Arguments& a) { return by_general(a.flag("fmod") ? "fmod" : "remainder", a); }
 
 Output bit_shift(const Arguments& a) {
-  const int bits = 8 * size_of(a.dtype);
+  const int bits = format_of(a.dtype).bits;
   const bool left = a.text("direction") == "left";
   if (info(a.dtype).is_signed) decline("only unsigned integers are shifted");
   return exactly(constants(

@@ -23,8 +23,8 @@ Expr spread(const Arguments& a, const std::string& name) {
 }
 
 Expr within(const Expr& x, DType dtype) {
-  const DTypeInfo& range = info(dtype);
-  return minimum(maximum(x, is_float(dtype) ? -range.max : range.is_signed ? -range.max - 1 : 0), range.max);
+  const Format& range = format_of(dtype);
+  return minimum(maximum(x, range.lowest), range.max);
 }
 
 /// Ties go to the even neighbour. The floor carries the doubt of a quotient that lies near a tie.

@@ -126,7 +126,7 @@ class Grid {
  public:
   explicit Grid(const Format& format)
       : least_(static_cast<T>(format.min_normal)),
-        most_(format.fraction_bits == 0 ? T{1} : kInfinity<T>),
+        most_(format.exponent_bits == 0 ? T{1} : kInfinity<T>),
         epsilon_(T{1} / static_cast<T>(1LL << format.fraction_bits)),
         shift_(format.fraction_bits >= Traits<T>::kFractionBits
                    ? T{0}

@@ -74,7 +74,7 @@ std::size_t rows_on_a_screen(const Advice& advice, Precision precision) {
 }
 
 std::string mask_remark(const Advice& advice) {
-  const DTypeInfo& facts = info(advice.target.dtype);
+  const Format& facts = format_of(advice.target.dtype);
   const auto misfits = [&](const CallAdvice& call) {
     return std::isinf(call.mask) ? !facts.has_infinity : call.mask < -facts.max;
   };
@@ -84,7 +84,7 @@ std::string mask_remark(const Advice& advice) {
       "Masks: {} calls carry a mask value such as {:.3g}, which is not counted as overflow. It does not fit "
       "{}: "
       "use {:.5g}, since -inf makes NaN of a row that is wholly masked.",
-      std::ranges::count_if(advice.calls, misfits), first->mask, facts.name, -facts.max);
+      std::ranges::count_if(advice.calls, misfits), first->mask, name(advice.target.dtype), -facts.max);
 }
 
 std::string loss_scale_remark(const Advice& advice) {

@@ -48,7 +48,7 @@ std::string python_tuple(const Shape& shape) {
 std::vector<std::string> measure_cells(const OutputDetails& d) {
   const DType dtype = parse_dtype(d.dtype).value();
   const bool real = is_float(dtype);
-  const bool narrow = size_of(dtype) <= 2;
+  const bool narrow = has_loose_limits(dtype);
   const bool benchmark = real && dtype != DType::fp64;
   const bool has_cosine = element_count(d.shape) > 1 && std::min(d.largest, d.largest_exact) > DBL_EPSILON;
   const int steps = msprobe_ruling(d, false).steps;

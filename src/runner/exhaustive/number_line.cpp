@@ -9,7 +9,7 @@ namespace {
 
 /// The bits of the value nearest to |x|.
 Index magnitude_bits(DType dtype, double x) {
-  const DTypeInfo& format = info(dtype);
+  const Format& format = format_of(dtype);
   Index bits = 0;
   write_element(dtype, &bits,
                 std::isinf(x) && format.has_infinity ? std::abs(x) : std::min(std::abs(x), format.max));
@@ -23,7 +23,7 @@ std::string_view to_string(InputKind kind) {
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
-NumberLine::NumberLine(DType dtype) : dtype_(dtype), half_(Index{1} << (8 * size_of(dtype) - 1)) {
+NumberLine::NumberLine(DType dtype) : dtype_(dtype), half_(Index{1} << (format_of(dtype).bits - 1)) {
   const std::array<Index, 5> largest = {half_ - 1, magnitude_bits(dtype, HUGE_VAL),
                                         magnitude_bits(dtype, info(dtype).max), binade() - 1, 0};
   // In the order of InputKind. Without an infinity, that segment is empty.

@@ -42,7 +42,7 @@ std::vector<Tensor> exact_outputs(const Operator& op, const Arguments& arguments
   std::vector<Tensor> exact;
   for (std::size_t i = 0; i < arguments.outputs.size(); ++i) {
     const DType dtype = arguments.outputs[i].dtype();
-    const bool wide = size_of(dtype) == size_of(DType::fp64);
+    const bool wide = dtype == DType::fp64 || !holds(DType::fp64, dtype);
     const Arithmetic* arithmetic = &bench.instruction_set.arithmetic(DType::fp64);
     if (wide || bench.reference == ReferenceMode::mpfr) arithmetic = &bench.mpfr;
     exact.push_back(evaluated(held_in(dtype, expected.at(i)), wide ? dtype : DType::fp64,
