@@ -28,25 +28,25 @@ std::map<int, Calls> by_rank(const Dump& dump) {
 }
 
 /// The values that a setting took, in order.
-struct History {
+struct SettingValues {
   std::vector<std::string> values;
   std::string text;
 };
 
-std::map<std::string, History> settings_of(const Calls& calls) {
-  std::map<std::string, History> settings;
+std::map<std::string, SettingValues> settings_of(const Calls& calls) {
+  std::map<std::string, SettingValues> settings;
   for (const Call* call : calls) {
     for (const auto& [name, value] : call->trace->settings) {
-      History& history = settings[name];
-      if (!history.values.empty() && history.values.back() == value) continue;
+      SettingValues& taken = settings[name];
+      if (!taken.values.empty() && taken.values.back() == value) continue;
       constexpr std::size_t kMostShown = 3;
-      if (history.values.empty()) {
-        history.text = value;
-      } else if (history.values.size() <= kMostShown) {
-        history.text +=
-            history.values.size() < kMostShown ? fmt::format(", {} from {}", value, call->id) : ", ...";
+      if (taken.values.empty()) {
+        taken.text = value;
+      } else if (taken.values.size() <= kMostShown) {
+        taken.text +=
+            taken.values.size() < kMostShown ? fmt::format(", {} from {}", value, call->id) : ", ...";
       }
-      history.values.push_back(value);
+      taken.values.push_back(value);
     }
   }
   return settings;
@@ -62,8 +62,8 @@ void add_once(EnvironmentComparison& comparison, EnvironmentDifference differenc
 }
 
 void compare_settings(const Calls& first, const Calls& second, EnvironmentComparison& comparison) {
-  std::map<std::string, History> a = settings_of(first);
-  std::map<std::string, History> b = settings_of(second);
+  std::map<std::string, SettingValues> a = settings_of(first);
+  std::map<std::string, SettingValues> b = settings_of(second);
   if (a.empty() || b.empty()) {
     const std::string remark = fmt::format("{} versions, switches or seeds. opcheck's own capture does",
                                            a.empty() == b.empty() ? "Neither dump records"
@@ -73,16 +73,16 @@ void compare_settings(const Calls& first, const Calls& second, EnvironmentCompar
       comparison.unknown.push_back(remark);
     return;
   }
-  for (const auto& [name, history] : b) a.try_emplace(name);
+  for (const auto& [name, taken] : b) a.try_emplace(name);
   comparison.settings = std::max<Index>(comparison.settings, std::ssize(a));
-  for (const auto& [name, history] : a) {
-    const History& other = b[name];
-    if (history.values == other.values) continue;
+  for (const auto& [name, taken] : a) {
+    const SettingValues& other = b[name];
+    if (taken.values == other.values) continue;
     const std::string group = name.substr(0, name.find('.'));
     const bool is_topic = group != name && std::ranges::find(kTopics, group) != kTopics.end();
-    const auto text = [](const History& h) { return h.values.empty() ? "absent" : h.text; };
+    const auto text = [](const SettingValues& h) { return h.values.empty() ? "absent" : h.text; };
     add_once(comparison, {is_topic ? group : "device", is_topic ? name.substr(group.size() + 1) : name,
-                          text(history), text(other)});
+                          text(taken), text(other)});
   }
 }
 

@@ -43,6 +43,9 @@ struct Trace {
   /// The versions, switches and seeds that were set since the last call, named as "switches.threads" is.
   std::map<std::string, std::string> settings = {};
 
+  /// Whether it is a kernel that opcheck's own capture recorded, such as "aten::add".
+  [[nodiscard]] bool has_namespace() const { return name.find("::") != std::string::npos; }
+
   /// Adds what `describe` gives, or else the reason to `unreadable`.
   void add(std::vector<TracedTensor>& side, const std::string& tensor_name,
            const std::function<TracedTensor()>& describe) {

@@ -5,8 +5,7 @@
 #include <functional>
 #include <numeric>
 
-#include "base/text.hpp"
-#include "dumps/trace.hpp"
+#include "dumps/traits.hpp"
 
 namespace opcheck {
 namespace {
@@ -105,34 +104,23 @@ double attention_work(const CallShapes& shapes) {
   return shapes.outputs.empty() ? 0 : 2 * shapes.outputs[0].size() * tokens;
 }
 
-bool mentions(const std::string& name, std::string_view words) {
-  return std::ranges::any_of(split(words, ' '),
-                             [&](const std::string& word) { return name.find(word) != std::string::npos; });
-}
-
-/// "mm" ends a word in mm, bmm and _grouped_mm_v2, but not in lgamma or cummax.
-bool names_product(const std::string& name) {
-  return mentions(name + "_", "mm_ mm. matmul gemv einsum tensordot moe expert ffn solve") ||
-         (mentions(name, "linear") && !mentions(name, "upsample"));
-}
-
 }  // namespace
 
 double estimated_work(const Call& call) {
   const CallShapes shapes(call);
-  const std::string name = lowercase(call.trace ? call.trace->name + " " + call.op_name : call.op_name);
+  const Traits traits = traits_of(call);
   double work = 0;
   for (const Extents& output : shapes.outputs) work += output.size();
   work = std::max(work, 1.0);
-  const bool picks_rows = mentions(name, "embedding gather index");
+  const bool picks_rows = traits.has(Trait::gathers);
   if (!shapes.inputs.empty() && !picks_rows) work = std::max(work, shapes.inputs[0].size());
   if (picks_rows) return work;
   const double gradients =
       call.backward ? static_cast<double>(std::min<std::size_t>(shapes.outputs.size(), 2)) : 1;
-  if (mentions(name, "attention attn sdpa")) return std::max(work, gradients * attention_work(shapes));
-  if (names_product(name)) return std::max(work, product_work(shapes));
-  if (mentions(name, "lstm gru rnn")) return std::max(work, gradients * recurrent_work(shapes));
-  const bool is_convolution = mentions(name, "conv") && !mentions(name, "convert");
+  if (traits.has(Trait::attention)) return std::max(work, gradients * attention_work(shapes));
+  const bool is_convolution = traits.has(Trait::convolution);
+  if (traits.has(Trait::product) && !is_convolution) return std::max(work, product_work(shapes));
+  if (traits.has(Trait::recurrent)) return std::max(work, gradients * recurrent_work(shapes));
   if (is_convolution && shapes.inputs.size() >= 2 &&
       std::min(shapes.inputs[0].shape.size(), shapes.inputs[1].shape.size()) > 2)
     return std::max(work, gradients * convolution_work(shapes));

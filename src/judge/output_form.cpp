@@ -20,7 +20,7 @@ bool states_dtype(const Arguments& arguments) {
 
 /// A cast with no stated dtype, and a call that writes to given tensors, may give any.
 bool chooses_dtype(const Operator& op, OutputForm form) {
-  return form == OutputForm::given || op.name == "cast";
+  return form == OutputForm::given || op.traits.has(Trait::cast);
 }
 
 /// Whether a floating-point output that cannot hold `due` is still what the call gives.

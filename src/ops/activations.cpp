@@ -195,30 +195,37 @@ std::vector<Operator> activation_operators() {
        .elementwise = true,
        .guesses = gelu_guesses,
        .differentiable = "input",
-       .gradient = gelu_gradient},
-      unary_operator("silu", silu).with_gradient("input", silu_gradient),
-      Operator{"relu", "Tensor input", relu, Yields::promoted, WideOperands::kept, true}.with_gradient(
-          "input", relu_gradient),
-      unary_operator("sigmoid", sigmoid),
-      unary_operator("tanh", tanh),
-      elementwise_operator("leaky_relu", "Tensor input, negative_slope=0.01", leaky_relu),
+       .gradient = gelu_gradient,
+       .traits = Trait::no_growth},
+      unary_operator("silu", silu).with_gradient("input", silu_gradient).with(Trait::no_growth),
+      Operator{"relu", "Tensor input", relu, Yields::promoted, WideOperands::kept, true}
+          .with_gradient("input", relu_gradient)
+          .with(Trait::selects | Trait::piecewise),
+      unary_operator("sigmoid", sigmoid).with(Trait::at_most_one | Trait::exponentiates),
+      unary_operator("tanh", tanh).with(Trait::at_most_one),
+      elementwise_operator("leaky_relu", "Tensor input, negative_slope=0.01", leaky_relu)
+          .with(Trait::piecewise),
       Operator{"prelu", "Tensor input, Tensor weight", prelu, Yields::floating, WideOperands::autocast}
-          .with_gradient("input weight"),
+          .with_gradient("input weight")
+          .with(Trait::piecewise),
       elementwise_operator("elu", "Tensor input, alpha=1", elu),
       elementwise_operator("celu", "Tensor input, alpha=1", celu),
       unary_operator("selu", selu),
-      elementwise_operator("softplus", "Tensor input, beta=1, threshold=20", thresholded_softplus),
-      unary_operator("mish", mish),
-      unary_operator("logsigmoid", logsigmoid),
-      elementwise_operator("hardtanh", "Tensor input, min_val=-1, max_val=1", hardtanh, Yields::promoted),
-      unary_operator("hardsigmoid", hardsigmoid),
-      unary_operator("hardswish", hardswish),
+      elementwise_operator("softplus", "Tensor input, beta=1, threshold=20", thresholded_softplus)
+          .with(Trait::no_growth),
+      unary_operator("mish", mish).with(Trait::no_growth),
+      unary_operator("logsigmoid", logsigmoid).with(Trait::exponentiates),
+      elementwise_operator("hardtanh", "Tensor input, min_val=-1, max_val=1", hardtanh, Yields::promoted)
+          .with(Trait::selects | Trait::piecewise),
+      unary_operator("hardsigmoid", hardsigmoid).with(Trait::piecewise),
+      unary_operator("hardswish", hardswish).with(Trait::piecewise),
       Operator{"glu", "Tensor input, dim=-1", glu}.with_gradient("input"),
       Operator{"swiglu", "Tensor input, dim=-1", swiglu}.with_gradient("input"),
       Operator{"rotary_embedding", "Tensor input, Tensor cos, Tensor sin, rotary_mode=half", rotary_embedding,
                Yields::like_input}
           .with_gradient("input cos sin"),
-      elementwise_operator("threshold", "Tensor input, threshold, value", threshold, Yields::promoted),
+      elementwise_operator("threshold", "Tensor input, threshold, value", threshold, Yields::promoted)
+          .with(Trait::selects | Trait::discontinuous),
       gradient_from_result("tanh", "Tensor grad_output, Tensor output", tanh_gradient),
       gradient_from_result("sigmoid", "Tensor grad_output, Tensor output", sigmoid_gradient),
       gradient_from_result("elu", "Tensor grad_output, Tensor output, alpha=1, scale=1, input_scale=1",

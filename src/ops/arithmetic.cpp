@@ -180,28 +180,35 @@ std::vector<Operator> arithmetic_operators() {
   const char* of_three = "Tensor input, Tensor tensor1, Tensor tensor2, value=1";
   return {
       elementwise_operator("pow", "Operand input, Operand exponent", power, Yields::promoted,
-                           "input exponent"),
-      binary("add", "Operand input, Operand other, alpha=1", add),
-      binary("sub", "Operand input, Operand other, alpha=1", sub),
-      binary("mul", "Operand input, Operand other", mul),
-      binary("div", "Operand input, Operand other, rounding_mode=None", div, Yields::floating),
-      remainder("remainder", Unary::floor),
-      remainder("fmod", Unary::trunc),
+                           "input exponent")
+          .with(Trait::power),
+      binary("add", "Operand input, Operand other, alpha=1", add).with(Trait::add | Trait::sums),
+      binary("sub", "Operand input, Operand other, alpha=1", sub).with(Trait::subtract | Trait::sums),
+      binary("mul", "Operand input, Operand other", mul).with(Trait::multiply),
+      binary("div", "Operand input, Operand other, rounding_mode=None", div, Yields::floating)
+          .with(Trait::divide | Trait::pole_at_zero),
+      remainder("remainder", Unary::floor).with(Trait::discontinuous),
+      remainder("fmod", Unary::trunc).with(Trait::discontinuous),
       elementwise_operator("addcmul", of_three, add_combined(Binary::multiply), Yields::promoted,
                            "input tensor1 tensor2"),
       elementwise_operator("addcdiv", of_three, add_combined(Binary::divide), Yields::floating,
-                           "input tensor1 tensor2"),
+                           "input tensor1 tensor2")
+          .with(Trait::add_quotient | Trait::pole_at_zero),
       elementwise_operator("lerp", "Tensor input, Tensor end, Operand weight", lerp, Yields::floating,
-                           "input end weight"),
+                           "input end weight")
+          .with(Trait::sums),
       elementwise_operator("xlogy", "Operand input, Operand other", xlogy, Yields::floating, ""),
       elementwise_operator("logit", "Tensor input", logit, Yields::floating, ""),
-      {"adam_step",
-       "Tensor input, Tensor grad, Tensor mean, Tensor square, Tensor largest_square=None, Operand step, "
-       "Operand lr, beta1=0.9, beta2=0.999, weight_decay=0, eps=1e-8, decoupled=False, maximize=False, "
-       "Tensor grad_scale=None, Tensor found_inf=None",
-       adam_step, Yields::like_input},
+      Operator{
+          "adam_step",
+          "Tensor input, Tensor grad, Tensor mean, Tensor square, Tensor largest_square=None, Operand step, "
+          "Operand lr, beta1=0.9, beta2=0.999, weight_decay=0, eps=1e-8, decoupled=False, maximize=False, "
+          "Tensor grad_scale=None, Tensor found_inf=None",
+          adam_step, Yields::like_input}
+          .with(Trait::optimizer_step),
       Operator{"cast", "Tensor input, dtype=None", cast, Yields::promoted, WideOperands::via_fp32, true}
-          .with_gradient("input", cast_gradient),
+          .with_gradient("input", cast_gradient)
+          .with(Trait::cast),
   };
 }
 

@@ -65,8 +65,9 @@ std::vector<Operator> creation_operators() {
   return {
       {"arange", "Operand start=None, Operand end=None, Operand step=1, dtype=None", arange,
        Yields::promoted},
-      {"full", "size=None, Operand fill_value, dtype=None, Tensor input=None", full, Yields::promoted,
-       WideOperands::via_fp32},
+      Operator{"full", "size=None, Operand fill_value, dtype=None, Tensor input=None", full, Yields::promoted,
+               WideOperands::via_fp32}
+          .with(Trait::fills),
       {"one_hot", "Tensor input, num_classes=-1", one_hot, Yields::index},
       {"nonzero", "Tensor input, as_tuple=False", nonzero, Yields::index},
   };

@@ -93,7 +93,7 @@ bool has_earlier_gradient(const Arguments& arguments) {
 
 std::vector<std::string> wanted_gradients(const Operator& op, const Arguments& arguments) {
   if (arguments.has("wrt")) return split(arguments.text("wrt"), ',');
-  const Operator& forward = op.forward.empty() ? op : *find_operator(op.forward);
+  const Operator& forward = forward_of(op);
   std::vector<std::string> names;
   for (const std::string& parameter : split(forward.differentiable, ' ')) {
     for (const auto& [name, tensor] : arguments.tensors) {

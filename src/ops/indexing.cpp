@@ -184,20 +184,27 @@ std::vector<Operator> indexing_operators() {
                "Tensor input, Tensor weight, padding_idx=None, max_norm=None, norm_type=2, "
                "scale_grad_by_freq=False, sparse=False",
                embedding, Yields::like_input}
-          .with_gradient("weight", embedding_gradient),
-      Operator{"gather", by_index, gather, Yields::like_input}.with_gradient("input"),
-      Operator{"index_select", by_index, index_select, Yields::like_input}.with_gradient("input"),
+          .with_gradient("weight", embedding_gradient)
+          .with(Trait::gathers | Trait::selects),
+      Operator{"gather", by_index, gather, Yields::like_input}.with_gradient("input").with(Trait::gathers |
+                                                                                           Trait::selects),
+      Operator{"index_select", by_index, index_select, Yields::like_input}.with_gradient("input").with(
+          Trait::gathers | Trait::selects),
       Operator{"scatter", "Tensor input, dim, Tensor index, Operand src, reduce=None", scatter,
                Yields::like_input}
-          .with_gradient("input src", scatter_gradient),
+          .with_gradient("input src", scatter_gradient)
+          .with(Trait::scatters),
       Operator{"scatter_add", "Tensor input, dim, Tensor index, Tensor src", scatter_sum, Yields::like_input}
-          .with_gradient("input src"),
+          .with_gradient("input src")
+          .with(Trait::scatters | Trait::sums),
       Operator{"index_add", "Tensor input, dim, Tensor index, Tensor source, alpha=1", index_add,
                Yields::like_input}
-          .with_gradient("input source"),
+          .with_gradient("input source")
+          .with(Trait::scatters | Trait::sums),
       Operator{"masked_scatter", "Tensor input, Tensor mask, Tensor source", masked_scatter,
                Yields::like_input}
-          .with_gradient("input source"),
+          .with_gradient("input source")
+          .with(Trait::scatters | Trait::selects),
   };
 }
 

@@ -107,13 +107,18 @@ Outputs unbind(const Arguments& a) {
 
 std::vector<Operator> joining_operators() {
   return {
-      Operator{"cat", "Tensor[] tensors, dim=0", cat, Yields::promoted}.with_gradient("tensors"),
-      Operator{"stack", "Tensor[] tensors, dim=0", stack, Yields::promoted}.with_gradient("tensors"),
+      Operator{"cat", "Tensor[] tensors, dim=0", cat, Yields::promoted}.with_gradient("tensors").with(
+          Trait::selects),
+      Operator{"stack", "Tensor[] tensors, dim=0", stack, Yields::promoted}.with_gradient("tensors").with(
+          Trait::selects),
       {"diff", "Tensor input, n=1, dim=-1, Tensor prepend=None, Tensor append=None", diff, Yields::promoted},
-      Operator{"split", "Tensor input, split_size, dim=0", split_by_size, Yields::promoted}.with_gradient(
-          "input"),
-      Operator{"chunk", "Tensor input, chunks, dim=0", chunk, Yields::promoted}.with_gradient("input"),
-      Operator{"unbind", "Tensor input, dim=0", unbind, Yields::promoted}.with_gradient("input"),
+      Operator{"split", "Tensor input, split_size, dim=0", split_by_size, Yields::promoted}
+          .with_gradient("input")
+          .with(Trait::selects | Trait::splits),
+      Operator{"chunk", "Tensor input, chunks, dim=0", chunk, Yields::promoted}.with_gradient("input").with(
+          Trait::selects | Trait::splits),
+      Operator{"unbind", "Tensor input, dim=0", unbind, Yields::promoted}.with_gradient("input").with(
+          Trait::selects | Trait::splits),
   };
 }
 

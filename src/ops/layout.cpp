@@ -161,7 +161,7 @@ Expr pad(const Tensor& x, const Arguments& a) {
 std::vector<Operator> layout_operators() {
   const char* to_shape = "Tensor input, shape=None, Tensor other=None";
   return {
-      layout_operator("clone", "Tensor input", copy),
+      layout_operator("clone", "Tensor input", copy).with(Trait::copies),
       layout_operator("transpose", "Tensor input, dim0=0, dim1=-1", swap_axes),
       layout_operator("permute", "Tensor input, dims", permute_axes),
       layout_operator("reshape", to_shape, reshape_to),

@@ -95,15 +95,17 @@ Formula triangle(bool lower) {
 std::vector<Operator> logic_operators() {
   const Relation unequal = [](const Expr& p, const Expr& q) { return equal(equal(p, q), 0); };
   return {
-      comparison("eq", equal),
-      comparison("ne", unequal),
+      comparison("eq", equal).with(Trait::inspects),
+      comparison("ne", unequal).with(Trait::inspects),
       comparison("lt", less),
       comparison("le", at_most),
       comparison("gt", [](const Expr& p, const Expr& q) { return less(q, p); }),
       comparison("ge", [](const Expr& p, const Expr& q) { return at_most(q, p); }),
-      test("isnan", [](const Expr& x) { return equal(equal(x, x), 0); }),
-      test("isinf", [](const Expr& x) { return equal(abs(x), kInfinity); }),
-      test("isfinite", [](const Expr& x) { return less(abs(x), kInfinity); }),
+      test("isnan", [](const Expr& x) { return equal(equal(x, x), 0); }).with(Trait::inspects),
+      test("isinf", [](const Expr& x) { return equal(abs(x), kInfinity); })
+          .with(Trait::inspects | Trait::checks_finite),
+      test("isfinite", [](const Expr& x) { return less(abs(x), kInfinity); })
+          .with(Trait::inspects | Trait::checks_finite),
       test("logical_not", [](const Expr& x) { return equal(x, 0); }),
       logical("logical_and", minimum),
       logical("logical_or", maximum),
@@ -112,16 +114,23 @@ std::vector<Operator> logic_operators() {
       bitwise("bitwise_or", std::bit_or<>()),
       bitwise("bitwise_xor", std::bit_xor<>()),
       elementwise_operator("bitwise_not", "Tensor input", bitwise_not, Yields::promoted, ""),
-      pairwise_extreme("maximum", maximum),
-      pairwise_extreme("minimum", minimum),
+      pairwise_extreme("maximum", maximum).with(Trait::selects | Trait::piecewise),
+      pairwise_extreme("minimum", minimum).with(Trait::selects | Trait::piecewise),
       elementwise_operator("clamp", "Tensor input, Operand min=None, Operand max=None", clamp,
-                           Yields::promoted, "input min max"),
+                           Yields::promoted, "input min max")
+          .with(Trait::selects | Trait::piecewise),
       elementwise_operator("where", "Tensor condition, Operand input=None, Operand other=None", by_condition,
-                           Yields::promoted, "input other"),
+                           Yields::promoted, "input other")
+          .with(Trait::selects),
       elementwise_operator("masked_fill", "Tensor input, Tensor mask, Operand value", masked_fill,
-                           Yields::like_input, "input value"),
-      Operator{"tril", "Tensor input, diagonal=0", triangle(true), Yields::promoted}.with_gradient("input"),
-      Operator{"triu", "Tensor input, diagonal=0", triangle(false), Yields::promoted}.with_gradient("input"),
+                           Yields::like_input, "input value")
+          .with(Trait::selects),
+      Operator{"tril", "Tensor input, diagonal=0", triangle(true), Yields::promoted}
+          .with_gradient("input")
+          .with(Trait::selects),
+      Operator{"triu", "Tensor input, diagonal=0", triangle(false), Yields::promoted}
+          .with_gradient("input")
+          .with(Trait::selects),
   };
 }
 

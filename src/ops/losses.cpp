@@ -173,17 +173,19 @@ std::vector<Operator> loss_operators() {
                          .with_gradient("input", cross_entropy_gradient);
   entropy.entry_may_hold = "log-probabilities";  // Where it is not fused, its last node is nll_loss
   return {
-      entropy,
+      entropy.with(Trait::softmax),
       Operator{"nll_loss",
                "Tensor input, Tensor target, Tensor weight=None, size_average=None, ignore_index=-100, "
                "reduce=None, reduction=mean",
                nll_loss, Yields::like_input}
-          .with_gradient("input"),
+          .with_gradient("input")
+          .with(Trait::sparse),
       pointwise_loss("mse_loss",
                      "Tensor input, Tensor target, size_average=None, reduce=None, reduction=mean",
                      squared_error),
       pointwise_loss("l1_loss", "Tensor input, Tensor target, size_average=None, reduce=None, reduction=mean",
-                     absolute_error),
+                     absolute_error)
+          .with(Trait::piecewise),
       pointwise_loss("smooth_l1_loss",
                      "Tensor input, Tensor target, size_average=None, reduce=None, reduction=mean, beta=1",
                      smooth_l1),
@@ -201,7 +203,8 @@ std::vector<Operator> loss_operators() {
                          [](const Arguments& a, const std::string& argument) {
                            return differentiated(pointwise_loss("", "", logits_loss_for_gradient).formula, a,
                                                  argument);
-                         }),
+                         })
+          .with(Trait::exponentiates),
       pointwise_loss(
           "kl_div",
           "Tensor input, Tensor target, size_average=None, reduce=None, reduction=mean, log_target=False",

@@ -11,6 +11,44 @@
 namespace opcheck {
 namespace {
 
+struct OperatorFamily {
+  std::vector<Operator> (*members)();
+  Traits traits = {};  ///< Those that all its members have
+};
+
+constexpr OperatorFamily kFamilies[] = {
+    {activation_operators},
+    {arithmetic_operators},
+    {function_operators},
+    {logic_operators},
+    {product_operators, Trait::product | Trait::matmul},
+    {einsum_operators, Trait::product},
+    {convolution_operators, Trait::product | Trait::convolution},
+    {pooling_operators},
+    {interpolation_operators},
+    {softmax_operators, Trait::softmax},
+    {normalization_operators, Trait::normalises},
+    {reduction_operators, Trait::reduces},
+    {ranking_operators, Trait::selects | Trait::piecewise},
+    {attention_operators, Trait::attention | Trait::softmax},
+    {loss_operators, Trait::loss},
+    {indexing_operators},
+    {layout_operators, Trait::selects},
+    {joining_operators},
+    {random_operators, Trait::random | Trait::sparse},
+    {subscript_operators},
+    {creation_operators},
+    {npu_operators},
+    {onnx_operators},
+    {atb_operators},
+};
+
+/// A norm with running statistics need not take them from its input.
+Traits implied_traits(const Operator& op, Traits family) {
+  const bool measures_input = family.has(Trait::normalises) && op.signature.find("running_mean") == nullptr;
+  return measures_input ? Trait::unit_variance : Traits();
+}
+
 /// As in PyTorch, numbers give way to tensors of no dimensions, and those to other tensors, except that a
 /// float always beats an integer, and an integer beats bool.
 DType promoted_dtype(const Operator& op, const Arguments& arguments) {
@@ -76,6 +114,12 @@ Output exactly(Output output) {
   return output;
 }
 
+Operator Operator::with(Traits more) const {
+  Operator op = *this;
+  op.traits |= more;
+  return op;
+}
+
 Operator Operator::with_gradient(std::string arguments, Gradient own) const {
   Operator op = *this;
   op.differentiable = std::move(arguments);
@@ -92,14 +136,8 @@ Operator Operator::reading_outputs() const {
 const std::vector<Operator>& all_operators() {
   static const std::vector<Operator> all = [] {
     std::vector<Operator> operators;
-    for (const auto family :
-         {activation_operators,    arithmetic_operators, function_operators,      logic_operators,
-          product_operators,       einsum_operators,     convolution_operators,   pooling_operators,
-          interpolation_operators, softmax_operators,    normalization_operators, reduction_operators,
-          ranking_operators,       attention_operators,  loss_operators,          indexing_operators,
-          layout_operators,        joining_operators,    random_operators,        subscript_operators,
-          creation_operators,      npu_operators,        onnx_operators,          atb_operators}) {
-      for (Operator& op : family()) operators.push_back(std::move(op));
+    for (const auto& [members, traits] : kFamilies) {
+      for (const Operator& op : members()) operators.push_back(op.with(traits | implied_traits(op, traits)));
     }
     for (std::size_t i = 0, count = operators.size(); i < count; ++i) {
       if (!operators[i].differentiable.empty()) operators.push_back(gradient_operator(operators[i]));
@@ -115,6 +153,10 @@ const Operator* find_operator(std::string_view name) {
   const auto found =
       std::find_if(all.begin(), all.end(), [name](const Operator& op) { return op.name == name; });
   return found == all.end() ? nullptr : &*found;
+}
+
+const Operator& forward_of(const Operator& op) {
+  return op.forward.empty() ? op : *find_operator(op.forward);
 }
 
 DType default_result_dtype(const Operator& op, const Arguments& arguments) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/arguments.hpp"
+#include "ops/traits.hpp"
 #include "reference/expr.hpp"
 
 namespace opcheck {
@@ -119,6 +120,9 @@ struct Operator {
   bool reads_outputs = false;  ///< The formula looks at Arguments::outputs
   std::string forward = {};    ///< For a gradient operator, the operator that it belongs to
 
+  Traits traits = {};  ///< Beside those of its family, which all_operators() adds
+
+  [[nodiscard]] Operator with(Traits more) const;
   [[nodiscard]] Operator with_gradient(std::string arguments, Gradient own = nullptr) const;
   [[nodiscard]] Operator reading_outputs() const;
 };
@@ -127,6 +131,9 @@ const std::vector<Operator>& all_operators();
 
 /// By its exact name, or null.
 const Operator* find_operator(std::string_view name);
+
+/// The operator that a gradient operator belongs to, and any other operator itself.
+const Operator& forward_of(const Operator& op);
 
 DType default_result_dtype(const Operator& op, const Arguments& arguments);
 

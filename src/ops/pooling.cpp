@@ -150,29 +150,32 @@ Output gradient_of_largest(const Arguments& a, int dimensions) {
 }  // namespace
 
 std::vector<Operator> pooling_operators() {
+  constexpr Traits kAverage = Trait::reduces | Trait::no_growth;
+  constexpr Traits kMaximum = Trait::selects | Trait::piecewise;
   std::vector<Operator> operators;
   for (int dimensions = 1; dimensions <= 3; ++dimensions) {
-    const auto add = [&](const char* name, const char* signature, const Formula& formula,
+    const auto add = [&](const char* name, Traits traits, const char* signature, const Formula& formula,
                          const Gradient& gradient = nullptr) {
       operators.push_back(
           Operator{fmt::format("{}_pool{}d", name, dimensions), signature, formula, Yields::promoted}
-              .with_gradient("input", gradient));
+              .with_gradient("input", gradient)
+              .with(traits));
     };
     const Formula by_average = [dimensions](const Arguments& a) { return average(a, dimensions); };
     const Formula by_maximum = [dimensions](const Arguments& a) { return largest(a, dimensions); };
     const Gradient to_maximum = [dimensions](const Arguments& a, const std::string&) {
       return gradient_of_largest(a, dimensions);
     };
-    add("avg",
+    add("avg", kAverage,
         "Tensor input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, "
         "divisor_override=None",
         by_average);
-    add("adaptive_avg", "Tensor input, output_size", by_average);
-    add("max",
+    add("adaptive_avg", kAverage, "Tensor input, output_size", by_average);
+    add("max", kMaximum,
         "Tensor input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, "
         "return_indices=False",
         by_maximum, to_maximum);
-    add("adaptive_max", "Tensor input, output_size, return_indices=False", by_maximum, to_maximum);
+    add("adaptive_max", kMaximum, "Tensor input, output_size, return_indices=False", by_maximum, to_maximum);
   }
   return operators;
 }

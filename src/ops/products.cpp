@@ -142,9 +142,11 @@ std::vector<Operator> product_operators() {
       matmul_operator("mm"),
       matmul_operator("bmm"),
       product_operator("addmm", "Tensor input, Tensor mat1, Tensor mat2, beta=1, alpha=1", addmm)
-          .with_gradient("input mat1 mat2", gradient_with_addend("mat1", "mat2")),
+          .with_gradient("input mat1 mat2", gradient_with_addend("mat1", "mat2"))
+          .with(Trait::addend_first),
       product_operator("baddbmm", "Tensor input, Tensor batch1, Tensor batch2, beta=1, alpha=1", baddbmm)
-          .with_gradient("input batch1 batch2", gradient_with_addend("batch1", "batch2")),
+          .with_gradient("input batch1 batch2", gradient_with_addend("batch1", "batch2"))
+          .with(Trait::addend_first),
       product_operator("outer", "Tensor input, Tensor other", outer).with_gradient("input other"),
       {"int_mm", "Tensor input, Tensor other, dtype=int32", matmul, Yields::promoted},
       {"scaled_mm",

@@ -157,11 +157,13 @@ std::vector<Operator> ranking_operators() {
       position_of_extreme("argmin", false),
       Operator{"topk", "Tensor input, k, dim=-1, largest=True, sorted=True", topk, Yields::promoted}
           .with_gradient("input", in_claimed_order(topk))
-          .reading_outputs(),
+          .reading_outputs()
+          .with(Trait::sorts),
       Operator{"sort", sorting, sort, Yields::promoted}
           .with_gradient("input", in_claimed_order(sort))
-          .reading_outputs(),
-      {"argsort", sorting, argsort, Yields::index},
+          .reading_outputs()
+          .with(Trait::sorts),
+      Operator{"argsort", sorting, argsort, Yields::index}.with(Trait::sorts),
   };
 }
 

@@ -150,19 +150,26 @@ std::vector<Operator> reduction_operators() {
   const char* plain = "Tensor input, dim=None, keepdim=False";
   return {
       Operator{"sum", with_dtype, reduction(total), Yields::accumulated, WideOperands::autocast}
-          .with_gradient("input"),
+          .with_gradient("input")
+          .with(Trait::total | Trait::sums),
       Operator{"mean", with_dtype, reduction(mean_over), Yields::floating, WideOperands::autocast}
-          .with_gradient("input"),
+          .with_gradient("input")
+          .with(Trait::sums | Trait::no_growth),
       Operator{"prod", with_dtype, reduction(product), Yields::accumulated, WideOperands::autocast}
           .with_gradient("input", product_gradient),
       Operator{"cumsum", "Tensor input, dim=-1, dtype=None", running_sum, Yields::accumulated,
                WideOperands::autocast}
-          .with_gradient("input", running_sum_gradient),
-      Operator{"amax", plain, reduction(max_over, true), Yields::promoted}.with_gradient("input"),
-      Operator{"amin", plain, reduction(min_over, true), Yields::promoted}.with_gradient("input"),
+          .with_gradient("input", running_sum_gradient)
+          .with(Trait::sums),
+      Operator{"amax", plain, reduction(max_over, true), Yields::promoted}.with_gradient("input").with(
+          Trait::selects | Trait::piecewise),
+      Operator{"amin", plain, reduction(min_over, true), Yields::promoted}.with_gradient("input").with(
+          Trait::selects | Trait::piecewise),
       {"all", plain, reduction(all, true), Yields::boolean},
       {"any", plain, reduction(any, true), Yields::boolean},
-      Operator{"logsumexp", plain, reduction(logsumexp)}.with_gradient("input", logsumexp_gradient),
+      Operator{"logsumexp", plain, reduction(logsumexp)}
+          .with_gradient("input", logsumexp_gradient)
+          .with(Trait::softmax),
       dispersion("var", false),
       dispersion("std", true),
       with_mean(dispersion("var", false)),

@@ -77,10 +77,11 @@ std::vector<Operator> softmax_operators() {
   const auto of_log_softmax = [](const Arguments& a) {
     return through_log_softmax(a.tensor("grad_output"), a.tensor("output"), a.integer("dim"));
   };
-  return {softmax_operator("softmax", softmax, gradient_of_softmax),
+  return {softmax_operator("softmax", softmax, gradient_of_softmax).with(Trait::at_most_one),
           softmax_operator("log_softmax", log_softmax, gradient_of_log_softmax),
-          {"safe_softmax", "Tensor input, dim=-1, dtype=None", safe_softmax, Yields::floating,
-           WideOperands::autocast},
+          Operator{"safe_softmax", "Tensor input, dim=-1, dtype=None", safe_softmax, Yields::floating,
+                   WideOperands::autocast}
+              .with(Trait::at_most_one),
           gradient_from_result("softmax", from_result, of_softmax, false),
           gradient_from_result("log_softmax", from_result, of_log_softmax, false)};
 }

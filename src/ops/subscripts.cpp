@@ -105,10 +105,12 @@ Output write_at(const Arguments& a) {
 
 std::vector<Operator> subscript_operators() {
   return {
-      {"index", "Tensor input, Tensor[] indices", read_at, Yields::like_input},
+      Operator{"index", "Tensor input, Tensor[] indices", read_at, Yields::like_input}.with(Trait::gathers |
+                                                                                            Trait::selects),
       Operator{"index_put", "Tensor input, Tensor[] indices, Operand values, accumulate=False", write_at,
                Yields::like_input}
-          .reading_outputs(),
+          .reading_outputs()
+          .with(Trait::scatters),
   };
 }
 

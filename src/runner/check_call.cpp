@@ -147,7 +147,7 @@ class LoadedCall {
       give_verdict(readings, {outputs, keeps_dtype ? OutputForm::given : OutputForm::open}, result);
       return result;
     };
-    const bool random = op_.name.find("dropout") != std::string::npos;
+    const bool random = forward_of(op_).traits.has(Trait::random);
     return worst_of({procedure_.repeat, random, run_once, judge_run});
   }
 
@@ -185,7 +185,7 @@ class LoadedCall {
       converted = true;
     }
     if (!converted) nothing_to_check("it has no floating-point input for --dtype to convert");
-    if (is_float(arguments_.dtype) && !arguments_.has("dtype") && op_.name != "cast")
+    if (is_float(arguments_.dtype) && !arguments_.has("dtype") && !op_.traits.has(Trait::cast))
       arguments_.dtype = dtype;
   }
 

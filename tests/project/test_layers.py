@@ -61,3 +61,28 @@ def test_the_folders_of_frameworks_and_libraries_do_not_include_each_other():
         and not (shown(a).parts[1] == "dumps" and {shown(a).parts[2], shown(b).parts[2]} <= own_format)
     ]
     assert crossing == []
+
+
+# An operator's name, or the dump's word for a call, that is compared with a literal or searched.
+NAME = r"(?:op_name|op_?(?:\.|->)(?:name|forward)|trace(?:\(\))?(?:\.|->)name)"
+NAME_MATCHING = re.compile(
+    rf'{NAME}\s*[!=]=\s*"|{NAME}\.(?:find|starts_with|ends_with)\(|mentions\([^,()]*{NAME}'
+    r'|plain_name\([^()]*\)(?:\s*[!=]=\s*"|\.)'
+)
+
+
+def test_the_pattern_finds_matching_on_names():
+    for line in ('op.name == "cast"', 'op_.name.find("dropout")', 'mentions(call.op_name, {"sort"})'):
+        assert NAME_MATCHING.search(line)
+
+
+def test_only_readers_and_operators_look_at_the_words_in_a_name():
+    """Other code asks for traits. A library's backend may choose its kernels by name."""
+    allowed = ("src/ops/", "src/dumps/", "src/backends/eigen/", "src/backends/onednn/")
+    found = [
+        f"{shown(file)}: {match[0]}"
+        for file in sources()
+        if not str(shown(file)).startswith(allowed)
+        for match in NAME_MATCHING.finditer(file.read_text())
+    ]
+    assert found == []

@@ -1,20 +1,12 @@
 #include "analysis/advise/assess.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/errors.hpp"
-#include "base/text.hpp"
+#include "dumps/traits.hpp"
 
 namespace opcheck::advise {
 namespace {
-
-bool is_product(const std::string& op) {
-  constexpr std::array kParts = {"linear", "matmul", "conv", "einsum", "gemm"};
-  const std::string name = lowercase(op);
-  return name.ends_with("mm") ||
-         std::ranges::any_of(kParts, [&](const char* part) { return name.find(part) != std::string::npos; });
-}
 
 std::string label_of(const Value& value) {
   if (!value.tensor->parameter.empty()) return fmt::format("the weight {}", value.tensor->parameter);
@@ -33,7 +25,8 @@ double wanted_scale(const Range& range, const Target& target) {
 
 class Assessment {
  public:
-  Assessment(const Site& site, const Target& target) : site_(site), call_(*site.call), target_(target) {
+  Assessment(const Site& site, const Target& target)
+      : site_(site), call_(*site.call), traits_(traits_of(call_)), target_(target) {
     advice.id = call_.id;
     advice.op = call_.op_name;
     advice.name = site.trace->name;
@@ -67,7 +60,7 @@ class Assessment {
     const std::optional<Obstacle> obstacle = attempt([&] { try_formula(pool); });
     if (obstacle && obstacle->verdict == Verdict::error && !call_.from_module && advice.from_values)
       reject("{}", obstacle->message);
-    if (target_.factors_only() && !is_product(call_.op_name)) return leave_wide();
+    if (target_.factors_only() && !traits_.has(Trait::product)) return leave_wide();
     measure_ranges();
     if (judge_ranges(obstacle.has_value()) || judge_purpose()) return;
     if (obstacle) decline("its tensors fit, but its arithmetic is not known: {}", obstacle->message);
@@ -127,7 +120,7 @@ class Assessment {
         advice.largest_gradient = std::max(advice.largest_gradient, range.largest);
         advice.wanted_scale = std::max(advice.wanted_scale, wanted_scale(range, target_));
       }
-      const bool exponentiates = call_.op_name.ends_with("softmax") || call_.op_name == "cross_entropy";
+      const bool exponentiates = traits_.has(Trait::softmax) && !traits_.has(Trait::attention);
       if (exponentiates && !call_.backward && !value.is_output && range.highest > std::log(format.max))
         advice.needs_shifted_exp = true;
     }
@@ -163,9 +156,8 @@ class Assessment {
       const auto& listed = output.source.statistics;
       return listed && !is_float(listed->dtype) && listed->dtype != DType::boolean;
     };
-    const std::string& op = call_.op_name;
-    return op == "floor" || op == "ceil" || op == "trunc" || op == "round" ||
-           (op == "cast" && std::ranges::any_of(site_.trace->outputs, is_integer));
+    return traits_.has(Trait::rounds) ||
+           (traits_.has(Trait::cast) && std::ranges::any_of(site_.trace->outputs, is_integer));
   }
 
   /// Some calls need their digits however small the error is beside the result's norm.
@@ -219,6 +211,7 @@ class Assessment {
 
   const Site& site_;
   const Call& call_;
+  Traits traits_;
   const Target& target_;
   std::vector<Value> values_;  ///< Outputs first
   double sure_underflow_ = 0;  ///< The cost in those tensors for which no trial can excuse it

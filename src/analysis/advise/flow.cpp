@@ -1,32 +1,18 @@
 // How values pass from call to call.
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <set>
 #include <unordered_map>
 
 #include "analysis/advise/assess.hpp"
+#include "analysis/dataflow.hpp"
+#include "dumps/traits.hpp"
 #include "runner/filters.hpp"
 
 namespace opcheck::advise {
 namespace {
-
-std::shared_ptr<const Trace> trace_of(const Call& call) {
-  if (call.trace) return call.trace;
-  Trace trace{.name = call.op_name};
-  for (const auto& [name, source] : call.inputs) trace.inputs.push_back({name, source});
-  for (const TensorSource& source : call.outputs)
-    trace.outputs.push_back({fmt::format("output.{}", trace.outputs.size()), source});
-  return std::make_shared<Trace>(std::move(trace));
-}
-
-/// Where producers are not recorded, a tensor is known by these. Empty if they say too little.
-std::string figures_of(const TracedTensor& tensor) {
-  const auto& listed = tensor.source.statistics;
-  if (!listed || !listed->min || !listed->max || listed->min == listed->max) return "";
-  return fmt::format("{} {} {}", element_count(listed->shape), *listed->min, *listed->max);
-}
 
 std::vector<const Call*> innermost(std::vector<const Call*> calls) {
   std::set<std::string> parents, holders;
@@ -50,20 +36,25 @@ std::vector<const Call*> innermost(std::vector<const Call*> calls) {
 
 std::vector<Site> sites_of(const std::vector<const Call*>& calls) {
   std::vector<Site> sites;
-  std::unordered_map<std::string, std::size_t> makers;  // By id, and by the figures of an output
+  const std::vector<const Call*> inner = innermost(calls);
+  const Dataflow flow(inner);
+  std::unordered_map<const Call*, std::size_t> positions;
   std::set<std::string> read_going_forward;
-  for (const Call* call : innermost(calls)) {
-    Site site{call, trace_of(*call), {}, {}, false};
+  for (const Call* call : inner) {
+    Site site{call,
+              call->trace ? call->trace : std::make_shared<Trace>(Trace{.name = call->op_name}),
+              {},
+              {},
+              false};
     for (const TracedTensor& input : site.trace->inputs) {
       const bool is_real = !input.source.statistics || is_float(input.source.statistics->dtype);
-      const auto maker = makers.find(input.producer.empty() ? figures_of(input) : input.producer);
-      if (is_real && maker != makers.end()) site.producers.push_back(maker->second);
-      // The backward pass also reads what the forward pass saved. Autograd starts it from ones_like.
+      const auto producer = positions.find(flow.producer(input));
+      if (is_real && producer != positions.end()) site.producers.push_back(producer->second);
+      // The backward pass also reads what the forward pass saved.
       bool is_gradient = input.parameter.empty() && !read_going_forward.contains(input.checksum);
-      if (!input.producer.empty() && maker != makers.end()) {
-        const Site& producer = sites[maker->second];
-        is_gradient = producer.yields_gradients || producer.trace->name.ends_with("ones_like");
-      }
+      if (!input.producer.empty() && producer != positions.end())
+        is_gradient =
+            sites[producer->second].yields_gradients || has_trait(*producer->first, Trait::seeds_gradient);
       is_gradient = call->backward && is_real && (is_gradient || input.name.starts_with("grad"));
       site.gradient_inputs.push_back(is_gradient);
       site.yields_gradients = site.yields_gradients || is_gradient;
@@ -72,10 +63,7 @@ std::vector<Site> sites_of(const std::vector<const Call*>& calls) {
     // msProbe lists a module's parameter gradients by themselves.
     if (call->backward && site.trace->inputs.empty() && site.trace->kind == Trace::Kind::module)
       site.yields_gradients = true;
-    makers[call->id] = sites.size();
-    for (const TracedTensor& output : site.trace->outputs) {
-      if (const std::string figures = figures_of(output); !figures.empty()) makers[figures] = sites.size();
-    }
+    positions[call] = sites.size();
     sites.push_back(std::move(site));
   }
   return sites;

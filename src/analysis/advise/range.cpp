@@ -8,29 +8,17 @@
 
 #include "analysis/summary.hpp"
 #include "base/errors.hpp"
+#include "ops/masks.hpp"
 #include "reference/node.hpp"
 
 namespace opcheck::advise {
 namespace {
 
-/// A mask within fp16's range could be data, unless it is this many times larger than all else.
-constexpr double kMaskGap = 16;
-constexpr double kHugeMask = -0.99e9;
-
-/// If a tensor's lowest value is one that people choose to hide scores, the bound of its mask values.
-/// Two masks may have been added. python/opcheck/pytorch/lowering.py has the same rule.
+/// If a tensor's lowest value is a mask value, the bound of all its mask values.
 std::optional<double> mask_cutoff(double lowest) {
-  const auto is_near = [&](double value, double share) { return std::abs(lowest / value - 1) < share; };
-  if (lowest < -0.99e30) return kHugeMask;
-  if (lowest < kHugeMask) {
-    const double power = -std::pow(10.0, std::round(std::log10(-lowest)));
-    if (is_near(power, 1e-3) || is_near(2 * power, 1e-3)) return kHugeMask;
-  }
-  if (is_near(-1e4, 1e-2) || is_near(-info(DType::fp16).max, 1e-2)) return 0.9 * lowest;
-  return std::nullopt;
+  if (!is_mask_value(lowest)) return std::nullopt;
+  return lowest < kHugeMask ? kHugeMask : 0.9 * lowest;
 }
-
-bool stands_apart(double cutoff, double rest) { return cutoff == kHugeMask || rest * kMaskGap < -cutoff; }
 
 /// The order of the elements is of no account, and that of memory is the fastest.
 Tensor in_memory_order(const Tensor& tensor) {

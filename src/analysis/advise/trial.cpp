@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/errors.hpp"
+#include "dumps/traits.hpp"
 #include "judge/diagnosis/graph.hpp"
 #include "judge/diagnosis/sample.hpp"
 #include "judge/judge.hpp"
@@ -212,7 +213,7 @@ class Experiment {
 
 bool is_lowered(const Target& target, const Call& call, const std::string& name, const Shape& shape) {
   if (!target.factors_only()) return !name.starts_with("saved.") || name == "saved.output";
-  const bool is_addend = call.op_name.find("add") != std::string::npos && (name == "self" || name == "input");
+  const bool is_addend = has_trait(call, Trait::addend_first) && (name == "self" || name == "input");
   return shape.size() >= 2 && !is_addend;
 }
 

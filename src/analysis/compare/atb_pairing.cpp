@@ -21,19 +21,6 @@ struct Candidate {
 /// By layer, which is -1 outside all, and role.
 using Groups = std::map<std::pair<int, std::string>, std::vector<Candidate>>;
 
-std::string role_of(const std::string& words, bool has_children) {
-  if (mentions(words, {"rotary", "rope"})) return "";
-  if (mentions(words, {"lmhead", "lm_head", "output_layer", "embed_out"})) return "head";
-  if (mentions(words, {"embed"})) return "embedding";
-  if (mentions(words, {"selfattentionoperation", "pagedattentionoperation", "coreattention"})) return "core";
-  if (has_children && mentions(words, {"attention", "attn"})) return "attention";
-  if (has_children && mentions(words, {"mlp", "ffn"})) return "mlp";
-  if (has_children) return "";
-  if (mentions(words, {"norm"})) return "norm";
-  if (mentions(words, {"linear", "proj", "dense", "w_pack", "conv1d"})) return "linear";
-  return mentions(words, {"activation", "act_fn", "silu", "gelu", "relu"}) ? "activation" : "";
-}
-
 void add(Groups& groups, int layer, const std::string& role, const Call& call, std::size_t output,
          bool whole) {
   if (!role.empty() && output < call.trace->outputs.size())
@@ -51,24 +38,24 @@ Groups atb_groups(const Pass& pass, const Mapping& mapping) {
     // A graph's children come before it, and their paths hold its folder's name.
     std::vector<std::string> graphs = split(call->origin.module, '.');
     if (is_module(*call)) graphs.push_back(call->id.substr(call->id.rfind('/') + 1));
-    const auto outermost = std::ranges::find_if(graphs, [](const std::string& name) {
-      return mentions(name, {"layer", "block"}) && !mentions(name, {"layernorm"});
-    });
+    const auto outermost = std::ranges::find_if(graphs, names_transformer_layer);
     const int layer =
         outermost == graphs.end() ? -1 : layers.try_emplace(*outermost, layers.size()).first->second;
     const bool is_layer = is_module(*call) && outermost == graphs.end() - 1;
-    add(groups, layer, is_layer ? "layer" : role_of(trace.name, is_module(*call)), *call, 0, true);
-    if (trace.name == "SplitOperation") {
+    add(groups, layer, is_layer ? "layer" : transformer_part(trace.name, is_module(*call)), *call, 0, true);
+    const Traits traits = is_module(*call) ? Traits() : traits_of(*call);
+    if (traits.has(Trait::splits)) {
       for (std::size_t i = 0; i < trace.outputs.size(); ++i) add(groups, layer, "linear", *call, i, false);
-    } else if (trace.name == "ElewiseOperation") {
-      const bool adds_bias = call->op_name == "add" && previous != nullptr &&
-                             previous->trace->name.starts_with("Linear") &&
-                             previous->trace->inputs.size() == 2;
-      add(groups, layer, adds_bias ? "linear" : call->op_name == "mul" ? "gated" : "", *call, 0, false);
-    } else if (layer < 0 && !is_module(*call) &&
-               mentions(call->origin.module + trace.name, {"head", "linear"})) {
-      add(groups, layer, trace.name.starts_with("Linear") ? "head" : "", *call, 0, false);
-    } else if (layer < 0 && trace.name == "GatherOperation") {
+    } else if (traits.has(Trait::add)) {  // It may add the bias of a product that has none
+      if (previous != nullptr && names_linear_layer(previous->trace->name) &&
+          previous->trace->inputs.size() == 2)
+        add(groups, layer, "linear", *call, 0, false);
+    } else if (traits.has(Trait::multiply)) {
+      add(groups, layer, "gated", *call, 0, false);
+    } else if (layer < 0 && traits.has(Trait::product)) {
+      add(groups, layer, "head", *call, 0, false);
+    } else if (layer < 0 && traits.has(Trait::gathers) && !traits.has(Trait::guessed) &&
+               !mentions(call->origin.module, {"head", "linear"})) {
       add(groups, layer, "embedding", *call, 0, true);
     }
     for (std::size_t rule = 0; rule < mapping.operators.size(); ++rule) {
@@ -96,8 +83,10 @@ Groups module_groups(const Pass& pass, const Mapping& mapping) {
         std::ranges::find_if(names, [](const auto& name) { return parse_integer(name).has_value(); });
     const int layer = number == names.end() ? -1 : static_cast<int>(parse_integer(*number).value_or(0));
     const std::string words = names.back() + " " + call->trace->name;
-    const bool has_children = containers.contains(call->origin.module) || role_of(words, false).empty();
-    add(groups, layer, number == names.end() - 1 ? "layer" : role_of(words, has_children), *call, 0, true);
+    const bool has_children =
+        containers.contains(call->origin.module) || transformer_part(words, false).empty();
+    add(groups, layer, number == names.end() - 1 ? "layer" : transformer_part(words, has_children), *call, 0,
+        true);
     if (names.back() == "down_proj" && !call->trace->inputs.empty())
       groups[{layer, "gated"}].push_back({call, call->trace->inputs.data(), false});
     for (std::size_t rule = 0; rule < mapping.operators.size(); ++rule) {

@@ -19,7 +19,7 @@ double root_of_size(const Difference& difference) {
 
 /// exp turns an absolute difference into a relative one.
 bool exponentiates(const Call& call) {
-  return !call.backward && mentions(call.op_name, {"softmax", "attention", "exp", "entropy", "sigmoid"});
+  return !call.backward && has_trait(call, Trait::softmax | Trait::exponentiates);
 }
 
 bool has_mixed_dtypes(const Pair& pair) {

@@ -51,6 +51,9 @@ void read_run(const fs::path& path, const DumpHints& hints, Run& run) {
                                                                       : read_dump(path, hints);
   if (std::ranges::all_of(run.dump.calls, &Call::is_gap))
     reject("{}: the dump lists no calls. Check that the model ran while the capture was on", run.path);
+  std::vector<const Call*> calls;
+  for (const Call& call : run.dump.calls) calls.push_back(&call);
+  run.flow = Dataflow(calls);
 }
 
 bool holds_atb(const Run& run) { return std::ranges::any_of(run.dump.calls, is_atb); }
@@ -85,8 +88,8 @@ std::vector<int> kinds_of(const Pass& pass) {
 
 /// Lists what has no twin, and counts what could have had one. The golden run may well record more kinds of
 /// call.
-void take_stock(const Pass& pass, const Pass& other, const std::unordered_set<const Call*>& paired,
-                bool is_device, Run& run) {
+void list_unpaired(const Pass& pass, const Pass& other, const std::unordered_set<const Call*>& paired,
+                   bool is_device, Run& run) {
   std::array<bool, 6> recorded{};
   for (const int kind : kinds_of(other)) recorded.at(kind) = true;
   const std::vector<int> kinds = kinds_of(pass);
@@ -100,17 +103,11 @@ void take_stock(const Pass& pass, const Pass& other, const std::unordered_set<co
   }
 }
 
-void mark_parents(const Pass& pass, std::vector<Pair>& pairs) {
-  std::unordered_map<std::string_view, std::string_view> parents;
-  for (const Call* call : pass.calls) parents[call->id] = call->trace->parent;
-  std::unordered_set<std::string_view> holders;
-  for (const Pair& pair : pairs) {
-    for (auto holder = parents.find(pair.device->trace->parent);
-         holder != parents.end() && holders.insert(holder->first).second;)
-      holder = parents.find(holder->second);
-  }
+void mark_parents(const Dataflow& flow, std::vector<Pair>& pairs) {
+  std::unordered_set<const Call*> holders;
+  for (const Pair& pair : pairs) flow.add_modules_around(*pair.device, holders);
   for (Pair& pair : pairs)
-    pair.has_paired_children = is_module(*pair.device) && holders.contains(pair.device->id);
+    pair.has_paired_children = is_module(*pair.device) && holders.contains(pair.device);
 }
 
 void pair_all(const Mapping& mapping, bool across, bool selects, ThreadPool& pool, Comparison& comparison) {
@@ -121,7 +118,7 @@ void pair_all(const Mapping& mapping, bool across, bool selects, ThreadPool& poo
     for (const Twins& twins :
          (across ? pair_atb_with_modules : pair_calls)(*passes[i].device, *passes[i].golden, mapping))
       found[i].emplace_back(twins).pass = passes[i].device;
-    mark_parents(*passes[i].device, found[i]);
+    mark_parents(device.flow, found[i]);
   });
   // The ranks of a step run side by side.
   for (std::size_t first = 0, end = 0; first < passes.size(); first = end) {
@@ -140,8 +137,8 @@ void pair_all(const Mapping& mapping, bool across, bool selects, ThreadPool& poo
   std::unordered_set<const Pass*> with_twin;
   for (const auto& [ours, theirs] : passes) {
     with_twin.insert({ours, theirs});
-    take_stock(*ours, *theirs, paired, true, device);
-    take_stock(*theirs, *ours, paired, false, golden);
+    list_unpaired(*ours, *theirs, paired, true, device);
+    list_unpaired(*theirs, *ours, paired, false, golden);
   }
   for (Run* run : {&device, &golden}) {
     std::ranges::sort(run->unpaired);

@@ -9,6 +9,7 @@
 
 #include "analysis/compare/difference.hpp"
 #include "analysis/compare/pairing.hpp"
+#include "analysis/dataflow.hpp"
 #include "dumps/dump.hpp"
 #include "opcheck/opcheck.hpp"
 
@@ -138,6 +139,7 @@ std::string_view to_string(Outcome outcome);
 struct Run {
   std::string path;
   Dump dump;
+  Dataflow flow;
   std::vector<Pass> passes;
   std::vector<const Call*> unpaired;     ///< Within passes that have a twin, in order
   std::vector<const Pass*> lone_passes;  ///< Those that have none

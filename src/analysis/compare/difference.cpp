@@ -6,6 +6,7 @@
 
 #include "analysis/summary.hpp"
 #include "base/text.hpp"
+#include "ops/masks.hpp"
 
 namespace opcheck::compare {
 namespace {
@@ -42,7 +43,7 @@ Difference by_elements(const Tensor& device, const Tensor& golden) {
     const auto ys = golden_reader.next();
     for (std::size_t i = 0; i < xs.size(); ++i) {
       const double x = xs[i], y = ys[i];
-      if (x < -9000 && is_mask_value(x) && is_mask_value(y)) continue;
+      if (x < kHighestMaskValue && is_mask_value(x) && is_mask_value(y)) continue;
       if (!std::isfinite(x) || !std::isfinite(y)) {
         metrics.special_mismatches += x != y && !(std::isnan(x) && std::isnan(y));
         continue;
@@ -230,11 +231,6 @@ Difference difference_of(const TracedTensor& device, const TracedTensor& golden,
   difference.sizes_differ = element_count(difference.device.shape) != element_count(difference.golden.shape);
   if (difference.sizes_differ) difference.distance = HUGE_VAL;
   return difference;
-}
-
-bool is_mask_value(double x) {
-  const auto near = [x](double usual) { return std::abs(x + usual) <= usual / 100; };
-  return x <= -1e30 || near(1e4) || near(65504) || near(1e9);
 }
 
 double unit_roundoff(DType dtype) {

@@ -73,9 +73,6 @@ Figures outline_of(const TracedTensor& tensor);
 /// The number of elements by the index; -1 if it does not say.
 Index listed_size(const TracedTensor& tensor);
 
-/// One of the values that stand for "ignore this" in an additive mask, which vary with the dtype.
-bool is_mask_value(double x);
-
 /// Half the spacing of a float's values, relative to them. 0 for integers.
 double unit_roundoff(DType dtype);
 

@@ -15,8 +15,7 @@ Index width_of(const Pair& pair) {
 
 bool may_be_head(const Pair& pair) {
   return width_of(pair) > 1 && pair.is_comparable() &&
-         (is_product(*pair.device) || pair.last_position ||
-          mentions(pair.device->trace->name, {"linear", "lmhead"}));
+         (is_product(*pair.device) || pair.last_position || names_linear_layer(pair.device->trace->name));
 }
 
 /// The head is the last product of the run. Each call like it makes one token's logits.

@@ -7,9 +7,8 @@
 #include <cmath>
 #include <map>
 
-#include "analysis/compare/call_kinds.hpp"
-#include "analysis/compare/dataflow.hpp"
 #include "analysis/compare/origins.hpp"
+#include "analysis/compare/pair_flow.hpp"
 
 namespace opcheck::compare {
 namespace {
@@ -34,7 +33,7 @@ struct Lineage {
   bool after_finding = false;
 };
 
-/// The same for a whole process. It stands for inputs whose maker is not known.
+/// The same for a whole process. It stands for inputs whose producer is not known.
 struct ProcessLineage {
   const Pass* pass = nullptr;
   bool past_forward = false;
@@ -57,6 +56,11 @@ double peak_of(const Difference& d) {
 /// Some element is off by half of the tensor's largest, as when only the last positions are wrong.
 bool has_gross_element(const Difference& d) { return d.metrics && d.metrics->max_abs > peak_of(d) / 2; }
 
+/// Its floating-point result jumps where an input crosses an edge: sign, floor, or the gradient of ReLU.
+bool is_step_function(const Call& call) {
+  return has_trait(call, Trait::discontinuous) || (call.backward && has_trait(call, Trait::piecewise));
+}
+
 bool reads_other_integers(const Pair& pair) {
   return std::ranges::any_of(
       pair.inputs, [](const TensorPair& t) { return t.difference.is_discrete() && t.difference.differs(); });
@@ -73,8 +77,8 @@ bool is_zero_but_for_noise(const Pair& pair, const Difference& result) {
   const double norm = ours < theirs ? result.device.norm : result.golden.norm;
   // The terms of a gradient are as large as those of the call's other gradients.
   double terms = 0;
-  if (adds_elements(*pair.device) || pair.device->backward) {
-    for (const TensorPair& t : adds_elements(*pair.device) ? pair.inputs : pair.outputs)
+  if (has_trait(*pair.device, Trait::sums) || pair.device->backward) {
+    for (const TensorPair& t : has_trait(*pair.device, Trait::sums) ? pair.inputs : pair.outputs)
       terms = std::max(terms, t.difference.scale);
   }
   // The difference of two 16-bit tensors is not noise merely because it is small: that is a loss of
@@ -91,7 +95,7 @@ bool is_negligible(const Pair& pair, const TensorPair& output) {
   if (is_zero_but_for_noise(pair, result)) return true;
   if (pair.device->backward) return false;
   const bool is_saved_statistic = &output != pair.outputs.data() && pair.device->op != nullptr;
-  const bool sums = adds_elements(*pair.device) || is_product(*pair.device);
+  const bool sums = has_trait(*pair.device, Trait::sums) || is_product(*pair.device);
   return reduces(pair, result) && (is_saved_statistic || (sums && size_of(result) < kFewElements));
 }
 
@@ -108,7 +112,7 @@ std::string beyond_near_tie(const Pair& pair, const Difference& result) {
                ? fmt::format("its integers are up to {:.0f} apart", result.metrics->max_abs)
                : "";
   const double share = result.is_discrete() ? 1 - result.metrics->within_1e3 : result.far_apart;
-  if (orders_elements(*pair.device) || size_of(result) < kFewElements ||
+  if (has_trait(*pair.device, Trait::sorts) || size_of(result) < kFewElements ||
       share <= (result.is_discrete() ? 0.5 : 0.25))
     return "";
   return fmt::format("{:.0f}% of its results differ, too many for near ties", 100 * share);
@@ -116,7 +120,7 @@ std::string beyond_near_tie(const Pair& pair, const Difference& result) {
 
 /// Statistics cannot show that sines differ, but they show when neighbouring angles are a radian apart.
 std::string coarse_angles(const Pair& pair) {
-  if (!is_periodic(*pair.device) || pair.inputs.empty()) return "";
+  if (pair.device->backward || !has_trait(*pair.device, Trait::periodic) || pair.inputs.empty()) return "";
   const Difference& angles = pair.inputs[0].difference;
   const double spacing =
       std::max(ulp(angles.device.dtype, peak_of(angles)), ulp(angles.golden.dtype, peak_of(angles)));
@@ -183,16 +187,16 @@ class GrossTracer {
       merged.from_ties = std::max(merged.from_ties, from.from_ties);
       merged.after_finding = merged.after_finding || from.after_finding;
     };
-    const auto take = [&](const TensorPair& tensor, const Pair* maker) {
+    const auto take = [&](const TensorPair& tensor, const Pair* producer) {
       const Difference& difference = tensor.difference;
-      const Lineage& from = maker != nullptr ? lineages_[maker - pairs_.data()] : unknown;
+      const Lineage& from = producer != nullptr ? lineages_[producer - pairs_.data()] : unknown;
       if (!difference.differs() ||
-          (maker == nullptr && difference.metrics && difference.distance <= roundoff_))
+          (producer == nullptr && difference.metrics && difference.distance <= roundoff_))
         return;
       merge(from);
       if (difference.is_discrete()) return;
       // A cast without a twin has made numbers of a mask.
-      if (maker != nullptr && !maker->outputs.empty() && maker->outputs[0].difference.is_discrete())
+      if (producer != nullptr && !producer->outputs.empty() && producer->outputs[0].difference.is_discrete())
         merged.from_ties = std::max(merged.from_ties, difference.distance);
       if (Pair* source = from.source; source != nullptr && difference.distance > limit()) {
         // A saved mean that is only noise explains no gradient, nor does such a gradient explain an
@@ -208,9 +212,9 @@ class GrossTracer {
       arrival.distance = std::max(arrival.distance, difference.distance);
       arrival.has_gross_element = arrival.has_gross_element || has_gross_element(difference);
     };
-    for (const TensorPair& input : pair.inputs) take(input, flow_.maker_of(input));
+    for (const TensorPair& input : pair.inputs) take(input, flow_.producer_of(input));
     for (const TensorPair& output : pair.outputs) {
-      if (const Pair* child = flow_.maker_of(output)) take(output, child);
+      if (const Pair* child = flow_.producer_of(output)) take(output, child);
     }
     const bool has_producers =
         std::ranges::any_of(pair.inputs, [](const TensorPair& t) { return !t.device->producer.empty(); });
@@ -224,7 +228,9 @@ class GrossTracer {
     const bool is_step = is_step_function(*pair.device);
     const bool follows_choice = reads_other_integers(pair);
     const bool is_discontinuous =
-        is_step || follows_choice || (arrival.phase == Phase::update && normalises_update(*pair.device));
+        is_step || follows_choice ||
+        (arrival.phase == Phase::update &&
+         has_trait(*pair.device, Trait::divide | Trait::add_quotient | Trait::optimizer_step));
     const bool may_report = !has_other_finding_ && !lineage.after_finding;
     std::string reason = coarse_angles(pair);
     const TensorPair* worst = nullptr;
@@ -262,7 +268,7 @@ class GrossTracer {
     lineage.from_ties = std::min(lineage.from_ties, result.distance);
     if (is_sudden && !is_discontinuous) lineage.amplifier = &pair;
 
-    lineage.additions = adds_elements(*pair.device) ? lineage.additions + 1 : 0;
+    lineage.additions = has_trait(*pair.device, Trait::sums) ? lineage.additions + 1 : 0;
 
     const bool is_large = result.distance > kLowerLimit * limit() && !is_negligible(pair, *worst);
     pair.needs_check = pair.needs_check || is_large;
@@ -375,7 +381,7 @@ class GrossTracer {
   }
 
   std::vector<Pair>& pairs_;
-  Dataflow flow_;
+  PairFlow flow_;
   std::vector<Lineage> lineages_;  ///< One for each pair
   std::map<std::tuple<std::string, std::optional<int>, std::string>, ProcessLineage> processes_;
   std::map<const Pass*, FinalGradients> gradients_;

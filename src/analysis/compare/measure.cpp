@@ -5,6 +5,7 @@
 
 #include "analysis/compare/stages.hpp"
 #include "analysis/summary.hpp"
+#include "ops/masks.hpp"
 
 namespace opcheck::compare {
 namespace {
@@ -200,8 +201,8 @@ SideCheck check_side(const Call& call, const Procedure& procedure) {
 }
 
 void measure(Pair& pair, const Procedure& procedure) {
-  // Fresh memory holds anything.
-  if (!is_module(*pair.device) && mentions(pair.device->trace->name, {"empty"})) return;
+  // Memory that nothing has written may hold any values.
+  if (has_trait(*pair.device, Trait::uninitialised)) return;
   Measurer(pair).run();
   compare_arguments(pair);
   if (!pair.outputs_differ() || pair.has_paired_children) return;

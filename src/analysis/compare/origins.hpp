@@ -12,7 +12,7 @@ namespace opcheck::compare {
 constexpr double kJump = 8;  ///< An input this many times further apart than all before it is new
 
 /// What has differed so far in one process.
-struct History {
+struct ProcessState {
   const Pass* pass = nullptr;
   const Pair* previous = nullptr;
   bool is_first_pass = true;
@@ -25,10 +25,10 @@ struct History {
 };
 
 /// All that is known when a pair's turn comes.
-struct Scene {
+struct PairContext {
   const Comparison& comparison;
   const Procedure& procedure;
-  const History& history;
+  const ProcessState& state;
   const std::unordered_map<std::uint64_t, std::string>& weights;  ///< Names, by fingerprint
   double level;     ///< The largest distance that may have reached the call
   double roundoff;  ///< Of the narrowest dtype, where the two runs have different ones
@@ -36,10 +36,10 @@ struct Scene {
 };
 
 /// The role of a pair at which a difference enters, with its message.
-std::optional<Role> role_by_new_input(Pair& pair, const Scene& scene);
+std::optional<Role> role_by_new_input(Pair& pair, const PairContext& context);
 
 /// Whether a call without a twin, just before this pair, fails its check. It becomes the pair's culprit.
-bool blame_failing_stray(Pair& pair, const Scene& scene);
+bool blame_failing_unpaired_call(Pair& pair, const PairContext& context);
 
 /// Such as "differs by 0.02".
 std::string how_it_differs(const Difference& difference);

@@ -42,6 +42,16 @@ struct Profile {
   }
 };
 
+/// Equal for calls that compute the same, however their tools spell them.
+std::string work_of(const Call& call) {
+  if (is_product(call)) return "product";
+  std::string name = lowercase(call.op_name);
+  if (const std::size_t colons = name.find("::"); colons != std::string::npos)
+    name = name.substr(colons + 2, name.find('.') - colons - 2);
+  std::erase(name, '_');
+  return name;
+}
+
 /// A module that is one operator stands for it, if the other run has no modules.
 std::vector<Profile> profiles_of(const Pass& pass, const Pass& other, const Mapping& mapping,
                                  bool is_device) {
@@ -75,7 +85,7 @@ std::vector<Profile> profiles_of(const Pass& pass, const Pass& other, const Mapp
   return profiles;
 }
 
-/// Gives the device's calls the looks of the golden ones that the mapping names.
+/// Gives the device's calls the profile of the golden ones that the mapping names.
 void map_operators(const Mapping& mapping, std::vector<Profile>& device, const std::vector<Profile>& golden) {
   for (const auto& rule : mapping.operators) {
     const auto target = std::ranges::find_if(golden, [&](const Profile& profile) {
@@ -92,7 +102,7 @@ void map_operators(const Mapping& mapping, std::vector<Profile>& device, const s
 }
 
 /// Paths and tokens tell calls apart only as far as both runs have them.
-void find_common_ground(std::vector<Profile>& ours, const std::vector<Profile>& theirs) {
+void keep_shared_keys(std::vector<Profile>& ours, const std::vector<Profile>& theirs) {
   std::unordered_set<Hash> modules;
   for (const Profile& profile : theirs) modules.insert(profile.module);
   for (Profile& profile : ours)
@@ -154,18 +164,18 @@ std::vector<Twins> take_named(const Mapping& mapping, std::vector<Profile>& devi
 }
 
 /// Calls that ran in another order, where their module leaves no doubt.
-void match_strays(const std::vector<Profile>& device, const std::vector<Profile>& golden,
-                  std::vector<Match>& matches) {
+void match_reordered(const std::vector<Profile>& device, const std::vector<Profile>& golden,
+                     std::vector<Match>& matches) {
   std::vector<bool> ours(device.size()), theirs(golden.size());
   for (const auto& [i, j] : matches) ours[i] = theirs[j] = true;
-  std::unordered_map<Hash, std::array<std::vector<std::size_t>, 2>> strays;
+  std::unordered_map<Hash, std::array<std::vector<std::size_t>, 2>> unmatched;
   for (std::size_t i = 0; i < device.size(); ++i) {
-    if (!ours[i] && device[i].module_is_shared) strays[device[i].key()][0].push_back(i);
+    if (!ours[i] && device[i].module_is_shared) unmatched[device[i].key()][0].push_back(i);
   }
   for (std::size_t j = 0; j < golden.size(); ++j) {
-    if (!theirs[j]) strays[golden[j].key()][1].push_back(j);
+    if (!theirs[j]) unmatched[golden[j].key()][1].push_back(j);
   }
-  for (const auto& [key, sides] : strays) {
+  for (const auto& [key, sides] : unmatched) {
     for (std::size_t k = 0; k < sides[0].size() && sides[0].size() == sides[1].size(); ++k) {
       if (affinity(device[sides[0][k]], golden[sides[1][k]]) > 0)
         matches.emplace_back(sides[0][k], sides[1][k]);
@@ -180,8 +190,8 @@ std::vector<Twins> pair_calls(const Pass& device, const Pass& golden, const Mapp
   std::vector<Profile> theirs = profiles_of(golden, device, mapping, false);
   std::vector<Twins> twins = take_named(mapping, ours, theirs);
   map_operators(mapping, ours, theirs);
-  find_common_ground(ours, theirs);
-  find_common_ground(theirs, ours);
+  keep_shared_keys(ours, theirs);
+  keep_shared_keys(theirs, ours);
   const auto keys = [](const std::vector<Profile>& profiles, bool with_values) {
     std::vector<Hash> all;
     all.reserve(profiles.size());
@@ -195,31 +205,11 @@ std::vector<Twins> pair_calls(const Pass& device, const Pass& golden, const Mapp
       keys(ours, false), keys(theirs, false),
       [&](std::size_t i, std::size_t j) { return affinity(ours[i], theirs[j]); }, keys(ours, true),
       keys(theirs, true));
-  match_strays(ours, theirs, matches);
+  match_reordered(ours, theirs, matches);
   for (const auto& [i, j] : matches) twins.push_back({ours[i].call, theirs[j].call});
   unpair_regrouped_sums(device, golden, twins);
   std::ranges::sort(twins, {}, &Twins::device);
   return twins;
-}
-
-std::string work_of(const Call& call) {
-  if (is_product(call)) return "product";
-  std::string name = lowercase(call.op_name);
-  if (const std::size_t colons = name.find("::"); colons != std::string::npos)
-    name = name.substr(colons + 2, name.find('.') - colons - 2);
-  std::erase(name, '_');
-  return name;
-}
-
-bool is_product(const Call& call) {
-  static const std::unordered_set<std::string> kNames = {"linear", "matmul", "mm", "addmm", "bmm"};
-  return kNames.contains(call.op_name) || call.trace->name == "LinearOperation";
-}
-
-bool is_cast(const Call& call) {
-  static const std::unordered_set<std::string> kNames = {
-      "cast", "to", "tocopy", "float", "half", "type", "typeas", "clone", "copy", "contiguous", "bfloat16"};
-  return !is_module(call) && kNames.contains(work_of(call));
 }
 
 std::string plain_module(const Call& call) {

@@ -5,7 +5,7 @@
 
 #include "analysis/compare/mapping.hpp"
 #include "analysis/compare/passes.hpp"
-#include "dumps/trace.hpp"
+#include "dumps/traits.hpp"
 
 namespace opcheck::compare {
 
@@ -32,14 +32,13 @@ void unpair_regrouped_sums(const Pass& device, const Pass& golden, std::vector<T
 
 inline bool is_module(const Call& call) { return call.trace->kind == Trace::Kind::module; }
 
-/// What a call computes, in words that do not depend on the tool that recorded it.
-std::string work_of(const Call& call);
-
 /// Of two matrices, with or without a bias.
-bool is_product(const Call& call);
+inline bool is_product(const Call& call) { return has_trait(call, Trait::matmul); }
 
 /// A change of dtype or a copy, which a run in another dtype need not have.
-bool is_cast(const Call& call);
+inline bool is_cast(const Call& call) {
+  return !is_module(call) && has_trait(call, Trait::cast | Trait::copies);
+}
 
 /// A module's path, less the names that wrappers and tools add.
 std::string plain_module(const Call& call);

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/trace.hpp"
+#include "dumps/traits.hpp"
 
 namespace opcheck::compare {
 namespace {
@@ -49,10 +50,11 @@ std::optional<std::size_t> second_token_in(const Pass& round) {
   for (std::size_t i = 0; i < round.calls.size(); ++i) {
     if (!round.calls[i]->origin.module.empty()) continue;
     const std::string name = lowercase(round.calls[i]->trace->name);
-    if (prefilled && name == first_name && name.find("prefill") == std::string::npos) restart = start;
-    if (prefilled && name.find("decode") != std::string::npos) return restart.value_or(start);
+    const GenerationPhase phase = generation_phase(name);
+    if (prefilled && name == first_name && phase != GenerationPhase::prefill) restart = start;
+    if (prefilled && phase == GenerationPhase::decode) return restart.value_or(start);
     if (first_name.empty()) first_name = name;
-    prefilled = prefilled || name.find("prefill") != std::string::npos;
+    prefilled = prefilled || phase == GenerationPhase::prefill;
     start = i + 1;
   }
   return std::nullopt;

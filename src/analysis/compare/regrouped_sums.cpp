@@ -64,7 +64,7 @@ class GradientSums {
     const std::vector<TracedTensor>& inputs = call.trace->inputs;
     if (is_cast(call) && inputs.size() == 1) {
       if (const Value from = value_of(inputs[0]); from.terms != 0) values_[call.id] = from;
-    } else if (call.op_name == "add" && inputs.size() == 2) {
+    } else if (has_trait(call, Trait::add) && inputs.size() == 2) {
       const Value a = value_of(inputs[0]), b = value_of(inputs[1]);
       if (a.terms == 0 || b.terms == 0) return;
       const Addition addition{

@@ -18,23 +18,14 @@ bool is_random(const Call& call) {
   const auto rate = call.trace->scalars.find("dropout_p");
   const auto keyword = call.attributes.find("dropout_p");
   const auto drops = [](const Attribute& p) { return parse_real(to_string(p)).value_or(0) > 0; };
-  if ((rate != call.trace->scalars.end() && drops(rate->second)) ||
-      (keyword != call.attributes.end() && drops(keyword->second)))
-    return true;
-  const std::string name = lowercase(call.op_name);
-  return mentions(name, {"dropout", "droppath", "bernoulli", "multinomial", "exponential", "uniform",
-                         "gumbel", "poisson", "rrelu", "sampling"}) ||
-         name.starts_with("rand") || mentions(name, {"::rand", "::normal"}) || name == "normal" ||
-         name == "normal_";
+  return has_trait(call, Trait::random) || (rate != call.trace->scalars.end() && drops(rate->second)) ||
+         (keyword != call.attributes.end() && drops(keyword->second));
 }
 
-class Follower {
+class RoleAssigner {
  public:
-  Follower(Comparison& comparison, const Procedure& procedure)
+  RoleAssigner(Comparison& comparison, const Procedure& procedure)
       : comparison_(comparison), procedure_(procedure) {
-    for (const Call& call : comparison.device.dump.calls) {
-      if (call.trace && is_module(call)) parents_[call.id] = call.trace->parent;
-    }
     for (const Pair& pair : comparison.pairs) survey(pair);
     for (const Token& token : comparison.tokens) {
       const Pair& logits = comparison.pairs[token.pair];
@@ -43,16 +34,15 @@ class Follower {
   }
 
   void follow(Pair& pair) {
-    History& history = history_of(*pair.pass);
-    history.past_forward = history.past_forward || pair.device->backward;
-    const bool is_late =
-        pair.device->backward || (history.past_forward && pair.device->origin.module.empty());
-    double level = std::max(history.forward, is_late ? history.backward : 0);
+    ProcessState& state = state_of(*pair.pass);
+    state.past_forward = state.past_forward || pair.device->backward;
+    const bool is_late = pair.device->backward || (state.past_forward && pair.device->origin.module.empty());
+    double level = std::max(state.forward, is_late ? state.backward : 0);
     if (pair.device->trace->kind == Trace::Kind::collective)
       level = std::max(level, exchanged_[pair.pass->step]);
-    pair.role = role_of(pair, history, level);
+    pair.role = role_of(pair, state, level);
     if (pair.is_finding()) note_holders(pair);
-    remember(pair, history, level, is_late);
+    remember(pair, state, level, is_late);
   }
 
   /// For the findings that are made once every pair has a role.
@@ -60,16 +50,14 @@ class Follower {
     for (Pair& pair : comparison_.pairs) {
       if (pair.is_finding())
         note_holders(pair);
-      else if (pair.outputs_differ() && pair.role < Role::contains && holders_.contains(pair.device->id))
+      else if (pair.outputs_differ() && pair.role < Role::contains && holders_.contains(pair.device))
         pair.role = Role::contains;
     }
   }
 
  private:
   void note_holders(const Pair& finding) {
-    for (auto holder = parents_.find(finding.subject().trace->parent);
-         holder != parents_.end() && holders_.insert(holder->first).second;)
-      holder = parents_.find(holder->second);
+    comparison_.device.flow.add_modules_around(finding.subject(), holders_);
   }
 
   /// What is only known from later calls, or from other ranks.
@@ -91,42 +79,42 @@ class Follower {
     }
   }
 
-  History& history_of(const Pass& pass) {
-    History& history = histories_[{pass.run, pass.rank, pass.process}];
-    if (history.pass == &pass) return history;
-    if (history.pass != nullptr) history.is_first_pass = false;
-    if (history.past_forward) history.chose_otherwise = false;
+  ProcessState& state_of(const Pass& pass) {
+    ProcessState& state = states_[{pass.run, pass.rank, pass.process}];
+    if (state.pass == &pass) return state;
+    if (state.pass != nullptr) state.is_first_pass = false;
+    if (state.past_forward) state.chose_otherwise = false;
     drifted_ = drifted_ || (gradients_differ_in_ != nullptr && gradients_differ_in_->step != pass.step);
-    history.pass = &pass;
-    history.previous = nullptr;
-    history.past_forward = false;
-    history.backward = 0;
+    state.pass = &pass;
+    state.previous = nullptr;
+    state.past_forward = false;
+    state.backward = 0;
     // The gradients have moved the weights, perhaps by less than statistics show.
-    history.forward = std::max(history.forward, std::exchange(history.gradients, 0));
-    return history;
+    state.forward = std::max(state.forward, std::exchange(state.gradients, 0));
+    return state;
   }
 
-  void remember(const Pair& pair, History& history, double level, bool is_late) {
+  void remember(const Pair& pair, ProcessState& state, double level, bool is_late) {
     const Allowance relative{level, roundoff_of(pair), true, false};
-    double& largest = is_late ? history.backward : history.forward;
+    double& largest = is_late ? state.backward : state.forward;
     for (const TensorPair& output : pair.outputs) {
       const Difference& difference = output.difference;
       if (!difference.differs() || pair.role == Role::incomparable) continue;
-      history.met.insert(difference.fingerprint());
+      state.met.insert(difference.fingerprint());
       if (is_late && gradients_differ_in_ == nullptr) gradients_differ_in_ = pair.pass;
       if (difference.is_discrete()) {
-        history.chose_otherwise = true;
+        state.chose_otherwise = true;
       } else if (!is_late || pair.is_finding() || !exceeds(pair, output, relative)) {
         // A gradient that is zero but for noise says nothing of the others.
         largest = std::max({largest, difference.distance, unit_roundoff(DType::fp64)});
-        if (pair.device->backward) history.gradients = largest;
+        if (pair.device->backward) state.gradients = largest;
       }
     }
     for (const TensorPair& input : pair.inputs) {
-      if (input.difference.differs() && pair.is_finding()) history.met.insert(input.difference.fingerprint());
+      if (input.difference.differs() && pair.is_finding()) state.met.insert(input.difference.fingerprint());
     }
-    history.chose_otherwise = history.chose_otherwise || partings_.contains(&pair);
-    if (!pair.has_paired_children) history.previous = &pair;
+    state.chose_otherwise = state.chose_otherwise || partings_.contains(&pair);
+    if (!pair.has_paired_children) state.previous = &pair;
   }
 
   /// A module may compute in a dtype that none of its tensors has.
@@ -135,7 +123,7 @@ class Follower {
                     is_module(*pair.device) || pair.device->backward ? roundoff_ : 0);
   }
 
-  Role role_of(Pair& pair, const History& history, double level) {
+  Role role_of(Pair& pair, const ProcessState& state, double level) {
     if (pair.is_unsupported()) {
       pair.message = pair.unreadable[0];
       if (!pair.outputs_differ()) return Role::incomparable;
@@ -144,16 +132,16 @@ class Follower {
       return Role::unreadable;
     }
     if (!pair.outputs_differ()) return pair.is_comparable() ? Role::same : Role::incomparable;
-    if (holders_.contains(pair.device->id)) return Role::contains;
+    if (holders_.contains(pair.device)) return Role::contains;
     const double roundoff = roundoff_of(pair);
     const Role passive = exceeds(pair, {0, roundoff, false}) ? Role::inherits : Role::rounding;
     const auto was_met = [&](const TensorPair& output) {
-      return !output.difference.differs() || history.met.contains(output.difference.fingerprint());
+      return !output.difference.differs() || state.met.contains(output.difference.fingerprint());
     };
     if (is_module(*pair.device) && std::ranges::all_of(pair.outputs, was_met)) return passive;
     if (error_shows(pair)) return proven(pair);
-    const Scene scene{comparison_, procedure_, history, weights_, level, roundoff_, drifted_};
-    if (const auto role = role_by_new_input(pair, scene)) return *role;
+    const PairContext context{comparison_, procedure_, state, weights_, level, roundoff_, drifted_};
+    if (const auto role = role_by_new_input(pair, context)) return *role;
 
     const bool by_values =
         std::ranges::all_of(pair.inputs, [](const auto& t) { return t.difference.metrics.has_value(); });
@@ -163,7 +151,7 @@ class Follower {
     // A number that was computed from earlier results differs as they do.
     std::vector<std::string> arguments;
     for (const ArgumentPair& argument : pair.arguments) {
-      if (argument.distance <= kJump * std::max({level, history.backward, roundoff_, roundoff})) {
+      if (argument.distance <= kJump * std::max({level, state.backward, roundoff_, roundoff})) {
         allowance.carried = std::max(allowance.carried, argument.distance);
       } else {
         arguments.push_back(fmt::format("{} is {}, not {}", argument.name, argument.device, argument.golden));
@@ -185,7 +173,7 @@ class Follower {
       pair.message = "it draws other random numbers. Switch it off, or give both runs the same draws";
       return Role::random;
     }
-    return by_jump(pair, scene, sees_all);
+    return by_jump(pair, context, sees_all);
   }
 
   static Role proven(Pair& pair) {
@@ -199,14 +187,14 @@ class Follower {
   }
 
   /// The outputs are further apart than the inputs explain, and no side is shown to be wrong.
-  Role by_jump(Pair& pair, const Scene& scene, bool sees_all) const {
+  Role by_jump(Pair& pair, const PairContext& context, bool sees_all) const {
     if (pair.device_check.is_checked() && pair.golden_check.is_checked()) {
       if (pair.device->trace->name == pair.golden->trace->name) return Role::amplifies;
       pair.message = "each side is right for its own inputs, so the two calls do not do the same";
       return pair.device->op == pair.golden->op ? Role::amplifies : Role::incomparable;
     }
-    if (!sees_all && scene.history.chose_otherwise) return Role::inherits;
-    if (is_module(*pair.device) && blame_failing_stray(pair, scene)) return Role::creates;
+    if (!sees_all && context.state.chose_otherwise) return Role::inherits;
+    if (is_module(*pair.device) && blame_failing_unpaired_call(pair, context)) return Role::creates;
     if (pair.device->trace->kind == Trace::Kind::collective && ranks_.size() == 1) {
       pair.message = "its inputs agree here, so another rank's may differ. Compare all ranks";
       return Role::input;
@@ -229,10 +217,9 @@ class Follower {
 
   Comparison& comparison_;
   const Procedure& procedure_;
-  std::map<std::tuple<std::string, std::optional<int>, std::string>, History> histories_;
-  std::unordered_map<std::string_view, std::string_view> parents_;  ///< Of modules, by id
-  std::unordered_set<std::string_view> holders_;                    ///< Modules with a finding inside
-  std::unordered_map<std::uint64_t, std::string> weights_;          ///< Names, by fingerprint
+  std::map<std::tuple<std::string, std::optional<int>, std::string>, ProcessState> states_;
+  std::unordered_set<const Call*> holders_;                 ///< Modules with a finding inside
+  std::unordered_map<std::uint64_t, std::string> weights_;  ///< Names, by fingerprint
   std::map<std::optional<int>, double>
       exchanged_;  ///< By step, the largest distance that enters a collective
   std::set<std::optional<int>> ranks_;
@@ -265,11 +252,11 @@ void blame_repeats(std::vector<Pair>& pairs) {
 }  // namespace
 
 void assign_roles(Comparison& comparison, const Procedure& procedure) {
-  Follower follower(comparison, procedure);
-  for (Pair& pair : comparison.pairs) follower.follow(pair);
+  RoleAssigner assigner(comparison, procedure);
+  for (Pair& pair : comparison.pairs) assigner.follow(pair);
   blame_repeats(comparison.pairs);
   trace_gross_differences(comparison);
-  follower.mark_holders();
+  assigner.mark_holders();
 }
 
 }  // namespace opcheck::compare

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "base/listing.hpp"
 #include "base/text.hpp"
+#include "ops/masks.hpp"
 #include "tensor/dtype.hpp"
 
 namespace opcheck::monitor {
@@ -30,10 +31,7 @@ Special special_of(const Figures& figures, Kind kind) {
     if (!may_be_mask) return Special::infinity;
     return figures.max <= 0 && figures.max ? Special::mask : Special::negative_infinity;
   }
-  for (const DType dtype : {DType::fp16, DType::bf16, DType::fp32}) {
-    if (may_be_mask && std::abs(low / info(dtype).max + 1) < 1e-6 && high < -low / 2) return Special::mask;
-  }
-  return Special::none;
+  return may_be_mask && holds_plain_mask(low, high) ? Special::mask : Special::none;
 }
 
 /// Leaves one sample for each step: the first that is broken, or else the gravest and largest.

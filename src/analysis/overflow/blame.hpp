@@ -28,7 +28,7 @@ struct Bounds {
 };
 
 /// Nothing for an operator that has no such rule.
-std::optional<Bounds> bounds_of(const Node& node);
+std::optional<Bounds> bounds_of(const CallNode& node);
 
 /// Fills in the fault and its reason.
 void find_fault(const Event& event, const Procedure& procedure, Outbreak& outbreak);

@@ -1,4 +1,5 @@
-// Which input is to blame: the one that is least like its twin on another rank or in an earlier step.
+// Which input is to blame: the one that is least like the same input of a twin, which is the same call on
+// another rank or in an earlier step.
 
 #include <algorithm>
 #include <cmath>
@@ -13,36 +14,36 @@ namespace {
 /// An input this many times its twin's size has grown.
 constexpr double kGrown = 4;
 
-std::string_view entry_of(const Node& node) {
+std::string_view entry_of(const CallNode& node) {
   return std::string_view(node.call->id).substr(node.call->id.rfind('/') + 1);
 }
 
 struct Suspect {
-  const Node* node = nullptr;
+  const CallNode* node = nullptr;
   const Value* value = nullptr;
-  const Node* twin = nullptr;
+  const CallNode* twin = nullptr;
   double twin_magnitude = 0;
 
   [[nodiscard]] double growth() const { return twin_magnitude > 0 ? value->magnitude() / twin_magnitude : 0; }
 };
 
 /// The same call where it gave finite results: on other ranks first, then in ever earlier steps.
-std::vector<const Node*> twins_of(const Network& network, const Node& node) {
-  std::vector<const Node*> twins;
-  for (const Node& other : network.nodes) {
+std::vector<const CallNode*> twins_of(const Network& network, const CallNode& node) {
+  std::vector<const CallNode*> twins;
+  for (const CallNode& other : network.nodes) {
     if (&other != &node && other.step <= node.step && entry_of(other) == entry_of(node) &&
         other.call->origin.module == node.call->origin.module && other.bad_output() == nullptr &&
-        network.lanes[other.lane].run == network.lanes[node.lane].run)
+        network.processes[other.process].run == network.processes[node.process].run)
       twins.push_back(&other);
   }
-  std::ranges::stable_sort(twins, std::greater(), &Node::step);
+  std::ranges::stable_sort(twins, std::greater(), &CallNode::step);
   return twins;
 }
 
 /// Against the nearest twin that it has outgrown, or else the nearest.
-Suspect compared(const Node& node, const Value& input, const std::vector<const Node*>& twins) {
+Suspect compared(const CallNode& node, const Value& input, const std::vector<const CallNode*>& twins) {
   Suspect nearest{&node, &input};
-  for (const Node* twin : twins) {
+  for (const CallNode* twin : twins) {
     const Value* same = twin->input({input.tensor->name});
     if (same == nullptr || same->is_bad()) continue;
     const Suspect suspect{&node, &input, twin, same->magnitude()};
@@ -53,14 +54,14 @@ Suspect compared(const Node& node, const Value& input, const std::vector<const N
 }
 
 /// The input that has grown most or, if none has, the largest.
-Suspect prime_suspect(const Network& network, const Node& node) {
+Suspect prime_suspect(const Network& network, const CallNode& node) {
   Suspect prime;
   const auto key = [](const Suspect& s) {
     return std::pair(s.growth() >= kGrown ? s.growth() : 0, s.value->magnitude());
   };
-  for (const Node* holder : {&node, static_cast<const Node*>(node.forward)}) {
+  for (const CallNode* holder : {&node, static_cast<const CallNode*>(node.forward)}) {
     if (holder == nullptr) continue;
-    const std::vector<const Node*> twins = twins_of(network, *holder);
+    const std::vector<const CallNode*> twins = twins_of(network, *holder);
     for (const Value& input : holder->inputs) {
       const Suspect suspect = compared(*holder, input, twins);
       if (prime.value == nullptr || key(suspect) > key(prime)) prime = suspect;
@@ -69,11 +70,11 @@ Suspect prime_suspect(const Network& network, const Node& node) {
   return prime;
 }
 
-const Node* maker_of(const Network& network, const Suspect& suspect) {
+const CallNode* producer_of(const Network& network, const Suspect& suspect) {
   const Value& value = *suspect.value;
   if (!value.parameter.empty()) return nullptr;
-  if (const Node* producer = network.find(value.tensor->producer)) return producer;
-  for (const Node* node = suspect.node->previous; node != nullptr && node->step == suspect.node->step;
+  if (const Call* call = network.flow.recorded_producer(*value.tensor).call) return network.node_of(call);
+  for (const CallNode* node = suspect.node->previous; node != nullptr && node->step == suspect.node->step;
        node = node->previous) {
     if (!node->holds_calls && std::ranges::any_of(node->outputs, [&](const Value& output) {
           return output.size() == value.size() && output.magnitude() == value.magnitude();
@@ -95,7 +96,7 @@ Culprit described(const Suspect& suspect, double (*badness)(double)) {
   if (value.summary.min || value.summary.max) culprit.magnitude = value.magnitude();
   if (suspect.twin != nullptr) culprit.twin = suspect.twin->call->id;
   culprit.twin_magnitude = suspect.twin_magnitude;
-  // Without its file, a tensor is still a culprit.
+  // If its file cannot be read, the tensor is named without an element.
   attempt([&] {
     ValueReader reader(value.tensor->source.load());
     Index position = 0, worst = 0;
@@ -120,7 +121,7 @@ double by_height(double x) { return x; }
 }  // namespace
 
 void find_culprit(const Network& network, const Event& event, Outbreak& outbreak) {
-  const Node& node = *event.node;
+  const CallNode& node = *event.node;
   const Value* given = nullptr;
   double (*badness)(double) = by_size;
   if (event.kind == Event::Kind::seen) {
@@ -129,10 +130,11 @@ void find_culprit(const Network& network, const Event& event, Outbreak& outbreak
     given = node.bad_input();
   } else if (outbreak.fault == Fault::undefined) {
     given = outside_domain(node);
-    if (!is_one_of(node, "acos asin atanh erfinv"))
-      badness =
-          is_one_of(node, "*div reciprocal") || node.forward != nullptr ? by_nearness_to_zero : by_lowness;
-  } else if (is_one_of(node, "div") && second_operand(node) != nullptr && first_operand(node) != nullptr &&
+    if (!node.has(Trait::undefined_beyond_one | Trait::undefined_from_one))
+      badness = node.has(Trait::divide | Trait::add_quotient | Trait::reciprocal) || node.forward != nullptr
+                    ? by_nearness_to_zero
+                    : by_lowness;
+  } else if (node.has(Trait::divide) && second_operand(node) != nullptr && first_operand(node) != nullptr &&
              first_operand(node)->magnitude() *
                      second_operand(node)->summary.smallest.value_or(second_operand(node)->magnitude()) <
                  1) {
@@ -140,19 +142,20 @@ void find_culprit(const Network& network, const Event& event, Outbreak& outbreak
     badness = by_nearness_to_zero;
   }
   if (given != nullptr) {
-    const Node& holder = node.forward != nullptr && outbreak.fault == Fault::undefined ? *node.forward : node;
+    const CallNode& holder =
+        node.forward != nullptr && outbreak.fault == Fault::undefined ? *node.forward : node;
     outbreak.culprit = described(compared(holder, *given, twins_of(network, holder)), badness);
     return;
   }
   if (outbreak.fault == Fault::elsewhere || outbreak.fault == Fault::input) return;
   const Suspect prime = prime_suspect(network, node);
   if (prime.value == nullptr) return;
-  outbreak.culprit = described(prime, is_one_of(node, "exp expm1") ? by_height : by_finite_size);
+  outbreak.culprit = described(prime, node.has(Trait::exponential) ? by_height : by_finite_size);
   constexpr int kMostSteps = 256;
   Suspect root = prime;
   for (int i = 0; i < kMostSteps && root.growth() >= kGrown; ++i) {
-    const Node* maker = maker_of(network, root);
-    const Suspect earlier = maker != nullptr ? prime_suspect(network, *maker) : Suspect{};
+    const CallNode* producer = producer_of(network, root);
+    const Suspect earlier = producer != nullptr ? prime_suspect(network, *producer) : Suspect{};
     if (earlier.value == nullptr || earlier.growth() < kGrown) break;
     root = earlier;
   }

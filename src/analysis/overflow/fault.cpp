@@ -19,18 +19,18 @@ void settle(Outbreak& outbreak, Fault fault, bool proven, std::string reason) {
 
 std::string limit_of(DType dtype) { return fmt::format("{} ends at {:.5g}", name(dtype), info(dtype).max); }
 
-std::string domain_text(const Node& node, const Value& input) {
+std::string domain_text(const CallNode& node, const Value& input) {
   if (node.forward != nullptr)
-    return fmt::format("the gradient of {} is unbounded or undefined at its {}", node.verb,
+    return fmt::format("the gradient of {} is unbounded or undefined at its {}", plain_name(*node.call),
                        input.tensor->name);
-  if (is_one_of(node, "*div reciprocal")) return "it divides by zero";
+  if (node.has(Trait::divide | Trait::add_quotient | Trait::reciprocal)) return "it divides by zero";
   const double low = input.summary.min.value_or(0);
-  if (low == 0) return fmt::format("it takes {} of 0", node.verb);
-  return fmt::format("it takes {} of values from {:.5g} to {:.5g}", node.verb, low,
+  if (low == 0) return fmt::format("it takes {} of 0", plain_name(*node.call));
+  return fmt::format("it takes {} of values from {:.5g} to {:.5g}", plain_name(*node.call), low,
                      input.summary.max.value_or(0));
 }
 
-bool settle_by_reference(const Node& node, const Procedure& procedure, Outbreak& outbreak) {
+bool settle_by_reference(const CallNode& node, const Procedure& procedure, Outbreak& outbreak) {
   const std::optional<Recomputed> call = recompute(*node.call, procedure);
   if (!call) return false;
   const Value* outside = outside_domain(node);
@@ -80,7 +80,7 @@ bool settle_by_reference(const Node& node, const Procedure& procedure, Outbreak&
   return outbreak.proven;
 }
 
-void settle_by_bounds(const Node& node, const Value& output, Outbreak& outbreak) {
+void settle_by_bounds(const CallNode& node, const Value& output, Outbreak& outbreak) {
   constexpr double kRounding = 1.01;
   if (const Value* outside = outside_domain(node))
     return settle(outbreak, Fault::undefined, node.forward == nullptr, domain_text(node, *outside));
@@ -108,15 +108,15 @@ void settle_by_bounds(const Node& node, const Value& output, Outbreak& outbreak)
   }
 }
 
-void settle_collective(const Node& node, const Value& output, Outbreak& outbreak) {
+void settle_collective(const CallNode& node, const Value& output, Outbreak& outbreak) {
   double sum = 0;
-  for (const Node* partner : *node.partners) {
+  for (const CallNode* partner : *node.partners) {
     double largest = 0;
     for (const Value& input : partner->inputs) largest = std::max(largest, input.magnitude());
     sum += largest;
   }
   const DType dtype = output.summary.dtype;
-  if (is_one_of(node, "*reduce* linearparallel") && sum > info(dtype).max) {
+  if (node.has(Trait::sums) && sum > info(dtype).max) {
     return settle(outbreak, Fault::range, false,
                   fmt::format("every rank's input is finite, but their sum may reach {:.5g}, and {}. Divide "
                               "before reducing, or reduce in fp32",
@@ -138,7 +138,7 @@ void settle_mask(const Event& event, Outbreak& outbreak) {
   if (mask.kind == Event::Kind::unwritten) {
     settle(outbreak, Fault::input, false,
            fmt::format("it reads memory that may never have been written: {}", source));
-  } else if (is_one_of(*event.node, "*softmax* *attention*") && mask.value->summary.has_negative_infinity) {
+  } else if (takes_masks(*event.node) && mask.value->summary.has_negative_infinity) {
     settle(outbreak, Fault::mask, true,
            fmt::format("a row is masked entirely, so softmax gives 0/0. The mask is {}", source));
   } else {
@@ -148,8 +148,8 @@ void settle_mask(const Event& event, Outbreak& outbreak) {
   }
 }
 
-std::string first_sighting(const Event& event) {
-  const Node* before = event.node->previous;
+std::string first_occurrence(const Event& event) {
+  const CallNode* before = event.node->previous;
   if (!event.value->parameter.empty())
     return "this weight is already bad when first used. Capture an earlier step, or check the checkpoint";
   if (before == nullptr || before->step != event.node->step)
@@ -184,8 +184,8 @@ std::optional<Recomputed> recompute(const Call& call, const Procedure& procedure
 }
 
 void find_fault(const Event& event, const Procedure& procedure, Outbreak& outbreak) {
-  const Node& node = *event.node;
-  if (event.kind == Event::Kind::seen) return settle(outbreak, Fault::input, true, first_sighting(event));
+  const CallNode& node = *event.node;
+  if (event.kind == Event::Kind::seen) return settle(outbreak, Fault::input, true, first_occurrence(event));
   if (event.kind == Event::Kind::written)
     return settle(outbreak, Fault::input, true, "the program passes NaN as an argument");
   if (event.kind == Event::Kind::arrived) {

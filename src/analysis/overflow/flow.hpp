@@ -4,7 +4,7 @@
 
 namespace opcheck::overflow {
 
-/// The making of a NaN or an infinity, or its first sighting.
+/// The making of a NaN or an infinity, or its first occurrence.
 struct Event {
   enum class Kind : unsigned char {
     mask,       ///< Written on purpose
@@ -17,14 +17,14 @@ struct Event {
   };
 
   Kind kind;
-  const Node* node;
+  const CallNode* node;
   const Value* value;
   bool is_harmful;              ///< If not, it is a finding only where some of it is never masked
   Index number;                 ///< In causal order
   const Event* mask = nullptr;  ///< The deliberate values that it was made of
-  std::vector<const Node*> reached = {};
+  std::vector<const CallNode*> reached = {};
   std::vector<const Value*> values = {};
-  const Node* check = nullptr;  ///< The first call that asks whether they are finite
+  const CallNode* check = nullptr;  ///< The first call that asks whether they are finite
   bool reaches_gradients = false;
   bool reaches_weights = false;
 

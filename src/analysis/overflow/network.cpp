@@ -12,14 +12,14 @@
 namespace opcheck::overflow {
 namespace {
 
-/// What one call could not show.
-struct Blindness {
+/// The tensors of one call that could not be read.
+struct ReadProblems {
   std::vector<std::string> unseen;
   bool damaged = false;
 };
 
-void read_side(const Node& node, const std::vector<TracedTensor>& tensors, bool trust_finite,
-               std::vector<Value>& values, Blindness& blindness) {
+void read_side(const CallNode& node, const std::vector<TracedTensor>& tensors, bool trust_finite,
+               std::vector<Value>& values, ReadProblems& problems) {
   for (const TracedTensor& tensor : tensors) {
     if (&values == &node.inputs && is_destination(node, tensor.name)) continue;
     Value value{&tensor, listed_summary(tensor), tensor.parameter};
@@ -33,47 +33,47 @@ void read_side(const Node& node, const std::vector<TracedTensor>& tensors, bool 
       if (tensor.source.saved && !is_settled) summary = summarize(tensor);
       if (value.size() == 0 || !is_float(summary.dtype)) return;
       if (summary.is_known()) return values.push_back(value);
-      blindness.unseen.push_back(
+      problems.unseen.push_back(
           fmt::format("{}, {}: it has neither values nor statistics", node.call->id, tensor.name));
     });
     if (!obstacle) continue;
-    blindness.damaged = blindness.damaged || obstacle->verdict == Verdict::error;
-    blindness.unseen.push_back(fmt::format("{}, {}: {}", node.call->id, tensor.name, obstacle->message));
+    problems.damaged = problems.damaged || obstacle->verdict == Verdict::error;
+    problems.unseen.push_back(fmt::format("{}, {}: {}", node.call->id, tensor.name, obstacle->message));
     if (summary.is_known() && !attempt([&] { (void)value.size(); })) values.push_back(value);
   }
 }
 
-Blindness read_values(Node& node) {
+ReadProblems read_values(CallNode& node) {
   const Trace& trace = node.trace();
-  Blindness blindness;
-  read_side(node, trace.outputs, false, node.outputs, blindness);
-  read_side(node, trace.inputs, node.bad_output() == nullptr, node.inputs, blindness);
+  ReadProblems problems;
+  read_side(node, trace.outputs, false, node.outputs, problems);
+  read_side(node, trace.inputs, node.bad_output() == nullptr, node.inputs, problems);
   for (const std::string& reason : trace.unreadable)
-    blindness.unseen.push_back(fmt::format("{}, {}", node.call->id, reason));
+    problems.unseen.push_back(fmt::format("{}, {}", node.call->id, reason));
   const bool is_blank = trace.inputs.empty() && trace.outputs.empty() && trace.unreadable.empty();
   if (const auto& obstacle = node.call->obstacle;
       is_blank && obstacle && !node.is_collective() && trace.kind != Trace::Kind::module) {
-    blindness.damaged = obstacle->verdict == Verdict::error;
-    blindness.unseen.push_back(fmt::format("{}: it lists no tensor ({})", node.call->id, obstacle->message));
+    problems.damaged = obstacle->verdict == Verdict::error;
+    problems.unseen.push_back(fmt::format("{}: it lists no tensor ({})", node.call->id, obstacle->message));
   }
-  return blindness;
+  return problems;
 }
 
-Lane lane_of(const Call& call) {
-  Lane lane{"", "", call.origin.rank};
+Process process_of(const Call& call) {
+  Process process{"", "", call.origin.rank};
   const std::vector<std::string> parts = split(call.id, '/');
   const auto step = std::ranges::find_if(parts, [](auto& part) { return !!number_after("step", part); });
-  if (step != parts.end()) lane.run = join({parts.begin(), step}, "/");
-  if (lane.rank) {
-    lane.name = fmt::format("rank{}", *lane.rank);
+  if (step != parts.end()) process.run = join({parts.begin(), step}, "/");
+  if (process.rank) {
+    process.name = fmt::format("rank{}", *process.rank);
   } else if (parts.size() > 1 && parts[parts.size() - 2].starts_with("proc")) {
-    lane.name = parts[parts.size() - 2];
+    process.name = parts[parts.size() - 2];
   }
-  return lane;
+  return process;
 }
 
 /// msProbe names a weight only in the entry of its module.
-void name_weights(const Node& module, Node& node) {
+void name_weights(const CallNode& module, CallNode& node) {
   for (const Value& weight : module.inputs) {
     for (Value& input : node.inputs) {
       const Summary a = listed_summary(*weight.tensor), b = listed_summary(*input.tensor);
@@ -85,17 +85,12 @@ void name_weights(const Node& module, Node& node) {
 }
 
 void link(Network& network) {
-  constexpr std::string_view kBackward = ".backward";
-  for (Node& node : network.nodes) {
-    if (Node* module = network.find(node.trace().parent)) {
-      module->holds_calls = true;
-      name_weights(*module, node);
-    }
-    const std::size_t direction = node.call->id.rfind(kBackward);
-    if (direction != std::string::npos && node.trace().name.find("::") == std::string::npos)
-      node.forward =
-          network.find(std::string(node.call->id).replace(direction, kBackward.size(), ".forward"));
-    if (node.forward != nullptr && node.forward->holds_calls) node.holds_calls = true;
+  const Dataflow& flow = network.flow;
+  for (CallNode& node : network.nodes) {
+    if (const CallNode* module = network.node_of(flow.module_of(*node.call))) name_weights(*module, node);
+    node.forward = network.node_of(flow.forward_call(*node.call));
+    node.holds_calls =
+        flow.holds_calls(*node.call) || (node.forward != nullptr && flow.holds_calls(*node.forward->call));
   }
 }
 
@@ -110,10 +105,10 @@ double Value::magnitude() const {
   return std::max(std::abs(summary.min.value_or(0)), std::abs(summary.max.value_or(0)));
 }
 
-const Value* Node::bad_input() const { return first_bad(inputs); }
-const Value* Node::bad_output() const { return first_bad(outputs); }
+const Value* CallNode::bad_input() const { return first_bad(inputs); }
+const Value* CallNode::bad_output() const { return first_bad(outputs); }
 
-const Value* Node::input(std::initializer_list<std::string_view> names) const {
+const Value* CallNode::input(std::initializer_list<std::string_view> names) const {
   for (const std::string_view wanted : names) {
     for (const Value& value : inputs) {
       if (value.tensor->name == wanted) return &value;
@@ -122,7 +117,7 @@ const Value* Node::input(std::initializer_list<std::string_view> names) const {
   return nullptr;
 }
 
-std::optional<double> Node::scalar(std::initializer_list<std::string_view> names) const {
+std::optional<double> CallNode::scalar(std::initializer_list<std::string_view> names) const {
   for (const std::string_view wanted : names) {
     const auto found = trace().scalars.find(std::string(wanted));
     if (found == trace().scalars.end()) continue;
@@ -132,39 +127,36 @@ std::optional<double> Node::scalar(std::initializer_list<std::string_view> names
   return std::nullopt;
 }
 
-Node* Network::find(const std::string& id) const {
-  const auto found = by_id.find(id);
-  return found == by_id.end() ? nullptr : found->second;
-}
-
 Network read_network(const std::vector<const Call*>& calls, ThreadPool& pool, Findings& findings) {
   Network network;
-  std::map<std::pair<std::string, std::string>, int> lanes;
+  network.flow = Dataflow(calls);
+  std::map<std::pair<std::string, std::string>, int> processes;
   for (const Call* call : calls) {
     if (!call->trace) {
       findings.damaged = true;
       findings.unseen.push_back(call->obstacle ? call->obstacle->message : call->id);
       continue;
     }
-    const Lane own = lane_of(*call);
-    Node& node = network.nodes.emplace_back();
+    const Process own = process_of(*call);
+    CallNode& node = network.nodes.emplace_back();
     node.call = call;
-    node.verb = verb_of(*call);
+    // msProbe's list of a module's parameter gradients is not a call of that module's operator.
+    if (call->id.find(".parameters_grad") == std::string::npos) node.traits = traits_of(*call);
     node.step = call->origin.step.value_or(0);
-    node.lane = lanes.try_emplace({own.run, own.name}, lanes.size()).first->second;
-    if (lanes.size() > network.lanes.size()) network.lanes.push_back(own);
-    std::vector<Node*>& lane = network.lanes[node.lane].nodes;
-    if (!lane.empty()) node.previous = lane.back();
-    lane.push_back(&node);
-    network.by_id.emplace(call->id, &node);
+    node.process = processes.try_emplace({own.run, own.name}, processes.size()).first->second;
+    if (processes.size() > network.processes.size()) network.processes.push_back(own);
+    std::vector<CallNode*>& process = network.processes[node.process].nodes;
+    if (!process.empty()) node.previous = process.back();
+    process.push_back(&node);
+    network.by_call.emplace(call, &node);
   }
-  std::vector<Blindness> blindness(network.nodes.size());
-  pool.for_each(std::ssize(blindness), [&](Index i) { blindness[i] = read_values(network.nodes[i]); });
-  for (const Blindness& each : blindness) {
+  std::vector<ReadProblems> problems(network.nodes.size());
+  pool.for_each(std::ssize(problems), [&](Index i) { problems[i] = read_values(network.nodes[i]); });
+  for (const ReadProblems& each : problems) {
     findings.damaged = findings.damaged || each.damaged;
     findings.unseen.insert(findings.unseen.end(), each.unseen.begin(), each.unseen.end());
   }
-  for (const Node& node : network.nodes) {
+  for (const CallNode& node : network.nodes) {
     for (const auto* side : {&node.inputs, &node.outputs}) {
       for (const Value& value : *side)
         ++(value.tensor->source.saved ? findings.from_values : findings.from_statistics);

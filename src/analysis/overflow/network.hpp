@@ -6,13 +6,15 @@
 #include <initializer_list>
 #include <unordered_map>
 
+#include "analysis/dataflow.hpp"
 #include "analysis/overflow/overflow.hpp"
 #include "analysis/summary.hpp"
 #include "base/thread_pool.hpp"
+#include "dumps/traits.hpp"
 
 namespace opcheck::overflow {
 
-struct Node;
+struct CallNode;
 struct Event;
 
 /// A floating-point tensor of a call.
@@ -30,19 +32,20 @@ struct Value {
   [[nodiscard]] double magnitude() const;
 };
 
-struct Node {
+struct CallNode {
   const Call* call = nullptr;
-  std::string verb;  ///< The operator, in one spelling for all kinds of dump
-  int lane = 0;
+  Traits traits;
+  int process = 0;
   int step = 0;
   std::vector<Value> inputs;  ///< Without destinations, which the call does not read
   std::vector<Value> outputs;
   bool holds_calls = false;
-  Node* previous = nullptr;                      ///< In its lane
-  Node* forward = nullptr;                       ///< For a backward call that does not list what was saved
-  const std::vector<Node*>* partners = nullptr;  ///< The calls that it exchanges data with, and itself
+  CallNode* previous = nullptr;  ///< In its process
+  CallNode* forward = nullptr;   ///< For a backward call that does not list what was saved
+  const std::vector<CallNode*>* partners = nullptr;  ///< The calls that it exchanges data with, and itself
 
   [[nodiscard]] const Trace& trace() const { return *call->trace; }
+  [[nodiscard]] bool has(Traits any) const { return traits.has(any); }
   [[nodiscard]] Place place() const { return {call->id, call->origin}; }
   [[nodiscard]] bool is_collective() const { return trace().kind == Trace::Kind::collective; }
   [[nodiscard]] const Value* bad_input() const;
@@ -54,22 +57,26 @@ struct Node {
 };
 
 /// The calls of one process.
-struct Lane {
+struct Process {
   std::string run;  ///< The folder above its steps
   std::string name;
   std::optional<int> rank;
-  std::vector<Node*> nodes = {};
+  std::vector<CallNode*> nodes = {};
 };
 
 struct Network {
-  std::deque<Node> nodes;
-  std::vector<Lane> lanes;
-  std::unordered_map<std::string_view, Node*> by_id;
-  std::deque<std::vector<Node*>> exchanges;
-  std::deque<Value> assigned;  ///< Results that the dump implies, and does not list
-  std::vector<Node*> order;    ///< No call comes before one that it depends on
+  std::deque<CallNode> nodes;
+  std::vector<Process> processes;
+  Dataflow flow;
+  std::unordered_map<const Call*, CallNode*> by_call;
+  std::deque<std::vector<CallNode*>> exchanges;
+  std::deque<Value> assigned;    ///< Results that the dump implies, and does not list
+  std::vector<CallNode*> order;  ///< No call comes before one that it depends on
 
-  [[nodiscard]] Node* find(const std::string& id) const;
+  /// Null for null.
+  [[nodiscard]] CallNode* node_of(const Call* call) const {
+    return call == nullptr ? nullptr : by_call.at(call);
+  }
 };
 
 /// Adds to `findings` what could be seen, and what could not.

@@ -22,9 +22,9 @@ using Kind = Event::Kind;
 /// For each run, the last step whose backward pass gave only finite gradients.
 std::map<std::string, int> last_sound_steps(const Network& network) {
   std::map<std::pair<std::string, int>, bool> sound;
-  for (const Node& node : network.nodes) {
+  for (const CallNode& node : network.nodes) {
     if (!node.call->backward) continue;
-    bool& is_sound = sound.try_emplace({network.lanes[node.lane].run, node.step}, true).first->second;
+    bool& is_sound = sound.try_emplace({network.processes[node.process].run, node.step}, true).first->second;
     for (const Value& output : node.outputs)
       is_sound = is_sound && (output.event == nullptr || output.event->is_deliberate());
   }
@@ -40,7 +40,7 @@ bool meets_scaler(const Event& event) {
 }
 
 /// Why an event is no finding, or nothing if it is one.
-std::optional<std::string> excuse(const Event& event, bool training_recovered) {
+std::optional<std::string> reason_to_ignore(const Event& event, bool training_recovered) {
   if (event.kind == Kind::unwritten) return "memory that has not been written yet";
   if (event.kind == Kind::mask) {
     if (written_special(*event.node)) return "an infinity that the program writes, as for a mask";
@@ -55,7 +55,7 @@ std::optional<std::string> excuse(const Event& event, bool training_recovered) {
                                   : "masked before it does harm";
 }
 
-const Value& carried(const Node& node, const Event& event) {
+const Value& carried(const CallNode& node, const Event& event) {
   for (const auto* side : {&node.outputs, &node.inputs}) {
     const auto found = std::ranges::find(*side, &event, &Value::event);
     if (found != side->end()) return *found;
@@ -64,26 +64,26 @@ const Value& carried(const Node& node, const Event& event) {
 }
 
 void add_spread(const Network& network, const Event& event, Outbreak& outbreak) {
-  std::set<int> lanes = {event.node->lane}, steps = {event.node->step}, ranks;
-  std::set<const Node*> listed = {event.node};
+  std::set<int> processes = {event.node->process}, steps = {event.node->step}, ranks;
+  std::set<const CallNode*> listed = {event.node};
   bool has_nan = event.value->summary.has_nan;
   bool has_loss = false;
   const auto first = [](bool& seen, bool now) { return now && !std::exchange(seen, true); };
   outbreak.reaches_gradients = event.node->call->backward;
   outbreak.reaches_weights = !event.value->parameter.empty();
-  for (const Node* node : event.reached) {
+  for (const CallNode* node : event.reached) {
     if (!listed.insert(node).second) continue;
     const Value& value = carried(*node, event);
     const bool passes_on = node->bad_output() != nullptr;
     std::vector<std::string> news;
-    if (lanes.insert(node->lane).second) {
+    if (processes.insert(node->process).second) {
       news.push_back(
-          fmt::format("reaches {}, through {}", network.lanes[node->lane].name,
+          fmt::format("reaches {}, through {}", network.processes[node->process].name,
                       node->is_collective() ? "this collective" : "an exchange that was not recorded"));
     }
     if (steps.insert(node->step).second) news.push_back(fmt::format("reaches step {}", node->step));
     if (first(has_nan, value.summary.has_nan)) news.emplace_back("becomes NaN");
-    if (first(has_loss, passes_on && !node->call->backward && is_one_of(*node, "*loss* *entropy*")))
+    if (first(has_loss, passes_on && !node->call->backward && node->has(Trait::loss)))
       news.emplace_back("reaches the loss");
     if (first(outbreak.reaches_gradients, passes_on && node->call->backward))
       news.emplace_back("reaches the gradients");
@@ -97,8 +97,8 @@ void add_spread(const Network& network, const Event& event, Outbreak& outbreak) 
     if (node == event.reached.back() && !passes_on && !node->outputs.empty()) news.emplace_back("ends here");
     outbreak.spread.push_back({node->place(), specials_of(value.summary), join(news, "; ")});
   }
-  for (const int lane : lanes) {
-    if (const std::optional<int> rank = network.lanes[lane].rank) ranks.insert(*rank);
+  for (const int process : processes) {
+    if (const std::optional<int> rank = network.processes[process].rank) ranks.insert(*rank);
   }
   outbreak.ranks.assign(ranks.begin(), ranks.end());
   if (event.node->call->origin.step) outbreak.steps.assign(steps.begin(), steps.end());
@@ -118,9 +118,9 @@ Outbreak outbreak_of(const Network& network, const Event& event) {
 }
 
 void add_levels(const Network& network, int step, Findings& findings) {
-  for (const Lane& lane : network.lanes) {
+  for (const Process& process : network.processes) {
     std::vector<Level> levels;
-    for (const Node* node : lane.nodes) {
+    for (const CallNode* node : process.nodes) {
       if (node->step != step || node->holds_calls || node->outputs.empty()) continue;
       double share = 0;
       for (const Value& output : node->outputs) {
@@ -129,7 +129,7 @@ void add_levels(const Network& network, int step, Findings& findings) {
       }
       levels.push_back({node->call->id, share});
     }
-    findings.levels.emplace_back(lane.run.empty() ? lane.name : lane.run + "/" + lane.name,
+    findings.levels.emplace_back(process.run.empty() ? process.name : process.run + "/" + process.name,
                                  std::move(levels));
   }
 }
@@ -156,7 +156,7 @@ void note_level(const std::filesystem::path& input, const Network& network, Find
                     shell_word(root.string())));
   }
   std::set<std::string> runs;
-  for (const Lane& lane : network.lanes) runs.insert(lane.run);
+  for (const Process& process : network.processes) runs.insert(process.run);
   if (runs.size() > 1)
     findings.notes.push_back(fmt::format("it holds {} dumps, such as {}. Each was followed by itself",
                                          runs.size(), *runs.rbegin()));
@@ -202,19 +202,20 @@ Findings find_overflow(const Options& options) {
         findings.unseen.empty() ? "" : fmt::format(" ({})", findings.unseen[0]));
   }
   std::set<int> steps;
-  for (const Node& node : network.nodes) steps.insert(node.step);
+  for (const CallNode& node : network.nodes) steps.insert(node.step);
   findings.calls = std::ssize(network.nodes);
   findings.steps = std::ssize(steps);
-  findings.ranks = std::ssize(network.lanes);
+  findings.ranks = std::ssize(network.processes);
   note_level(options.input, network, findings);
-  if (std::ranges::all_of(network.nodes, [](const Node& node) { return node.trace().outputs.empty(); }))
+  if (std::ranges::all_of(network.nodes, [](const CallNode& node) { return node.trace().outputs.empty(); }))
     findings.unseen.emplace_back("the outputs of every call: the dump holds only inputs");
 
   const std::deque<Event> events = follow_specials(network);
   const std::map<std::string, int> sound_steps = last_sound_steps(network);
   for (const Event& event : events) {
-    const auto sound = sound_steps.find(network.lanes[event.node->lane].run);
-    if (const auto reason = excuse(event, sound != sound_steps.end() && sound->second > event.node->step)) {
+    const auto sound = sound_steps.find(network.processes[event.node->process].run);
+    if (const auto reason =
+            reason_to_ignore(event, sound != sound_steps.end() && sound->second > event.node->step)) {
       findings.ignored.push_back({event.node->place(), *reason});
       continue;
     }

@@ -29,9 +29,9 @@ bool is_suspect(const Value& output) {
          output.summary.smallest.value_or(output.magnitude()) < 4 * info(output.summary.dtype).min_normal;
 }
 
-std::optional<Underflow> by_reference(const Node& node, const Recomputed& call) {
-  // The far tail of a softmax vanishes too, and is not missed.
-  constexpr double kMissed = 0.01;
+std::optional<Underflow> by_reference(const CallNode& node, const Recomputed& call) {
+  // The far tail of a softmax underflows harmlessly, so what is lost must be this share of the total.
+  constexpr double kLeastLostShare = 0.01;
   for (std::size_t i = 0; i < call.exact.size(); ++i) {
     const DType dtype = call.recorded[i].dtype();
     double wanted = 0, lost = 0, mass = 0, lost_mass = 0, largest = 0;
@@ -45,7 +45,7 @@ std::optional<Underflow> by_reference(const Node& node, const Recomputed& call) 
       lost_mass += is_lost ? size : 0;
       largest = std::max(largest, size);
     });
-    if (lost > kMost * wanted && lost_mass >= kMissed * mass) {
+    if (lost > kMost * wanted && lost_mass >= kLeastLostShare * mass) {
       const bool is_alone = node.outputs.size() == 1;
       return Underflow{node.place(),
                        is_alone ? node.outputs[0].tensor->name : "output." + std::to_string(i),
@@ -60,31 +60,31 @@ std::optional<Underflow> by_reference(const Node& node, const Recomputed& call) 
 }
 
 /// The size of a product's gradient, for an entry that lists only the incoming one. Infinite for other calls.
-double scaled_gradient(const Node& node) {
+double scaled_gradient(const CallNode& node) {
   if (node.forward == nullptr || node.inputs.empty()) return HUGE_VAL;
   const double incoming = node.inputs[0].magnitude();
   if (const std::optional<double> number = second_number(*node.forward); number && *number != 0)
-    return is_one_of(node, "mul")   ? incoming * std::abs(*number)
-           : is_one_of(node, "div") ? incoming / std::abs(*number)
-                                    : HUGE_VAL;
-  if (node.forward->inputs.size() < 2 || !(is_product(node) || is_one_of(node, "mul"))) return HUGE_VAL;
+    return node.has(Trait::multiply) ? incoming * std::abs(*number)
+           : node.has(Trait::divide) ? incoming / std::abs(*number)
+                                     : HUGE_VAL;
+  if (node.forward->inputs.size() < 2 || !(is_product(node) || node.has(Trait::multiply))) return HUGE_VAL;
   return incoming * std::min(node.forward->inputs[0].magnitude(), node.forward->inputs[1].magnitude());
 }
 
 /// Terms cancel in these gradients, and what is left may lie below the rounding of their inputs.
-bool is_noise(const Node& node, const Underflow& found) {
-  return is_one_of(node, "*softmax* *norm* *attention*") && found.largest &&
+bool is_noise(const CallNode& node, const Underflow& found) {
+  return node.has(Trait::softmax | Trait::normalises) && found.largest &&
          std::ranges::all_of(node.inputs, [&](const Value& input) {
            return input.magnitude() == 0 || *found.largest < ulp(input.summary.dtype, input.magnitude());
          });
 }
 
-std::optional<Underflow> by_statistics(const Node& node, const Value& output) {
+std::optional<Underflow> by_statistics(const CallNode& node, const Value& output) {
   const double min_normal = info(output.summary.dtype).min_normal;
   if (output.magnitude() >= min_normal || output.tensor->name.starts_with("gradient.bias"))
     return std::nullopt;
   double least_input = HUGE_VAL;
-  for (const Node* holder : {&node, static_cast<const Node*>(node.forward)}) {
+  for (const CallNode* holder : {&node, static_cast<const CallNode*>(node.forward)}) {
     if (holder == nullptr) continue;
     for (const Value& input : holder->inputs) {
       // A bias of zero explains nothing, and any other such operand explains it all.
@@ -111,10 +111,11 @@ std::optional<Underflow> by_statistics(const Node& node, const Value& output) {
   return node.call->backward && is_tiny ? std::optional(found) : std::nullopt;
 }
 
-std::optional<Underflow> underflow_of(const Node& node, const Procedure& procedure) {
+std::optional<Underflow> underflow_of(const CallNode& node, const Procedure& procedure) {
   // Sums and copies are exact among the smallest numbers, and a module repeats its calls' results.
-  if (selects(node) || node.is_collective() || node.bad_input() != nullptr ||
-      is_one_of(node, "add sub rsub sum *dropout* *zero* *fill* full* *empty* embedding* nll_loss*") ||
+  if (node.has(Trait::selects) || node.is_collective() || node.bad_input() != nullptr ||
+      node.has(Trait::add | Trait::subtract | Trait::total | Trait::random | Trait::fills |
+               Trait::uninitialised | Trait::sparse) ||
       (node.holds_calls && (!node.call->backward || node.call->op == nullptr)) ||
       std::ranges::none_of(node.outputs, is_suspect))
     return std::nullopt;
@@ -130,7 +131,7 @@ std::optional<Underflow> underflow_of(const Node& node, const Procedure& procedu
 std::optional<double> loss_scale(const Network& network) {
   constexpr double kHighest = 0x1p24;
   double largest = 0;
-  for (const Node& node : network.nodes) {
+  for (const CallNode& node : network.nodes) {
     if (!node.call->backward) continue;
     for (const Value& output : node.outputs) {
       if (output.summary.dtype == DType::fp16) largest = std::max(largest, output.magnitude());
@@ -151,9 +152,8 @@ void find_underflows(const Network& network, const Procedure& procedure, Finding
   std::vector<std::optional<Underflow>> found(network.order.size());
   procedure.bench.pool.for_each(std::ssize(found),
                                 [&](Index i) { found[i] = underflow_of(*network.order[i], procedure); });
-  for (const std::optional<Underflow>& underflow : found) {
-    if (underflow && !is_noise(*network.find(underflow->place.id), *underflow))
-      findings.underflows.push_back(*underflow);
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (found[i] && !is_noise(*network.order[i], *found[i])) findings.underflows.push_back(*found[i]);
   }
   if (std::ranges::any_of(findings.underflows,
                           [](auto& u) { return u.gradient && u.dtype == name(DType::fp16); }))

@@ -108,7 +108,9 @@ std::vector<Operator> elementwise_family() {
       {"onnx_integer_pow", "Tensor input, Tensor exponent, dtype=None", integer_power, Yields::promoted},
       {"onnx_saturating_cast", "Tensor input, dtype", saturating_cast, Yields::promoted,
        WideOperands::via_fp32},
-      Operator{"onnx_dropout", "Tensor input, p=0.5, training=False", dropout_with_mask}.reading_outputs(),
+      Operator{"onnx_dropout", "Tensor input, p=0.5, training=False", dropout_with_mask}
+          .reading_outputs()
+          .with(Trait::random),
   };
 }
 

@@ -173,7 +173,8 @@ std::vector<Operator> indexing_family() {
   return {
       {"onnx_slice", "Tensor input, starts, counts, steps", slice, Yields::promoted},
       {"onnx_shape", "Tensor input, start=0, end=None, product=False", shape_of, Yields::index},
-      {"onnx_gather_nd", "Tensor input, Tensor index, batch_dims=0", gather_nd, Yields::like_input},
+      Operator{"onnx_gather_nd", "Tensor input, Tensor index, batch_dims=0", gather_nd, Yields::like_input}
+          .with(Trait::gathers),
       {"onnx_scatter", "Tensor input, Tensor index, Tensor src, dim=None, reduce=None", scatter,
        Yields::like_input},
       {"onnx_one_hot", "Tensor input, Tensor values, num_classes, dim=-1", one_hot, Yields::like_input},

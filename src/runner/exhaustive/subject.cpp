@@ -66,7 +66,7 @@ std::string objection_to(const Operator& op, const Attributes& attributes) {
                          op.name, parameter.name);
     }
   }
-  if (op.name == "cast" && !attributes.contains("dtype"))
+  if (op.traits.has(Trait::cast) && !attributes.contains("dtype"))
     return "a cast needs the dtype that it gives. Name it as in --attr dtype=bf16";
   return {};
 }

@@ -14,21 +14,14 @@ constexpr Index kFewestColumns = 16;  // The narrowest tile of common matrix ker
 
 Tensor input_of(const Call& call, const std::string& name) { return call.inputs.at(name).load(); }
 
-bool is_operator(const Call& call, std::string_view names) {
-  return std::ranges::count(split(names, ' '), call.op->forward.empty() ? call.op->name : call.op->forward) >
-         0;
-}
-
-bool reads_at_indices(const Call& call) {
-  return is_operator(call, "embedding gather index_select index onnx_gather_nd");
-}
+bool operator_has(const Call& call, Traits any) { return forward_of(*call.op).traits.has(any); }
 
 /// A dump need not say which inputs are weights, so the operator decides.
 std::vector<std::string> possible_weights(const Call& call) {
   // A layer's weight is mostly the last factor of a product, and else the largest.
-  const bool is_product = is_operator(call, "matmul mm bmm addmm baddbmm int_mm scaled_mm einsum");
+  const bool is_product = operator_has(call, Trait::product) && !call.inputs.contains("weight");
   const bool input_is_weight =
-      !call.inputs.contains("weight") && (reads_at_indices(call) || is_operator(call, "addmm"));
+      !call.inputs.contains("weight") && operator_has(call, Trait::gathers | Trait::addend_first);
   const auto is_factor = [](const std::string& name) { return !name.starts_with("grad_output"); };
   Index largest = 0;
   for (const auto& [name, source] : call.inputs) {
@@ -156,8 +149,8 @@ std::optional<Reproducer> with_indexed_rows(Reproducer part, const Lookup& looku
   };
   if (numbers.empty() || std::ranges::any_of(numbers, is_outside)) return std::nullopt;
 
-  const bool in_output =
-      part.result.shape == table.shape() && (!part.call.op->forward.empty() || !reads_at_indices(part.call));
+  const bool in_output = part.result.shape == table.shape() &&
+                         (!part.call.op->forward.empty() || !operator_has(part.call, Trait::gathers));
   std::set<Index> used;
   for (const double number : numbers) used.insert(from_start(static_cast<Index>(number)));
   if (in_output) used.insert(part.result.worst->index[lookup.axis]);
@@ -195,8 +188,7 @@ std::optional<Reproducer> with_indexed_rows(Reproducer part, const Lookup& looku
 
 std::vector<Lookup> possible_lookups(const Call& call) {
   std::vector<Lookup> lookups;
-  if (!reads_at_indices(call) && !is_operator(call, "index_add index_put scatter scatter_add"))
-    return lookups;
+  if (!operator_has(call, Trait::gathers | Trait::scatters)) return lookups;
   const std::string table = call.inputs.contains("weight") ? "weight" : "input";
   if (!call.inputs.contains(table)) return lookups;
   for (const auto& [name, source] : call.inputs) {

@@ -8,14 +8,14 @@
 
 namespace opcheck::compare {
 
-/// Which pair made each input. It follows the dump's producers, through calls that have no twin, and
-/// otherwise recognises a tensor by its figures.
-class Dataflow {
+/// The device's dataflow between pairs: which pair made each input. It passes over calls that have no twin.
+/// Where no producer is recorded, it recognises a tensor by its figures in both runs.
+class PairFlow {
  public:
-  explicit Dataflow(const Comparison& comparison);
+  explicit PairFlow(const Comparison& comparison);
 
   /// Null if that is not known. For an output, it is the earlier pair that gave the same tensor.
-  [[nodiscard]] const Pair* maker_of(const TensorPair& tensor) const;
+  [[nodiscard]] const Pair* producer_of(const TensorPair& tensor) const;
 
   /// Whether no later call of the same direction is known to read this output.
   [[nodiscard]] bool is_final(const TensorPair& output) const;
@@ -28,7 +28,7 @@ class Dataflow {
   [[nodiscard]] std::string unpaired_narrowing(const TensorPair& input, bool in_golden) const;
 
   const Comparison& comparison_;
-  std::unordered_map<const TensorPair*, const Pair*> makers_;
+  std::unordered_map<const TensorPair*, const Pair*> producers_;
   std::unordered_set<const TensorPair*> read_;  ///< Outputs
 };
 

@@ -1,4 +1,4 @@
-#include "analysis/compare/dataflow.hpp"
+#include "analysis/compare/pair_flow.hpp"
 
 #include <fmt/core.h>
 
@@ -16,8 +16,8 @@ struct Made {
 /// The paired outputs behind each of the device's tensors, by their producers.
 class Producers {
  public:
-  explicit Producers(const Comparison& comparison) {
-    for (const Pair& pair : comparison.pairs) pairs_[pair.device->id] = &pair;
+  explicit Producers(const Comparison& comparison) : flow_(comparison.device.flow) {
+    for (const Pair& pair : comparison.pairs) pairs_[pair.device] = &pair;
     for (const Call* call : comparison.device.unpaired) {
       Made widest;
       for (const TracedTensor& input : call->trace->inputs) {
@@ -26,24 +26,25 @@ class Producers {
         if (widest.pair == nullptr || made.output->difference.distance > widest.output->difference.distance)
           widest = made;
       }
-      unpaired_[call->id] = widest;
+      unpaired_[call] = widest;
     }
   }
 
   [[nodiscard]] Made of(const TracedTensor& tensor) const {
-    if (const auto unpaired = unpaired_.find(tensor.producer); unpaired != unpaired_.end())
+    const Dataflow::Output source = flow_.recorded_producer(tensor);
+    if (const auto unpaired = unpaired_.find(source.call); unpaired != unpaired_.end())
       return unpaired->second;
-    const auto found = pairs_.find(tensor.producer);
+    const auto found = pairs_.find(source.call);
     if (found == pairs_.end()) return {};
     const std::vector<TensorPair>& outputs = found->second->outputs;
-    const auto output = std::ranges::find(outputs, fmt::format("output.{}", tensor.producer_output),
-                                          [](const TensorPair& t) { return t.device->name; });
+    const auto output = std::ranges::find(outputs, source.tensor, &TensorPair::device);
     return output == outputs.end() ? Made() : Made{found->second, &*output};
   }
 
  private:
-  std::unordered_map<std::string_view, const Pair*> pairs_;
-  std::unordered_map<std::string_view, Made> unpaired_;  ///< The input that differs most
+  const Dataflow& flow_;
+  std::unordered_map<const Call*, const Pair*> pairs_;
+  std::unordered_map<const Call*, Made> unpaired_;  ///< The input that differs most
 };
 
 std::string narrowing_clause(std::string_view what, bool in_golden, DType narrow, DType wide) {
@@ -63,7 +64,7 @@ std::string narrowing_in(const TensorPair& tensor, std::string_view owner) {
 
 }  // namespace
 
-Dataflow::Dataflow(const Comparison& comparison) : comparison_(comparison) {
+PairFlow::PairFlow(const Comparison& comparison) : comparison_(comparison) {
   const Producers producers(comparison);
   std::unordered_map<std::uint64_t, Made> by_fingerprint;
   const auto recognised = [&](const TensorPair& tensor) {
@@ -75,12 +76,12 @@ Dataflow::Dataflow(const Comparison& comparison) : comparison_(comparison) {
       Made made = producers.of(*input.device);
       if (made.pair == nullptr) made = recognised(input);
       if (made.pair == nullptr || made.pair >= &pair) continue;
-      makers_[&input] = made.pair;
+      producers_[&input] = made.pair;
       if (made.pair->device->backward == pair.device->backward) read_.insert(made.output);
     }
     for (const TensorPair& output : pair.outputs) {
       if (const Made made = recognised(output); made.pair != nullptr && is_module(*pair.device)) {
-        makers_[&output] = made.pair;
+        producers_[&output] = made.pair;
         read_.insert(made.output);
       }
     }
@@ -90,51 +91,50 @@ Dataflow::Dataflow(const Comparison& comparison) : comparison_(comparison) {
   }
 }
 
-const Pair* Dataflow::maker_of(const TensorPair& tensor) const {
-  const auto found = makers_.find(&tensor);
-  return found == makers_.end() ? nullptr : found->second;
+const Pair* PairFlow::producer_of(const TensorPair& tensor) const {
+  const auto found = producers_.find(&tensor);
+  return found == producers_.end() ? nullptr : found->second;
 }
 
-bool Dataflow::is_final(const TensorPair& output) const { return !read_.contains(&output); }
+bool PairFlow::is_final(const TensorPair& output) const { return !read_.contains(&output); }
 
 /// A cast that only one run makes may have widened the input.
-std::string Dataflow::unpaired_narrowing(const TensorPair& input, bool in_golden) const {
-  const std::vector<const Call*>& unpaired = (in_golden ? comparison_.golden : comparison_.device).unpaired;
+std::string PairFlow::unpaired_narrowing(const TensorPair& input, bool in_golden) const {
+  const Run& run = in_golden ? comparison_.golden : comparison_.device;
   const DType wide = input.difference.device.dtype;
-  const auto call =
-      std::ranges::find(unpaired, (in_golden ? input.golden : input.device)->producer, &Call::id);
-  if (call == unpaired.end()) return "";
-  for (const TracedTensor& operand : (*call)->trace->inputs) {
+  const Call* call = run.flow.recorded_producer(*(in_golden ? input.golden : input.device)).call;
+  if (std::ranges::find(run.unpaired, call) == run.unpaired.end()) return "";
+  for (const TracedTensor& operand : call->trace->inputs) {
     const auto& listed = operand.source.statistics;
     if (listed && unit_roundoff(listed->dtype) > unit_roundoff(wide))
-      return narrowing_clause(fmt::format("{} of {}", operand.name, (*call)->id), in_golden, listed->dtype,
+      return narrowing_clause(fmt::format("{} of {}", operand.name, call->id), in_golden, listed->dtype,
                               wide);
   }
   return "";
 }
 
-std::string Dataflow::narrower_dtype_before(const Pair& pair) const {
+std::string PairFlow::narrower_dtype_before(const Pair& pair) const {
   for (const Pair* at = &pair; at != nullptr && !at->inputs.empty();) {
     const TensorPair& input =
         *std::ranges::max_element(at->inputs, {}, [](const TensorPair& t) { return t.difference.distance; });
     if (!input.difference.differs()) break;
-    const Pair* maker = maker_of(input);
+    const Pair* producer = producer_of(input);
     // A call that only moves data is not where the precision was lost.
-    if (maker != nullptr && !is_cast(*maker->device) && !narrowing_in(input, "").empty() &&
-        std::ranges::any_of(maker->inputs, [&](const TensorPair& t) {
+    if (producer != nullptr && !is_cast(*producer->device) && !narrowing_in(input, "").empty() &&
+        std::ranges::any_of(producer->inputs, [&](const TensorPair& t) {
           return std::abs(t.difference.distance - input.difference.distance) <
                      1e-6 * input.difference.distance &&
                  !narrowing_in(t, "").empty();
         })) {
-      at = maker;
+      at = producer;
       continue;
     }
     std::string clause;
-    if (maker != nullptr && maker->outputs.size() == 1 &&
-        maker->outputs[0].difference.device.dtype == input.difference.device.dtype &&
-        maker->outputs[0].difference.golden.dtype == input.difference.golden.dtype) {
-      clause = narrowing_in(maker->outputs[0], maker->device->id);
-      if (const auto& source = maker->device->origin.source; source && !clause.empty())
+    if (producer != nullptr && producer->outputs.size() == 1 &&
+        producer->outputs[0].difference.device.dtype == input.difference.device.dtype &&
+        producer->outputs[0].difference.golden.dtype == input.difference.golden.dtype) {
+      clause = narrowing_in(producer->outputs[0], producer->device->id);
+      if (const auto& source = producer->device->origin.source; source && !clause.empty())
         clause += fmt::format(" ({}:{}: {})", source->file, source->line, source->code);
     }
     if (clause.empty()) clause = narrowing_in(input, at->device->id);
@@ -142,7 +142,7 @@ std::string Dataflow::narrower_dtype_before(const Pair& pair) const {
       if (clause.empty()) clause = unpaired_narrowing(input, in_golden);
     }
     if (!clause.empty()) return clause;
-    at = maker;
+    at = producer;
   }
   return "";
 }

@@ -1,0 +1,94 @@
+#include "dumps/traits.hpp"
+
+#include <gtest/gtest.h>
+
+#include "analysis/dataflow.hpp"
+#include "ops/masks.hpp"
+
+namespace opcheck {
+namespace {
+
+Call call_named(const std::string& name, const std::string& op = "") {
+  Call call;
+  call.op = find_operator(op);
+  call.op_name = op.empty() ? name : op;
+  call.trace = std::make_shared<Trace>(Trace{.name = name});
+  return call;
+}
+
+TEST(Traits, ComeFromTheOperatorAndItsFamily) {
+  EXPECT_TRUE(has_trait(call_named("vendor::k7", "bmm"), Trait::matmul));
+  EXPECT_TRUE(has_trait(call_named("vendor::k7", "prod"), Trait::reduces));
+  EXPECT_TRUE(has_trait(call_named("vendor::k7", "layer_norm"), Trait::unit_variance));
+  EXPECT_FALSE(has_trait(call_named("vendor::k7", "batch_norm"), Trait::unit_variance));
+  EXPECT_FALSE(has_trait(call_named("Tensor.expand", "expand"), Trait::exponentiates));
+}
+
+TEST(Traits, AGradientHasThoseOfItsOperator) {
+  const Traits traits = traits_of(call_named("vendor::k7", "softmax_backward_data"));
+  EXPECT_TRUE(traits.has(Trait::softmax));
+  EXPECT_TRUE(traits.has(Trait::gradient));
+}
+
+TEST(Traits, SpellingsOfOneFunctionAgree) {
+  for (const char* name : {"aten::add_.Tensor", "Tensor.__iadd__", "Torch.add", "aten::_foreach_add.List"}) {
+    EXPECT_EQ(plain_name(call_named(name)), "add");
+    EXPECT_TRUE(has_trait(call_named(name), Trait::add)) << name;
+  }
+  EXPECT_TRUE(has_trait(call_named("Tensor.__rtruediv__", "div"), Trait::reversed));
+}
+
+TEST(Traits, AreMarkedWhereTheyAreGuessed) {
+  for (const char* name : {"aten::_grouped_mm", "vendor::fused_moe", "NPU.npu_quant_matmul"}) {
+    EXPECT_TRUE(has_trait(call_named(name), Trait::product)) << name;
+    EXPECT_TRUE(has_trait(call_named(name), Trait::guessed)) << name;
+  }
+  EXPECT_TRUE(has_trait(call_named("flash_attn::_fwd"), Trait::attention));
+  EXPECT_FALSE(has_trait(call_named("Torch.matmul"), Trait::guessed));
+  for (const char* name :
+       {"aten::lgamma", "aten::cummax", "aten::_upsample_bilinear2d_aa", "vendor::convert"})
+    EXPECT_FALSE(has_trait(call_named(name), Trait::product)) << name;
+}
+
+TEST(Masks, AreTheLowestOfADtypeOrAPowerOfTen) {
+  for (const double x : {-1e4, -9984.0, -65504.0, -1e6, -1e9, -998244352.0, -3.4028234663852886e38}) {
+    EXPECT_TRUE(is_plain_mask_value(x)) << x;
+    EXPECT_TRUE(is_mask_value(x)) << x;
+  }
+  for (const double x : {-10020.0, -2e9, -2e35}) {
+    EXPECT_FALSE(is_plain_mask_value(x)) << x;
+    EXPECT_TRUE(is_mask_value(x)) << x;
+  }
+  for (const double x : {0.0, -1000.0, 1e9, -3e4, -3e12}) EXPECT_FALSE(is_mask_value(x)) << x;
+  EXPECT_TRUE(holds_plain_mask(-65504, 20));
+  EXPECT_FALSE(holds_plain_mask(-65504, 65504));
+}
+
+TEST(Dataflow, FollowsRecordedProducersOrElseFigures) {
+  const auto tensor = [](const char* name, double max) {
+    return TracedTensor{
+        name, {"", nullptr, std::make_shared<Statistics>(Statistics{DType::fp32, {4}, 0, max, {}, {}})}};
+  };
+  TracedTensor recorded = tensor("self", 2);
+  recorded.producer = "first";
+  const std::vector<Trace> traces = {{.parent = "module", .outputs = {tensor("output.0", 1)}},
+                                     {.outputs = {tensor("output.0", 2)}},
+                                     {.inputs = {recorded, tensor("other", 2), tensor("weight", 3)}}};
+  std::vector<Call> calls(3);
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    calls[i].id = std::array{"first", "module", "last"}.at(i);
+    calls[i].trace = std::make_shared<Trace>(traces[i]);
+  }
+  const Call *first = calls.data(), *module = &calls[1], *last = &calls[2];
+  const Dataflow flow({first, module, last});
+  const std::vector<TracedTensor>& inputs = last->trace->inputs;
+  EXPECT_EQ(flow.recorded_producer(inputs[0]).tensor, first->trace->outputs.data());
+  EXPECT_EQ(flow.producer(inputs[0]), first);
+  EXPECT_EQ(flow.producer(inputs[1]), module);
+  EXPECT_EQ(flow.producer(inputs[2]), nullptr);
+  EXPECT_TRUE(flow.holds_calls(*module));
+  EXPECT_FALSE(flow.holds_calls(*first));
+}
+
+}  // namespace
+}  // namespace opcheck
