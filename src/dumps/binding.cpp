@@ -98,6 +98,7 @@ Binding& Binding::use(const std::string& op, const std::string& known_as) {
 Binding& Binding::use(const Spelling& spelling) {
   call.op = spelling.op;
   if (call.op != nullptr) call.op_name = spelling.op_name;
+  if (spelling.has_fewer_outputs) call.output_form = OutputForm::open;
   return *this;
 }
 

@@ -102,7 +102,7 @@ SpellingRows<> function_rows() {
       {"normalize", "normalize", "gradients=?"},
       {"max", "max", "input dim:dim|other keepdim other"},
       {"min", "min", "input dim:dim|other keepdim other"},
-      {"npu_sort_v2", "sort", "input dim descending"},
+      {"npu_sort_v2", "sort", "input dim descending outputs=fewer"},
       {"l1_loss", "l1_loss", "gradients=?"},
       {"Functional.kl_div", "kl_div", "gradients=?"},
       {"scatter", "scatter", "input dim index src value:src reduce"},

@@ -20,6 +20,8 @@ void add_word(const std::string& word, Spelling& spelling) {
   const std::string value = word.substr(equals + 1);
   if (word == "...") {
     spelling.ignores_other_arguments = true;
+  } else if (word == "outputs=fewer") {
+    spelling.has_fewer_outputs = true;
   } else if (equals == std::string::npos) {
     spelling.arguments.push_back(parse_argument(word));
   } else if (word.starts_with("gradients=")) {

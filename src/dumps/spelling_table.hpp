@@ -30,9 +30,9 @@ std::vector<Spelling> parse_spellings(std::string_view names, std::string_view o
 ///   ...            No other argument can change the result.
 ///   a=1  a:b=1     An attribute that has no position, and its value if the call does not give it.
 ///   a=<integer>    Such an attribute that the call must give. `a=<list>` is a list of integers.
-///   gradients=a,b  The gradients in msProbe's backward entry, if they are not the operator's. With
-///                  `gradients=?`, they are unknown, since its last autograd node is that of another
-///                  operator.
+///   gradients=a,b  The gradients in msProbe's backward entry, if they are not the operator's.
+///   gradients=?    They are unknown, since the call's last autograd node is that of another operator.
+///   outputs=fewer  It does not return the operator's later outputs.
 ///
 /// A row with no positional argument and no adapter takes the arguments of the operator's signature.
 template <class BindingType = Binding>

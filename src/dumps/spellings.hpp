@@ -30,6 +30,7 @@ struct Spelling {
   Attributes presets;  ///< Their values where the call gives none, by parameter. The others are required
 
   std::vector<std::string> gradients;  ///< Those in its backward entry, in order; empty if that is unknown
+  bool has_fewer_outputs = false;      ///< It does not return the operator's later outputs
 };
 
 /// "dims" of "*dims".

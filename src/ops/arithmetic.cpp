@@ -167,6 +167,7 @@ Outputs adam_step(const Arguments& a) {
   add("square", v);
   add("largest_square", largest);
   add("grad", unscaled);
+  outputs.back().optional = !a.has("grad_scale");  // Without a scale, the gradient does not change
   return outputs;
 }
 

@@ -87,6 +87,8 @@ void elewise(AtbBinding& b) {
   if (!form.general) b.set("function", form.function);
   if (type == 1 && b.output_count() == 0)
     nothing_to_check("a cast whose output was not saved has nothing to check");
+  if (type == 13 || type == 14 || type == 16)
+    b.call.output_form = OutputForm::given;  // Comparisons give int8
   if (type == 2) b.set("other", b.real("mulsParam.varAttr", 0));
   b.bind_next("input");
   if (form.binary) b.bind_next("other");
@@ -96,6 +98,7 @@ void fill(AtbBinding& b) {
   b.set("value", b.real("value"));
   if (!b.flag("withMask", true)) {
     b.set("size", b.integers("outDim"));
+    b.call.output_form = OutputForm::given;  // There is no operand to take a dtype from
     return;
   }
   b.bind_next("input mask");

@@ -116,7 +116,7 @@ void malformed(const fs::path& index, std::string_view what) {
 bool bind_forward_entry(Call& call, const Spelling& spelling, const Json& entry, bool is_module,
                         const fs::path& index) {
   Binding b(read_arguments(entry, is_module, index), call);
-  b.bind_arguments(spelling);
+  b.use(spelling).bind_arguments(spelling);
   if (call.op->signature.find("dtype") != nullptr) b.bind_argument("dtype", "dtype");
   // These say where or how a result is kept, not what it is.
   for (const char* name :
