@@ -33,12 +33,12 @@ GeluForm gelu_form(const Expr& x, const std::string& form) {
   return {weight, scale * (weight * (1 - weight))};
 }
 
-Expr gelu(const Arguments& a) { return gelu_of(a.tensor("input"), a.text("approximate")); }
+Expr gelu(const Arguments& a) { return gelu_of(a.expr("input"), a.text("approximate")); }
 
 Output gelu_gradient(const Arguments& a, const std::string&) {
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   const GeluForm form = gelu_form(x, a.text("approximate"));
-  return a.tensor("grad_output") * (form.weight + gate(x, form.slope));
+  return a.expr("grad_output") * (form.weight + gate(x, form.slope));
 }
 
 std::vector<Guess> gelu_guesses(const Arguments&, bool from_module) {
@@ -47,26 +47,24 @@ std::vector<Guess> gelu_guesses(const Arguments&, bool from_module) {
 }
 
 Output silu_gradient(const Arguments& a, const std::string&) {
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   const Expr s = sigmoid(x);
-  return a.tensor("grad_output") * (s + gate(x, s * (1 - s)));
+  return a.expr("grad_output") * (s + gate(x, s * (1 - s)));
 }
 
-Output relu(const Arguments& a) { return exactly(maximum(a.tensor("input"), 0)); }
+Output relu(const Arguments& a) { return exactly(maximum(a.expr("input"), 0)); }
 
 Output relu_gradient(const Arguments& a, const std::string&) {
-  return exactly(where(at_most(a.tensor("input"), 0), 0, a.tensor("grad_output")));
+  return exactly(where(at_most(a.expr("input"), 0), 0, a.expr("grad_output")));
 }
 
-Expr leaky(const Expr& x, const Expr& slope) { return where(less(0, x), x, x * slope); }
-
-Expr leaky_relu(const Arguments& a) { return leaky(a.tensor("input"), a.tensor("negative_slope")); }
+Expr leaky_relu(const Arguments& a) { return leaky(a.expr("input"), a.expr("negative_slope")); }
 
 Expr prelu(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   Shape by_channel(std::max(x.rank() - 1, 0), 1);
-  if (!by_channel.empty()) by_channel[0] = a.tensor("weight").size();
-  return leaky(x, a.tensor("weight").reshaped(by_channel));
+  if (!by_channel.empty()) by_channel[0] = a.expr("weight").size();
+  return leaky(x, a.expr("weight").reshaped(by_channel));
 }
 
 /// Kernels may take exp - 1 in place of expm1.
@@ -74,16 +72,16 @@ Expr exponential_unit(const Expr& x, const Expr& alpha, const Expr& input_scale)
   return where(less(0, x), x, alpha * with_library_error(expm1(where(less(0, x), 0, x) * input_scale), 1));
 }
 
-Expr elu(const Arguments& a) { return exponential_unit(a.tensor("input"), a.real("alpha"), 1); }
+Expr elu(const Arguments& a) { return exponential_unit(a.expr("input"), a.real("alpha"), 1); }
 
 Expr celu(const Arguments& a) {
-  return exponential_unit(a.tensor("input"), a.real("alpha"), 1 / Expr(a.real("alpha")));
+  return exponential_unit(a.expr("input"), a.real("alpha"), 1 / Expr(a.real("alpha")));
 }
 
 Expr selu(const Expr& x) { return 1.0507009873554805 * exponential_unit(x, 1.6732632423543772, 1); }
 
 Expr thresholded_softplus(const Arguments& a) {
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   const Expr scaled = x * a.real("beta");
   return where(less(a.real("threshold"), scaled), x, softplus(scaled) / a.real("beta"));
 }
@@ -98,7 +96,7 @@ Expr saturated(const Expr& x, const Expr& low, const Expr& high) {
 }
 
 Output hardtanh(const Arguments& a) {
-  return exactly(saturated(a.tensor("input"), a.tensor("min_val"), a.tensor("max_val")));
+  return exactly(saturated(a.expr("input"), a.expr("min_val"), a.expr("max_val")));
 }
 
 /// Kernels may take x/6 + 1/2, which cancels near -3.
@@ -110,7 +108,7 @@ Expr hardswish(const Expr& x) { return gate(x, hardsigmoid(x)); }
 
 /// The two halves of the input along "dim".
 std::pair<Expr, Expr> halves(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   const Index axis = a.integer("dim");
   const Index half = x.extent(axis) / 2;
   if (x.extent(axis) % 2 != 0) reject("an axis of {} elements cannot be halved", x.extent(axis));
@@ -127,53 +125,45 @@ Expr swiglu(const Arguments& a) {
   return stored(silu(first), a.dtype) * second;
 }
 
-/// x·cos + (-second half, first half)·sin along the last axis. Unfused, each product is stored.
 Expr rotary_embedding(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   const Index width = x.extent(-1);
   if (width % 2 != 0) reject("an axis of {} elements cannot be halved", width);
   const bool interleaved = a.text("rotary_mode") == "interleave";
   if (!interleaved && a.text("rotary_mode") != "half")
     decline("the rotary mode {} is not supported", a.text("rotary_mode"));
-  Shape partners(width);
-  std::vector<double> signs(width);
-  for (Index i = 0; i < width; ++i) {
-    partners[i] = interleaved ? i ^ 1 : (i + width / 2) % width;
-    signs[i] = partners[i] > i ? -1 : 1;
-  }
-  const Expr turned = take(x, -1, partners) * Tensor::of(DType::int8, {width}, signs);
-  return stored(Expr(x) * a.tensor("cos"), a.dtype) + stored(turned * a.tensor("sin"), a.dtype);
+  return rotated(x, a.expr("cos"), a.expr("sin"), interleaved ? 1 : width / 2, width, a.dtype);
 }
 
 Output threshold(const Arguments& a) {
-  const Expr x = a.tensor("input");
-  return exactly(where(at_most(x, a.tensor("threshold")), a.tensor("value"), x));
+  const Expr x = a.expr("input");
+  return exactly(where(at_most(x, a.expr("threshold")), a.expr("value"), x));
 }
 
 // CUDA's kernels for the next two store each step in the tensors' own dtype.
 
 Expr tanh_gradient(const Arguments& a) {
-  const Expr y = a.tensor("output");
-  return a.tensor("grad_output") * stored(1 - stored(y * y, a.dtype), a.dtype);
+  const Expr y = a.expr("output");
+  return a.expr("grad_output") * stored(1 - stored(y * y, a.dtype), a.dtype);
 }
 
 Expr sigmoid_gradient(const Arguments& a) {
-  const Expr y = a.tensor("output");
-  return stored(a.tensor("grad_output") * stored(1 - y, a.dtype), a.dtype) * y;
+  const Expr y = a.expr("output");
+  return stored(a.expr("grad_output") * stored(1 - y, a.dtype), a.dtype) * y;
 }
 
 Expr elu_gradient(const Arguments& a) {
-  const Expr y = a.tensor("output");
+  const Expr y = a.expr("output");
   const Expr scale = a.real("scale");
-  return a.tensor("grad_output") *
+  return a.expr("grad_output") *
          where(at_most(y, 0), a.real("input_scale") * (y + scale * a.real("alpha")), scale);
 }
 
 /// The weight broadcasts, and its gradient is not yet summed.
 Outputs prelu_gradients(const Arguments& a) {
-  const Expr x = a.tensor("input");
-  const Expr g = a.tensor("grad_output");
-  return {where(less(0, x), g, g * a.tensor("weight")), where(less(0, x), 0, g * x)};
+  const Expr x = a.expr("input");
+  const Expr g = a.expr("grad_output");
+  return {where(less(0, x), g, g * a.expr("weight")), where(less(0, x), 0, g * x)};
 }
 
 }  // namespace
@@ -181,6 +171,24 @@ Outputs prelu_gradients(const Arguments& a) {
 Expr gelu_of(const Expr& x, const std::string& form) { return gate(x, gelu_form(x, form).weight); }
 
 Expr silu(const Expr& x) { return gate(x, sigmoid(x)); }
+
+Expr swish(const Expr& x, double scale) { return gate(x, sigmoid(scale * x)); }
+
+Expr leaky(const Expr& x, const Expr& slope) { return where(less(0, x), x, x * slope); }
+
+Expr rotated(const Expr& x, const Expr& cos, const Expr& sin, Index distance, Index turned, DType dtype) {
+  const Index width = x.shape().back();
+  Shape partners(width, -1);
+  std::vector<double> signs(width);
+  for (Index i = 0; i < turned; ++i) {
+    const bool is_first = i / distance % 2 == 0;
+    partners[i] = is_first ? i + distance : i - distance;
+    signs[i] = is_first ? -1 : 1;
+  }
+  const Expr sign = constants(Tensor::of(DType::int8, {width}, signs));
+  const Expr y = stored(x * cos, dtype) + stored(take(x, -1, partners) * sign * sin, dtype);
+  return turned == width ? y : where(sign, y, x);
+}
 
 Expr softplus(const Expr& x) {
   const Expr positive = less(0, x);

@@ -24,7 +24,14 @@ bool Arguments::has(const std::string& name) const {
   return tensors.contains(name) || !is_none(attribute(name));
 }
 
+TypedExpr Arguments::expr(const std::string& name) const {
+  const auto found = computed.find(name);
+  return found != computed.end() ? found->second : TypedExpr(tensor(name));
+}
+
 Tensor Arguments::tensor(const std::string& name) const {
+  if (computed.contains(name))
+    decline("its argument '{}' must be recorded, not computed by another operator", name);
   if (const auto given = tensors.find(name); given != tensors.end()) return given->second;
   const Attribute& value = attribute(name);
   if (const auto* real = std::get_if<double>(&value)) return Tensor::scalar(DType::fp64, *real);
@@ -103,6 +110,14 @@ std::vector<double> Arguments::reals(const std::string& name, int count) const {
 Arguments Arguments::with(const Attributes& changes) const {
   Arguments changed = *this;
   for (const auto& [name, value] : changes) changed.attributes[name] = value;
+  return changed;
+}
+
+Arguments Arguments::with_operand(const std::string& name, const TypedExpr& operand) const {
+  Arguments changed = *this;
+  changed.tensors.insert_or_assign(name, operand.tensor() != nullptr ? *operand.tensor() : operand.outline());
+  changed.computed.erase(name);
+  if (operand.tensor() == nullptr) changed.computed.emplace(name, operand);
   return changed;
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "ops/signature.hpp"
-#include "tensor/tensor.hpp"
+#include "ops/typed_expr.hpp"
 
 namespace opcheck {
 
@@ -21,10 +21,16 @@ struct Arguments {
 
   DType dtype = DType::fp32;  ///< Of the first result
 
+  /// The operands that other formulas compute. `tensors` has only their outlines.
+  std::map<std::string, TypedExpr> computed = {};
+
   /// Whether it is given, or has a default, other than None.
   [[nodiscard]] bool has(const std::string& name) const;
 
-  /// A number counts as a tensor of no dimensions.
+  /// An operand, for a formula to compute with. A number counts as a tensor of no dimensions.
+  [[nodiscard]] TypedExpr expr(const std::string& name) const;
+
+  /// An operand whose values are needed at once, such as indices. Unsupported if another formula computes it.
   [[nodiscard]] Tensor tensor(const std::string& name) const;
   [[nodiscard]] std::vector<Tensor> tensor_list(const std::string& name) const;
 
@@ -47,6 +53,9 @@ struct Arguments {
 
   /// These arguments, with some attributes set.
   [[nodiscard]] Arguments with(const Attributes& changes) const;
+
+  /// These arguments, with an operand set. This is how one operator feeds another.
+  [[nodiscard]] Arguments with_operand(const std::string& name, const TypedExpr& operand) const;
 };
 
 }  // namespace opcheck

@@ -10,18 +10,18 @@ namespace opcheck {
 namespace {
 
 Expr scaled_other(const Arguments& a) {
-  Expr other = a.tensor("other");
+  Expr other = a.expr("other");
   if (a.real("alpha") == 1) return other;
   // Broadcast first, since autograd scales and stores the gradient before it sums it.
-  const Shape shape = broadcast_shapes(a.tensor("input").shape(), other.shape());
-  return stored(broadcast(other, shape) * a.tensor("alpha"), a.dtype);
+  const Shape shape = broadcast_shapes(a.expr("input").shape(), other.shape());
+  return stored(broadcast(other, shape) * a.expr("alpha"), a.dtype);
 }
 
-Expr add(const Arguments& a) { return a.tensor("input") + scaled_other(a); }
+Expr add(const Arguments& a) { return a.expr("input") + scaled_other(a); }
 
-Expr sub(const Arguments& a) { return a.tensor("input") - scaled_other(a); }
+Expr sub(const Arguments& a) { return a.expr("input") - scaled_other(a); }
 
-Expr mul(const Arguments& a) { return Expr(a.tensor("input")) * a.tensor("other"); }
+Expr mul(const Arguments& a) { return a.expr("input") * a.expr("other"); }
 
 /// A quotient just short of a whole number may be rounded to it first. Python's ∞ // x is NaN.
 Output whole_quotient(const Expr& quotient, Unary rounding, DType dtype) {
@@ -35,7 +35,7 @@ Output whole_quotient(const Expr& quotient, Unary rounding, DType dtype) {
 }
 
 Output div(const Arguments& a) {
-  const Expr quotient = Expr(a.tensor("input")) / a.tensor("other");
+  const Expr quotient = a.expr("input") / a.expr("other");
   const std::string mode = a.text("rounding_mode");
   if (mode == "floor" || mode == "trunc")
     return whole_quotient(quotient, mode == "floor" ? Unary::floor : Unary::trunc, a.dtype);
@@ -48,8 +48,8 @@ Output div(const Arguments& a) {
 /// if it is floored, as in Python. Only the floored form ever rounds.
 Operator remainder(std::string name, Unary rounding) {
   const auto formula = [rounding](const Arguments& a) {
-    const Tensor x = in_common_dtype(a, "input");
-    const Tensor y = in_common_dtype(a, "other");
+    const Tensor x = a.with_operand("input", in_common_dtype(a, "input")).tensor("input");
+    const Tensor y = a.with_operand("other", in_common_dtype(a, "other")).tensor("other");
     const auto fmod = [&](long double p, long double q) {
       if (q == 0 && !is_float(a.dtype)) decline("an integer is divided by zero, which is undefined");
       return std::fmod(p, q);
@@ -63,9 +63,9 @@ Operator remainder(std::string name, Unary rounding) {
   };
   // Differentiating x - round(x/y)·y would give ∞·0 where y is 0.
   const auto gradient = [rounding](const Arguments& a, const std::string& argument) -> Output {
-    const Tensor x = a.tensor("input");
-    const Tensor y = a.tensor("other");
-    const Expr g = broadcast(a.tensor("grad_output"), broadcast_shapes(x.shape(), y.shape()));
+    const TypedExpr x = a.expr("input");
+    const TypedExpr y = a.expr("other");
+    const Expr g = broadcast(a.expr("grad_output"), broadcast_shapes(x.shape(), y.shape()));
     if (argument == "input") return sum_to(g, x.shape());
     const Expr quotient = stored(apply(rounding, stored(Expr(x) / y, a.dtype)), a.dtype);
     const Expr terms = stored(-g * quotient, a.dtype);
@@ -80,12 +80,13 @@ Operator remainder(std::string name, Unary rounding) {
 }
 
 Output power(const Arguments& a) {
-  const Expr x = a.tensor("input");
-  const Tensor exponent = a.tensor("exponent");
+  const Expr x = a.expr("input");
+  const TypedExpr exponent = a.expr("exponent");
   const Expr general = pow(x, exponent);
   if (!is_float(a.dtype)) return where(less(exponent, 0), trunc(exact(general)), general);
   // Kernels have products and roots of their own for these exponents.
-  const long double known = exponent.rank() == 0 ? exponent.at(0) : kNaN;
+  const long double known =
+      exponent.rank() == 0 && exponent.tensor() != nullptr ? exponent.tensor()->at(0) : kNaN;
   const Expr square = x * x;
   if (known == 2) return with_library_error(square, square);
   if (known == 3 || known == -2) return stored_at_any_scale(general, a.dtype);
@@ -97,7 +98,7 @@ Output power(const Arguments& a) {
 
 /// A float that an integer dtype cannot hold converts to anything.
 Output cast(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   if (is_float(a.dtype) || !is_float(x.dtype()) || a.dtype == DType::boolean) return exactly(Expr(x));
   const Format& range = format_of(a.dtype);
   const Expr whole = trunc(x);
@@ -105,46 +106,43 @@ Output cast(const Arguments& a) {
   return exactly(where(less(whole, range.max + 1) - too_low, whole, kNaN));
 }
 
-Output cast_gradient(const Arguments& a, const std::string&) {
-  return exactly(Expr(a.tensor("grad_output")));
-}
+Output cast_gradient(const Arguments& a, const std::string&) { return exactly(a.expr("grad_output")); }
 
 Formula add_combined(Binary function) {
   return [function](const Arguments& a) {
-    const Expr term = stored_at_any_scale(apply(function, a.tensor("tensor1"), a.tensor("tensor2")), a.dtype);
-    return a.tensor("input") + stored(term * a.tensor("value"), a.dtype);
+    const Expr term = stored_at_any_scale(apply(function, a.expr("tensor1"), a.expr("tensor2")), a.dtype);
+    return a.expr("input") + stored(term * a.expr("value"), a.dtype);
   };
 }
 
 /// Kernels start from whichever end is nearer.
 Expr lerp(const Arguments& a) {
-  const Expr start = a.tensor("input");
-  const Expr step = a.tensor("end") - start;
-  return with_library_error(start + stored(a.tensor("weight"), a.dtype) * step, step);
+  const Expr start = a.expr("input");
+  const Expr step = a.expr("end") - start;
+  return with_library_error(start + stored(a.expr("weight"), a.dtype) * step, step);
 }
 
 /// x·log(y), which is 0 where x is, unless y is NaN. Kernels may store the logarithm.
 Expr xlogy(const Arguments& a) {
-  const Expr x = a.tensor("input");
-  const Expr y = a.tensor("other");
+  const Expr x = a.expr("input");
+  const Expr y = a.expr("other");
   return where(equal(x, 0) * equal(y, y), 0, x * stored(log(y), a.dtype));
 }
 
 /// Kernels may store each step.
 Expr logit(const Arguments& a) {
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   return log(stored(x / stored(1 - x, a.dtype), a.dtype));
 }
 
 /// The parameter, its two moments, with AMSGrad the largest second moment, and the unscaled gradient.
 Outputs adam_step(const Arguments& a) {
   const auto kept = [&](const Expr& x) { return stored(x, a.dtype); };
-  const Expr rate = a.tensor("lr");
+  const Expr rate = a.expr("lr");
   const Expr beta1 = a.real("beta1");
   const Expr beta2 = a.real("beta2");
-  const Expr unscaled =
-      a.has("grad_scale") ? Expr(a.tensor("grad")) / a.tensor("grad_scale") : a.tensor("grad");
-  Expr x = a.tensor("input");
+  const Expr unscaled = a.has("grad_scale") ? a.expr("grad") / a.expr("grad_scale") : a.expr("grad");
+  Expr x = a.expr("input");
   Expr g = a.flag("maximize") ? -unscaled : unscaled;
   if (const double decay = a.real("weight_decay"); decay != 0 && a.flag("decoupled")) {
     x = x - rate * decay * x;
@@ -152,17 +150,17 @@ Outputs adam_step(const Arguments& a) {
     g = g + decay * x;
   }
   // Kernels take β·m + (1 - β)·g, or m + (1 - β)·(g - m).
-  const Expr m = with_library_error(beta1 * a.tensor("mean") + (1 - beta1) * g, 0.25 * abs(g));
-  const Expr v = beta2 * a.tensor("square") + (1 - beta2) * (g * g);
-  const Expr largest = a.has("largest_square") ? maximum(a.tensor("largest_square"), v) : v;
-  const Expr root = sqrt(kept(largest)) / sqrt(1 - pow(beta2, a.tensor("step"))) + a.real("eps");
+  const Expr m = with_library_error(beta1 * a.expr("mean") + (1 - beta1) * g, 0.25 * abs(g));
+  const Expr v = beta2 * a.expr("square") + (1 - beta2) * (g * g);
+  const Expr largest = a.has("largest_square") ? maximum(a.expr("largest_square"), v) : v;
+  const Expr root = sqrt(kept(largest)) / sqrt(1 - pow(beta2, a.expr("step"))) + a.real("eps");
   Outputs outputs;
   const auto add = [&](const char* name, const Expr& updated) {
     if (!a.has(name)) return;
-    outputs.emplace_back(
-        a.has("found_inf") ? where(a.tensor("found_inf").reshaped({}), a.tensor(name), updated) : updated);
+    outputs.emplace_back(a.has("found_inf") ? where(a.expr("found_inf").reshaped({}), a.expr(name), updated)
+                                            : updated);
   };
-  add("input", x - rate / (1 - pow(beta1, a.tensor("step"))) * kept(m) / root);
+  add("input", x - rate / (1 - pow(beta1, a.expr("step"))) * kept(m) / root);
   add("mean", m);
   add("square", v);
   add("largest_square", largest);

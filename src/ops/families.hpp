@@ -48,16 +48,21 @@ Operator gradient_from_result(const std::string& forward, const char* signature,
 
 // Formulas that several families build on.
 
-/// The outputs of a general operator, with its own defaults for what `arguments` lack.
-Outputs by_general(const std::string& name, Arguments arguments);
-
 /// An operand as PyTorch gives it to a kernel that does not round: so 0.1 beside a bf16 tensor is 0.1 in
 /// bf16.
-Tensor in_common_dtype(const Arguments& a, const std::string& operand);
+TypedExpr in_common_dtype(const Arguments& a, const std::string& operand);
 
 Expr gelu_of(const Expr& x, const std::string& form);
 Expr silu(const Expr& x);
+Expr swish(const Expr& x, double scale);
 Expr softplus(const Expr& x);
+Expr leaky(const Expr& x, const Expr& slope);
+
+/// Turns pairs of elements along the last axis: (a, b) becomes (a·cos - b·sin, b·cos + a·sin). A pair's
+/// elements are `distance` apart, and only the first `turned` elements have partners. Unfused, each product
+/// is stored.
+Expr rotated(const Expr& x, const Expr& cos, const Expr& sin, Index distance, Index turned, DType dtype);
+
 Expr softmax_along(const Expr& x, Index axis, DType dtype);
 Expr log_softmax_along(const Expr& x, Index axis);
 
@@ -73,10 +78,10 @@ struct Moments {
 };
 
 /// NumPy's matmul.
-Output multiply(Tensor a, Tensor b, DType dtype);
+Output multiply(TypedExpr a, TypedExpr b, DType dtype);
 
 /// The gradient of the left or the right factor of multiply(a, b).
-Output multiply_gradient(Tensor g, Tensor a, Tensor b, bool of_left, DType dtype);
+Output multiply_gradient(TypedExpr g, TypedExpr a, TypedExpr b, bool of_left, DType dtype);
 
 /// For each line along `axis`, the positions of its `count` largest or smallest elements in order; NaN is
 /// largest. Where `claimed` is an equally right answer, it is taken instead, since ties may go either way.

@@ -24,7 +24,7 @@ Expr nearest_even(const Expr& x) {
 
 Operator exact_operator(std::string name, Expr (*function)(const Expr&)) {
   Operator op = unary_operator(std::move(name), function);
-  op.formula = [function](const Arguments& a) { return exactly(function(a.tensor("input"))); };
+  op.formula = [function](const Arguments& a) { return exactly(function(a.expr("input"))); };
   op.yields = Yields::promoted;
   return op;
 }
@@ -33,7 +33,7 @@ Operator exact_operator(std::string name, Expr (*function)(const Expr&)) {
 Operator sign_operator() {
   Operator op = exact_operator("sign", sign);
   op.formula = [](const Arguments& a) {
-    const Expr x = a.tensor("input");
+    const Expr x = a.expr("input");
     Output output = exactly(sign(x));
     output.also = where(equal(x, x), output.value, x);
     return output;

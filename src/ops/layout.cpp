@@ -11,20 +11,20 @@
 namespace opcheck {
 namespace {
 
-using Rearrange = Expr (*)(const Tensor&, const Arguments&);
+using Rearrange = Expr (*)(const TypedExpr&, const Arguments&);
 
 Operator layout_operator(std::string name, const char* signature, Rearrange rearrange) {
-  const auto formula = [rearrange](const Arguments& a) { return exactly(rearrange(a.tensor("input"), a)); };
+  const auto formula = [rearrange](const Arguments& a) { return exactly(rearrange(a.expr("input"), a)); };
   return Operator{std::move(name), signature, formula, Yields::promoted}.with_gradient("input");
 }
 
-Expr copy(const Tensor& x, const Arguments&) { return x; }
+Expr copy(const TypedExpr& x, const Arguments&) { return x; }
 
-Expr swap_axes(const Tensor& x, const Arguments& a) {
+Expr swap_axes(const TypedExpr& x, const Arguments& a) {
   return x.transposed(a.integer("dim0"), a.integer("dim1"));
 }
 
-Expr permute_axes(const Tensor& x, const Arguments& a) {
+Expr permute_axes(const TypedExpr& x, const Arguments& a) {
   std::vector<int> order;
   for (const Index axis : a.integers("dims")) order.push_back(normalize_axis(axis, x.rank()));
   std::vector<int> all(x.rank());
@@ -34,8 +34,8 @@ Expr permute_axes(const Tensor& x, const Arguments& a) {
   return x.permuted(order);
 }
 
-Expr reshape_to(const Tensor& x, const Arguments& a) {
-  Shape shape = a.has("other") ? a.tensor("other").shape() : a.integers("shape");
+Expr reshape_to(const TypedExpr& x, const Arguments& a) {
+  Shape shape = a.has("other") ? a.expr("other").shape() : a.integers("shape");
   if (const auto open = std::find(shape.begin(), shape.end(), -1); open != shape.end()) {
     *open = 1;
     *open = x.size() / std::max<Index>(element_count(shape), 1);
@@ -43,7 +43,7 @@ Expr reshape_to(const Tensor& x, const Arguments& a) {
   return x.reshaped(shape);
 }
 
-Expr flatten(const Tensor& x, const Arguments& a) {
+Expr flatten(const TypedExpr& x, const Arguments& a) {
   if (x.rank() == 0) return x.reshaped({1});
   Shape shape = x.shape();
   const auto first = shape.begin() + normalize_axis(a.integer("start_dim"), x.rank());
@@ -54,23 +54,23 @@ Expr flatten(const Tensor& x, const Arguments& a) {
   return x.reshaped(shape);
 }
 
-Expr squeeze(const Tensor& x, const Arguments& a) {
+Expr squeeze(const TypedExpr& x, const Arguments& a) {
   Shape axes = reduced_axes(a, x.rank());
   std::erase_if(axes, [&](Index axis) { return x.shape()[axis] != 1; });
   return x.reshaped(reduced_shape(a, x.shape(), axes));
 }
 
-Expr unsqueeze(const Tensor& x, const Arguments& a) { return x.unsqueezed(a.integer("dim")); }
+Expr unsqueeze(const TypedExpr& x, const Arguments& a) { return x.unsqueezed(a.integer("dim")); }
 
-Expr expand(const Tensor& x, const Arguments& a) {
-  Shape shape = a.has("other") ? a.tensor("other").shape() : a.integers("shape");
+Expr expand(const TypedExpr& x, const Arguments& a) {
+  Shape shape = a.has("other") ? a.expr("other").shape() : a.integers("shape");
   for (int axis = -1; axis >= -std::min(x.rank(), rank_of(shape)); --axis) {
     if (shape.end()[axis] == -1) shape.end()[axis] = x.extent(axis);
   }
   return broadcast(x, x.expanded(shape).shape());
 }
 
-Expr narrow(const Tensor& x, const Arguments& a) {
+Expr narrow(const TypedExpr& x, const Arguments& a) {
   const Index start = a.integer("start");
   return x.sliced(a.integer("dim"), start < 0 ? start + x.extent(a.integer("dim")) : start,
                   a.integer("length"));
@@ -86,7 +86,7 @@ Expr mapped(const Expr& x, Index axis, Index count, Source source) {
 
 Index modulo(Index a, Index period) { return period == 0 ? 0 : (a % period + period) % period; }
 
-Expr repeat(const Tensor& x, const Arguments& a) {
+Expr repeat(const TypedExpr& x, const Arguments& a) {
   Shape counts = a.integers("repeats", rank_of(a.integers("repeats")), 0);
   Shape shape = x.shape();
   shape.insert(shape.begin(), std::max(rank_of(counts) - x.rank(), 0), 1);
@@ -100,8 +100,8 @@ Expr repeat(const Tensor& x, const Arguments& a) {
   return y;
 }
 
-Expr repeat_interleave(const Tensor& given, const Arguments& a) {
-  const Tensor x = a.has("dim") ? given : given.reshaped({given.size()});
+Expr repeat_interleave(const TypedExpr& given, const Arguments& a) {
+  const TypedExpr x = a.has("dim") ? given : given.reshaped({given.size()});
   const Index axis = a.has("dim") ? a.integer("dim") : 0;
   const Shape counts = integers_of(a.tensor("repeats").expanded({x.extent(axis)}));
   Shape table;
@@ -113,13 +113,13 @@ Expr repeat_interleave(const Tensor& given, const Arguments& a) {
   return take(x, axis, table);
 }
 
-Expr flip(const Tensor& x, const Arguments& a) {
-  Tensor y = x;
+Expr flip(const TypedExpr& x, const Arguments& a) {
+  TypedExpr y = x;
   for (const Index axis : a.integers("dims")) y = y.sliced(axis, x.extent(axis) - 1, x.extent(axis), -1);
   return y;
 }
 
-Expr roll(const Tensor& x, const Arguments& a) {
+Expr roll(const TypedExpr& x, const Arguments& a) {
   const Shape shifts = a.integers("shifts");
   Shape axes = a.integers("dims");
   Expr y = axes.empty() ? x.reshaped({x.size()}) : x;
@@ -133,7 +133,7 @@ Expr roll(const Tensor& x, const Arguments& a) {
   return reshape(y, x.shape());
 }
 
-Expr pad(const Tensor& x, const Arguments& a) {
+Expr pad(const TypedExpr& x, const Arguments& a) {
   const Shape amounts = a.integers("pad", rank_of(a.integers("pad")), -(Index{1} << 30));
   const std::string mode = a.text("mode");
   if (amounts.size() % 2 != 0 || rank_of(amounts) > 2 * x.rank())
@@ -153,7 +153,7 @@ Expr pad(const Tensor& x, const Arguments& a) {
     for (Expr* part : {&y, &inside})
       *part = mapped(*part, -1 - i, length + amounts[2 * i] + amounts[2 * i + 1], source);
   }
-  return a.has("value") ? where(inside, y, a.tensor("value")) : y;
+  return a.has("value") ? where(inside, y, a.expr("value")) : y;
 }
 
 }  // namespace

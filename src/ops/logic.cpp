@@ -18,13 +18,13 @@ Operator comparison(std::string name, Relation relation) {
 }
 
 Operator test(std::string name, Expr (*predicate)(const Expr&)) {
-  const auto formula = [predicate](const Arguments& a) { return exactly(predicate(a.tensor("input"))); };
+  const auto formula = [predicate](const Arguments& a) { return exactly(predicate(a.expr("input"))); };
   return elementwise_operator(std::move(name), "Tensor input", formula, Yields::boolean, "");
 }
 
 Operator logical(std::string name, Relation relation) {
   const auto formula = [relation](const Arguments& a) {
-    return exactly(relation(is_true(a.tensor("input")), is_true(a.tensor("other"))));
+    return exactly(relation(is_true(a.expr("input")), is_true(a.expr("other"))));
   };
   return elementwise_operator(std::move(name), "Operand input, Operand other", formula, Yields::boolean, "");
 }
@@ -32,7 +32,7 @@ Operator logical(std::string name, Relation relation) {
 template <class Function>
 Operator bitwise(std::string name, Function function) {
   const auto formula = [function](const Arguments& a) {
-    const Shape shape = broadcast_shapes(a.tensor("input").shape(), a.tensor("other").shape());
+    const Shape shape = broadcast_shapes(a.expr("input").shape(), a.expr("other").shape());
     Shape bits = integers_of(a.tensor("input").expanded(shape));
     const Shape other = integers_of(a.tensor("other").expanded(shape));
     for (std::size_t i = 0; i < bits.size(); ++i) bits[i] = function(bits[i], other[i]);
@@ -42,24 +42,24 @@ Operator bitwise(std::string name, Function function) {
 }
 
 Output bitwise_not(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   return exactly(x.dtype() == DType::boolean ? equal(x, 0) : -1 - Expr(x));
 }
 
 Operator pairwise_extreme(std::string name, Relation choose) {
   const auto formula = [choose](const Arguments& a) {
-    return exactly(choose(a.tensor("input"), a.tensor("other")));
+    return exactly(choose(a.expr("input"), a.expr("other")));
   };
   return elementwise_operator(std::move(name), "Operand input, Operand other", formula, Yields::promoted,
                               "input other");
 }
 
 Output clamp(const Arguments& a) {
-  Expr x = a.tensor("input");
+  Expr x = a.expr("input");
   const auto bound = [&](const char* name) {
-    return Expr(a.tensor(name).rank() == 0 && is_float(a.dtype) && !a.tensors.contains(name)
-                    ? a.tensor(name).converted(a.dtype)
-                    : a.tensor(name));
+    return Expr(a.expr(name).rank() == 0 && is_float(a.dtype) && !a.tensors.contains(name)
+                    ? TypedExpr(a.tensor(name).converted(a.dtype))
+                    : a.expr(name));
   };
   // The second test lets a NaN bound through.
   if (a.has("min"))
@@ -71,19 +71,17 @@ Output clamp(const Arguments& a) {
 
 /// With a condition alone, it lists where that is true.
 Outputs by_condition(const Arguments& a) {
-  if (a.has("input")) return exactly(where(a.tensor("condition"), a.tensor("input"), a.tensor("other")));
-  Arguments listing = a.with({{"as_tuple", true}});
-  listing.tensors.emplace("input", a.tensor("condition"));
-  return find_operator("nonzero")->formula(listing);
+  if (a.has("input")) return exactly(where(a.expr("condition"), a.expr("input"), a.expr("other")));
+  return apply_operator("nonzero", a.with({{"as_tuple", true}}).with_operand("input", a.expr("condition")));
 }
 
 Output masked_fill(const Arguments& a) {
-  return exactly(where(a.tensor("mask"), a.tensor("value"), a.tensor("input")));
+  return exactly(where(a.expr("mask"), a.expr("value"), a.expr("input")));
 }
 
 Formula triangle(bool lower) {
   return [lower](const Arguments& a) {
-    const Tensor x = a.tensor("input");
+    const TypedExpr x = a.expr("input");
     const Expr diagonal = positions({x.extent(-2), 1}) + a.real("diagonal");
     const Expr column = positions({x.extent(-1)});
     return exactly(where(lower ? less(diagonal, column) : less(column, diagonal), 0, x));

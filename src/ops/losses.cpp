@@ -16,17 +16,16 @@ Output reduced(const Expr& losses, const Shape& shape, const Expr& count, const 
   const Expr total = sum_to(stored_at_any_scale(losses, a.dtype), {});
   if (mode == "sum") return {total, {}};
   if (mode != "mean" && mode != "batchmean") reject("'reduction' must be none, sum or mean, not {}", mode);
-  return {
-      stored(total, a.dtype) / (mode == "mean" ? count : static_cast<double>(a.tensor("input").extent(0))),
-      {}};
+  return {stored(total, a.dtype) / (mode == "mean" ? count : static_cast<double>(a.expr("input").extent(0))),
+          {}};
 }
 
 using Loss = Expr (*)(const Expr& x, const Expr& target, const Arguments&);
 
 Operator pointwise_loss(std::string name, const char* signature, Loss loss) {
   const auto formula = [loss](const Arguments& a) {
-    Expr losses = loss(a.tensor("input"), a.tensor("target"), a);
-    if (a.has("weight")) losses = stored(losses, a.dtype) * a.tensor("weight");
+    Expr losses = loss(a.expr("input"), a.expr("target"), a);
+    if (a.has("weight")) losses = stored(losses, a.dtype) * a.expr("weight");
     return reduced(losses, losses.shape(), static_cast<double>(element_count(losses.shape())), a);
   };
   return Operator{std::move(name), signature, formula, Yields::floating, WideOperands::maybe_rounded}
@@ -69,10 +68,10 @@ Expr binary_cross_entropy(const Expr& x, const Expr& target, const Arguments& a)
 Output binary_cross_entropy_gradient(const Arguments& a, const std::string& argument) {
   const Operator& op = *find_operator("binary_cross_entropy");
   Output output = differentiated(op.formula, a, argument);
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   const Expr variance = x * (1 - x);
-  Expr slope = a.tensor("grad_output") * (x - a.tensor("target")) / maximum(variance, 1e-12F);
-  if (a.has("weight")) slope = slope * a.tensor("weight");
+  Expr slope = a.expr("grad_output") * (x - a.expr("target")) / maximum(variance, 1e-12F);
+  if (a.has("weight")) slope = slope * a.expr("weight");
   if (a.text("reduction") == "mean") slope = slope / static_cast<double>(element_count(x.shape()));
   return argument == "input" ? with_storage_error(slope, 5 * slope, a.dtype) : output;
 }
@@ -80,7 +79,7 @@ Output binary_cross_entropy_gradient(const Arguments& a, const std::string& argu
 Expr binary_cross_entropy_with_logits(const Expr& x, const Expr& target, const Arguments& a) {
   Expr tail = stored(softplus(-x), a.dtype);
   if (a.has("pos_weight")) {
-    const Expr extra = stored(stored(Expr(a.tensor("pos_weight")) - 1, a.dtype) * target, a.dtype);
+    const Expr extra = stored(stored(a.expr("pos_weight") - 1, a.dtype) * target, a.dtype);
     tail = stored(tail * stored(extra + 1, a.dtype), a.dtype);
   }
   return stored(stored(1 - target, a.dtype) * x, a.dtype) + tail;
@@ -88,7 +87,7 @@ Expr binary_cross_entropy_with_logits(const Expr& x, const Expr& target, const A
 
 /// The same loss, in the form whose derivative kernels use: sigmoid(x) - target, which cancels.
 Expr logits_loss_for_gradient(const Expr& x, const Expr& target, const Arguments& a) {
-  const Expr positive = a.has("pos_weight") ? stored(target * a.tensor("pos_weight"), a.dtype) : target;
+  const Expr positive = a.has("pos_weight") ? stored(target * a.expr("pos_weight"), a.dtype) : target;
   // target - target would make its gradient ∞ - ∞ at an infinite x.
   return stored(a.has("pos_weight") ? positive + 1 - target : Expr(1), a.dtype) * softplus(x) - positive * x;
 }
@@ -101,10 +100,10 @@ Expr divergence(const Expr& x, const Expr& target, const Arguments& a) {
 /// The loss of log-probabilities [batch, class, ...], for targets that are classes or probabilities. With
 /// classes, a call may record their total weight as a second output.
 Outputs class_loss(const Expr& log_p, const Arguments& a) {
-  const Tensor target = a.tensor("target");
+  const TypedExpr target = a.expr("target");
   if (log_p.rank() == 0) reject("the scores need an axis of classes");
   const int axis = log_p.rank() > 1 ? 1 : 0;
-  const Index classes = a.tensor("input").extent(axis);
+  const Index classes = a.expr("input").extent(axis);
   const double smoothing = a.has("label_smoothing") ? a.real("label_smoothing") : 0;
   const Expr weights = a.has("weight") ? Expr(per_channel(a, "weight", classes, log_p.rank() - axis - 1)) : 1;
   const Shape shape = reduced_shape(a, log_p.shape(), {axis});
@@ -117,7 +116,7 @@ Outputs class_loss(const Expr& log_p, const Arguments& a) {
   if (target.size() != element_count(shape))
     reject("targets of shape {} do not fit scores of shape {}", to_string(target.shape()),
            to_string(log_p.shape()));
-  std::vector<double> labels = target.values();
+  std::vector<double> labels = a.tensor("target").values();
   const double ignored = a.real("ignore_index");
   for (double& label : labels) {
     if (label != ignored && (label < 0 || label >= static_cast<double>(classes)))
@@ -137,17 +136,17 @@ Outputs class_loss(const Expr& log_p, const Arguments& a) {
         kept(kept(losses * (1 - smoothing)) + kept(uniform * (smoothing / static_cast<double>(classes))));
   }
   const Expr count = a.has("weight") ? sum(where(chosen, weights, 0), {axis}) : at_most(0, label);
-  if (a.has("saved.total_weight")) return reduced(losses, shape, a.tensor("saved.total_weight"), a);
+  if (a.has("saved.total_weight")) return reduced(losses, shape, a.expr("saved.total_weight"), a);
   const Expr total = sum_to(count, {});
   Output loss = reduced(losses, shape, shared(stored(total, a.dtype)), a);
   if (claimed_output(a, 1) == nullptr) return loss;
   return {std::move(loss), Output(total, {})};
 }
 
-Outputs nll_loss(const Arguments& a) { return class_loss(a.tensor("input"), a); }
+Outputs nll_loss(const Arguments& a) { return class_loss(a.expr("input"), a); }
 
 Output cross_entropy(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   if (x.rank() == 0) reject("the scores need an axis of classes");
   // Under autocast the result is fp32, but the log-probabilities may still have been stored in 16 bits.
   return class_loss(stored(log_softmax_along(x, x.rank() > 1 ? 1 : 0), x.dtype()), a)[0];
@@ -157,7 +156,7 @@ Output cross_entropy_gradient(const Arguments& a, const std::string& argument) {
   if (argument != "input") return differentiated(cross_entropy, a, argument);
   Output of_log_p = differentiated(nll_loss, a, argument);
   if (a.text("holds") == "log-probabilities") return of_log_p;
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   const Expr g = stored(reshape(of_log_p.value, x.shape()), a.dtype);
   const Index axis = x.rank() > 1 ? 1 : 0;
   return g - exp(stored(log_softmax_along(x, axis), a.dtype)) * sum(g, {axis});

@@ -1,5 +1,7 @@
 // The layer, RMS, group, instance and batch norms.
 
+#include "ops/normalization.hpp"
+
 #include <cmath>
 #include <numeric>
 
@@ -10,68 +12,50 @@
 namespace opcheck {
 namespace {
 
-/// What the norms have in common: y = deviation·scale·weight + bias.
-struct Norm {
-  Expr deviation;
-  Expr scale;
-  Axes axes;  ///< Those of the statistics; none if these are given
-  bool centred;
-  Shape parameter;  ///< The shape in which weight and bias broadcast against the deviation
-  Expr centre = 0;
-};
-
 using Describe = Norm (*)(const Arguments&, bool for_gradient);
-
-Axes last_axes(int count) {
-  Axes axes(count);
-  std::iota(axes.begin(), axes.end(), -count);
-  return axes;
-}
 
 /// What the forward call gave to its gradient's kernel, which is not to blame for an error in it.
 Expr saved_statistic(const Arguments& a, const char* name, const Expr& x, const Axes& axes) {
-  return a.tensor(name).reshaped(sum(x, axes).shape());
+  return a.expr(name).reshaped(sum(x, axes).shape());
 }
 
 /// A parameter's gradient sums over all rows, so it needs every row's statistics at once.
 Norm standardized(const Expr& x, const Axes& axes, const Shape& parameter, const Arguments& a,
-                  bool for_gradient) {
-  if (a.has("saved.mean") && a.has("saved.rstd")) {
-    const Expr centre = saved_statistic(a, "saved.mean", x, axes);
-    return {x - centre, saved_statistic(a, "saved.rstd", x, axes), axes, true, parameter, centre};
+                  bool for_gradient, bool centred = true) {
+  const bool is_saved = a.has("saved.rstd") && (!centred || a.has("saved.mean"));
+  Norm norm = is_saved ? Norm{x, saved_statistic(a, "saved.rstd", x, axes), axes, centred}
+                       : norm_over(x, axes, a.real("eps"), centred);
+  norm.parameter = parameter;
+  if (for_gradient && !is_saved) norm.scale = shared(norm.scale);
+  if (centred && (is_saved || for_gradient)) {
+    norm.centre = is_saved ? saved_statistic(a, "saved.mean", x, axes) : shared(norm.centre);
+    norm.deviation = x - norm.centre;
   }
-  const Moments moments(x, axes, static_cast<double>(sum(x, axes).node()->terms));
-  const Expr centre = for_gradient ? shared(moments.centre) : moments.centre;
-  const Expr scale = rsqrt(moments.variance + a.real("eps"));
-  return {x - centre, for_gradient ? shared(scale) : scale, axes, true, parameter, centre};
+  return norm;
 }
 
 Shape normalized_shape(const Arguments& a) {
-  const Shape shape = a.tensor("input").shape();
+  const Shape shape = a.expr("input").shape();
   return {shape.end() - normalized_rank(a), shape.end()};
 }
 
 Norm layer_norm(const Arguments& a, bool for_gradient) {
-  return standardized(a.tensor("input"), last_axes(normalized_rank(a)), normalized_shape(a), a, for_gradient);
+  return standardized(a.expr("input"), last_axes(normalized_rank(a)), normalized_shape(a), a, for_gradient);
 }
 
 Norm rms_norm(const Arguments& a, bool for_gradient) {
-  const Expr x = a.tensor("input");
-  const Axes axes = last_axes(normalized_rank(a));
-  if (a.has("saved.rstd"))
-    return {x, saved_statistic(a, "saved.rstd", x, axes), axes, false, normalized_shape(a)};
-  const Expr scale = rsqrt(mean(x * x, axes) + a.real("eps"));
-  return {x, for_gradient ? shared(scale) : scale, axes, false, normalized_shape(a)};
+  return standardized(a.expr("input"), last_axes(normalized_rank(a)), normalized_shape(a), a, for_gradient,
+                      false);
 }
 
-Tensor with_channels(const Arguments& a) {
-  Tensor x = a.tensor("input");
+TypedExpr with_channels(const Arguments& a) {
+  TypedExpr x = a.expr("input");
   if (x.rank() < 2) reject("the input must be [batch, channels, ...], not {}", to_string(x.shape()));
   return x;
 }
 
 Norm in_groups(const Arguments& a, Index groups, bool for_gradient) {
-  const Tensor x = with_channels(a);
+  const TypedExpr x = with_channels(a);
   if (groups == 0 || x.extent(1) % groups != 0)
     reject("{} channels do not make {} groups", x.extent(1), groups);
   const Index positions = element_count(std::span(x.shape()).subspan(2));
@@ -84,7 +68,7 @@ Norm group_norm(const Arguments& a, bool for_gradient) {
 }
 
 Norm batch_norm(const Arguments& a, bool for_gradient) {
-  const Tensor x = with_channels(a);
+  const TypedExpr x = with_channels(a);
   Shape channels(x.rank() - 1, 1);
   channels[0] = x.extent(1);
   if (uses_batch_statistics(a)) {
@@ -93,9 +77,9 @@ Norm batch_norm(const Arguments& a, bool for_gradient) {
     return standardized(x, axes, channels, a, for_gradient);
   }
   // Kernels fold the running statistics into x·scale + shift, whose terms cancel where x is near the mean.
-  const Expr running_mean = a.tensor("running_mean").reshaped(channels);
+  const Expr running_mean = a.expr("running_mean").reshaped(channels);
   return {with_library_error(x - running_mean, running_mean),
-          rsqrt(a.tensor("running_var").reshaped(channels) + a.real("eps")),
+          rsqrt(a.expr("running_var").reshaped(channels) + a.real("eps")),
           {},
           true,
           channels};
@@ -107,12 +91,10 @@ Norm instance_norm(const Arguments& a, bool for_gradient) {
 }
 
 Output normalize(const Norm& norm, const Arguments& a) {
-  Expr y = norm.deviation * norm.scale;
-  // The squares of K standardised values add up to at most K.
-  if (norm.centred && !norm.axes.empty()) y = bounded(y, std::sqrt(sum(y, norm.axes).node()->terms));
-  if (a.has("weight")) y = stored(y, a.dtype) * a.tensor("weight").reshaped(norm.parameter);
-  if (a.has("bias")) y = stored(y, a.dtype) + a.tensor("bias").reshaped(norm.parameter);
-  return {y, a.tensor("input").shape()};
+  const auto parameter = [&](const char* name) {
+    return a.has(name) ? std::optional<Expr>(a.expr(name).reshaped(norm.parameter)) : std::nullopt;
+  };
+  return {norm.result(parameter("weight"), parameter("bias"), a.dtype, a.dtype), a.expr("input").shape()};
 }
 
 /// Kernels may also give the mean, if they subtract one, and the scale. Axes of 1 in these are free.
@@ -130,13 +112,13 @@ Outputs with_statistics(const Norm& norm, const Arguments& a) {
 }
 
 Output norm_gradient(const Norm& norm, const Arguments& a, const std::string& argument) {
-  const Expr g = a.tensor("grad_output").reshaped(norm.deviation.shape());
+  const Expr g = a.expr("grad_output").reshaped(norm.deviation.shape());
   const Expr normalized = norm.deviation * norm.scale;
   if (argument == "bias") return sum_to(g, norm.parameter);
   // Kernels may take Σg·x - mean·Σg, whose terms are as large as the mean.
   const Expr uncentred = with_library_error(normalized, norm.centre * norm.scale);
   if (argument == "weight") return sum_to(g * uncentred, norm.parameter);
-  const Expr h = a.has("weight") ? g * a.tensor("weight").reshaped(norm.parameter) : g;
+  const Expr h = a.has("weight") ? g * a.expr("weight").reshaped(norm.parameter) : g;
   if (a.text("holds") == "normalized input") return h;
   if (norm.axes.empty()) return h * norm.scale;
   const Expr tangent = h - uncentred * mean(h * uncentred, norm.axes);
@@ -149,7 +131,7 @@ std::vector<Guess> layer_norm_guesses(const Arguments& a, bool from_module) {
   if (!from_module) return {};
   if (a.has("weight")) return {usual_epsilons()};
   Guess spans{"normalized_shape", {}};
-  const Shape shape = a.tensor("input").shape();
+  const Shape shape = a.expr("input").shape();
   for (auto first = shape.end(); first != shape.begin();)
     spans.values.emplace_back(Shape(--first, shape.end()));
   return {spans, usual_epsilons()};
@@ -159,7 +141,7 @@ std::vector<Guess> layer_norm_guesses(const Arguments& a, bool from_module) {
 std::vector<Guess> rms_norm_guesses(const Arguments& a, bool from_module) {
   std::vector<Guess> guesses{{"eps", {}}};
   if (from_module) guesses = layer_norm_guesses(a, true);
-  const DType dtype = a.tensor("input").dtype();
+  const DType dtype = a.expr("input").dtype();
   if (is_16_bit_float(dtype)) guesses.back().values.emplace_back(ulp(DType::fp32, 1));
   guesses.back().values.emplace_back(ulp(dtype, 1));
   return guesses;
@@ -187,6 +169,33 @@ Operator norm_operator(std::string name, const char* signature, Describe describ
 }
 
 }  // namespace
+
+Expr Norm::result(const std::optional<Expr>& weight, const std::optional<Expr>& bias, DType before_weight,
+                  DType before_bias) const {
+  Expr y = deviation * scale;
+  // The squares of K standardised values add up to at most K.
+  if (centred && !axes.empty()) y = bounded(y, std::sqrt(sum(y, axes).node()->terms));
+  if (weight) y = stored(y, before_weight) * *weight;
+  return bias ? stored(y, before_bias) + *bias : y;
+}
+
+Norm norm_over(const Expr& x, const Axes& axes, double eps, bool centred) {
+  if (!centred) return {x, rsqrt(mean(x * x, axes) + eps), axes, false};
+  const Moments moments(x, axes, static_cast<double>(sum(x, axes).node()->terms));
+  return {x - moments.centre, rsqrt(moments.variance + eps), axes, true, {}, moments.centre};
+}
+
+Axes last_axes(int count) {
+  Axes axes(count);
+  std::iota(axes.begin(), axes.end(), -count);
+  return axes;
+}
+
+Outputs group_norm_with_statistics(const Arguments& arguments) {
+  const Norm norm = group_norm(arguments, false);
+  const Shape groups = without_last(norm.scale.shape(), 2);
+  return {normalize(norm, arguments), Output(norm.centre, groups), Output(norm.scale, groups)};
+}
 
 Moments::Moments(const Expr& x, const Axes& axes, double divisor) : centre(mean(x, axes)), variance(0) {
   // An error e in the mean adds only e² to the variance. Welford's running mean is rounded at each step too.

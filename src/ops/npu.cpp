@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "ops/attention.hpp"
 #include "ops/families.hpp"
+#include "ops/normalization.hpp"
 #include "ops/shapes.hpp"
 
 namespace opcheck {
@@ -88,10 +89,8 @@ Output fusion_attention_gradient(const Arguments& a, const std::string& argument
 }
 
 Outputs npu_rms_norm(const Arguments& a) {
-  const Expr x = a.tensor("input");
-  const Axes axes = merged_offsets({{normalized_rank(a), -1}});
-  return first_required(
-      {find_operator("rms_norm")->formula(a)[0], rsqrt(mean(x * x, outer_sum({-1}, axes)) + a.real("eps"))});
+  const Norm norm = norm_over(a.expr("input"), last_axes(normalized_rank(a)), a.real("eps"), false);
+  return first_required({apply_operator("rms_norm", a)[0], norm.scale});
 }
 
 Expr masked_places(const Arguments& a) {
@@ -101,8 +100,8 @@ Expr masked_places(const Arguments& a) {
 }
 
 Expr scaled_masked_softmax(const Arguments& a) {
-  return softmax_along(where(masked_places(a), -10000, Expr(a.tensor("input")) * a.real("scale")), -1,
-                       a.dtype);
+  const TypedExpr scores(where(masked_places(a), -10000, a.expr("input") * a.real("scale")), a.dtype);
+  return apply_operator("softmax", a.with_operand("input", scores))[0].value;
 }
 
 Output scaled_masked_softmax_gradient(const Arguments& a, const std::string&) {
@@ -112,27 +111,21 @@ Output scaled_masked_softmax_gradient(const Arguments& a, const std::string&) {
           a.real("scale"));
 }
 
-Output confusion_transpose(const Arguments& a) {
-  const auto apply = [&](const char* op, const Tensor& x) {
-    Arguments step = a.with({{"dims", a.attribute("perm")}});
-    step.tensors.insert_or_assign("input", x);
-    return find_operator(op)->formula(step)[0];
-  };
+/// A reshape and a permutation, in either order.
+Output confusion_transpose(const Arguments& given) {
+  const Arguments a = given.with({{"dims", given.attribute("perm")}});
+  const Output reshaped = apply_operator("reshape", a)[0];
   if (!a.flag("transpose_first"))
-    return apply("permute", a.tensor("input").reshaped(apply("reshape", a.tensor("input")).shape));
-  Output output = apply("permute", a.tensor("input"));
-  output.shape = apply("reshape", a.tensor("input")).shape;
+    return apply_operator("permute", a.with_operand("input", a.expr("input").reshaped(reshaped.shape)))[0];
+  Output output = apply_operator("permute", a)[0];
+  output.shape = reshaped.shape;
   return output;
 }
 
 Outputs group_norm_silu(const Arguments& a) {
-  const Output normalized = find_operator("group_norm")->formula(a)[0];
-  const Tensor x = a.tensor("input");
-  const Shape groups{x.extent(0), a.integer("num_groups")};
-  const Index length = x.size() / std::max<Index>(element_count(groups), 1);
-  const Moments moments(x.reshaped({groups[0], groups[1], length}), {2}, static_cast<double>(length));
-  return {Output(silu(stored(normalized.value, a.dtype)), normalized.shape), Output(moments.centre, groups),
-          Output(rsqrt(moments.variance + a.real("eps")), groups)};
+  Outputs outputs = group_norm_with_statistics(a);
+  outputs[0] = Output(silu(stored(outputs[0].value, a.dtype)), outputs[0].shape);
+  return outputs;
 }
 
 Outputs gating_top_k_softmax(const Arguments& a) {

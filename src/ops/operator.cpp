@@ -96,6 +96,21 @@ Index Output::place_of(Index position) const {
   return place;
 }
 
+TypedExpr Output::as_operand(DType dtype) const {
+  Expr result = exact && value.node()->tensor ? value : stored(value, dtype);
+  if (!order.empty()) {
+    const Shape& axes = split.empty() ? shape : split;
+    Shape listed;
+    std::vector<int> back(order.size());
+    for (const int axis : order) {
+      back[axis] = rank_of(listed);
+      listed.push_back(axes[axis]);
+    }
+    result = permute(reshape(result, listed), back);
+  }
+  return {reshape(result, shape), dtype};
+}
+
 Output Output::alternative() const {
   Output other = *this;
   other.value = reshape(also.value(), value.shape());
@@ -192,17 +207,22 @@ Output held_in(DType dtype, Output output) {
   return output;
 }
 
-Outputs by_general(const std::string& name, Arguments arguments) {
+Outputs apply_operator(const std::string& name, Arguments arguments) {
   const Operator* op = find_operator(name);
   if (op == nullptr) decline("the operator {} is not supported", name);
   arguments.signature = &op->signature;
-  return op->formula(arguments);
+  Outputs outputs = op->formula(arguments);
+  // A copy or a selection of computed values has their errors.
+  for (Output& output : outputs) output.exact = output.exact && arguments.computed.empty();
+  return outputs;
 }
 
-Tensor in_common_dtype(const Arguments& a, const std::string& operand) {
+TypedExpr in_common_dtype(const Arguments& a, const std::string& operand) {
   const DType common = default_result_dtype(*find_operator("add"), a);
-  const Tensor x = a.tensor(operand);
-  return is_float(common) && !holds(common, x.dtype()) ? x.converted(common) : x;
+  const TypedExpr x = a.expr(operand);
+  if (!is_float(common) || holds(common, x.dtype())) return x;
+  return x.tensor() != nullptr ? TypedExpr(x.tensor()->converted(common))
+                               : TypedExpr(stored(x, common), common);
 }
 
 Operator elementwise_operator(std::string name, const char* signature, Formula formula, Yields yields,
@@ -214,7 +234,7 @@ Operator elementwise_operator(std::string name, const char* signature, Formula f
 Operator unary_operator(std::string name, Expr (*function)(const Expr&)) {
   return {.name = std::move(name),
           .signature = "Tensor input",
-          .formula = [function](const Arguments& a) { return function(a.tensor("input")); },
+          .formula = [function](const Arguments& a) { return function(a.expr("input")); },
           .elementwise = true,
           .differentiable = "input"};
 }

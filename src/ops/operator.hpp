@@ -41,6 +41,10 @@ struct Output {
   /// The row-major position in the result of the element at `position` in `value`.
   [[nodiscard]] Index place_of(Index position) const;
 
+  /// The result in its own shape, as the operand of another formula. Kernels may store it in `dtype` between
+  /// them.
+  [[nodiscard]] TypedExpr as_operand(DType dtype) const;
+
   /// The same output with `also` and `value` exchanged.
   [[nodiscard]] Output alternative() const;
 
@@ -134,6 +138,10 @@ const Operator* find_operator(std::string_view name);
 
 /// The operator that a gradient operator belongs to, and any other operator itself.
 const Operator& forward_of(const Operator& op);
+
+/// The outputs of the operator of this name, with its own defaults for what `arguments` lack. Operands may be
+/// the results of other operators: see Arguments::with_operand.
+Outputs apply_operator(const std::string& name, Arguments arguments);
 
 DType default_result_dtype(const Operator& op, const Arguments& arguments);
 

@@ -7,11 +7,11 @@
 namespace opcheck {
 namespace {
 
-Output matmul(const Arguments& a) { return multiply(a.tensor("input"), a.tensor("other"), a.dtype); }
+Output matmul(const Arguments& a) { return multiply(a.expr("input"), a.expr("other"), a.dtype); }
 
 /// alpha·product + beta·addend. A beta of 0 drops the addend, NaN and all.
-Output plus(Output product, const Tensor& addend, DType dtype, double alpha = 1, double beta = 1) {
-  const Tensor spread = addend.expanded(product.shape);
+Output plus(Output product, const TypedExpr& addend, DType dtype, double alpha = 1, double beta = 1) {
+  const TypedExpr spread = addend.expanded(product.shape);
   const bool by_column =
       addend.rank() <= 1 && !product.shape.empty() && product.shape.back() == product.value.shape().back();
   const Expr term = by_column ? addend : spread.reshaped(product.value.shape());
@@ -26,64 +26,63 @@ Output plus(Output product, const Tensor& addend, DType dtype, double alpha = 1,
 }
 
 Output linear(const Arguments& a) {
-  const Tensor weight = a.tensor("weight");
-  if (weight.rank() > 2 || weight.extent(-1) != a.tensor("input").extent(-1)) {
+  const TypedExpr weight = a.expr("weight");
+  if (weight.rank() > 2 || weight.extent(-1) != a.expr("input").extent(-1)) {
     reject("an input of shape {} needs a weight of shape [outputs, {}], not {}",
-           to_string(a.tensor("input").shape()), a.tensor("input").extent(-1), to_string(weight.shape()));
+           to_string(a.expr("input").shape()), a.expr("input").extent(-1), to_string(weight.shape()));
   }
   const Output product =
-      multiply(a.tensor("input"), weight.rank() == 2 ? weight.transposed() : weight, a.dtype);
-  return a.has("bias") ? plus(product, a.tensor("bias"), a.dtype) : product;
+      multiply(a.expr("input"), weight.rank() == 2 ? weight.transposed() : weight, a.dtype);
+  return a.has("bias") ? plus(product, a.expr("bias"), a.dtype) : product;
 }
 
 Output addmm(const Arguments& a) {
-  return plus(multiply(a.tensor("mat1"), a.tensor("mat2"), a.dtype), a.tensor("input"), a.dtype,
-              a.real("alpha"), a.real("beta"));
+  return plus(multiply(a.expr("mat1"), a.expr("mat2"), a.dtype), a.expr("input"), a.dtype, a.real("alpha"),
+              a.real("beta"));
 }
 
 Output baddbmm(const Arguments& a) {
-  return plus(multiply(a.tensor("batch1"), a.tensor("batch2"), a.dtype), a.tensor("input"), a.dtype,
+  return plus(multiply(a.expr("batch1"), a.expr("batch2"), a.dtype), a.expr("input"), a.dtype,
               a.real("alpha"), a.real("beta"));
 }
 
-Expr outer(const Arguments& a) { return Expr(a.tensor("input").unsqueezed(1)) * a.tensor("other"); }
+Expr outer(const Arguments& a) { return Expr(a.expr("input").unsqueezed(1)) * a.expr("other"); }
 
 /// Scales for the whole tensor, or for each row and column. The result's own scale is for fp8 results.
 Output scaled_mm(const Arguments& a) {
-  const Tensor x = a.tensor("input");
-  const Tensor w = a.tensor("mat2");
-  const Tensor rows = a.tensor("scale_a");
-  const Tensor columns = a.tensor("scale_b");
+  const TypedExpr x = a.expr("input");
+  const TypedExpr w = a.expr("mat2");
+  const TypedExpr rows = a.expr("scale_a");
+  const TypedExpr columns = a.expr("scale_b");
   if ((rows.size() != 1 && rows.size() != x.extent(0)) ||
       (columns.size() != 1 && columns.size() != w.extent(-1)))
     decline("block-wise scales are not supported");
   if (a.has("scale_result")) decline("PyTorch's versions disagree on what scale_result does");
   const Expr y =
       multiply(x, w, a.dtype).value * rows.reshaped({rows.size(), 1}) * columns.reshaped({columns.size()});
-  return a.has("bias") ? stored(y, a.dtype) + a.tensor("bias") : y;
+  return a.has("bias") ? stored(y, a.dtype) + a.expr("bias") : y;
 }
 
 Output matmul_gradient(const Arguments& a, const std::string& argument) {
-  return multiply_gradient(a.tensor("grad_output"), a.tensor("input"), a.tensor("other"), argument == "input",
+  return multiply_gradient(a.expr("grad_output"), a.expr("input"), a.expr("other"), argument == "input",
                            a.dtype);
 }
 
 Output linear_gradient(const Arguments& a, const std::string& argument) {
-  const Tensor weight = as_matrix(a.tensor("weight"));
-  const Tensor x = as_matrix(a.tensor("input"));
-  const Tensor g = a.tensor("grad_output").reshaped({x.extent(0), weight.extent(0)});
-  if (argument == "bias") return sum_to(a.tensor("grad_output"), a.tensor("bias").shape());
+  const TypedExpr weight = as_matrix(a.expr("weight"));
+  const TypedExpr x = as_matrix(a.expr("input"));
+  const TypedExpr g = a.expr("grad_output").reshaped({x.extent(0), weight.extent(0)});
+  if (argument == "bias") return sum_to(a.expr("grad_output"), a.expr("bias").shape());
   return argument == "input" ? multiply(g, weight, a.dtype) : multiply(g.transposed(), x, a.dtype);
 }
 
 Gradient gradient_with_addend(const char* left, const char* right) {
   return [=](const Arguments& a, const std::string& argument) -> Output {
-    const Tensor g = a.tensor("grad_output");
+    const TypedExpr g = a.expr("grad_output");
     const double factor = a.real(argument == "input" ? "beta" : "alpha");
     if (argument == "input")
-      return sum_to(factor == 1 ? g : stored(Expr(g) * factor, a.dtype), a.tensor("input").shape());
-    const Expr product =
-        multiply_gradient(g, a.tensor(left), a.tensor(right), argument == left, a.dtype).value;
+      return sum_to(factor == 1 ? Expr(g) : stored(g * factor, a.dtype), a.expr("input").shape());
+    const Expr product = multiply_gradient(g, a.expr(left), a.expr(right), argument == left, a.dtype).value;
     return factor == 1 ? product : stored(product, a.dtype) * factor;
   };
 }
@@ -100,7 +99,7 @@ Operator matmul_operator(std::string name) {
 }  // namespace
 
 // A vector counts as a matrix whose extra axis is dropped again.
-Output multiply(Tensor a, Tensor b, DType dtype) {
+Output multiply(TypedExpr a, TypedExpr b, DType dtype) {
   if (a.rank() == 0 || b.rank() == 0) reject("a matrix product needs operands of at least one dimension");
   const DType factors = factor_dtype(a, dtype);
   const bool a_is_vector = a.rank() == 1;
@@ -114,11 +113,12 @@ Output multiply(Tensor a, Tensor b, DType dtype) {
   if (!b_is_vector) shape.push_back(b.extent(-1));
   if (b.rank() == 2) a = as_matrix(a);
   // Each operand is read along the axis on which its elements are neighbours.
-  if (b.strides().end()[-2] == 1) return {contract(a, b.transposed(), Layout::transposed, factors), shape};
+  if (b.tensor() != nullptr && b.tensor()->strides().end()[-2] == 1)
+    return {contract(a, b.transposed(), Layout::transposed, factors), shape};
   return {contract(a, b, Layout::plain, factors), shape};
 }
 
-Output multiply_gradient(Tensor g, Tensor a, Tensor b, bool of_left, DType dtype) {
+Output multiply_gradient(TypedExpr g, TypedExpr a, TypedExpr b, bool of_left, DType dtype) {
   const Shape wanted = of_left ? a.shape() : b.shape();
   if (b.rank() == 1) g = g.unsqueezed(-1);
   if (b.rank() == 1) b = b.unsqueezed(1);

@@ -7,7 +7,7 @@ namespace {
 
 /// A `dtype` converts the terms, not the total.
 Expr terms(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   return is_float(x.dtype()) && !is_float(a.dtype) && a.dtype != DType::boolean ? trunc(x) : Expr(x);
 }
 
@@ -15,9 +15,9 @@ using Reduce = std::function<Expr(const Expr&, const Axes&, const Arguments&)>;
 
 Formula reduction(const Reduce& reduce, bool is_exact = false) {
   return [=](const Arguments& a) {
-    const Axes axes = reduced_axes(a, a.tensor("input").rank());
-    Output output(reduce(is_exact ? a.tensor("input") : terms(a), axes, a),
-                  reduced_shape(a, a.tensor("input").shape(), axes));
+    const Axes axes = reduced_axes(a, a.expr("input").rank());
+    Output output(reduce(is_exact ? a.expr("input") : terms(a), axes, a),
+                  reduced_shape(a, a.expr("input").shape(), axes));
     output.exact = is_exact;
     return output;
   };
@@ -67,9 +67,9 @@ Expr logsumexp(const Expr& x, const Axes& axes, const Arguments& a) {
 }
 
 Output logsumexp_gradient(const Arguments& a, const std::string&) {
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   const Expr y = stored(logsumexp(x, reduced_axes(a, x.rank()), a), a.dtype);
-  return reshape(a.tensor("grad_output"), y.shape()) * stored(exp(stored(x - y, a.dtype)), a.dtype);
+  return reshape(a.expr("grad_output"), y.shape()) * stored(exp(stored(x - y, a.dtype)), a.dtype);
 }
 
 /// var(x, True) gives "unbiased" in the place of the axes.
@@ -90,10 +90,10 @@ Operator dispersion(std::string name, bool root) {
   };
   const auto gradient = [=](const Arguments& given, const std::string&) {
     const Arguments a = with_correction(given);
-    const Expr x = a.tensor("input");
+    const Expr x = a.expr("input");
     const Axes axes = reduced_axes(a, x.rank());
     const Expr y = stored(reduce(x, axes, a), a.dtype);
-    const Expr g = reshape(a.tensor("grad_output"), y.shape());
+    const Expr g = reshape(a.expr("grad_output"), y.shape());
     const Expr slope = (root ? where(equal(y, 0), 0, g / y) : 2 * g) / degrees_of_freedom(x, axes, a);
     const Expr result = slope * (x - stored(mean(x, axes), a.dtype));
     return with_storage_error(result, 3 * result, a.dtype);
@@ -128,19 +128,64 @@ Expr vector_norm(const Expr& x, const Axes& axes, const Arguments& a) {
 }
 
 Expr unit_vectors(const Arguments& a) {
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   return x / maximum(stored(vector_norm(x, reduced_axes(a, x.rank()), a), a.dtype), a.real("eps"));
 }
 
 Expr running_sum(const Arguments& a) { return cumsum(terms(a), a.integer("dim")); }
 
 Output running_sum_gradient(const Arguments& a, const std::string&) {
-  const Tensor g = a.tensor("grad_output");
+  const TypedExpr g = a.expr("grad_output");
   if (g.rank() == 0) return Expr(g);
   const Index axis = a.integer("dim");
   const Index length = g.extent(axis);
   return take(cumsum(g.sliced(axis, length - 1, length, -1), axis), axis,
               outer_sum({length - 1}, merged_offsets({{length, -1}})));
+}
+
+/// x, moved `distance` places towards the end of the axis, with `fill` in the places that this leaves.
+Expr delayed(const Expr& x, int axis, Index distance, double fill) {
+  const Index length = x.shape()[axis];
+  Shape line(x.rank() - axis, 1);
+  line[0] = length;
+  const Expr moved = take(x, axis, outer_sum({-distance}, merged_offsets({{length, 1}})));
+  return where(less(positions(line), static_cast<double>(distance)), fill, moved);
+}
+
+/// Each pass doubles the number of factors that an element holds.
+Expr running_product_along(Expr x, int axis) {
+  for (Index span = 1; x.rank() > 0 && span < x.shape()[axis]; span *= 2) {
+    if (span > 1) x = shared(x);
+    x = x * delayed(x, axis, span, 1);
+  }
+  return x;
+}
+
+Expr running_product(const Arguments& a) {
+  return running_product_along(terms(a), normalize_axis(a.integer("dim"), a.expr("input").rank()));
+}
+
+/// The product of the earlier factors, times r[i] = g[i] + x[i + 1]·r[i + 1], which needs no division by a
+/// factor. PyTorch adds up the stored terms g·y and divides by x, so its errors follow the sum of their
+/// magnitudes.
+Output running_product_gradient(const Arguments& a, const std::string&) {
+  const TypedExpr x = a.expr("input");
+  if (x.rank() == 0) return a.expr("grad_output");
+  const int axis = normalize_axis(a.integer("dim"), x.rank());
+  const Index length = x.extent(axis);
+  const auto reversed = [&](const TypedExpr& each) { return each.sliced(axis, length - 1, length, -1); };
+  const auto gradient = [&](Expr factors, Expr sums, const Expr& earlier) {
+    for (Index span = 1; span < length; span *= 2) {
+      sums = shared(sums + factors * delayed(sums, axis, span, 0));
+      factors = shared(factors * delayed(factors, axis, span, 1));
+    }
+    return earlier * reversed({sums, a.dtype});
+  };
+  const Expr factors = delayed(reversed(x), axis, 1, 1);
+  const Expr g = reversed(a.expr("grad_output"));
+  const Expr earlier = running_product_along(delayed(x, axis, 1, 1), axis);
+  const Expr size = gradient(abs(factors), abs(g), abs(earlier));
+  return with_storage_error(with_library_error(gradient(factors, g, earlier), size), 3 * size, a.dtype);
 }
 
 }  // namespace
@@ -161,6 +206,9 @@ std::vector<Operator> reduction_operators() {
                WideOperands::autocast}
           .with_gradient("input", running_sum_gradient)
           .with(Trait::sums),
+      Operator{"cumprod", "Tensor input, dim=-1, dtype=None", running_product, Yields::accumulated,
+               WideOperands::autocast}
+          .with_gradient("input", running_product_gradient).with(Trait::sums),
       Operator{"amax", plain, reduction(max_over, true), Yields::promoted}.with_gradient("input").with(
           Trait::selects | Trait::piecewise),
       Operator{"amin", plain, reduction(min_over, true), Yields::promoted}.with_gradient("input").with(

@@ -11,11 +11,7 @@ Shape without_last(const Shape& shape, int count) {
   return {shape.begin(), shape.end() - std::min(count, rank_of(shape))};
 }
 
-Tensor as_matrix(const Tensor& tensor) {
-  return tensor.reshaped({element_count(without_last(tensor.shape(), 1)), tensor.extent(-1)});
-}
-
-DType factor_dtype(const Tensor& operand, DType result) {
+DType factor_dtype(const TypedExpr& operand, DType result) {
   return is_float(operand.dtype()) && format_of(result).bits < format_of(operand.dtype()).bits
              ? result
              : operand.dtype();
@@ -50,16 +46,16 @@ Shape reduced_shape(const Arguments& arguments, const Shape& input, const Shape&
 }
 
 int softmax_axis(const Arguments& arguments) {
-  const int rank = arguments.tensor("input").rank();
+  const int rank = arguments.expr("input").rank();
   // PyTorch's old rule for an axis of None.
   if (!arguments.has("dim")) return rank == 0 || rank == 1 || rank == 3 ? 0 : 1;
   return normalize_axis(arguments.integer("dim"), rank);
 }
 
 int normalized_rank(const Arguments& arguments) {
-  const Tensor input = arguments.tensor("input");
+  const TypedExpr input = arguments.expr("input");
   Shape shape = arguments.integers("normalized_shape");
-  if (shape.empty() && arguments.has("weight")) shape = arguments.tensor("weight").shape();
+  if (shape.empty() && arguments.has("weight")) shape = arguments.expr("weight").shape();
   if (shape.empty()) shape = {input.extent(-1)};
   if (rank_of(shape) > input.rank() || !std::equal(shape.rbegin(), shape.rend(), input.shape().rbegin())) {
     reject("the input's shape {} does not end in the normalized shape {}", to_string(input.shape()),

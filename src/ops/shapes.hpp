@@ -11,10 +11,13 @@ namespace opcheck {
 Shape without_last(const Shape& shape, int count);
 
 /// All axes but the last, merged into one.
-Tensor as_matrix(const Tensor& tensor);
+template <class Array>
+Array as_matrix(const Array& array) {
+  return array.reshaped({element_count(without_last(array.shape(), 1)), array.extent(-1)});
+}
 
 /// The dtype that a kernel multiplies `operand` in: its own, unless autocast narrows it to the result's.
-DType factor_dtype(const Tensor& operand, DType result);
+DType factor_dtype(const TypedExpr& operand, DType result);
 
 /// A vector with an element for each of `channels`, shaped to broadcast along the axis before `inner` others.
 Tensor per_channel(const Arguments& arguments, const std::string& name, Index channels, int inner);

@@ -6,13 +6,13 @@ namespace {
 
 Expr shifted(const Expr& x, Index axis) { return x - exact(max(x, {axis})); }
 
-Expr softmax(const Arguments& a) { return softmax_along(a.tensor("input"), softmax_axis(a), a.dtype); }
+Expr softmax(const Arguments& a) { return softmax_along(a.expr("input"), softmax_axis(a), a.dtype); }
 
-Expr log_softmax(const Arguments& a) { return log_softmax_along(a.tensor("input"), softmax_axis(a)); }
+Expr log_softmax(const Arguments& a) { return log_softmax_along(a.expr("input"), softmax_axis(a)); }
 
 /// A row with every score masked gives zeros.
 Expr safe_softmax(const Arguments& a) {
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   const Expr all_masked = equal(exact(max(x, {softmax_axis(a)})), -kInfinity);
   return where(all_masked, 0, softmax_along(where(all_masked, 0, x), softmax_axis(a), a.dtype));
 }
@@ -26,21 +26,21 @@ Expr through_softmax(const Expr& g, const Expr& y, Index axis, DType dtype) {
 Expr through_log_softmax(const Expr& g, const Expr& y, Index axis) { return g - exp(y) * sum(g, {axis}); }
 
 Output gradient_of_softmax(const Arguments& a, const std::string&) {
-  return softmax_gradient(a.tensor("grad_output"), softmax(a), softmax_axis(a), a.dtype);
+  return softmax_gradient(a.expr("grad_output"), softmax(a), softmax_axis(a), a.dtype);
 }
 
 Output gradient_of_log_softmax(const Arguments& a, const std::string&) {
   // A forward kernel that passes may have stored both terms of its result.
   const Index axis = softmax_axis(a);
-  const Expr s = shifted(a.tensor("input"), axis);
+  const Expr s = shifted(a.expr("input"), axis);
   const Expr saved = stored(stored(s, a.dtype) - stored(log(sum(exp(s), {axis})), a.dtype), a.dtype);
-  return through_log_softmax(a.tensor("grad_output"), saved, axis);
+  return through_log_softmax(a.expr("grad_output"), saved, axis);
 }
 
 std::vector<Guess> softmax_guesses(const Arguments& a, bool from_module) {
   if (!from_module) return {};
   Guess axes{"dim", {}};
-  for (Index axis = -1; axis >= -a.tensor("input").rank(); --axis) axes.values.emplace_back(axis);
+  for (Index axis = -1; axis >= -a.expr("input").rank(); --axis) axes.values.emplace_back(axis);
   return {axes};
 }
 
@@ -72,10 +72,10 @@ Expr softmax_gradient(const Expr& g, const Expr& y, Index axis, DType dtype) {
 std::vector<Operator> softmax_operators() {
   const char* from_result = "Tensor grad_output, Tensor output, dim=-1, dtype=None";
   const auto of_softmax = [](const Arguments& a) {
-    return through_softmax(a.tensor("grad_output"), a.tensor("output"), a.integer("dim"), a.dtype);
+    return through_softmax(a.expr("grad_output"), a.expr("output"), a.integer("dim"), a.dtype);
   };
   const auto of_log_softmax = [](const Arguments& a) {
-    return through_log_softmax(a.tensor("grad_output"), a.tensor("output"), a.integer("dim"));
+    return through_log_softmax(a.expr("grad_output"), a.expr("output"), a.integer("dim"));
   };
   return {softmax_operator("softmax", softmax, gradient_of_softmax).with(Trait::at_most_one),
           softmax_operator("log_softmax", log_softmax, gradient_of_log_softmax),

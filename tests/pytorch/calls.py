@@ -114,6 +114,8 @@ def reduction_calls():
     yield call("Tensor.sum", data(size(300, 260), 70), axis=0)
     yield call("Torch.cumsum", x, axis_of(x))
     yield call("Tensor.cumsum_", data(2, size(900)), dim=1)
+    yield call("Torch.cumprod", x.clamp(-2, 2), axis_of(x))
+    yield call("Tensor.cumprod", 1 + randn(2, size(300)) / 50, dim=1)
 
 
 def attention_calls():

@@ -20,7 +20,9 @@ def rewritten(opcheck, folder, work, op, change):
     index = index_of(folder)
     records = list(map(json.loads, index.read_text().splitlines()))
     (record,) = [r for r in records if r.get("op", "").partition(".")[0] == f"aten::{op}"]
-    outputs = change([y and load_file(index.parent / y["file"])[y["key"]].reshape(y["shape"]) for y in record["outputs"]])
+    outputs = change(
+        [y and load_file(index.parent / y["file"])[y["key"]].reshape(y["shape"]) for y in record["outputs"]]
+    )
     names = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float8_e4m3fn: "fp8_e4m3"}
     for i, y in enumerate(outputs):
         if y is None:

@@ -15,39 +15,15 @@ Outputs elementwise(const Arguments& a) {
   if (std::ranges::count(split("cos sin neg logical_not logical_and logical_or lt gt eq", ' '), function) ==
       0)
     reject("there is no elementwise function '{}'", function);
-  return by_general(function, a);
+  return apply_operator(function, a);
 }
 
-Expr swish(const Arguments& a) {
-  const Expr x = a.tensor("input");
-  return gate(x, sigmoid(a.real("scale") * x));
-}
+Expr scaled_swish(const Arguments& a) { return swish(a.expr("input"), a.real("scale")); }
 
-/// The input as [outer, half, inner], where the halves are those along "dim".
-Tensor halves(const Arguments& a) {
-  const Tensor x = a.tensor("input");
-  const int axis = normalize_axis(a.integer("dim"), x.rank());
-  if (x.extent(axis) % 2 != 0) reject("the shape {} cannot be halved on axis {}", to_string(x.shape()), axis);
-  const std::span<const Index> shape = x.shape();
-  return x.reshaped({element_count(shape.first(axis)), 2, element_count(shape.subspan(axis)) / 2});
-}
+Outputs swiglu(const Arguments& a) { return apply_operator("swiglu", a); }
 
-Output swiglu(const Arguments& a) {
-  const Tensor x = halves(a);
-  const Expr first = x.sliced(1, 0, 1);
-  Shape shape = a.tensor("input").shape();
-  shape[normalize_axis(a.integer("dim"), rank_of(shape))] /= 2;
-  return {gate(first, sigmoid(first)) * x.sliced(1, 1, 1), shape};
-}
-
-Output swiglu_grad(const Arguments& a) {
-  const Tensor x = halves(a);
-  const Expr first = x.sliced(1, 0, 1);
-  const Expr s = sigmoid(first);
-  const Expr slope = s + gate(first, s * (1 - s));
-  const Expr grad = a.tensor("grad").reshaped(first.shape());
-  return {grad * where(positions({2, 1}), gate(first, s), slope * x.sliced(1, 1, 1)),
-          a.tensor("input").shape()};
+Outputs swiglu_grad(const Arguments& a) {
+  return apply_operator("swiglu_backward", a.with_operand("grad_output", a.expr("grad")));
 }
 
 Output int8(const Expr& x) {
@@ -70,7 +46,7 @@ Output fill(const Arguments& a) {
   return exactly(where(a.tensor("mask"), value, a.tensor("input")));
 }
 
-Outputs select(const Arguments& a) { return by_general("where", a); }
+Outputs select(const Arguments& a) { return apply_operator("where", a); }
 
 Output all_reduce(const Arguments& a) {
   const std::vector<Tensor> ranks = a.tensor_list("tensors");
@@ -122,7 +98,10 @@ std::vector<Operator> elementwise_family() {
        .formula = elementwise,
        .yields = Yields::like_input,  // Its comparisons give int8, so the operands imply no dtype
        .elementwise = true},
-      {.name = "atb_swish", .signature = "Tensor input, scale=1", .formula = swish, .elementwise = true},
+      {.name = "atb_swish",
+       .signature = "Tensor input, scale=1",
+       .formula = scaled_swish,
+       .elementwise = true},
       {"atb_swiglu", "Tensor input, dim=-1", swiglu},
       {"atb_swiglu_grad", "Tensor grad, Tensor input, dim=-1", swiglu_grad},
       {.name = "atb_quantize",

@@ -1,5 +1,6 @@
 // Norms that are fused with a residual or with quantisation, and other work along rows.
 
+#include "ops/normalization.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "ops/atb/families.hpp"
@@ -15,10 +16,7 @@ Axes norm_axes(const Arguments& a) {
     span = a.tensor("weight").shape();
     while (span.size() > 1 && span[0] == 1) span.erase(span.begin());
   }
-  Axes axes;
-  for (Index axis = -normalized_rank(a.with({{"normalized_shape", span}})); axis < 0; ++axis)
-    axes.push_back(axis);
-  return axes;
+  return last_axes(normalized_rank(a.with({{"normalized_shape", span}})));
 }
 
 /// The outputs that "results" lists, as in "int8+sum".
@@ -50,29 +48,16 @@ struct Sum {
   Expr read;
 };
 
-Expr plus_bias(const Expr& y, const Arguments& a, DType dtype) {
-  return a.has("bias") ? stored(y, dtype) + a.tensor("bias") : y;
-}
-
-Outputs layer_norm(const Arguments& a) {
-  const Sum sum(a);
-  const Axes axes = norm_axes(a);
-  const Expr centre = mean(sum.read, axes);
-  // An error of the mean moves all deviations alike, which leaves the variance as it is, to first order.
-  const Expr deviation = sum.read - literal(centre);
-  const Expr unit = (sum.read - centre) * rsqrt(mean(deviation * deviation, axes) + a.real("eps"));
-  const Expr y = plus_bias(stored(unit, sum.dtype) * a.tensor("weight"), a, sum.dtype);
-  return listed(a, {{"norm", y}, {"sum", sum.value}});
-}
-
-Outputs rms_norm(const Arguments& a) {
-  const Sum sum(a);
-  const Expr rstd = rsqrt(mean(sum.read * sum.read, norm_axes(a)) + a.real("eps"));
-  const Expr unit =
-      stored(sum.read * rstd, a.flag("via_fp16") && sum.dtype != DType::bf16 ? DType::fp16 : sum.dtype);
-  const Expr weight = a.tensor("weight");
-  const Expr y = plus_bias(unit * (a.flag("gemma") ? 1 + weight : weight), a, sum.dtype);
-  return listed(a, {{"norm", y}, {"sum", sum.value}, {"rstd", rstd}});
+Formula norm_formula(bool centred) {
+  return [centred](const Arguments& a) {
+    const Sum sum(a);
+    const Norm norm = norm_over(sum.read, norm_axes(a), a.real("eps"), centred);
+    const Expr weight = a.expr("weight");
+    const auto bias = a.has("bias") ? std::optional<Expr>(a.expr("bias")) : std::nullopt;
+    const DType before_weight = a.flag("via_fp16") && sum.dtype != DType::bf16 ? DType::fp16 : sum.dtype;
+    const Expr y = norm.result(a.flag("gemma") ? 1 + weight : weight, bias, before_weight, sum.dtype);
+    return listed(a, {{"norm", y}, {"sum", sum.value}, {"rstd", norm.scale}});
+  };
 }
 
 /// What the quantising post-norm gives beside its int8 result is not established.
@@ -81,17 +66,11 @@ std::vector<Guess> rms_norm_guesses(const Arguments& a, bool) {
   return {{"results", {std::string("int8+sum"), std::string("int8+norm")}}};
 }
 
-Expr softmax_grad(const Arguments& a) {
-  const Expr y = a.tensor("output");
-  const Expr grad = a.tensor("grad");
-  return y * (grad - sum(y * grad, {-1}));
+Outputs softmax_grad(const Arguments& a) {
+  return apply_operator("softmax_backward_data", a.with_operand("grad_output", a.expr("grad")));
 }
 
-Output extreme(const Arguments& a) {
-  const Expr x = a.tensor("input");
-  const Axes axes = reduced_axes(a, x.rank());
-  return exactly({a.flag("largest") ? max(x, axes) : -max(-x, axes), reduced_shape(a, x.shape(), axes)});
-}
+Outputs extreme(const Arguments& a) { return apply_operator(a.flag("largest") ? "amax" : "amin", a); }
 
 }  // namespace
 
@@ -101,14 +80,14 @@ std::vector<Operator> normalization_family() {
        .signature =
            "Tensor input, Tensor weight, Tensor bias, Tensor residual=None, Operand scale=1, "
            "Operand offset=0, normalized_shape=None, eps=1e-5, zoom=1, scaling=multiply, results=norm",
-       .formula = layer_norm,
+       .formula = norm_formula(true),
        .guesses = scaling_guesses},
       {.name = "atb_rms_norm",
        .signature =
            "Tensor input, Tensor weight, Tensor bias=None, Tensor residual=None, Tensor input_bias=None, "
            "Operand scale=1, Operand offset=0, normalized_shape=None, eps=1e-5, gemma=False, "
            "via_fp16=False, scaling=divide, results=norm",
-       .formula = rms_norm,
+       .formula = norm_formula(false),
        .guesses = rms_norm_guesses},
       {"atb_softmax_grad", "Tensor output, Tensor grad", softmax_grad},
       {"atb_extreme", "Tensor input, dim=None, largest=True", extreme, Yields::promoted},

@@ -14,10 +14,7 @@ Expr activation(const Arguments& a) {
   return activated(a.has("bias") ? stored(x + a.tensor("bias"), a.dtype) : x, a);
 }
 
-Expr prelu(const Arguments& a) {
-  const Expr x = a.tensor("input");
-  return where(less(x, 0), x * a.tensor("slope"), x);
-}
+Expr prelu(const Arguments& a) { return leaky(a.expr("input"), a.expr("slope")); }
 
 Output variadic(const Arguments& a) {
   const std::vector<Tensor> operands = a.tensor_list("tensors");
@@ -32,7 +29,7 @@ Output variadic(const Arguments& a) {
   return function == "mean" ? y / static_cast<double>(operands.size()) : y;
 }
 
-Outputs mod(const Arguments& a) { return by_general(a.flag("fmod") ? "fmod" : "remainder", a); }
+Outputs mod(const Arguments& a) { return apply_operator(a.flag("fmod") ? "fmod" : "remainder", a); }
 
 Output bit_shift(const Arguments& a) {
   const int bits = format_of(a.dtype).bits;
@@ -60,7 +57,7 @@ Output saturating_cast(const Arguments& a) {
 /// Where the input is 0, the first output does not show what the mask should be.
 Outputs dropout_with_mask(const Arguments& a) {
   const Tensor x = a.tensor("input");
-  const Output y = by_general("dropout", a)[0];
+  const Output y = apply_operator("dropout", a)[0];
   if (!a.flag("training") || a.real("p") == 0) return {y, exactly(broadcast(1, x.shape()))};
   if (a.outputs.size() < 2)
     nothing_to_check("dropout is random, and can only be checked against its own output");
@@ -81,16 +78,15 @@ Expr activated(const Expr& x, const Arguments& a) {
   const double alpha = a.has("alpha") ? a.real("alpha") : kNaN;
   const double beta = a.has("beta") ? a.real("beta") : kNaN;
   if (!std::isnan(alpha)) {
-    if (name == "leakyrelu") return where(less(x, 0), x * alpha, x);
+    if (name == "leakyrelu") return leaky(x, alpha);
     if (name == "thresholdedrelu") return where(less(alpha, x), x, 0);
-    if (name == "swish") return gate(x, sigmoid(alpha * x));
+    if (name == "swish") return swish(x, alpha);
   }
   if (!std::isnan(alpha) && !std::isnan(beta)) {
     if (name == "clip") return minimum(maximum(x, alpha), beta);
     if (name == "hardsigmoid") return minimum(maximum(stored(x * alpha, a.dtype) + beta, 0), 1);
     if (name == "shrink") return where(less(x, -alpha), x + beta, where(less(alpha, x), x - beta, 0));
-    if (name == "selu")
-      return beta * where(less(0, x), x, alpha * with_library_error(expm1(minimum(x, 0)), 1));
+    if (name == "selu") return beta * apply_operator("elu", a.with_operand("input", {x, a.dtype}))[0].value;
   }
   decline("the activation {} is not supported with these parameters", name);
 }

@@ -96,7 +96,7 @@ Output scatter(const Arguments& a) {
     flat.tensors = {{"input", x.reshaped({x.size()})},
                     {"index", Tensor::of_indices({count}, places.positions)},
                     {"src", updates}};
-    Output output = by_general("scatter", flat)[0];
+    Output output = apply_operator("scatter", flat)[0];
     output.shape = x.shape();
     return output;
   }
@@ -164,7 +164,7 @@ Output hardmax(const Arguments& a) {
 Outputs stable_topk(const Arguments& a) {
   Arguments unclaimed = a;
   unclaimed.outputs.clear();
-  return by_general("topk", unclaimed);
+  return apply_operator("topk", unclaimed);
 }
 
 }  // namespace

@@ -3,7 +3,9 @@
 #include <numeric>
 
 #include "base/errors.hpp"
+#include "ops/attention.hpp"
 #include "ops/host.hpp"
+#include "ops/normalization.hpp"
 #include "ops/onnx/families.hpp"
 #include "ops/shapes.hpp"
 
@@ -19,7 +21,7 @@ Output reduce(const Arguments& a) {
   if (function == "log_sum") return {log(stored(sum(x, axes), a.dtype)), shape};
   if (function == "integer_mean") return {trunc(mean(x, axes)), shape};
   if (function != "prod") reject("there is no reduction '{}'", function);
-  return by_general("prod", a)[0];
+  return apply_operator("prod", a)[0];
 }
 
 Expr running_sum(const Arguments& a) {
@@ -39,19 +41,16 @@ Outputs layer_norm(const Arguments& a) {
   for (const char* name : {"skip", "skip_bias"}) {
     if (a.has(name)) x = stored(x + a.tensor(name), a.dtype);
   }
-  Axes axes(x.rank() - normalize_axis(a.integer("dim"), x.rank()));
-  std::iota(axes.begin(), axes.end(), -std::ssize(axes));
-  const Moments moments(x, axes, static_cast<double>(sum(x, axes).node()->terms));
-  const bool centred = a.flag("centred");
-  const Expr scale = rsqrt((centred ? moments.variance : mean(x * x, axes)) + a.real("eps"));
-  Expr y = stored((centred ? x - moments.centre : x) * scale, a.tensor("input").dtype()) * a.tensor("weight");
-  if (a.has("bias")) y = stored(y, a.dtype) + a.tensor("bias");
-  return listed_results({y, centred ? moments.centre : broadcast(0, scale.shape()), scale, x}, a);
+  const Axes axes = last_axes(x.rank() - normalize_axis(a.integer("dim"), x.rank()));
+  const Norm norm = norm_over(x, axes, a.real("eps"), a.flag("centred"));
+  const auto bias = a.has("bias") ? std::optional<Expr>(a.expr("bias")) : std::nullopt;
+  const Expr y = norm.result(a.expr("weight"), bias, a.expr("input").dtype(), a.dtype);
+  return listed_results({y, broadcast(norm.centre, norm.scale.shape()), norm.scale, x}, a);
 }
 
 /// The running variance takes the batch's biased variance, and the momentum weighs the old value.
 Outputs training_batch_norm(const Arguments& a) {
-  const Output y = by_general("batch_norm", a.with({{"training", true}}))[0];
+  const Output y = apply_operator("batch_norm", a.with({{"training", true}}))[0];
   const Expr x = a.tensor("input");
   Axes axes(x.rank());
   std::iota(axes.begin(), axes.end(), 0);
@@ -82,7 +81,7 @@ Expr local_response_norm(const Arguments& a) {
 }
 
 Outputs cross_entropy(const Arguments& a) {
-  return {by_general("cross_entropy", a)[0], log_softmax_along(a.tensor("input"), 1)};
+  return {apply_operator("cross_entropy", a)[0], log_softmax_along(a.tensor("input"), 1)};
 }
 
 Output fused_matmul(const Arguments& a) {
@@ -104,34 +103,34 @@ Tensor by_head(const Arguments& a, const char* name, const char* count) {
 }
 
 /// A result of [batch, head, token, width], in the layout of an input of `rank` axes.
-Output like_input(const Expr& y, int rank) {
-  const Shape& shape = y.shape();
-  if (rank == 4) return {y};
-  Output output(y, {shape[0], shape[2], shape[1] * shape[3]});
-  output.value = y;
+Output like_input(Output output, int rank) {
+  if (rank == 4) return output;
+  const Shape shape = output.shape;
+  output.shape = {shape[0], shape[2], shape[1] * shape[3]};
   output.split = {shape[0], shape[2], shape[1], shape[3]};
   output.order = {0, 2, 1, 3};
   return output;
 }
 
 /// Keys beyond the end of a mask are hidden.
-Expr masked(Expr scores, const Arguments& a, Index past) {
-  const Expr key = positions({scores.shape()[3]});
+void add_masks(Attention& attention, const Arguments& a, Index batch, Index keys) {
+  const auto hide_from = [&](const Expr& length) {
+    attention.hide({exact(less(positions({keys}), length)), DType::boolean}, false);
+  };
   if (a.has("attn_mask")) {
-    const Tensor mask = a.tensor("attn_mask");
-    Shape table(scores.shape()[3]);
-    for (Index i = 0; i < std::ssize(table); ++i) table[i] = i < mask.extent(-1) ? i : -1;
-    const Expr full = take(mask, -1, table);
-    scores = mask.dtype() == DType::boolean ? where(full, scores, -kInfinity)
-                                            : where(less(key, static_cast<double>(mask.extent(-1))),
-                                                    stored(scores + full, a.dtype), -kInfinity);
+    TypedExpr mask = a.expr("attn_mask");
+    if (const Index length = mask.extent(-1); length != keys) {
+      Shape table(keys);
+      for (Index i = 0; i < keys; ++i) table[i] = i < length ? i : -1;
+      mask = {take(mask, -1, table), mask.dtype()};
+      hide_from(static_cast<double>(length));
+    }
+    mask.dtype() == DType::boolean ? attention.hide(mask, false) : attention.add(mask);
   }
-  if (a.flag("is_causal")) {
-    const Expr last = exact(positions({scores.shape()[2], 1}) + static_cast<double>(past));
-    scores = where(less(last, key), -kInfinity, scores);
-  }
-  if (!a.has("key_lengths")) return scores;
-  return where(less(key, a.tensor("key_lengths").reshaped({scores.shape()[0], 1, 1, 1})), scores, -kInfinity);
+  if (a.flag("is_causal"))
+    attention.keep_band(kInfinity, a.has("past_key") ? static_cast<double>(a.expr("past_key").extent(2)) : 0);
+  if (a.has("key_lengths")) hide_from(a.expr("key_lengths").reshaped({batch, 1, 1, 1}));
+  if (a.has("attn_mask") || a.has("key_lengths")) attention.allow_nan_without_keys();
 }
 
 /// ONNX defines it as separate steps in the data's own dtype, so each of them may be stored.
@@ -143,41 +142,20 @@ Outputs attention(const Arguments& a) {
   };
   const Tensor k = present("key", "past_key");
   const Tensor v = present("value", "past_value");
-  const auto for_each_query_head = [&](const Tensor& x) {
-    if (x.extent(1) == 0 || q.extent(1) % x.extent(1) != 0)
-      reject("{} query heads cannot share {} key heads", q.extent(1), x.extent(1));
-    std::vector<Shape> offsets;
-    offsets.reserve(4);
-    for (int axis = 0; axis < 4; ++axis)
-      offsets.push_back(merged_offsets({{x.extent(axis), x.strides()[axis]}}));
-    offsets[1] = outer_sum(offsets[1], Shape(q.extent(1) / x.extent(1)));
-    return gathered(x, offsets);
-  };
-  const Expr scale = a.has("scale") ? a.real("scale") : literal(rsqrt(static_cast<double>(q.extent(3))));
-  const Expr products =
-      contract(stored_at_any_scale(q, a.dtype), stored_at_any_scale(for_each_query_head(k), a.dtype),
-               Layout::transposed, a.dtype);
-  std::vector<Expr> stages{stored(products * scale, a.dtype)};
-  const double cap = a.real("softcap");
-  stages.push_back(cap > 0 ? stored(tanh(stages[0] / cap) * cap, a.dtype) : stages[0]);
-  stages.push_back(masked(stages[1], a, a.has("past_key") ? a.tensor("past_key").extent(2) : 0));
-  const DType precision = parse_dtype(a.text("softmax_precision")).value_or(a.dtype);
-  stages.push_back(stored(softmax_along(stored(stages[2], precision), -1, precision), a.dtype));
+  if (k.extent(1) == 0 || q.extent(1) % k.extent(1) != 0)
+    reject("{} query heads cannot share {} key heads", q.extent(1), k.extent(1));
   const Index mode = a.integer("qk_matmul_output_mode");
   if (mode < 0 || mode > 3) decline("the qk_matmul_output_mode {} is not supported", mode);
-
-  // A query that sees no key gives NaN by the formula, and zeros in most kernels.
-  const Expr blind = equal(exact(max(stages[2], {-1})), -kInfinity);
-  Output y = like_input(contract(stages[3], for_each_query_head(v), Layout::plain, a.dtype),
-                        a.tensor("query").rank());
-  Output scores = stages[mode];
-  // Kernels may hide a key behind the lowest finite number.
-  if (mode == 2) scores.also = maximum(stages[2], -info(a.dtype).max);
-  if (a.has("attn_mask") || a.has("key_lengths")) {
-    y.also = where(blind, 0, y.value);
-    if (mode == 3) scores.also = where(blind, 0, stages[3]);
-  }
-  return listed_results({y, exactly(Expr(k)), exactly(Expr(v)), scores}, a);
+  const DType precision = parse_dtype(a.text("softmax_precision")).value_or(a.dtype);
+  const bool softmax_is_coarser = is_16_bit_float(precision) && ulp(precision, 1) > ulp(a.dtype, 1);
+  Attention attention(q, k, v, a.has("scale") ? std::optional(a.real("scale")) : std::nullopt, a.dtype,
+                      {.operands = a.dtype, .scores = softmax_is_coarser ? precision : a.dtype});
+  if (const double cap = a.real("softcap"); cap > 0)
+    attention.limit_scores([cap](const Expr& scores) { return tanh(scores / cap) * cap; });
+  add_masks(attention, a, q.extent(0), k.extent(2));
+  return listed_results({like_input(attention.result(), a.expr("query").rank()), exactly(Expr(k)),
+                         exactly(Expr(v)), attention.scores_at(static_cast<Attention::Stage>(mode))},
+                        a);
 }
 
 /// Turns the first "rotary_dim" elements of each head. The tables hold one angle for each pair.
@@ -187,14 +165,8 @@ Output rotary_embedding(const Arguments& a) {
   const Index turned = a.integer("rotary_dim") > 0 ? a.integer("rotary_dim") : width;
   if (turned % 2 != 0 || turned > width) reject("{} of {} elements cannot be turned in pairs", turned, width);
   const bool interleaved = a.flag("interleaved");
-  Shape partners(width, -1);
   Shape angles(width, -1);
-  std::vector<double> signs(width);
-  for (Index i = 0; i < turned; ++i) {
-    partners[i] = interleaved ? i ^ 1 : (i + turned / 2) % turned;
-    angles[i] = interleaved ? i / 2 : i % (turned / 2);
-    signs[i] = partners[i] > i ? -1 : 1;
-  }
+  for (Index i = 0; i < turned; ++i) angles[i] = interleaved ? i / 2 : i % (turned / 2);
   const auto table = [&](const char* name) {
     const Tensor cache = a.tensor(name);
     if (!a.has("position_ids")) return take(cache.unsqueezed(1), -1, angles);
@@ -203,10 +175,8 @@ Output rotary_embedding(const Arguments& a) {
     for (Index& row : rows) row = from_front(row, cache.extent(0));
     return reshape(take(take(cache, 0, rows), -1, angles), {ids.extent(0), 1, ids.extent(-1), width});
   };
-  const Expr sign = constants(Tensor::of(DType::int8, {width}, signs));
-  const Expr y =
-      stored(x * table("cos"), a.dtype) + stored(take(x, -1, partners) * sign * table("sin"), a.dtype);
-  return like_input(where(sign, y, x), a.tensor("input").rank());
+  return like_input(rotated(x, table("cos"), table("sin"), interleaved ? 1 : turned / 2, turned, a.dtype),
+                    a.tensor("input").rank());
 }
 
 }  // namespace

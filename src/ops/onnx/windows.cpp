@@ -27,7 +27,7 @@ Output convolution(const Arguments& a) {
   before.insert(before.begin(), 2, 0);
   Arguments unpadded = a;
   unpadded.tensors.insert_or_assign("input", padded(x, shape, before, Shape(shape.size(), 1)));
-  const Output y = by_general(fmt::format("conv{}d", dimensions), unpadded)[0];
+  const Output y = apply_operator(fmt::format("conv{}d", dimensions), unpadded)[0];
   if (!a.has("addend")) return {activated(y.value, a), y.shape};
   const Expr addend = a.tensor("addend").reshaped(y.value.shape());
   // The sum may start from the addend, whose size then counts in every rounding.
@@ -39,7 +39,7 @@ Output convolution(const Arguments& a) {
 /// The general operator's result, less "crop" elements at the end of each axis.
 Output cropped_transposed_convolution(const Arguments& a) {
   const int dimensions = spatial_rank(a.tensor("input"));
-  const Output y = by_general(fmt::format("conv_transpose{}d", dimensions), a)[0];
+  const Output y = apply_operator(fmt::format("conv_transpose{}d", dimensions), a)[0];
   const Shape crop = a.integers("crop", dimensions, 0);
   const Shape strides = row_major_strides(y.shape);
   Shape shape = y.shape;

@@ -1,0 +1,81 @@
+// The gradients of attention.
+
+#include "ops/attention.hpp"
+#include "ops/families.hpp"
+#include "ops/host.hpp"
+
+namespace opcheck {
+namespace {
+
+/// Kernels work in base 2, so they round the logarithm once more.
+Expr recomputed_weights(const Expr& scores, const Expr& logsumexp) {
+  return exp(scores - literal(where(equal(logsumexp, -kInfinity), 0, logsumexp)));
+}
+
+}  // namespace
+
+/// The weights that a gradient works with. In a fully masked row the logsumexp has absorbed the logarithm of
+/// the number of keys, so a kernel that recomputes the weights from it gets 1 for each. One that keeps the
+/// weights has 1/n. `other_way` gives the less likely of the two.
+Expr Attention::gradient_weights(const Expr& k, bool other_way) const {
+  const auto from_scores = [&](const Expr& s) {
+    return saved_ ? recomputed_weights(s, never_cast(saved_->logsumexp)) : weights(s, true);
+  };
+  if (!has_fully_masked_row()) return from_scores(scores(k, bias()));
+  const Expr s = absorbed_scores(k, bias().value());
+  const Expr peak = shared(exact(max(s, {-1})));
+  const Expr is_masked_row = exact(less(peak, kHugeMask) * less(-kInfinity, peak));
+  const Expr in_masked_row = saved_.has_value() != other_way ? exp(s - peak) : weights(s, true);
+  return where(is_masked_row, bounded(in_masked_row, 1), from_scores(s));
+}
+
+/// As fused kernels do it: from the saved result, with the weights and the scores' gradient stored.
+Expr Attention::gradient_formula(const Expr& incoming, const std::string& argument, const Expr& k,
+                                 const Expr& v, bool other_way) const {
+  const Expr p = stored_at_any_scale(gradient_weights(k, other_way), dtype_);
+  const auto summed = [&](const Expr& full, const Expr& operand) {
+    return full.shape() == operand.shape() ? full : sum_to(stored(full, dtype_), operand.shape());
+  };
+  if (argument == "value") return summed(contract(transpose(p), incoming, Layout::plain, dtype_), v_);
+  const Expr forward = other_way ? stored_at_any_scale(gradient_weights(k, false), dtype_) : p;
+  const Expr saved =
+      saved_ ? saved_->result : shared(stored(contract(forward, v, Layout::plain, dtype_), dtype_));
+  const Expr excess = contract(incoming, v, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
+  Expr of_scores = stored_at_any_scale(p * excess, dtype_);
+  if (argument == "query") return summed(contract(of_scores, k, Layout::plain, dtype_) * scale(), q_);
+  if (argument != "key") return of_scores;
+  return summed(contract(transpose(of_scores), q_, Layout::plain, dtype_) * scale(), k_);
+}
+
+/// As a kernel gives it that never reads a hidden key: only queries that see a NaN or infinity pass it on.
+Expr Attention::without_hidden_nan(const Expr& gradient, const Expr& incoming,
+                                   const std::string& argument) const {
+  const auto finite = [](const Expr& x) { return exact(less(abs(x), kInfinity)); };
+  const Expr clean = gradient_formula(incoming, argument, where(finite(k_), k_, 0), where(finite(v_), v_, 0));
+  Shape pairs = incoming.shape();
+  pairs.back() = k_.extent(-2);
+  const Expr visible = broadcast(exact(1 - equal(*bias(), -kInfinity)), pairs);
+  const Expr spoilt_keys = exact(max(1 - finite(k_), {-1}) + max(1 - finite(v_), {-1}));
+  Expr spoilt = shared(exact(contract(visible, spoilt_keys, Layout::plain, dtype_)));
+  if (argument == "key" || argument == "value")
+    spoilt = contract(transpose(visible), spoilt, Layout::plain, dtype_);
+  return where(exact(sum_to(spoilt, gradient.shape())), gradient, clean);
+}
+
+Output Attention::gradient(const TypedExpr& g, const std::string& argument) const {
+  using Of = AttentionGradient::Of;
+  const TypedExpr incoming = grouped(g);
+  Output output = gradient_formula(incoming, argument, k_, v_);
+  const std::optional<AttentionParts> data = parts();
+  for (const auto& [name, of] : {std::pair("query", Of::query), {"key", Of::key}, {"value", Of::value}}) {
+    if (argument == name && data && incoming.tensor() != nullptr)
+      output.shortcut = attention_gradient_shortcut(output.value, *data, {of, *incoming.tensor(), saved_});
+  }
+  if ((mask_ || band_) && !(data && all_finite(data->k) && all_finite(data->v)))
+    output.also = without_hidden_nan(output.value, incoming, argument);
+  else if (has_fully_masked_row())
+    output.also = gradient_formula(incoming, argument, k_, v_, true);
+  return output;
+}
+
+}  // namespace opcheck
