@@ -69,7 +69,7 @@ int run(int argc, char** argv) {
       "Checks captured operator calls against a high-precision reference.",
       {{"Example", "opcheck --op GELU --input dump/"},
        {"Exit status",
-        "0 no failure, 1 a failure, 2 bad usage or nothing checked, 3 some calls ended in error."}},
+        "0 no failure, 1 a failure, 2 bad usage or nothing to check, 3 an incomplete check."}},
       versions);
   std::vector<std::pair<Flags, Run>> choices;
   const auto offer = [&](const Flags& flags, const Command& command) {

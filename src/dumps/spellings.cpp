@@ -81,8 +81,9 @@ std::vector<const Spelling*> find_typed_name(std::string_view typed) {
   }
   std::vector<std::string> names;
   for (const Spelling& spelling : all_spellings()) names.push_back(spelling.name);
-  reject("unknown operator '{}'.{} `opcheck ops` lists them", typed,
-         suggestion(parts.empty() ? "" : parts.back(), names));
+  reject(
+      "unknown operator '{}'.{} `opcheck ops` lists them, and --include selects any other call by its name",
+      typed, suggestion(parts.empty() ? "" : parts.back(), names));
 }
 
 std::string canonical_keyword(std::string_view keyword) {

@@ -72,16 +72,20 @@ Evidence illustrate(const Operator& op, const Arguments& arguments, const Output
                      inputs.size() == 1 ? inputs[0].first : "");
 }
 
-/// Whether no further term of a sum would give this output: it is zero, or the exact result or its negative
-/// with little error. Few values may lie in one line by chance, so they must also have the same length.
+/// Whether no further term of a sum would give this output: it is zero, almost the exact result or its
+/// negative, or a multiple that repeating the same batch does not give.
 bool rules_out_further_terms(const Tally& tally) {
-  constexpr double kSameLine = 0.999;
-  constexpr double kSameLength = 0.02;
+  constexpr double kNear = 0.02;
+  constexpr double kSameLine = 0.9999;
   constexpr Index kFewestForDirection = 16;
   const ErrorSums& sums = tally.sums;
   const double length = std::sqrt(std::max(sums.xx + 2 * sums.xd + sums.dd, 0.0) / sums.xx);
-  return !(length > 1e-3) || (std::abs(tally.metrics().cosine) >= kSameLine &&
-                              (tally.elements >= kFewestForDirection || std::abs(length - 1) < kSameLength));
+  const double cosine = tally.metrics().cosine;
+  const double from_exact_or_negative =
+      std::sqrt(std::max(length * (length - 2 * std::abs(cosine)) + 1, 0.0));
+  const bool is_repeated = cosine > 0 && std::abs(length / std::round(length) - 1) < kNear;
+  return !(length > 1e-3) || from_exact_or_negative < kNear ||
+         (tally.elements >= kFewestForDirection && std::abs(cosine) >= kSameLine && !is_repeated);
 }
 
 class CallJudge {

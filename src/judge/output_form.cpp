@@ -29,7 +29,12 @@ bool may_be_narrower(const Operator& op, const Arguments& arguments, const Outpu
   const DType got = arguments.outputs[number].dtype();
   if (op.wide_operands == WideOperands::autocast && form != OutputForm::dispatched && is_16_bit_float(got))
     return true;
-  const bool in_place = arguments.tensors.contains("input") && arguments.tensor("input").dtype() == got;
+  // Nothing says which floats come of integers, as when a quantised product is scaled.
+  const auto input = arguments.tensors.find("input");
+  if (form == OutputForm::open && op.yields == Yields::floating &&
+      (input == arguments.tensors.end() || !is_float(input->second.dtype())))
+    return true;
+  const bool in_place = input != arguments.tensors.end() && input->second.dtype() == got;
   const bool promotes = number == 0 && op.forward.empty() && op.yields != Yields::like_input &&
                         (op.elementwise || expected.exact);
   // Other kernels take their dtype from one operand, and keep a bias, a mask or a statistic wider.
@@ -98,7 +103,7 @@ std::optional<Objection> count_objection(const Operator& op, const Arguments& ar
     missing.resize(kMostNamed - 1);
     missing.push_back(fmt::format("{} more", count - missing.size()));
   }
-  if (form == OutputForm::open)
+  if (form == OutputForm::open && !arguments.has("wrt"))
     return Objection{Verdict::pass, fmt::format("not saved, and so not checked: {}", join(missing, ", "))};
   return Objection{Verdict::fail, missing_outputs_text(missing)};
 }

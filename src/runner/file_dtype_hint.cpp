@@ -7,6 +7,7 @@
 
 #include "backends/backend.hpp"
 #include "dumps/file_dtypes.hpp"
+#include "runner/unchecked.hpp"
 #include "tensor/retype.hpp"
 
 namespace opcheck {
@@ -44,7 +45,7 @@ std::string hint_for_bits(const Call& call) {
     if (!looks_like_float_bits(tensor)) continue;
     return fmt::format(
         "{} was read as {}, but looks like the bits of 16-bit floats. If so, give --file-dtype {}bf16, or "
-        "fp16",
+        "fp16. If not, save it as int32",
         source.file, name(tensor.dtype()), is_index_or_mask(*call.op, argument) ? argument + "=" : "");
   }
   return "";
@@ -65,11 +66,14 @@ std::string hint_for_output(const Call& call, const TensorSource& source) {
       const Tensor tensor = input.second.load();
       return is_float(tensor.dtype()) && holds_sample(dtype, tensor);
     };
+    const auto is_fp32_and_fits = [&](const auto& input) {
+      return input.second.load().dtype() == DType::fp32 && fits(input);
+    };
     if (!holds_sample(dtype, output) || std::ranges::none_of(call.inputs, fits)) continue;
     return fmt::format(
         "{0} was judged as fp32, but looks like {1}. If it was widened only to be saved, give --file-dtype "
         "{2}{1}",
-        source.file, name(dtype), std::ranges::all_of(call.inputs, fits) ? "" : "NAME=");
+        source.file, name(dtype), std::ranges::all_of(call.inputs, is_fp32_and_fits) ? "" : "NAME=");
   }
   return "";
 }
@@ -86,6 +90,14 @@ void add_file_dtype_hint(const Call& call, std::vector<Result>& results) {
     // A file that cannot be read has its own message.
     attempt([&] {
       hint = hint_for_bits(call);
+      // As integers, such files make a right kernel fail and a wrong one pass.
+      if (!hint.empty() && result.verdict != Verdict::error) {
+        stop(result, {Verdict::error, "", false, "State the files' dtype with --file-dtype"});
+        result.cause.clear();
+        result.metrics.reset();
+        result.worst.reset();
+        result.evidence.reset();
+      }
       const std::size_t output = result.worst ? result.worst->output : 0;
       if (hint.empty() && result.verdict != Verdict::pass && result.backend == kCaptured &&
           output < call.outputs.size())

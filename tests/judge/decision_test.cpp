@@ -1,5 +1,7 @@
 // The verdict as a function of measurements, and what is measured of ill-conditioned and uneven outputs.
 
+#include <cmath>
+
 #include "judge/verdict.hpp"
 #include "support.hpp"
 
@@ -59,6 +61,14 @@ TEST(Unproved, RowsThatOnlyAWideBudgetLetsThroughAreNoPass) {
   EXPECT_TRUE(has_verdict(garbage, Verdict::skip));
   EXPECT_TRUE(garbage.unchecked);
   EXPECT_EQ(garbage.metrics.value().unprovable, 1);
+}
+
+TEST(LostValues, ZerosShowNoFormatAndAProductNoApproximation) {
+  const Tensor x = random_tensor(DType::fp32, {8, 768}, 1, 12);
+  EXPECT_EQ(check_case("layer_norm", {x}, Tensor::zeros(DType::fp32, x.shape())).cause, "region");
+  const auto lose_small = [](double value) { return std::abs(value) < 0.5 ? 0 : 2 * value; };
+  EXPECT_NE(check_case("mul", {x}, mapped(x, DType::fp32, lose_small), with_attributes({"other=2"})).cause,
+            "approximation");
 }
 
 TEST(Neighbourhood, OneLostValueFailsBesideMasksAndLargeRows) {

@@ -37,6 +37,8 @@ def add_linear(dump, path, layer, earlier=0.0, factor=1.0):
     [
         ({}, "pass", "pass"),
         ({"factor": 1.01}, "fail", "fail"),
+        ({"factor": 2}, "fail", "skip"),  # As after a warm-up on the same batch
+        ({"earlier": 0.1}, "pass", "skip"),
         ({"factor": 0}, "fail", "fail"),
         ({"factor": -1}, "fail", "fail"),
         ({"earlier": 2.0}, "pass", "skip"),
@@ -102,7 +104,10 @@ def test_tied_parameters_are_skipped(opcheck, tmp_path):
     dump, layer = Dump(tmp_path), nn.Linear(6, 4)
     add_linear(dump, "first", layer)
     add_linear(dump, "second", layer, earlier=1.0)
-    assert "tied" in verdicts(opcheck, dump)["Module.second.Linear.parameters_grad.0"]["message"]
+    result = verdicts(opcheck, dump)["Module.second.Linear.parameters_grad.0"]
+    assert "tied" in result["message"] and not result["unchecked"]
+    dump.entries["Module.second.Linear.parameters_grad.0"]["weight"][0]["Max"] = float("nan")
+    assert "NaN" in verdicts(opcheck, dump)["Module.second.Linear.parameters_grad.0"]["unchecked"]["concern"]
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,8 @@ def _triton(listener: Listener, run: Run, kernel: Any, /, *args: Any, **kwargs: 
 # By module and path within it. A module's functions are wrapped once something has imported it.
 HANDLERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("torch", "Tensor.numpy"): _export,
+    ("torch", "Tensor.tolist"): _export,
+    ("torch", "Tensor.__reduce_ex__"): _export,  # As torch.save calls it
     ("torch", "Tensor.data_ptr"): _export,
     ("torch", "Tensor.__dlpack__"): _export,
     ("torch", "_C._from_dlpack"): _import,

@@ -1,6 +1,7 @@
 #include "dumps/msprobe/entries.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <unordered_map>
 #include <utility>
@@ -36,13 +37,22 @@ bool is_custom(const EntryName& name) {
   return !name.direction.empty() && !is_collective(name) && std::ranges::count(stock, name.prefix) == 0;
 }
 
-bool entry_has_out(const Json& entry) { return !member(member(entry, "input_kwargs"), "out").is_null(); }
-
-/// By its statistics. A parameter's gradient is written as a list of one tensor.
-bool is_all_zeros(const Json& gradient) {
-  const Json& tensor = gradient.is_array() && gradient.size() == 1 ? gradient[0] : gradient;
-  return member(tensor, "Max") == 0 && member(tensor, "Min") == 0;
+/// torch_npu's and MindSpore's functions need not return all that their namesakes in PyTorch do.
+OutputForm output_form_of(const EntryName& name, const Json& entry) {
+  if (!member(member(entry, "input_kwargs"), "out").is_null()) return OutputForm::given;
+  return name.prefix == "NPU" || name.prefix.starts_with("Mint") ? OutputForm::open : OutputForm::framework;
 }
+
+/// A parameter's gradient is written as a list of one tensor.
+std::optional<double> figure_of(const Json& gradient, const char* key) {
+  return number_of(member(gradient.is_array() && gradient.size() == 1 ? gradient[0] : gradient, key));
+}
+
+bool is_all_zeros(const Json& gradient) {
+  return figure_of(gradient, "Max") == 0 && figure_of(gradient, "Min") == 0;
+}
+
+bool holds_nan(const Json& gradient) { return std::isnan(figure_of(gradient, "Max").value_or(0)); }
 
 /// Tied parameters are one tensor, so their statistics are the same to the last digit.
 std::string fingerprint(const Json& parameter) {
@@ -80,7 +90,7 @@ class Reader final : public EntryReader {
     call.op_name = spelling != nullptr ? spelling->op->name : name.api;
     call.backward = !name.direction.empty() && name.direction != "forward";
     call.is_custom = is_custom(name);
-    call.output_form = entry_has_out(entry) ? OutputForm::given : OutputForm::framework;
+    call.output_form = output_form_of(name, entry);
     if (name.is_module && name.direction == "forward") note_parameters(name, entry);
     call.obstacle = is_left_out(call.op) ? Obstacle{Verdict::skip, "not chosen", true} : attempt([&] {
       if (!entry.is_object()) malformed(index_, "the entry");
@@ -213,9 +223,13 @@ class Reader final : public EntryReader {
     const bool is_first = ++gradient_entries_[name.path] == 1;
     // Several uses hardly cancel, so a gradient of zeros is judged all the same.
     if (!std::ranges::all_of(entry, is_all_zeros)) {
-      if (std::ranges::any_of(record.fingerprints, is_tied) || (uses > 1 && is_first))
-        nothing_to_check(
-            "a parameter that is tied, or used more than once, holds the sum of all its gradients");
+      if (std::ranges::any_of(record.fingerprints, is_tied) || (uses > 1 && is_first)) {
+        const bool has_nan = std::ranges::any_of(entry, holds_nan);
+        throw_obstacle(
+            {Verdict::skip,
+             "a parameter that is tied, or used more than once, holds the sum of all its gradients", !has_nan,
+             has_nan ? "Find the call where NaN began, with `opcheck overflow`" : ""});
+      }
       if (uses != 1 || !is_latest_use(name)) {
         throw Unsupported(
             "several micro-batches were under way, and the dump does not say whose gradient this is",

@@ -21,9 +21,10 @@ std::optional<Diagnosis> search(const Suspect& suspect) {
     for (Hypothesis& hypothesis : family(suspect, graph)) hypotheses.push_back(std::move(hypothesis));
   }
   const std::optional<Diagnosis> region = wrong_region(suspect, sample);
-  if (region) std::erase_if(hypotheses, [](const Hypothesis& each) { return each.foreign_range; });
+  const std::optional<Diagnosis> zeros = only_zeros(suspect);
+  if (region || zeros) std::erase_if(hypotheses, [](const Hypothesis& each) { return each.foreign_range; });
   if (auto found = match_values(sample, hypotheses)) return found;
-  if (auto found = only_zeros(suspect)) return found;
+  if (zeros) return zeros;
   if (sample.violations() >= kFewestToFit) {
     if (auto found = match_values(sample, fitted_slips(suspect, graph, sample))) return found;
   }

@@ -158,6 +158,12 @@ std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph
   // Unrelated values of a small spread also leave an error that follows the exact result.
   constexpr double kSmoothIfGross = 30;
   if (suspect.worst.status == Element::Status::special) return std::nullopt;
+  // Sums and products have nothing to approximate.
+  const auto is_function = [&](const Node& node) {
+    return graph.computes(node) &&
+           (node.kind == Kind::unary || is(node, Binary::divide) || is(node, Binary::power));
+  };
+  if (graph.find(is_function).empty() && is_mostly_garbage(sample)) return std::nullopt;
   const auto data =
       graph.find([](const Node& node) { return node.kind == Kind::operand && !node.shape.empty(); });
   const bool of_one_input = suspect.op.elementwise && data.size() == 1;
