@@ -68,8 +68,7 @@ int run(int argc, char** argv) {
   const Flags program(
       "Checks captured operator calls against a high-precision reference.",
       {{"Example", "opcheck --op GELU --input dump/"},
-       {"Exit status",
-        "0 no failure, 1 a failure, 2 bad usage or nothing to check, 3 an incomplete check."}},
+       {"Exit status", "0 no failure, 1 a failure, 2 bad usage or nothing to check, 3 an incomplete check."}},
       versions);
   std::vector<std::pair<Flags, Run>> choices;
   const auto offer = [&](const Flags& flags, const Command& command) {

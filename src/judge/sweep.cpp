@@ -104,8 +104,9 @@ Element Sweep::element_at(Index position) {
 }
 
 bool Sweep::outdoes_kernel() const {
+  // The fp32 screen grants nothing for rounding, so it leaves ill-conditioned elements to fp64.
   return ladder_.mode == ReferenceMode::mpfr ||
-         (ladder_.mode != ReferenceMode::fp32 && !ladder_.narrow && rule_.dtype() != DType::fp64);
+         (ladder_.mode != ReferenceMode::fp32 && rule_.dtype() != DType::fp64);
 }
 
 Tally Sweep::all_blocks() {

@@ -208,7 +208,7 @@ std::vector<Operator> reduction_operators() {
           .with(Trait::sums),
       Operator{"cumprod", "Tensor input, dim=-1, dtype=None", running_product, Yields::accumulated,
                WideOperands::autocast}
-          .with_gradient("input", running_product_gradient).with(Trait::sums),
+          .with_gradient("input", running_product_gradient),
       Operator{"amax", plain, reduction(max_over, true), Yields::promoted}.with_gradient("input").with(
           Trait::selects | Trait::piecewise),
       Operator{"amin", plain, reduction(min_over, true), Yields::promoted}.with_gradient("input").with(

@@ -10,6 +10,9 @@ from safetensors.torch import save_file
 from test_operators import NARROW, as_list, expect, replayed, spoil, without_skips
 
 
+WITHOUT_GRADIENT = ("var_mean", "std_mean", "diff")
+
+
 def last_node_entry(call, incoming=None):
     """What msProbe records: the gradients that enter and leave the first result's autograd node."""
     copy = call.mapped(lambda t: t.clone().requires_grad_() * 1 if t.is_floating_point() else t.clone())
@@ -56,6 +59,7 @@ def record_gradients(folder, seed, dtype, wide=True, change=lambda gradients: gr
 def backward(document):
     """Without the entries in which msProbe's hook does not see the gradients of the call's own arguments."""
     results = [r for r in document["results"] if r["id"].endswith("backward")]
+    results = [r for r in results if r["op"] not in WITHOUT_GRADIENT]
     return without_skips({"results": results}, "last step", "earlier call", "only the incoming gradient")
 
 
