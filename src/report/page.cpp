@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <span>
 
 #include "report/markup.hpp"
 
@@ -15,8 +16,15 @@ constexpr std::string_view kStyle =
     ;
 
 std::string table_html(const Table& table) {
-  std::string html = R"(<div class="scrolls"><table class="plain">)";
-  for (const std::vector<std::string>& row : table) {
+  constexpr std::size_t kMostRows = 5000;  // Browsers lay out longer tables slowly
+  const std::size_t rows = table.size() - 1;
+  std::string html =
+      rows <= kMostRows
+          ? ""
+          : element("p", fmt::format("These are the first {} of {} rows. --csv writes them all.", kMostRows,
+                                     rows));
+  html += R"(<div class="scrolls"><table class="plain">)";
+  for (const std::vector<std::string>& row : std::span(table).first(1 + std::min(rows, kMostRows))) {
     html += "<tr>";
     for (const std::string& cell : row) html += element(&row == table.data() ? "th" : "td", cell);
     html += "</tr>\n";

@@ -26,7 +26,7 @@ struct Section {
   std::string title;
   std::vector<std::string> paragraphs = {};
   std::vector<Plot> plots = {};
-  Table table = {};  ///< The first row is the heading
+  Table table = {};  ///< The first row is the heading. A long one is cut short
   std::vector<TreeNode> tree = {};
   std::string_view markup = {};  ///< Constant HTML, for the page's script to fill
 };

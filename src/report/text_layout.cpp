@@ -46,4 +46,12 @@ std::string folded_facts(const Table& facts) {
   return first_rows(rows, 0, true);
 }
 
+std::string file_and_line(const Origin& origin) {
+  return origin.source ? fmt::format("{}:{}", origin.source->file, origin.source->line) : "";
+}
+
+std::string source_text(const Origin& origin) {
+  return origin.source ? fmt::format("{}: {}", file_and_line(origin), origin.source->code) : "";
+}
+
 }  // namespace opcheck

@@ -1,6 +1,6 @@
 #pragma once
 
-// Shortens and wraps terminal text, so that it fits one screen.
+// Pieces of text that several commands share, and their layout on one screen.
 
 #include <string>
 #include <string_view>
@@ -18,5 +18,11 @@ std::string wrapped(const std::string& text, const std::string& indent, std::str
 
 /// Rows of a name and a value, with long values folded under themselves.
 std::string folded_facts(const Table& facts);
+
+/// "file:line", or nothing if the dump records no source.
+std::string file_and_line(const Origin& origin);
+
+/// The same, followed by the line's code.
+std::string source_text(const Origin& origin);
 
 }  // namespace opcheck

@@ -146,7 +146,7 @@ def test_names_stay_text(spike, browse):
     steps = """all('.name')[0].click();
         return [all('img').length, document.title, texts('.name'), texts('#rows dd')[2],
             texts('figcaption b')[0]]"""
-    source, plot = f"{HOSTILE}:7  {HOSTILE}", f"Error against {HOSTILE}"
+    source, plot = f"{HOSTILE}:7: {HOSTILE}", f"Error against {HOSTILE}"
     assert browse(spike, steps) == [0, f"opcheck: {HOSTILE}", [HOSTILE], source, plot]
 
 

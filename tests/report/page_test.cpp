@@ -37,6 +37,13 @@ TEST(Page, OpensOnlyTheBranchesThatLeadToAFailure) {
   EXPECT_EQ(count(html, "<details><summary><b class=\"pass\">good"), 1);
 }
 
+TEST(Page, CutsALongTableShortAndSaysSo) {
+  const std::string html =
+      html_page({"", "", "", Verdict::pass, {{.title = "", .table = Table(6001, {"a"})}}});
+  EXPECT_EQ(count(html, "<td>"), 5000);
+  EXPECT_EQ(count(html, "the first 5000 of 6000 rows"), 1);
+}
+
 TEST(Plot, KeepsOneSpikeAmongManyPoints) {
   Series series;
   for (int i = 0; i < 100000; ++i) series.points.push_back({1.0 * i, i == 54321 ? 9.0 : 1.0});

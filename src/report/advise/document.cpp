@@ -7,6 +7,7 @@
 
 #include "report/advise/views.hpp"
 #include "report/json.hpp"
+#include "report/text_layout.hpp"
 
 namespace opcheck {
 namespace {
@@ -43,13 +44,12 @@ OrderedJson applicable_part(const Advice& advice) {
 }
 
 OrderedJson call_json(const CallAdvice& call) {
-  const auto& source = call.origin.source;
   return {
       {"id", call.id},
       {"op", call.op},
       {"direction", direction_of(call)},
       {"module", call.origin.module},
-      {"source", or_null(source ? fmt::format("{}:{}", source->file, source->line) : "")},
+      {"source", or_null(file_and_line(call.origin))},
       {"advice", list_of(call.precision).key},
       {"applied", list_of(call.applied).key},
       {"cause", or_null(cause_of(call))},

@@ -195,10 +195,9 @@ std::string advice_text(const Advice& advice, const TerminalStyle& style) {
         "\nLeft out: {} calls with no floating-point tensor, and {} modules that hold other calls.\n",
         advice.without_floats, advice.enclosing);
   } else if (const CallAdvice& worst = advice.calls[0]; worst.is_finding()) {
-    const auto& source = worst.origin.source;
-    text += printable(fmt::format("Worst call: {}{}{}", worst.id,
-                                  worst.origin.module.empty() ? "" : " in " + worst.origin.module,
-                                  source ? fmt::format(" ({}:{})", source->file, source->line) : ""));
+    text += printable(fmt::format(
+        "Worst call: {}{}{}", worst.id, worst.origin.module.empty() ? "" : " in " + worst.origin.module,
+        worst.origin.source ? fmt::format(" ({})", file_and_line(worst.origin)) : ""));
     text += "\n";
   }
   for (const std::string& remark : advice_remarks(advice)) text += wrapped(remark, "");

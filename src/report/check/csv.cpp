@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "report/check/views.hpp"
 #include "report/csv.hpp"
+#include "report/text_layout.hpp"
 #include "runner/result_json.hpp"
 #include "tensor/shape.hpp"
 
@@ -16,7 +17,6 @@ std::vector<std::string> cells(const Result& r) {
   const auto worst = [&](double WorstElement::*member) {
     return r.worst ? fmt::format("{}", *r.worst.*member) : "";
   };
-  const std::optional<SourceLine>& source = r.origin.source;
   return {text_cell(r.id),
           text_cell(r.op),
           text_cell(r.backend),
@@ -38,7 +38,7 @@ std::vector<std::string> cells(const Result& r) {
           text_cell(r.variant),
           text_cell(r.implementation),
           text_cell(r.origin.module),
-          text_cell(source ? fmt::format("{}:{}", source->file, source->line) : ""),
+          text_cell(file_and_line(r.origin)),
           text_cell(r.message),
           std::string(direction_of(r)),
           r.generated_inputs ? "true" : "false",

@@ -3,6 +3,7 @@
 #include "report/check/findings.hpp"
 #include "report/check/unchecked_work.hpp"
 #include "report/check/views.hpp"
+#include "report/text_layout.hpp"
 #include "runner/evidence_json.hpp"
 #include "runner/result_json.hpp"
 
@@ -42,7 +43,8 @@ OrderedJson unchecked_group_json(const Report& report, const UncheckedGroup& gro
 OrderedJson page_result_json(const Result& result) {
   OrderedJson json = result_json(result);
   OrderedJson kept = OrderedJson::object();
-  if (result.verdict == Verdict::pass) json.erase("worst");
+  json["worst"] = or_null(result.worst && result.verdict != Verdict::pass ? worst_line(result) : "");
+  json["source"] = or_null(source_text(result.origin));
   for (const char* key : {"details", "reference", "step", "rank", "work", "unchecked"}) json.erase(key);
   if (result.metrics) {
     for (const char* key : {"unprovable", "max_rel", "rms", "cosine"}) json["metrics"].erase(key);

@@ -20,8 +20,8 @@ function html(tag, attributes, ...children) {
 }
 
 /** Also takes the strings that stand for NaN and infinity. */
-function brief(value, digits = 3) {
-  const number = Number(Number(value).toPrecision(digits));
+function brief(value) {
+  const number = Number(Number(value).toPrecision(3));
   const size = Math.abs(number);
   return size !== 0 && (size < 1e-3 || size >= 1e6) ? number.toExponential() : String(number);
 }
@@ -33,7 +33,6 @@ const code = (text) => text && html("code", {}, text);
 const operatorOf = ({ op, direction }) => (direction === "backward" ? `${op} (backward pass)` : op);
 const causeOf = (finding) => finding.cause ?? "no known cause";
 const outputOf = ({ dtype, shape }) => (dtype ? `${dtype} [${shape.join(", ")}]` : "");
-const sourceOf = ({ source }) => source && `${source.file}:${source.line}  ${source.code}`;
 
 function button(text, attributes, action) {
   const node = html("button", attributes, text);
@@ -73,25 +72,17 @@ function sideBySide(result) {
   return html("div", { class: "backends" }, cells);
 }
 
-function worstOf({ worst, dtype }) {
-  if (!worst) return undefined;
-  const digits = dtype?.endsWith("64") ? 17 : 9;
-  const values = [...Object.entries(worst.inputs), ["got", worst.got], ["exact", worst.exact]];
-  const text = values.map(([name, value]) => `${name} ${brief(value, digits)}`).join(", ");
-  return `[${worst.index.join(", ")}]: ${text}, allowed error ${brief(worst.allowed)}`;
-}
-
 /** Everything about one result. */
 function detailsOf(result) {
   const facts = [
     ["Call", code(`${result.id}  ${outputOf(result)}`)],
     ["Module", code(result.module)],
-    ["Source", code(sourceOf(result))],
+    ["Source", code(result.source)],
     ["Kernel", code(result.implementation)],
     ["Assumed", code(result.variant)],
     ["Inputs", result.generated_inputs && "Generated from statistics"],
     ["Repeats", code(result.repeats)],
-    ["Worst", code(worstOf(result))],
+    ["Worst", code(result.worst)],
     ["Backends", sideBySide(result)],
     ["Rerun", code(result.rerun)],
   ].filter(([, value]) => value);
@@ -188,7 +179,7 @@ function sortRows() {
 }
 
 function searchText(r) {
-  r.text ??= [r.id, operatorOf(r), r.backend, r.cause, r.message, r.dtype, r.module, sourceOf(r)]
+  r.text ??= [r.id, operatorOf(r), r.backend, r.cause, r.message, r.dtype, r.module, r.source]
     .join(" ").toLowerCase();
   return r.text;
 }

@@ -41,17 +41,6 @@ std::string metrics_line(const Metrics& m) {
                      m.max_abs, m.max_rel, m.cosine, m.budget_used);
 }
 
-std::string worst_line(const Result& result) {
-  const WorstElement& worst = result.worst.value();
-  const auto number = [&](double value) {
-    return result.dtype.ends_with("64") ? fmt::format("{}", value) : fmt::format("{:.9g}", value);
-  };
-  std::string text = to_string(worst.index) + ": ";
-  for (const auto& [name, value] : worst.inputs) text += printable(name) + " " + number(value) + ", ";
-  return text + fmt::format("got {}, exact {}, allowed error {:.3g}", number(worst.got), number(worst.exact),
-                            worst.allowed);
-}
-
 class Screen {
  public:
   Screen(const Report& report, const TerminalStyle& style) : report_(report), style_(style) {
@@ -319,9 +308,19 @@ std::string operator_of(const Result& result) {
 std::string place_of(const Result& result) {
   std::vector<std::string> places;
   if (!result.origin.module.empty()) places.push_back(result.origin.module);
-  if (const auto& source = result.origin.source)
-    places.push_back(fmt::format("{}:{}: {}", source->file, source->line, source->code));
+  if (result.origin.source) places.push_back(source_text(result.origin));
   return printable(join(places, ", "));
+}
+
+std::string worst_line(const Result& result) {
+  const WorstElement& worst = result.worst.value();
+  const auto number = [&](double value) {
+    return result.dtype.ends_with("64") ? fmt::format("{}", value) : fmt::format("{:.9g}", value);
+  };
+  std::string text = to_string(worst.index) + ": ";
+  for (const auto& [name, value] : worst.inputs) text += printable(name) + " " + number(value) + ", ";
+  return text + fmt::format("got {}, exact {}, allowed error {:.3g}", number(worst.got), number(worst.exact),
+                            worst.allowed);
 }
 
 std::string terminal_report(const Report& report, const TerminalStyle& style) {

@@ -43,6 +43,9 @@ std::string operator_of(const Result& result);
 /// The module and the source line, as far as the dump records them.
 std::string place_of(const Result& result);
 
+/// The index, inputs and values of the worst element, which the result must have.
+std::string worst_line(const Result& result);
+
 /// The three plots of a result that has evidence, as HTML.
 std::string evidence_figures(const Result& result);
 

@@ -111,7 +111,7 @@ OrderedJson pair_json(const Pair& pair, bool briefly) {
   return item;
 }
 
-/// Also the calls of the steps and ranks that have no twin.
+/// Also the calls of the steps and ranks that the other dump lacks.
 std::vector<const Call*> all_unpaired(const Run& run) {
   std::vector<const Call*> calls = run.unpaired;
   for (const Pass* pass : run.lone_passes) calls.insert(calls.end(), pass->calls.begin(), pass->calls.end());
@@ -203,7 +203,7 @@ std::vector<std::string> tensor_cells(const TensorPair& tensors) {
   return cells;
 }
 
-/// A row for each tensor, and one for each call that has none or no twin.
+/// A row for each tensor, and one for each call that has none or is unpaired.
 void write_csv(const Comparison& comparison, const CsvWriter& csv) {
   std::vector<std::string> heading = {"id",    "golden_id", "op",   "module", "role",    "wrong_side",
                                       "cause", "message",   "side", "basis",  "distance"};

@@ -7,6 +7,7 @@
 
 #include "base/text.hpp"
 #include "report/compare/views.hpp"
+#include "report/text_layout.hpp"
 
 namespace opcheck::compare {
 namespace {
@@ -59,8 +60,7 @@ Plot token_plot(const Comparison& comparison) {
 
 Table facts_of(const Pair& pair) {
   Table facts = {{"call", pair.device->id}, {"golden", pair.golden->id}};
-  if (const auto& source = pair.device->origin.source)
-    facts.push_back({"source", fmt::format("{}:{}: {}", source->file, source->line, source->code)});
+  if (pair.device->origin.source) facts.push_back({"source", source_text(pair.device->origin)});
   if (!pair.message.empty())
     facts.push_back({"finding", pair.is_finding() ? explanation(pair) : pair.message});
   for (const SideCheck* check : {&pair.device_check, &pair.golden_check}) {
@@ -137,12 +137,12 @@ Section tree_section(const Comparison& comparison) {
 }
 
 Section unpaired_section(const Comparison& comparison) {
-  Section section{"Unpaired", leftovers(comparison)};
+  Section section{"Unpaired", unpaired_sentences(comparison)};
   for (const Run* run : {&comparison.device, &comparison.golden}) {
     if (run->unpaired.empty()) continue;
     TreeNode side{run->path, Verdict::skip, fmt::format("{} calls", run->unpaired.size())};
     for (std::size_t i = 0; i < std::min(run->unpaired.size(), kMostRows); ++i)
-      side.facts.push_back({run->unpaired[i]->id, whereabouts(*run->unpaired[i])});
+      side.facts.push_back({run->unpaired[i]->id, location_of(*run->unpaired[i])});
     if (run->unpaired.size() > kMostRows) side.note += fmt::format(", of which the first {}", kMostRows);
     section.tree.push_back(std::move(side));
   }
@@ -159,7 +159,7 @@ Page page_view(const Comparison& comparison) {
   for (const std::string& line : comparison.environment)
     summary.paragraphs.push_back("The captures differ: " + line);
   if (first != nullptr) {
-    summary.paragraphs.insert(summary.paragraphs.end(), {whereabouts(first->subject()), explanation(*first)});
+    summary.paragraphs.insert(summary.paragraphs.end(), {location_of(first->subject()), explanation(*first)});
     summary.table = tensor_table(*first);
   }
   if (comparison.outcome == Outcome::inconclusive) {

@@ -182,11 +182,10 @@ std::string explanation(const Pair& pair) {
       by_values ? "which cannot be made for this call" : "which needs tensors: capture this call with them");
 }
 
-std::string whereabouts(const Call& call) {
+std::string location_of(const Call& call) {
   std::vector<std::string> parts;
   if (!call.origin.module.empty()) parts.push_back("in " + call.origin.module);
-  if (const auto& source = call.origin.source)
-    parts.push_back(fmt::format("at {}:{}: {}", source->file, source->line, source->code));
+  if (call.origin.source) parts.push_back("at " + source_text(call.origin));
   return join(parts, ", ");
 }
 
@@ -307,7 +306,7 @@ std::vector<std::string> observations(const Comparison& comparison) {
   return lines;
 }
 
-std::vector<std::string> leftovers(const Comparison& comparison) {
+std::vector<std::string> unpaired_sentences(const Comparison& comparison) {
   std::vector<std::string> lines;
   for (const Run* run : {&comparison.device, &comparison.golden}) {
     const char* side = run == &comparison.device ? "--input" : "--golden";

@@ -26,7 +26,7 @@ Table shortened(Table table, std::size_t most) {
 std::string finding_text(const Pair& pair, bool everything) {
   constexpr std::size_t kMostTensors = 6;
   std::string text;
-  if (const std::string place = whereabouts(pair.subject()); !place.empty()) text += paragraph(place, "  ");
+  if (const std::string place = location_of(pair.subject()); !place.empty()) text += paragraph(place, "  ");
   if (pair.culprit == nullptr && pair.golden->trace->name != pair.device->trace->name)
     text += paragraph(fmt::format("paired with {}", pair.golden->id), "  ");
   text += paragraph(explanation(pair), "  ");
@@ -69,7 +69,7 @@ std::string terminal_view(const Comparison& comparison, const TerminalStyle& sty
   constexpr std::size_t kMostKinds = 6;
   std::string text = style.everything ? every_call(comparison, style.colour) : "";
   text += paragraph(tally(comparison));
-  for (const std::string& line : leftovers(comparison)) text += paragraph(line);
+  for (const std::string& line : unpaired_sentences(comparison)) text += paragraph(line);
   text += some_of(comparison.notes, "Note: ", style.everything);
   text += some_of(comparison.environment, "The captures differ: ", style.everything);
   text +=

@@ -26,7 +26,7 @@ std::string full_message(const Pair& pair);
 std::string explanation(const Pair& pair);
 
 /// The module and the source line.
-std::string whereabouts(const Call& call);
+std::string location_of(const Call& call);
 
 /// Each tensor with its metrics, below a heading.
 Table tensor_table(const Pair& pair);
@@ -40,8 +40,8 @@ Table omissions_table(const Comparison& comparison);
 /// Sentences on the end of the forward pass, generation, and calls that differ without being blamed.
 std::vector<std::string> observations(const Comparison& comparison);
 
-/// Sentences on what has no twin.
-std::vector<std::string> leftovers(const Comparison& comparison);
+/// Sentences on the calls that have no counterpart in the other dump.
+std::vector<std::string> unpaired_sentences(const Comparison& comparison);
 
 std::string figure(double value);
 

@@ -199,16 +199,11 @@ std::string overflow_text(const Findings& findings, const TerminalStyle& style) 
 }
 
 Page overflow_page(const Findings& findings) {
-  constexpr std::size_t kMostRows = 2000;
   constexpr std::size_t kMostOutbreaks = 100;
   Page page{"opcheck overflow", scope_of(findings), headline_of(findings), colour_of(findings)};
   const auto add = [&](const std::string& title, std::vector<std::string> heading, Table rows,
                        std::vector<std::string> paragraphs = {}) {
     if (rows.empty()) return;
-    if (rows.size() > kMostRows)
-      paragraphs.push_back(
-          fmt::format("These are the first {} of {}. --csv has them all.", kMostRows, rows.size()));
-    rows.resize(std::min(rows.size(), kMostRows));
     rows.insert(rows.begin(), std::move(heading));
     page.sections.push_back({title, std::move(paragraphs), {}, std::move(rows)});
   };

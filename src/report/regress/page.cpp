@@ -18,7 +18,6 @@ namespace fs = std::filesystem;
 constexpr std::size_t kPlottedRegressions = 8;
 constexpr std::size_t kPlottedPerOperator = 2;
 constexpr std::size_t kSeriesInPlot = 4;
-constexpr std::size_t kRows = 500;
 
 PastRun past_run_of(const Report& report, const Ledger* ledger) {
   PastRun run{report.started, report.started, {}};
@@ -188,16 +187,12 @@ Page regression_page(const Regression& regression, std::vector<PastRun> history)
   std::vector<Section> others;
   for (std::size_t i = 0; i < kChanges.size(); ++i) {
     const auto change = static_cast<Change>(i);
-    std::vector<const Outcome*> outcomes = comparison.with(change);
+    const std::vector<const Outcome*> outcomes = comparison.with(change);
     overview.table[0].emplace_back(names_of(change).title);
     overview.table[1].push_back(std::to_string(outcomes.size()));
     if (outcomes.empty() || change == Change::unchanged) continue;
-    Section& section =
-        (is_regression(change) ? regressions : others).emplace_back(Section{heading_of(change)});
-    if (outcomes.size() > kRows)
-      section.paragraphs = {fmt::format("The first {} of {}. --csv lists them all.", kRows, outcomes.size())};
-    outcomes.resize(std::min(outcomes.size(), kRows));
-    section.table = outcome_table(outcomes);
+    (is_regression(change) ? regressions : others)
+        .push_back({.title = heading_of(change), .table = outcome_table(outcomes)});
   }
   page.sections = {overview};
   page.sections.insert(page.sections.end(), regressions.begin(), regressions.end());

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "report/json.hpp"
 #include "report/show/views.hpp"
+#include "report/text_layout.hpp"
 
 namespace opcheck {
 namespace {
@@ -22,17 +23,12 @@ std::string kinds_text(const std::vector<TracedTensor>& tensors) {
   return join(kinds, " ");
 }
 
-std::string source_text(const Call& call) {
-  const std::optional<SourceLine>& at = call.origin.source;
-  return at ? fmt::format("{}:{}: {}", at->file, at->line, at->code) : "";
-}
-
 OrderedJson call_json(const Call& call, const std::function<OrderedJson(const TracedTensor&)>& tensor_json) {
   OrderedJson json = {{"id", call.id},
                       {"op", call.op_name},
                       {"direction", call.backward ? "backward" : "forward"},
                       {"module", call.origin.module},
-                      {"source", source_text(call)},
+                      {"source", source_text(call.origin)},
                       {"step", or_null(call.origin.step)},
                       {"rank", or_null(call.origin.rank)},
                       {"not_checked", call.obstacle ? OrderedJson(call.obstacle->message) : OrderedJson()}};
@@ -104,10 +100,7 @@ struct CallList {
   }
 
   [[nodiscard]] Page page() const {
-    constexpr std::size_t kMostRows = 5000;
-    Section section{.title = "", .paragraphs = notes, .table = rows(kMostRows)};
-    if (calls.size() > kMostRows)
-      section.paragraphs.push_back(fmt::format("These are the first {}; --csv has all.", kMostRows));
+    const Section section{.title = "", .paragraphs = notes, .table = table()};
     return {input, "opcheck show", fmt::format("{} calls", calls.size()), Verdict::skip, {section}};
   }
 };
@@ -143,7 +136,7 @@ class CallView {
     };
     add("Operator", fmt::format("{} ({})", call_.op_name, call_.trace->name));
     add("Module", call_.origin.module);
-    add("Source", source_text(call_));
+    add("Source", source_text(call_.origin));
     add("Arguments", to_string(call_.obstacle ? call_.trace->scalars : call_.attributes));
     add("Not checked", call_.obstacle ? call_.obstacle->message : "");
     for (const std::string& problem : problems_) add("Not read", problem);
