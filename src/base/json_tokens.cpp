@@ -19,7 +19,15 @@ constexpr unsigned kParseFlags = rapidjson::kParseValidateEncodingFlag | rapidjs
                                  rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
 
 /// It skips a byte-order mark.
-using Utf8Stream = rapidjson::EncodedInputStream<rapidjson::UTF8<>, rapidjson::MemoryStream>;
+struct Utf8Stream : rapidjson::EncodedInputStream<rapidjson::UTF8<>, rapidjson::MemoryStream> {
+  using EncodedInputStream::EncodedInputStream;
+
+  /// RapidJSON ends a // comment only at a line feed, and would drop what follows a lone carriage return.
+  char Take() {
+    const char c = EncodedInputStream::Take();
+    return c == '\r' ? '\n' : c;
+  }
+};
 
 /// RapidJSON does not check whether it got the memory that it asked for.
 struct ThrowingAllocator : rapidjson::CrtAllocator {

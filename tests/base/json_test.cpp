@@ -80,6 +80,10 @@ TEST(Json, AgreesWithAnotherParserOnEveryChangedCharacter) {
   }
 }
 
+TEST(Json, ACommentEndsAtEveryKindOfLineEnd) {
+  EXPECT_EQ(parse_json("[// a\n1, // b\r2, // c\r\n3]"), Json({1, 2, 3}));
+}
+
 TEST(Json, NumbersAreExact) {
   EXPECT_EQ(
       parse_json("[18446744073709551615, -9223372036854775808, 18446744073709551616, 1e-400, 5e-324, -0.0]")
