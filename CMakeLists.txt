@@ -59,7 +59,7 @@ target_link_libraries(opcheck_internals INTERFACE opcheck_library fmt::fmt nlohm
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(opcheck ${program_sources})
 target_link_libraries(opcheck PRIVATE opcheck_internals CLI11::CLI11)
-set_source_files_properties(src/cli/allocator.cpp src/cli/flags.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(src/cli/flags.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 foreach(target onednn_backend opcheck_library opcheck)
   opcheck_compile_by_folder(${target})

@@ -28,7 +28,7 @@ void write_listed_tensors(const Json& value, const Scratch& scratch) {
   if (value.contains("strides")) tensor = tensor->reshaped({tensor->size()});
   scratch.write(
       file.is_string() ? file.get<std::string>() : "dump_tensor_data/" + data_name.get<std::string>(),
-      safetensors_bytes("t", *tensor));
+      std::string(safetensors_bytes("t", *tensor)));
 }
 
 void read_as_dump(const fs::path& file) { exercise_dump(file.parent_path()); }

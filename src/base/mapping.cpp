@@ -20,7 +20,7 @@ namespace opcheck {
 struct MappedSource {
   MappedSource(std::string file, const struct stat& then) : path(std::move(file)), status(then) {}
 
-  /// The tail of a last page, and a file that is rewritten, raise no signal: only the times tell.
+  /// Rewriting a file, or shortening it within its last page, raises no signal, so the times are compared.
   [[nodiscard]] bool has_changed() const {
     const auto stamp = [](const struct stat& s) {
       return std::tuple(s.st_ino, s.st_size, s.st_mtim.tv_sec, s.st_mtim.tv_nsec, s.st_ctim.tv_sec,
@@ -43,7 +43,7 @@ struct MappedSource {
   struct stat status;
   std::atomic<bool> faulted = false;
   std::atomic<bool> watched = false;
-  std::atomic<bool> told = false;
+  std::atomic<bool> reported = false;
 };
 
 namespace {
@@ -64,30 +64,30 @@ class Mappings {
   }
 
   void remove(char* start, MappedSource& source) {
-    const bool changed = needs_telling(source);
+    const bool changed = is_unreported_change(source);
     const std::lock_guard lock(mutex_);
     live_.erase(start);
-    if (changed && !untold_) untold_ = source.message();
+    if (changed && !unreported_) unreported_ = source.message();
   }
 
   std::optional<std::string> take_change() {
     const std::lock_guard lock(mutex_);
     for (const auto& [start, source] : live_) {
-      if (needs_telling(*source) && !untold_) untold_ = source->message();
+      if (is_unreported_change(*source) && !unreported_) unreported_ = source->message();
     }
-    return std::exchange(untold_, std::nullopt);
+    return std::exchange(unreported_, std::nullopt);
   }
 
- private:
-  Mappings() {
+  void install_handler() {
     struct sigaction action {};
     action.sa_sigaction = [](int, siginfo_t* fault, void*) { all().on_bus_error(*fault); };
     action.sa_flags = SA_SIGINFO;
     sigaction(SIGBUS, &action, &earlier_action_);
   }
 
-  static bool needs_telling(MappedSource& source) {
-    return !source.watched && source.has_changed() && !source.told.exchange(true);
+ private:
+  static bool is_unreported_change(MappedSource& source) {
+    return !source.watched && source.has_changed() && !source.reported.exchange(true);
   }
 
   void on_bus_error(const siginfo_t& fault) {
@@ -100,7 +100,8 @@ class Mappings {
     errno = error;
   }
 
-  /// The lock is safe in this handler: the signal comes from a read of mapped bytes, which no holder makes.
+  /// Replaces the rest of a mapping by zeros. Locking is safe in this handler, since the signal comes from
+  /// reading mapped bytes, and no thread does that while it holds the lock.
   bool zero_from(char* address) {
     const std::lock_guard lock(mutex_);
     auto found = live_.upper_bound(address);
@@ -117,7 +118,7 @@ class Mappings {
   struct sigaction earlier_action_ {};
   std::mutex mutex_;
   std::map<char*, MappedSource*> live_;
-  std::optional<std::string> untold_;
+  std::optional<std::string> unreported_;
 };
 
 char* copy_bytes(int descriptor, MappedSource& source) {
@@ -174,11 +175,13 @@ std::optional<std::string> FileWatch::change() const {
   std::optional<std::string> first;
   for (const auto& source : sources_) {
     if (!source->has_changed()) continue;
-    source->told = true;
+    source->reported = true;
     if (!first) first = source->message();
   }
   return first;
 }
+
+void install_bus_error_handler() { Mappings::all().install_handler(); }
 
 void require_steady_files() {
   if (const std::optional<std::string> change = Mappings::all().take_change()) throw Error(*change);

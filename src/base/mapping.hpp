@@ -1,7 +1,7 @@
 #pragma once
 
-// A mapped file may shrink, or be rewritten, while it is read. What is gone then reads as zeros, and the file
-// is named here, so that nothing computed from it counts.
+// Maps files, and detects those that shrink or are rewritten while they are read, so that no result computed
+// from such a file is reported.
 
 #include <sys/stat.h>
 
@@ -15,12 +15,12 @@ namespace opcheck {
 
 struct MappedSource;
 
-/// All the bytes of the open file `path`, until the result's last copy goes. Null, with errno set, on
+/// All the bytes of the open file `path`, valid while the pointer has an owner. Null, with errno set, on
 /// failure.
 std::shared_ptr<const char> hold_bytes(int descriptor, const std::filesystem::path& path,
                                        const struct stat& status);
 
-/// Answers for the files that this thread maps while it lives.
+/// Watches the files that this thread maps during its lifetime.
 class FileWatch {
  public:
   FileWatch();
@@ -38,8 +38,11 @@ class FileWatch {
   std::vector<std::shared_ptr<MappedSource>> sources_;
 };
 
-/// For a program. An Error if a file has changed while it was mapped, by any thread, and no FileWatch
-/// answered for it.
+/// Reading past the end of a mapped file that has shrunk raises SIGBUS. After this call, it reads zeros and
+/// marks the file as changed. Only a program calls this, once: the library installs no signal handler.
+void install_bus_error_handler();
+
+/// An Error if a file that any thread mapped has changed, and no FileWatch has reported that.
 void require_steady_files();
 
 }  // namespace opcheck

@@ -1,6 +1,6 @@
 #pragma once
 
-// How the program ends when it is told to: at once, and without leaving unfinished files.
+// How the program ends on a signal or at its memory limit: at once, and without leaving unfinished files.
 
 #include <filesystem>
 #include <mutex>
@@ -8,9 +8,9 @@
 
 namespace opcheck {
 
-/// For a program, not for a library. SIGINT, SIGTERM and SIGHUP remove every Temporary before they end it.
-/// A closed pipe and a limit on file size become errors of the write that meets them.
-void take_over_signals();
+/// Only a program calls this, never the library. SIGINT, SIGTERM, SIGHUP and reaching memory::limit() then
+/// remove every Temporary, and end the process. A closed pipe or a limit on file size makes a write fail.
+void install_stop_handlers();
 
 /// A sentence to print when such a signal ends the program.
 void set_parting_advice(std::string advice);
@@ -21,8 +21,8 @@ void set_parting_advice(std::string advice);
 /// Hold this to make or rename a file. It never returns once the program is told to stop.
 [[nodiscard]] std::unique_lock<std::mutex> hold_off_stop();
 
-/// A name in a folder, fresh and hidden by default. Whatever has that name is removed with this object, or by
-/// a stop.
+/// A name in a folder, new and hidden by default. The file or folder of that name is removed when this object
+/// is destroyed, or when the program is stopped.
 class Temporary {
  public:
   explicit Temporary(const std::filesystem::path& folder);

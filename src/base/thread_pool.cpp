@@ -1,10 +1,14 @@
 #include "base/thread_pool.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <exception>
+#include <map>
+#include <memory>
 
 namespace opcheck {
 namespace {
@@ -13,6 +17,24 @@ int usable_cores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
   return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+struct SharedPools {
+  pid_t process = getpid();
+  std::mutex mutex;
+  std::map<int, ThreadPool> by_size;
+};
+
+/// They are never destroyed. Threads may still use them at exit, and the child of a fork inherits pools whose
+/// threads do not exist and whose locks may be held.
+SharedPools& pools_of_this_process() {
+  static std::atomic<SharedPools*> current = nullptr;
+  SharedPools* pools = current;
+  while (pools == nullptr || pools->process != getpid()) {
+    auto fresh = std::make_unique<SharedPools>();
+    if (current.compare_exchange_strong(pools, fresh.get())) return *fresh.release();
+  }
+  return *pools;
 }
 
 }  // namespace
@@ -41,7 +63,7 @@ ThreadPool::ThreadPool(int threads) : wanted_((threads > 0 ? threads : usable_co
       });
     }
   } catch (const std::exception& error) {
-    // The threads have used up a limit on processes or on memory, of which the work needs some too.
+    // A limit on processes or memory was reached. Half of the threads end, to leave some for the work.
     shrink_to(static_cast<int>(workers_.size()) / 2);
     std::fprintf(stderr, "opcheck: the system refused to start %d threads (%s), so this run uses %d\n", total,
                  error.what(), wanted_ + 1);
@@ -49,6 +71,13 @@ ThreadPool::ThreadPool(int threads) : wanted_((threads > 0 ? threads : usable_co
 }
 
 ThreadPool::~ThreadPool() { shrink_to(0); }
+
+ThreadPool& ThreadPool::shared(int threads) {
+  const int size = threads > 0 ? threads : usable_cores();
+  SharedPools& pools = pools_of_this_process();
+  const std::lock_guard lock(pools.mutex);
+  return pools.by_size.try_emplace(size, size).first->second;
+}
 
 void ThreadPool::shrink_to(int workers) {
   {

@@ -20,6 +20,10 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
+  /// The process's pool of that size. It starts at the first request and then stays, so that a short check
+  /// need not start threads. Several threads may use it at once, and the child of a fork gets a new one.
+  static ThreadPool& shared(int threads);
+
   /// Runs body(0) to body(count - 1), then rethrows the exception of the lowest index that threw.
   void for_each(std::int64_t count, const std::function<void(std::int64_t)>& body);
 
@@ -37,7 +41,7 @@ class ThreadPool {
   std::condition_variable changed_;
   std::vector<Loop*> open_;
   std::vector<std::thread> workers_;
-  int wanted_;  ///< Workers from this number on end
+  int wanted_;  ///< The workers with this number or a higher one must end
 };
 
 }  // namespace opcheck

@@ -9,6 +9,7 @@
 
 #include "backends/backend.hpp"
 #include "base/input_guard.hpp"
+#include "base/mapping.hpp"
 #include "base/memory.hpp"
 #include "base/stopping.hpp"
 #include "base/streams.hpp"
@@ -102,7 +103,8 @@ int main(int argc, char** argv) {
 #endif
   try {
     opcheck::reserve_standard_streams();
-    opcheck::take_over_signals();
+    opcheck::install_stop_handlers();
+    opcheck::install_bus_error_handler();
     const int status = opcheck::cli::run(argc, argv);
     opcheck::flush_standard_output();
     return status;

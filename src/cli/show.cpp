@@ -132,7 +132,7 @@ class Show {
     }
     std::string remark;
     if (!save_.empty()) {
-      const std::string bytes = npy_bytes(tensor);
+      const auto bytes = npy_bytes(tensor);
       require_steady_files();
       write_atomically(save_, bytes);
       remark = fmt::format(

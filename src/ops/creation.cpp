@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "reference/value_reader.hpp"
 #include "tensor/room.hpp"
 
 namespace opcheck {
@@ -42,7 +43,7 @@ Output one_hot(const Arguments& a) {
 
 Outputs nonzero(const Arguments& a) {
   const Tensor x = a.tensor("input");
-  const std::vector<double> values = x.values();
+  const auto values = all_values(x);
   Shape coordinates;
   Index count = 0;
   for (Index i = 0; i < std::ssize(values); ++i) {

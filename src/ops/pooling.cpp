@@ -4,6 +4,7 @@
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
+#include "reference/value_reader.hpp"
 #include "tensor/room.hpp"
 
 namespace opcheck {
@@ -106,7 +107,7 @@ Output average(const Arguments& a, int dimensions) {
 /// The first of equal maxima, unless the output under test names another.
 Outputs largest(const Arguments& a, int dimensions) {
   const Pooling p(a, dimensions);
-  const std::vector<double> values = p.input.values();
+  const auto values = all_values(p.input);
   const Tensor* claimed = claimed_output(a, 1);
   const Shape claims = claimed != nullptr && claimed->shape() == p.shape ? integers_of(*claimed) : Shape();
   table_size(element_count(p.shape));

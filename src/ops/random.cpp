@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/random_mask.hpp"
+#include "reference/value_reader.hpp"
 
 namespace opcheck {
 namespace {
@@ -52,8 +53,8 @@ Output thinned(const Arguments& a) {
   const Tensor& y = drawn(a, x.shape());
   Output output = where(equal(y, 0), 0, Expr(x) * stored(1 / stored(1 - Expr(p), a.dtype), a.dtype));
   Draws draws;
-  const std::vector<double> inputs = x.values();
-  const std::vector<double> outputs = y.values();
+  const auto inputs = all_values(x);
+  const auto outputs = all_values(y);
   std::vector<Draw> mask(inputs.size(), Draw::unknown);
   const double least = is_float(y.dtype()) ? info(y.dtype()).min_normal : 1;  // Smaller ones may be flushed
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -98,8 +99,8 @@ Output bernoulli(const Arguments& a) {
   const Tensor p = a.tensor("p").expanded(y.shape());
   Output output = exactly(where(equal(p, 0), 0, where(equal(p, 1), 1, equal(equal(y, 0), 0))));
   Draws draws;
-  const std::vector<double> probabilities = p.values();
-  const std::vector<double> outputs = y.values();
+  const auto probabilities = all_values(p);
+  const auto outputs = all_values(y);
   for (std::size_t i = 0; i < outputs.size(); ++i) draws.add(probabilities[i], outputs[i] != 0);
   output.objection = draws.objection("set");
   const bool has_one_rate =

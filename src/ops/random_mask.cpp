@@ -137,7 +137,7 @@ class MaskTests {
   }
 
   /// The values above and below each of some thresholds, by themselves and by magnitude.
-  [[nodiscard]] std::string by_values(const std::vector<double>& values) const {
+  [[nodiscard]] std::string by_values(std::span<const double> values) const {
     constexpr Index kThresholds = 16;
     constexpr Index kSampled = 1024;
     for (const bool by_magnitude : {false, true}) {
@@ -199,8 +199,8 @@ class MaskTests {
 
 }  // namespace
 
-std::string pattern_in_mask(const std::vector<Draw>& mask, const Shape& shape,
-                            const std::vector<double>& values, double p, std::string_view event) {
+std::string pattern_in_mask(const std::vector<Draw>& mask, const Shape& shape, std::span<const double> values,
+                            double p, std::string_view event) {
   if (mask.empty()) return "";
   const MaskTests tests(mask, shape, p, event);
   for (const auto test : {&MaskTests::by_ranges, &MaskTests::by_lanes, &MaskTests::by_repetition,

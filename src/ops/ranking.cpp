@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
+#include "reference/value_reader.hpp"
 #include "tensor/room.hpp"
 
 namespace opcheck {
@@ -15,9 +16,9 @@ namespace {
 bool is_below(long double a, long double b) { return std::isnan(b) ? !std::isnan(a) : a < b; }
 
 Tensor negated(const Tensor& x) {
-  std::vector<double> values = x.values();
-  std::ranges::transform(values, values.begin(), std::negate());
-  return Tensor::of(DType::fp64, x.shape(), values);
+  Tensor result = Tensor::zeros(DType::fp64, x.shape());
+  std::ranges::transform(all_values(x), reinterpret_cast<double*>(result.writable_data()), std::negate());
+  return result;
 }
 
 /// The values and positions of the best `count` along "dim". `positions_at`: which output has the positions.
@@ -75,9 +76,9 @@ Gradient in_claimed_order(const Formula& formula) {
     const Tensor g = a.tensor("grad_output").transposed(axis, -1);
     const Index length = x.extent(axis);
     const Index count = g.extent(-1);
-    const std::vector<double> values = x.transposed(axis, -1).values();
-    const std::vector<double> claimed = a.tensor("claimed_gradient").transposed(axis, -1).values();
-    const std::vector<double> incoming = g.values();
+    const auto values = all_values(x.transposed(axis, -1));
+    const auto claimed = all_values(a.tensor("claimed_gradient").transposed(axis, -1));
+    const auto incoming = all_values(g);
     const bool largest = a.flag("largest") || a.flag("descending");
     Shape order = integers_of(ranking(x, axis, length, largest, nullptr).transposed(axis, -1));
     Shape positions;
@@ -113,7 +114,7 @@ Tensor ranking(const Tensor& x, int axis, Index count, bool largest, const Tenso
                            ? integers_of(*claimed)
                            : Shape();
   const Tensor dense = x.contiguous();
-  Shape result(size);
+  Shape result(table_size(size));
   std::vector<long double> line(table_size(length));
   Shape order(length);
   Shape claim(count);

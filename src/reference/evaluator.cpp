@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/memory.hpp"
 #include "reference/sum_error.hpp"
 
 namespace opcheck {
@@ -99,9 +100,9 @@ Evaluator::Evaluator(Computation& computation)
 Buffer allocate_bytes(std::size_t bytes) {
   constexpr std::size_t kCacheLine = 64;
   std::size_t space = bytes + kCacheLine;
-  Buffer memory = std::make_shared_for_overwrite<std::byte[]>(space);
-  void* start = memory.get();
-  return {std::move(memory), static_cast<std::byte*>(std::align(kCacheLine, bytes, start, space))};
+  Buffer block = std::allocate_shared_for_overwrite<std::byte[]>(memory::Allocator<std::byte>(), space);
+  void* start = block.get();
+  return {std::move(block), static_cast<std::byte*>(std::align(kCacheLine, bytes, start, space))};
 }
 
 Buffer Evaluator::allocate(Index count) const { return allocate_bytes(count * width_); }

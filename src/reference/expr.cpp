@@ -74,10 +74,11 @@ Expr::Expr(double constant) : Expr(source(Kind::constant, Tensor::scalar(DType::
 Expr constants(const Tensor& values) { return Expr(source(Kind::constant, values)); }
 
 Expr positions(const Shape& shape) {
-  std::vector<double> values(table_size(element_count(shape)));
-  std::iota(values.begin(), values.end(), 0.0);
-  const DType dtype = values.size() <= 1U << 24U ? DType::fp32 : DType::fp64;
-  return exact(constants(Tensor::of(dtype, shape, values)));
+  const Index count = element_count(shape);
+  Tensor values = Tensor::zeros(count <= Index{1} << 24 ? DType::fp32 : DType::fp64, shape);
+  const Index width = size_of(values.dtype());
+  for (Index i = 0; i < count; ++i) write_element(values.dtype(), values.writable_data() + i * width, i);
+  return exact(constants(values));
 }
 
 Expr gathered(const Tensor& base, std::vector<Shape> offsets) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "reference/instruction_set.hpp"
+#include "tensor/room.hpp"
 
 namespace opcheck {
 namespace {
@@ -37,6 +38,15 @@ std::span<const double> ValueReader::next() {
   }
   position_ += count;
   return {values_.data(), static_cast<std::size_t>(count)};
+}
+
+memory::Vector<double> all_values(const Tensor& tensor) {
+  memory::Vector<double> all;
+  all.reserve(tensor_size(tensor.size()));
+  ValueReader reader(tensor);
+  for (auto values = reader.next(); !values.empty(); values = reader.next())
+    all.insert(all.end(), values.begin(), values.end());
+  return all;
 }
 
 }  // namespace opcheck

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "base/memory.hpp"
 #include "tensor/tensor.hpp"
 
 namespace opcheck {
@@ -23,5 +24,8 @@ class ValueReader {
   bool row_major_;
   std::vector<double> values_;
 };
+
+/// Tensor::values() for a tensor that may be large: these can be spilled to a file.
+memory::Vector<double> all_values(const Tensor& tensor);
 
 }  // namespace opcheck

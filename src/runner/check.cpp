@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <mutex>
 #include <numeric>
 #include <utility>
@@ -55,7 +56,7 @@ std::vector<Result> dropped(const Call& call, const Call& original, const Proced
   return results;
 }
 
-std::vector<Result> spoiled(const Call& call, const std::string& cause, const Procedure& procedure) {
+std::vector<Result> errors_for(const Call& call, const std::string& cause, const Procedure& procedure) {
   std::vector<Result> results = blank_results(call, procedure);
   for (Result& result : results) {
     stop(result, {Verdict::error, cause});
@@ -64,11 +65,12 @@ std::vector<Result> spoiled(const Call& call, const std::string& cause, const Pr
   return results;
 }
 
-/// The selected calls that fall to this process.
+/// The selected calls that this process checks: all of them, or its shard's.
 struct Part {
   std::vector<const Call*> calls;
-  std::vector<const Call*> originals;  ///< Null but for the calls that --unique drops
-  std::vector<std::size_t> places;     ///< Among all the selected calls
+  std::vector<const Call*>
+      originals;                    ///< The earlier call that each repeats, if --unique drops it; else null
+  std::vector<std::size_t> places;  ///< The position of each among all the selected calls
 };
 
 Part part_of(const std::vector<const Call*>& selected, const std::vector<const Backend*>& backends,
@@ -93,47 +95,51 @@ std::vector<std::string> ids_outside(const Part& part, const Dump& dump) {
   return ids;
 }
 
-/// The results of each call, whether from the journal or made now. `digests` is empty, or gets one for each.
-std::vector<std::vector<Result>> check_all(const Part& part, const Procedure& procedure,
-                                           const Options& options, std::int64_t& resumed,
-                                           std::vector<std::string>& digests) {
-  const std::vector<const Call*>& calls = part.calls;
-  const std::vector<const Call*>& originals = part.originals;
+/// Receives a call's number within the part, and its results. The digest of its inputs is empty unless it was
+/// asked for and something was measured.
+using ResultSink =
+    std::function<void(std::size_t call, std::vector<Result>& results, const std::string& digest)>;
+
+/// Checks the calls in parallel, or takes their results from the journal. `sink` gets them in the order of
+/// the calls, one at a time, as soon as all earlier calls are done. Returns how many came from the journal.
+Index check_all(const Part& part, const Procedure& procedure, const Options& options, bool with_digests,
+                const ResultSink& sink) {
   std::optional<Journal> journal;
-  if (!options.resume.empty()) journal.emplace(options, calls, procedure.backends);
-  std::vector<std::vector<Result>> results(calls.size());
-  Turns turns(procedure.backends, calls.size());
+  if (!options.resume.empty()) journal.emplace(options, part.calls, procedure.backends);
+  Turns turns(procedure.backends, part.calls.size());
   std::mutex finishing;
+  std::map<Index, std::pair<std::vector<Result>, std::string>> waiting;  // For an earlier call to finish
+  Index delivered = 0;
   Index done = 0;
-  EvidenceRation ration;
-  std::vector<bool> finished(calls.size());
-  std::size_t rationed = 0;
-  procedure.bench.pool.for_each(std::ssize(calls), [&](Index i) {
+  Index resumed = 0;
+  procedure.bench.pool.for_each(std::ssize(part.calls), [&](Index i) {
     Turn turn(turns, i);
+    const Call* original = part.originals[i];
     const std::vector<Result>* earlier = journal ? journal->earlier(i) : nullptr;
     const FileWatch watch;
-    const Call call = keeping_inputs(*calls[i]);
-    if (originals[i] != nullptr) {
-      results[i] = dropped(call, *originals[i], procedure);
+    const Call call = keeping_inputs(*part.calls[i]);
+    std::vector<Result> results;
+    if (original != nullptr) {
+      results = dropped(call, *original, procedure);
     } else if (earlier != nullptr && !journal->is_incomplete(i)) {
-      results[i] = *earlier;
+      results = *earlier;
     } else {
-      results[i] = check_call(call, procedure, &turn);
-      add_file_dtype_hint(call, results[i]);
+      results = check_call(call, procedure, &turn);
+      add_file_dtype_hint(call, results);
     }
     const auto is_measured = [](const Result& result) { return result.metrics.has_value(); };
-    if (!digests.empty() && std::ranges::any_of(results[i], is_measured)) digests[i] = digest_of_inputs(call);
-    if (const auto change = watch.change()) results[i] = spoiled(call, *change, procedure);
+    std::string digest =
+        with_digests && std::ranges::any_of(results, is_measured) ? digest_of_inputs(call) : "";
+    if (const auto change = watch.change()) results = errors_for(call, *change, procedure);
     const std::lock_guard lock(finishing);
     if (earlier != nullptr) ++resumed;
-    if (journal && earlier == nullptr && originals[i] == nullptr) journal->record(i, results[i]);
-    finished[i] = true;
-    for (; rationed < calls.size() && finished[rationed]; ++rationed) {
-      for (Result& result : results[rationed]) ration.apply(result);
-    }
-    if (options.progress) options.progress(++done, std::ssize(calls));
+    if (journal && earlier == nullptr && original == nullptr) journal->record(i, results);
+    waiting.try_emplace(i, std::move(results), std::move(digest));
+    while (auto next = waiting.extract(delivered))
+      sink(delivered++, next.mapped().first, next.mapped().second);
+    if (options.progress) options.progress(++done, std::ssize(part.calls));
   });
-  return results;
+  return resumed;
 }
 
 void list_backends(std::vector<const Backend*> known, Report& report) {
@@ -162,22 +168,34 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit, Ledge
   require_tensors_or_backend(dump, backends.list, options);
   const std::vector<const Call*> selected = select_calls(dump, hints, options);
   const Part part = part_of(selected, backends.list, shard, options.unique);
-  const std::vector<const Call*>& calls = part.calls;
-
   const Procedure procedure = judging.procedure(backends.list);
-  const auto total = static_cast<Index>(calls.size());
 
   Report report;
-  std::vector<std::string> digests(ledger != nullptr ? calls.size() : 0);
-  std::vector<std::vector<Result>> results = check_all(part, procedure, options, report.resumed, digests);
+  report.results.reserve(part.calls.size() * std::max<std::size_t>(backends.list.size(), 1));
   if (ledger != nullptr) {
     *ledger = {settings_of(options), options, {}, {}};
     ledger->selection.progress = nullptr;
     if (shard.index == 1) ledger->left_out = ids_outside(part, dump);
   }
+  std::vector<Index> places;  // For each result, the place of its call among the selected ones
+  EvidenceRation ration;
+  const auto add_results = [&](std::size_t call, std::vector<Result>& results, const std::string& digest) {
+    for (Result& result : results) {
+      ration.apply(result);
+      if (result.verdict != Verdict::pass && result.verdict != Verdict::skip)
+        result.rerun = rerun_command(options, result);
+      if (ledger != nullptr) ledger->inputs.push_back(result.metrics ? digest : "");
+      places.push_back(static_cast<Index>(part.places[call]));
+      report.results.push_back(std::move(result));
+    }
+  };
+  report.resumed = check_all(part, procedure, options, ledger != nullptr, add_results);
+  for (std::size_t i = 0; visit && i < places.size(); ++i)
+    visit(*selected[places[i]], report.results[i], procedure);
+
   if (!options.shard.empty()) {
-    report.shard = {
-        shard.index, shard.count, digest_of_run(options, selected, backends.list), std::ssize(selected), {}};
+    report.shard = {shard.index, shard.count, digest_of_run(options, selected, backends.list),
+                    std::ssize(selected), std::move(places)};
   }
   report.processor = processor_name();
   report.started = fmt::format("{:%FT%TZ}", fmt::gmtime(started));
@@ -188,19 +206,8 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit, Ledge
   report.dtype = procedure.dtype ? name(*procedure.dtype) : "";
   report.seed = options.seed;
   report.notes = dump.notes;
-  report.calls = total;
+  report.calls = std::ssize(part.calls);
   report.not_selected = std::ssize(dump.calls) - std::ssize(selected);
-  report.results.reserve(results.size() * std::max<std::size_t>(backends.list.size(), 1));
-  for (Index i = 0; i < total; ++i) {
-    for (Result& result : std::exchange(results[i], {})) {
-      if (visit) visit(*calls[i], result, procedure);
-      if (result.verdict != Verdict::pass && result.verdict != Verdict::skip)
-        result.rerun = rerun_command(options, result);
-      if (report.shard) report.shard->places.push_back(static_cast<Index>(part.places[i]));
-      if (ledger != nullptr) ledger->inputs.push_back(result.metrics ? digests[i] : "");
-      report.results.push_back(std::move(result));
-    }
-  }
   list_backends(backends.list, report);
   if (options.repeat > 1 && report.backends.size() == 1 && report.backends[0].name == kCaptured)
     report.notes.emplace_back(kIdleRepeatNote);

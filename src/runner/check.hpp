@@ -15,7 +15,7 @@ inline constexpr std::string_view kIdleRepeatNote =
 
 using ResultVisitor = std::function<void(const Call&, const Result&, const Procedure&)>;
 
-/// check(), which then shows each result in order, with its call, while the dump is still open.
+/// Like check(), but then passes each result and its call to `visit`, in order, while the dump is still open.
 /// It also fills `ledger`, if there is one.
 Report check_and_visit(const Options& options, const ResultVisitor& visit, Ledger* ledger = nullptr);
 

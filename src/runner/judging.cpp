@@ -38,14 +38,21 @@ int thread_count(const Options& options) {
   return options.threads;
 }
 
+DefaultFloatEnvironment::DefaultFloatEnvironment() {
+  std::fegetenv(&callers_);
+  std::fesetenv(FE_DFL_ENV);
+}
+
+DefaultFloatEnvironment::~DefaultFloatEnvironment() { std::fesetenv(&callers_); }
+
 Judging::Judging(const Options& options)
     : standard_(choose(options.standard, all_standard_names(), "standard")),
       thresholds_(options.thresholds, options.threshold_overrides),
       mpfr_(make_mpfr_arithmetic(options.mpfr_bits)),
-      pool_(thread_count(options)),
       bench_{legacy_of(standard_) ? Standard::budget : static_cast<Standard>(standard_),
              static_cast<ReferenceMode>(choose(options.reference, reference_names(), "reference")),
-             find_instruction_set(options.instruction_set), *mpfr_, pool_},
+             find_instruction_set(options.instruction_set), *mpfr_,
+             ThreadPool::shared(thread_count(options))},
       procedure_{thresholds_,          bench_,          {},
                  legacy_of(standard_), options.details, replay_dtype(options),
                  options.seed,         options.repeat,  !options.ops.empty()} {

@@ -31,7 +31,10 @@ class Room {
 Index stored_elements(const Tensor& tensor);
 
 /// Each is an Error if there is a Room, and `count` exceeds it. A long double takes any product of extents.
-Index table_size(long double count);
+Index tensor_size(long double count);
 void require_steps(long double count);
+
+/// tensor_size() for a table in a Shape. That cannot be spilled, so it must also fit within the memory limit.
+Index table_size(long double count);
 
 }  // namespace opcheck

@@ -1,11 +1,10 @@
 #include "tensor/tensor.hpp"
 
 #include <algorithm>
-#include <cstdlib>
-#include <new>
 #include <utility>
 
 #include "base/errors.hpp"
+#include "base/memory.hpp"
 #include "tensor/room.hpp"
 
 namespace opcheck {
@@ -56,11 +55,9 @@ Tensor Tensor::over(std::string_view storage, std::shared_ptr<const void> owner,
 
 Tensor Tensor::zeros(DType dtype, Shape shape) {
   require_supported_rank(shape);
-  void* memory = std::calloc(std::max<Index>(table_size(element_count(shape)), 1), size_of(dtype));
-  if (memory == nullptr) throw std::bad_alloc();
   Tensor tensor;
-  tensor.owner_ = std::shared_ptr<void>(memory, std::free);
-  tensor.data_ = static_cast<const std::byte*>(memory);
+  tensor.owner_ = memory::zeros(std::max<Index>(tensor_size(element_count(shape)), 1) * size_of(dtype));
+  tensor.data_ = static_cast<const std::byte*>(tensor.owner_.get());
   tensor.dtype_ = dtype;
   tensor.strides_ = row_major_strides(shape);
   tensor.shape_ = std::move(shape);
@@ -103,6 +100,7 @@ long double Tensor::at(Index flat) const {
 }
 
 std::vector<double> Tensor::values() const {
+  memory::require_available(1.0L * size() * sizeof(double));
   const Tensor wide = converted(DType::fp64).contiguous();
   const auto* first = reinterpret_cast<const double*>(wide.data());
   return {first, first + size()};

@@ -18,7 +18,7 @@ std::string safetensors_name(DType dtype) {
 
 }  // namespace
 
-std::string safetensors_bytes(const std::string& key, const Tensor& tensor) {
+memory::String safetensors_bytes(const std::string& key, const Tensor& tensor) {
   const Tensor dense = tensor.contiguous();
   const Index size = dense.size() * size_of(dense.dtype());
   OrderedJson entries;
@@ -28,7 +28,7 @@ std::string safetensors_bytes(const std::string& key, const Tensor& tensor) {
   // Padding aligns the elements of a mapped file.
   header.resize(divide_up(std::ssize(header), 8) * 8, ' ');
   const std::uint64_t length = header.size();
-  std::string bytes(reinterpret_cast<const char*>(&length), sizeof length);
+  memory::String bytes(reinterpret_cast<const char*>(&length), sizeof length);
   bytes += header;
   if (size > 0) bytes.append(reinterpret_cast<const char*>(dense.data()), size);
   return bytes;
@@ -36,7 +36,7 @@ std::string safetensors_bytes(const std::string& key, const Tensor& tensor) {
 
 bool numpy_has(DType dtype) { return dtype != DType::bf16 && !is_quantized_float(dtype); }
 
-std::string npy_bytes(const Tensor& tensor) {
+memory::String npy_bytes(const Tensor& tensor) {
   const DType dtype = numpy_has(tensor.dtype()) ? tensor.dtype() : DType::fp32;
   const Tensor dense = tensor.converted(dtype).contiguous();
   const char kind = is_float(dtype) ? 'f' : dtype == DType::boolean ? 'b' : info(dtype).is_signed ? 'i' : 'u';
@@ -47,7 +47,7 @@ std::string npy_bytes(const Tensor& tensor) {
   // With the 10 bytes before it and its final newline, the header is a multiple of 64 bytes.
   header.resize(divide_up(std::ssize(header) + 11, 64) * 64 - 11, ' ');
   const auto length = static_cast<std::uint16_t>(header.size() + 1);
-  std::string bytes("\x93NUMPY\x01\x00", 8);
+  memory::String bytes("\x93NUMPY\x01\x00", 8);
   bytes.append(reinterpret_cast<const char*>(&length), sizeof length).append(header).push_back('\n');
   if (dense.size() > 0)
     bytes.append(reinterpret_cast<const char*>(dense.data()), dense.size() * size_of(dtype));

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/errors.hpp"
+#include "base/memory.hpp"
 
 namespace opcheck {
 namespace {
@@ -44,15 +45,15 @@ zlib_filefunc64_def operations_on(Cursor& cursor) {
 MappedFile inflated(const ZipArchive::Member& member) {
   constexpr std::uint64_t kBestDeflateRatio = 1032;
   if (member.size > member.stored.size() * kBestDeflateRatio) reject("its ZIP directory is corrupt");
-  auto content = std::make_shared<std::string>(member.size, '\0');
+  const auto content = memory::zeros(member.size);
   const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> inflater(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
   if (!inflater) throw std::bad_alloc();
-  if (libdeflate_deflate_decompress(inflater.get(), member.stored.data(), member.stored.size(),
-                                    content->data(), content->size(), nullptr) != LIBDEFLATE_SUCCESS) {
+  if (libdeflate_deflate_decompress(inflater.get(), member.stored.data(), member.stored.size(), content.get(),
+                                    member.size, nullptr) != LIBDEFLATE_SUCCESS) {
     reject("its compressed data is corrupt");
   }
-  return {*content, content};
+  return {{reinterpret_cast<const char*>(content.get()), member.size}, content};
 }
 
 /// Members that share their bytes, or that deflate very well, make a small file cost gigabytes.

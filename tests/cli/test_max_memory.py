@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,6 @@ LIMIT = "--max-memory=24M"
 CAP = 44 << 20  # The kernel also counts the threads' stacks, and pages that were never written
 REPLAY = ["--op", "relu", "--input", "large", "--backend"]
 
-if b"libc_malloc" not in PROGRAM.read_bytes():
-    pytest.skip("a sanitizer's malloc keeps no limit", allow_module_level=True)
-
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -28,6 +26,7 @@ def folder(tmp_path_factory):
     y = np.maximum(x, 0)
     cases = {"large": (x, y), "swapped": (x.astype(">f4"), y), "wrong": (x, y.copy())}
     cases["wrong"][1][-1, -1] = 7
+    cases["argmin"] = (x, x.argmin(-1))
     for name, tensors in cases.items():
         (path / name).mkdir()
         for file, tensor in zip(("input_0", "output_0"), tensors):
@@ -61,6 +60,36 @@ def test_a_tensor_beyond_the_limit_gets_the_same_result(folder, arguments):
     assert limited.returncode == 0
     assert results(limited) == results(run(folder, *arguments))
     assert not list((folder / "scratch").iterdir())
+
+
+def test_an_operator_that_reads_all_its_values_stays_within_the_limit(folder):
+    done = run(folder, "--op", "argmin", "--attr", "dim=-1", "-i", "argmin", "--threads", "1", LIMIT, cap=CAP)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_table_of_positions_beyond_the_limit_is_an_error_of_that_call_alone(folder):
+    for name, rows in (("1-large", 3000), ("2-small", 1)):
+        (folder / "tables" / name).mkdir(parents=True)
+        np.save(folder / "tables" / name / "input_0", np.zeros((rows, 4096), np.int8))
+        np.save(folder / "tables" / name / "output_0", np.zeros((rows, 4096), np.int8))
+    large, small = results(run(folder, "--op", "sort", "-i", "tables", LIMIT, "--json", "-"))
+    assert (large["verdict"], small["verdict"]) == ("error", "pass")
+    assert "--max-memory" in large["message"]
+
+
+def test_a_compressed_tensor_is_inflated_and_saved_within_the_limit(folder):
+    torch = pytest.importorskip("torch")
+    x = np.load(folder / "large/input_0.npy")
+    torch.save(torch.from_numpy(x), folder / "stored.pt")
+    with (
+        zipfile.ZipFile(folder / "stored.pt") as stored,
+        zipfile.ZipFile(folder / "deflated.pt", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as deflated,
+    ):
+        for name in stored.namelist():
+            deflated.writestr(name, stored.read(name))
+    done = run(folder, "show", "deflated.pt", "--save", "saved.npy", LIMIT, cap=CAP)
+    assert done.returncode == 0, done.stderr
+    assert np.array_equal(np.load(folder / "saved.npy"), x)
 
 
 def test_a_fault_is_found_and_extracted_within_the_limit(folder):
@@ -103,7 +132,7 @@ def test_a_plugin_goes_from_memory_to_a_file_between_calls(folder):
 
 
 @pytest.mark.parametrize("command", [["check"], ["show"], ["overflow"], ["compare", "--golden", "many"]])
-def test_more_calls_than_fit_go_to_files_or_else_are_refused(folder, command):
+def test_more_calls_than_fit_are_refused(folder, command):
     if not (folder / "many").exists():
         index = json.loads(next((ROOT / "cases/demo").rglob("dump.json")).read_text())
         entry = index["data"]["Functional.gelu.0.forward"]
@@ -116,15 +145,13 @@ def test_more_calls_than_fit_go_to_files_or_else_are_refused(folder, command):
     arguments = [*command, "--input", "many", "--csv", "many.csv"]
     arguments += [] if command == ["show"] else ["--threads", "2"]
     (folder / "many.csv").unlink(missing_ok=True)
-    done = run(folder, *arguments, LIMIT, scratch="missing")
+    done = run(folder, *arguments, LIMIT)
     assert done.returncode == 2
-    assert "--max-memory" in done.stderr and "TMPDIR" in done.stderr
+    assert "needs more memory than --max-memory 24M" in done.stderr
     assert not (folder / "many.csv").exists()
 
-    assert run(folder, *arguments).returncode == 0
-    expected = (folder / "many.csv").read_text()
-    assert run(folder, *arguments, LIMIT, cap=CAP).returncode == 0
-    assert (folder / "many.csv").read_text() == expected
+    # Each call may take 10 KB, which keeps 200,000 of them within the default limit.
+    assert run(folder, *arguments, "--max-memory=100M").returncode == 0
 
 
 @pytest.mark.parametrize("size", ["64M", "64mb", "0.5GiB", "1T", "65536K", "0"])

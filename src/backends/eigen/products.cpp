@@ -5,6 +5,7 @@
 
 #include "backends/eigen/arrays.hpp"
 #include "base/errors.hpp"
+#include "base/memory.hpp"
 #include "ops/shapes.hpp"
 #include "ops/windows.hpp"
 
@@ -103,7 +104,8 @@ struct Products {
     const Index filters = weight.extent(0) / c.groups;
     const Shape& taps = windows.offsets[2];
     const Shape& places = windows.offsets[3];
-    Rows<T> patches(taps.size(), places.size());
+    memory::Vector<T> storage(taps.size() * places.size());
+    Eigen::Map<Rows<T>> patches(storage.data(), std::ssize(taps), std::ssize(places));
     Tensor y = blank_result(r);
     for (Index i = 0; i < c.input.extent(0) * c.groups; ++i) {
       const T* first =
@@ -144,7 +146,8 @@ struct Products {
     const T hidden = number<T>(-std::numeric_limits<double>::infinity());
 
     Tensor y = blank_result(r);
-    Rows<T> scores(queries, keys);
+    memory::Vector<T> storage(queries * keys);
+    Eigen::Map<Rows<T>> scores(storage.data(), queries, keys);
     for (Index head = 0; head < element_count(batch) * sharing; ++head) {
       multiply({scores.data(), queries, keys}, matrix<T>(q, queries, q.extent(-1), head),
                matrix<T>(k, q.extent(-1), keys, head / sharing));

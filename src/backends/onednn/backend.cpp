@@ -19,6 +19,19 @@ const Kernels& kernels() {
   return all;
 }
 
+/// How oneDNN splits a sum depends on its number of threads, and opcheck's results must not. The number is
+/// restored, since a program that links the library may use OpenMP too.
+class SingleOpenMpThread {
+ public:
+  SingleOpenMpThread() { omp_set_num_threads(1); }
+  SingleOpenMpThread(const SingleOpenMpThread&) = delete;
+  SingleOpenMpThread& operator=(const SingleOpenMpThread&) = delete;
+  ~SingleOpenMpThread() { omp_set_num_threads(callers_); }
+
+ private:
+  int callers_ = omp_get_max_threads();
+};
+
 class OneDnn final : public Backend {
  public:
   [[nodiscard]] std::string name() const override { return "onednn"; }
@@ -35,8 +48,7 @@ class OneDnn final : public Backend {
       if (tensor.size() == 0) decline("no kernels for empty operands");
     }
     if (replay.arguments.has("holds")) decline("the entry may hold the gradient of a part of this operator");
-    // How oneDNN splits a sum depends on its number of threads, and no result of opcheck's may.
-    omp_set_num_threads(1);
+    const SingleOpenMpThread single;
     try {
       return kernels().at(replay.op.name)(replay);
     } catch (const dnnl::error& error) {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/errors.hpp"
+#include "reference/evaluator.hpp"
 
 namespace opcheck::onednn {
 namespace {
@@ -37,12 +38,15 @@ std::string execute(const dnnl::primitive_desc_base& primitive, const Arrays& in
   dnnl::stream stream(cpu());
   std::unordered_map<int, dnnl::memory> given;
   std::unordered_map<int, dnnl::memory> used;
+  std::vector<Buffer> buffers;  // Unlike those that oneDNN allocates, these can be spilled
+  const auto allocate = [&](const Desc& desc) {
+    return dnnl::memory(desc, cpu(), buffers.emplace_back(allocate_bytes(desc.get_size())).get());
+  };
   for (const Arrays* arrays : {&inputs, &outputs}) {
     for (const auto& [argument, array] : *arrays) {
       given[argument] = dnnl::memory(array.desc, cpu(), const_cast<std::byte*>(array.tensor.data()));
       const Desc chosen = primitive.query_md(dnnl::query::exec_arg_md, argument);
-      used[argument] =
-          chosen == array.desc || chosen.is_zero() ? given[argument] : dnnl::memory(chosen, cpu());
+      used[argument] = chosen == array.desc || chosen.is_zero() ? given[argument] : allocate(chosen);
     }
   }
   const auto copy = [&](dnnl::memory from, dnnl::memory to) {

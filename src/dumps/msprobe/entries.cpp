@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/errors.hpp"
+#include "base/record_memory.hpp"
 #include "base/text.hpp"
 #include "dumps/msprobe/backward.hpp"
 #include "dumps/msprobe/context.hpp"
@@ -103,7 +104,7 @@ class Reader final : public EntryReader {
     if (hints_.traces || call.is_unchecked()) {
       Trace trace = trace_of(name, entry, index_);
       if (const std::string parent = context_.parent(key); !parent.empty()) trace.parent = prefix + parent;
-      call.trace = std::make_shared<Trace>(std::move(trace));
+      call.trace = memory::make_record(std::move(trace));
     }
     positions_[key] = dump_.calls.size();
     dump_.calls.push_back(std::move(call));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/record_memory.hpp"
 #include "base/text.hpp"
 #include "tensor/tensor_file.hpp"
 
@@ -28,14 +29,20 @@ fs::path tensor_file(const fs::path& folder, const std::string& name) {
   }
 }
 
-std::shared_ptr<const Statistics> statistics_of(const Json& tensor, DType dtype, const Shape& shape) {
+Statistics statistics_of(const Json& tensor, DType dtype, const Shape& shape) {
   const auto number = [&](const char* key) {
     const Json& value = member(tensor, key);
     return value.is_boolean() ? std::optional<double>(value.get<bool>()) : number_of(value);
   };
-  return std::make_shared<Statistics>(
-      Statistics{dtype, shape, number("Min"), number("Max"), number("Mean"), number("Norm")});
+  return {dtype, shape, number("Min"), number("Max"), number("Mean"), number("Norm")};
 }
+
+/// Every tensor keeps one of these. It holds text, since a path takes several times as much memory.
+struct SavedTensor {
+  Statistics statistics;
+  std::pmr::string folder;
+  std::pmr::string name;
+};
 
 Tensor load_as_described(const fs::path& file, const Statistics& described) {
   Tensor loaded = read_tensor(file, described.dtype);
@@ -76,22 +83,23 @@ TensorSource tensor_source(const Json& tensor, const fs::path& index) {
   if (!dtype) decline("tensors of {} are not supported", member(tensor, "dtype").get<std::string>());
   if (tensor.contains("placements")) decline("a DTensor is recorded by its local shard alone");
   const auto shape = member(tensor, "shape").get<Shape>();
-  const auto statistics = statistics_of(tensor, *dtype, shape);
+  const Statistics statistics = statistics_of(tensor, *dtype, shape);
   // An empty tensor has no file.
   if (std::find(shape.begin(), shape.end(), 0) != shape.end())
-    return {index.string(), [=] { return Tensor::zeros(*dtype, shape); }, statistics};
+    return {index.string(), [=] { return Tensor::zeros(*dtype, shape); }, memory::make_record(statistics)};
   // Some versions write "-1" where they saved nothing.
   if (!file_name(tensor).is_string() || file_name(tensor) == "-1") {
     return {index.string(), []() -> Tensor { nothing_to_check("only statistics of its tensors were saved"); },
-            statistics, false};
+            memory::make_record(statistics), false};
   }
   const fs::path folder = index.parent_path() / "dump_tensor_data";
   const auto name = file_name(tensor).get<std::string>();
-  // Every tensor keeps one of these, and a path takes several times the memory of its text.
-  const auto load = [place = folder.string(), name, statistics] {
-    return load_as_described(tensor_file(place, name), *statistics);
+  const auto saved = memory::make_record(
+      SavedTensor{statistics, memory::record_text(folder.native()), memory::record_text(name)});
+  const auto load = [saved] {
+    return load_as_described(tensor_file(saved->folder, std::string(saved->name)), saved->statistics);
   };
-  return {(folder / name).string(), load, statistics};
+  return {(folder / name).string(), load, {saved, &saved->statistics}};
 }
 
 std::optional<Attribute> attribute_of(const Json& value) {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/errors.hpp"
+#include "base/record_memory.hpp"
 #include "base/text.hpp"
 #include "dumps/aten/aten.hpp"
 #include "dumps/foreign_call.hpp"
@@ -43,6 +44,14 @@ bool is_index(const Json& value) {
 bool is_index_list(const Json& value) {
   return value.is_array() && std::all_of(value.begin(), value.end(), is_index);
 }
+
+/// Every tensor keeps one of these. It holds text, since a path takes several times as much memory.
+struct SavedTensor {
+  Statistics listed;
+  std::pmr::string file;
+  std::string key;
+  std::optional<Shape> strides;
+};
 
 Tensor load(const fs::path& file, const std::string& key, const Statistics& listed,
             const std::optional<Shape>& strides) {
@@ -169,24 +178,24 @@ TensorSource source_of(const Json& reference, const fs::path& folder) {
   const std::optional<DType> dtype = parse_dtype(dtype_name);
   if (!dtype) decline("the dtype {} is not supported", dtype_name);
   const auto figure = [&](const char* key) { return number_of(member(reference, key)); };
-  const auto listed = std::make_shared<const Statistics>(Statistics{
-      *dtype, reference["shape"].get<Shape>(), figure("min"), figure("max"), figure("mean"), figure("norm")});
-  element_count(listed->shape);  // Binders compute with the extents
+  const Statistics listed{
+      *dtype, reference["shape"].get<Shape>(), figure("min"), figure("max"), figure("mean"), figure("norm")};
+  element_count(listed.shape);  // Binders compute with the extents
   const std::string name = text(reference, "file");
   if (name.empty())
-    return {folder.string(), []() -> Tensor { nothing_to_check("a tensor of it was not saved"); }, listed,
-            false};
+    return {folder.string(), []() -> Tensor { nothing_to_check("a tensor of it was not saved"); },
+            memory::make_record(listed), false};
   const fs::path file = file_within(folder, name);
   std::optional<Shape> strides;
   if (const Json& given = member(reference, "strides"); !given.is_null()) {
     if (!is_index_list(given)) reject("a tensor's strides are not a list of integers");
     strides = given.get<Shape>();
   }
+  const auto saved = memory::make_record(
+      SavedTensor{listed, memory::record_text(file.native()), text(reference, "key"), strides});
   return {file.string(),
-          [name = file.string(), key = text(reference, "key"), listed, strides] {
-            return load(name, key, *listed, strides);
-          },
-          listed};
+          [saved] { return load(saved->file, saved->key, saved->listed, saved->strides); },
+          {saved, &saved->listed}};
 }
 
 std::vector<Call> read_call(const Json& record, const fs::path& folder, const DumpHints& hints, Call& call) {

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "base/record_memory.hpp"
 #include "base/text.hpp"
 #include "dumps/native/record.hpp"
 
@@ -78,7 +79,7 @@ void Tracer::trace(const Json& record, std::span<Call> calls) {
     // A broken attribute is already the call's error.
     for (const auto& scalar : member(record, "attributes").items())
       attempt([&] { trace.scalars.emplace(scalar.key(), attribute_of(scalar.key(), scalar.value())); });
-    calls[item].trace = std::make_shared<Trace>(std::move(trace));
+    calls[item].trace = memory::make_record(std::move(trace));
     ids.push_back(calls[item].id);
   }
   if (!ids.empty()) ids_.emplace(text_or_empty(member(record, "id")), std::move(ids));

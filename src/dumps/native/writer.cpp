@@ -48,7 +48,7 @@ Writer::Writer(std::filesystem::path folder) : folder_(std::move(folder)), index
 
 OrderedJson Writer::store(const Tensor& tensor) {
   const std::string key = "tensor";
-  const std::string bytes = safetensors_bytes(key, tensor);
+  const auto bytes = safetensors_bytes(key, tensor);
   // The hash only proposes a name: the bytes decide whether a file is this tensor.
   for (std::uint64_t hash = stable_hash(bytes);; ++hash) {
     const std::string file = fmt::format("tensors/{:016x}.safetensors", hash);

@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "ops/atb/families.hpp"
 #include "ops/atb/host.hpp"
+#include "reference/value_reader.hpp"
 #include "tensor/room.hpp"
 
 namespace opcheck::atb {
@@ -90,7 +91,7 @@ Output one_hot(const Arguments& a) {
 
 Outputs nonzero(const Arguments& a) {
   const Tensor x = a.tensor("input");
-  const std::vector<double> values = x.values();
+  const auto values = all_values(x);
   const Index size = x.size();
   Shape coordinates(x.rank() * size);
   Index count = 0;
@@ -109,7 +110,7 @@ Outputs sort(const Arguments& a) {
   const Index k = a.integer("k");
   const Index width = x.extent(-1);
   if (x.rank() == 0 || k < 1 || k > width) reject("there are no {} largest in rows of {}", k, width);
-  const std::vector<double> values = x.values();
+  const auto values = all_values(x);
   if (std::ranges::any_of(values, [](double value) { return std::isnan(value); }))
     decline("the place of NaN in the order is not defined");
   Shape shape = x.shape();

@@ -7,6 +7,7 @@
 
 #include "base/errors.hpp"
 #include "ops/onnx/families.hpp"
+#include "reference/value_reader.hpp"
 #include "tensor/room.hpp"
 
 namespace opcheck::onnx {
@@ -110,7 +111,7 @@ Outputs largest(const Pool& pool, const Arguments& a) {
   };
   const Tensor* claimed = claimed_output(a, 1);
   const Shape claims = claimed != nullptr && claimed->shape() == pool.shape ? integers_of(*claimed) : Shape();
-  const std::vector<double> x = pool.input.values();
+  const auto x = all_values(pool.input);
   table_size(element_count(pool.shape));
   require_steps(1.0L * pool.input.extent(0) * pool.windows.positions.size());
   Shape table;
