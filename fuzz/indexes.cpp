@@ -8,7 +8,7 @@
 #include "report/check/views.hpp"
 #include "support.hpp"
 #include "targets.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 #include "tensor/tensor_writer.hpp"
 
 namespace opcheck::fuzz {
@@ -35,7 +35,7 @@ void read_as_dump(const fs::path& file) { exercise_dump(file.parent_path()); }
 
 /// A suite may rightly make large tensors while it is read.
 void read_as_suite(const fs::path& file) {
-  const Room room(0);
+  const SizeLimit limit(0);
   exercise_dump(file);
 }
 

@@ -11,22 +11,22 @@
 #include "dumps/dump.hpp"
 #include "dumps/trace.hpp"
 #include "runner/judging.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck::fuzz {
 namespace {
 
 namespace fs = std::filesystem;
 
-class SmallRooms {
+class SmallSizeLimit {
  public:
-  SmallRooms() : usual_(std::exchange(Room::ceiling, {1 << 15, 1 << 17})) {}
-  SmallRooms(const SmallRooms&) = delete;
-  SmallRooms& operator=(const SmallRooms&) = delete;
-  ~SmallRooms() { Room::ceiling = usual_; }
+  SmallSizeLimit() : usual_(std::exchange(SizeLimit::ceiling, {1 << 15, 1 << 17})) {}
+  SmallSizeLimit(const SmallSizeLimit&) = delete;
+  SmallSizeLimit& operator=(const SmallSizeLimit&) = delete;
+  ~SmallSizeLimit() { SizeLimit::ceiling = usual_; }
 
  private:
-  Room::Limits usual_;
+  SizeLimit::Sizes usual_;
 };
 
 std::optional<Shape> small_integers(const Json& list) {
@@ -58,7 +58,7 @@ bool tells_of_a_fault(std::string_view text) {
 void require_no_fault(std::string_view message) { require(!tells_of_a_fault(message), message); }
 
 void allowing_refusal(const std::function<void()>& work) {
-  const SmallRooms small;
+  const SmallSizeLimit small;
   try {
     work();
   } catch (const Error& error) {

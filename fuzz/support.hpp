@@ -19,7 +19,7 @@ constexpr Index kMostElements = 4096;
 /// Throws a finding unless `holds`.
 void require(bool holds, std::string_view what);
 
-/// Runs `work`, which may throw opcheck's own errors. Its rooms are small, so that it is quick.
+/// Runs `work`, which may throw opcheck's own errors. Its size limits are low, so that it is quick.
 void allowing_refusal(const std::function<void()>& work);
 
 /// A finding if `message` is that of an exception which opcheck caught, but did not expect.

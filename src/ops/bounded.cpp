@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "base/errors.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck {
 namespace {
@@ -58,7 +58,7 @@ void require_bounded(const Outputs& outputs) {
 
 Formula within_room(Formula formula) {
   return [formula = std::move(formula)](const Arguments& arguments) {
-    const Room room(stored_elements(arguments));
+    const SizeLimit limit(stored_elements(arguments));
     for (const auto& [name, tensor] : arguments.tensors) require_modest_extents(tensor);
     Outputs outputs = formula(arguments);
     require_bounded(outputs);

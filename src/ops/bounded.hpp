@@ -4,7 +4,7 @@
 
 namespace opcheck {
 
-/// The same formula, but it refuses arguments that ask for more than their tensors' Room.
+/// The same formula, but it refuses arguments that ask for more than the SizeLimit of their tensors allows.
 Formula within_room(Formula formula);
 
 }  // namespace opcheck

@@ -5,7 +5,7 @@
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck {
 namespace {

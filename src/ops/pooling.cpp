@@ -5,7 +5,7 @@
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
 #include "reference/value_reader.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck {
 namespace {

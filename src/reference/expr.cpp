@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/errors.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck {
 namespace {

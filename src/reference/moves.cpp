@@ -6,7 +6,7 @@
 
 #include "base/errors.hpp"
 #include "reference/expr.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck {
 namespace {

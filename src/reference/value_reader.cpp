@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "reference/instruction_set.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck {
 namespace {

@@ -15,7 +15,7 @@
 #include "base/errors.hpp"
 #include "base/mapping.hpp"
 #include "base/text.hpp"
-#include "runner/evidence_ration.hpp"
+#include "runner/evidence_limit.hpp"
 #include "runner/file_dtype_hint.hpp"
 #include "runner/journal.hpp"
 #include "runner/judging.hpp"
@@ -178,10 +178,10 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit, Ledge
     if (shard.index == 1) ledger->left_out = ids_outside(part, dump);
   }
   std::vector<Index> places;  // For each result, the place of its call among the selected ones
-  EvidenceRation ration;
+  EvidenceLimit evidence_limit;
   const auto add_results = [&](std::size_t call, std::vector<Result>& results, const std::string& digest) {
     for (Result& result : results) {
-      ration.apply(result);
+      evidence_limit.apply(result);
       if (result.verdict != Verdict::pass && result.verdict != Verdict::skip)
         result.rerun = rerun_command(options, result);
       if (ledger != nullptr) ledger->inputs.push_back(result.metrics ? digest : "");

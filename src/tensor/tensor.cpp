@@ -5,7 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/memory.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck {
 namespace {
@@ -16,8 +16,8 @@ void require_supported_rank(const Shape& shape) {
 
 /// Outside a formula, a copy may be as large as a call's result.
 Tensor zeros_for_copy(const Tensor& source, DType dtype) {
-  constexpr Index kLeastRoom = Index{1} << 20;
-  const Room room(std::max(stored_elements(source), kLeastRoom));
+  constexpr Index kLeastStored = Index{1} << 20;
+  const SizeLimit limit(std::max(stored_elements(source), kLeastStored));
   return Tensor::zeros(dtype, source.shape());
 }
 

@@ -4,7 +4,7 @@
 #include "base/text.hpp"
 #include "dumps/atb/parameters.hpp"
 #include "dumps/atb/tensors.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck::atb {
 
@@ -13,7 +13,7 @@ TensorSource viewed(const TensorSource& source, const View& view) {
   const auto load = [source, view] {
     const Tensor tensor = source.load();
     try {
-      const Room room(stored_elements(tensor));
+      const SizeLimit limit(stored_elements(tensor));
       return view(tensor);
     } catch (const Error& error) {
       reject("{}: {}. Check it against the operation's other files", source.file, error.what());

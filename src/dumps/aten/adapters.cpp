@@ -5,7 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck::aten {
 namespace {
@@ -40,7 +40,7 @@ void bind_zeros(Binding& b, const std::string& name, const Shape& shape, DType d
 /// first, first + step, ...
 TensorSource progression(Index first, Index count, Index step, DType dtype = DType::int64) {
   const auto load = [=] {
-    const Room room(Index{1} << 20);
+    const SizeLimit limit(Index{1} << 20);
     return Tensor::of_indices({count}, outer_sum({first}, merged_offsets({{count, step}}))).converted(dtype);
   };
   return {"", load, std::make_shared<const Statistics>(Statistics{dtype, {count}, {}, {}, {}, {}})};

@@ -9,7 +9,7 @@
 #include "ops/atb/families.hpp"
 #include "ops/atb/host.hpp"
 #include "reference/value_reader.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck::atb {
 namespace {

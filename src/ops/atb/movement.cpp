@@ -6,7 +6,7 @@
 #include "ops/atb/families.hpp"
 #include "ops/atb/host.hpp"
 #include "tensor/atb_file.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck::atb {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/errors.hpp"
 #include "ops/onnx/families.hpp"
 #include "ops/shapes.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck::onnx {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/errors.hpp"
 #include "ops/onnx/families.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck::onnx {
 namespace {

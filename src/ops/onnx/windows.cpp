@@ -8,7 +8,7 @@
 #include "base/errors.hpp"
 #include "ops/onnx/families.hpp"
 #include "reference/value_reader.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck::onnx {
 namespace {

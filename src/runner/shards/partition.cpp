@@ -9,7 +9,7 @@
 #include <unordered_set>
 
 #include "judge/judge.hpp"
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck {
 namespace {
@@ -95,7 +95,7 @@ class Estimator {
     constexpr Index kMostBelieved = Index{1} << 32;
     Index elements = 0;
     for (const auto& [name, tensor] : arguments.tensors) elements += tensor.size();
-    const Room room(std::min(elements, kMostBelieved));
+    const SizeLimit limit(std::min(elements, kMostBelieved));
     std::unordered_set<const Node*> seen;
     double cost = kPerCall;
     for (const Output& output :

@@ -6,22 +6,24 @@
 
 namespace opcheck {
 
-/// While one lives, its limits hold for the calling thread. Within another, it changes nothing.
-class Room {
+/// Limits the sizes that the calling thread asks for during its lifetime. If they nest, the outermost
+/// applies.
+class SizeLimit {
  public:
-  struct Limits {
+  struct Sizes {
     long double table;  ///< The elements of one table of positions, or of one new tensor
     long double steps;  ///< The elements of one step of a formula, or the terms of all its sums
   };
 
   /// For a call whose tensors store this many elements in all.
-  explicit Room(Index stored);
-  Room(const Room&) = delete;
-  Room& operator=(const Room&) = delete;
-  ~Room();
+  explicit SizeLimit(Index stored);
+  SizeLimit(const SizeLimit&) = delete;
+  SizeLimit& operator=(const SizeLimit&) = delete;
+  ~SizeLimit();
 
-  /// No room gets more than this. A fuzzer lowers it, before any thread starts, to keep each run short.
-  static Limits ceiling;
+  /// No call may ask for more than this. A fuzzer lowers it, before any thread starts, to keep each run
+  /// short.
+  static Sizes ceiling;
 
  private:
   bool outermost_;
@@ -30,7 +32,7 @@ class Room {
 /// The elements that `tensor` has in memory: fewer than its size, if its strides repeat some.
 Index stored_elements(const Tensor& tensor);
 
-/// Each is an Error if there is a Room, and `count` exceeds it. A long double takes any product of extents.
+/// Each throws an Error if `count` exceeds the current SizeLimit. A long double holds any product of extents.
 Index tensor_size(long double count);
 void require_steps(long double count);
 

@@ -10,7 +10,7 @@ namespace opcheck {
 
 /// Evidence is most of a failure's memory, and reports plot only the first few of a kind and the worst one.
 /// So beyond many of a kind, only a result that is the worst so far keeps it. Results must come in order.
-class EvidenceRation {
+class EvidenceLimit {
  public:
   void apply(Result& result) {
     constexpr int kPerKind = 200;

@@ -1,4 +1,4 @@
-#include "tensor/room.hpp"
+#include "tensor/size_limit.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -15,7 +15,7 @@ constexpr long double kTableForEachElement = 1024;
 constexpr long double kLeastSteps = 0x1p30L;
 constexpr long double kBeyondAnyMachine = 0x1p60L;
 
-thread_local std::optional<Room::Limits> limits;
+thread_local std::optional<SizeLimit::Sizes> limits;
 
 [[noreturn]] void refuse(std::string_view what, long double count, long double most) {
   reject("it asks for {} of {:.3g} elements, and the limit for tensors of this size is {:.3g}", what,
@@ -24,9 +24,9 @@ thread_local std::optional<Room::Limits> limits;
 
 }  // namespace
 
-Room::Limits Room::ceiling{kBeyondAnyMachine, kBeyondAnyMachine};
+SizeLimit::Sizes SizeLimit::ceiling{kBeyondAnyMachine, kBeyondAnyMachine};
 
-Room::Room(Index stored) : outermost_(!limits) {
+SizeLimit::SizeLimit(Index stored) : outermost_(!limits) {
   if (!outermost_) return;
   const auto elements = static_cast<long double>(stored);
   // The square allows an outer product, which is the most that an operator makes of its operands.
@@ -34,7 +34,7 @@ Room::Room(Index stored) : outermost_(!limits) {
             std::min(std::max(kLeastSteps, elements * elements), ceiling.steps)};
 }
 
-Room::~Room() {
+SizeLimit::~SizeLimit() {
   if (outermost_) limits.reset();
 }
 

@@ -1,4 +1,4 @@
-#include "runner/evidence_ration.hpp"
+#include "runner/evidence_limit.hpp"
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 namespace opcheck::test {
 namespace {
 
-TEST(EvidenceRation, DropsMostEvidenceAndChangesNoReport) {
+TEST(EvidenceLimit, DropsMostEvidenceAndChangesNoReport) {
   std::mt19937 random(1);
   Report report;
   for (int i = 0; i < 2000; ++i) {
@@ -20,8 +20,8 @@ TEST(EvidenceRation, DropsMostEvidenceAndChangesNoReport) {
     result.evidence.emplace().against = result.id;
   }
   const std::string whole = rendered(check_document(report), ReportFormat::json);
-  EvidenceRation ration;
-  for (Result& result : report.results) ration.apply(result);
+  EvidenceLimit evidence_limit;
+  for (Result& result : report.results) evidence_limit.apply(result);
   EXPECT_LT(std::ranges::count_if(report.results, [](const Result& r) { return r.evidence.has_value(); }),
             300);
   EXPECT_TRUE(rendered(check_document(report), ReportFormat::json) == whole);
