@@ -27,10 +27,9 @@ bool is_near_mask_value(double x, double share) {
 
 bool is_mask_value(double x) {
   constexpr double kAlwaysMask = -0.99e30;
-  // Scores of up to 100 move a mask of -1e4 by 1%, and a lower one by less.
-  const double share = x > -0.9e5 ? 1e-2 : 1e-3;
-  return x < kAlwaysMask || is_near_mask_value(x, share) ||
-         (x < kHugeMask && is_near_mask_value(x / 2, share));
+  if (x < kHugeMask) return x < kAlwaysMask || is_near_mask_value(x, 1e-3) || is_near_mask_value(x / 2, 1e-3);
+  // Scores of up to 100 move a mask of -1e4 by 1%.
+  return x > -1.01 * info(DType::fp16).max && is_near_mask_value(x, 1e-2);
 }
 
 bool is_plain_mask_value(double x) { return is_near_mask_value(x, kPrintedPrecision); }

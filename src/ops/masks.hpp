@@ -12,6 +12,7 @@ constexpr double kHighestMaskValue = -9000;
 constexpr double kHugeMask = -0.99e9;
 
 /// Whether `x` is a mask value, to which a score or a second mask may have been added. -inf is one.
+/// The powers from -1e5 to -1e8 are not: they overflow fp16, and are too likely to be data.
 bool is_mask_value(double x);
 
 /// Whether `x` is a mask value to which nothing has been added.

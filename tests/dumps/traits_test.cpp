@@ -51,7 +51,7 @@ TEST(Traits, AreMarkedWhereTheyAreGuessed) {
 }
 
 TEST(Masks, AreTheLowestOfADtypeOrAPowerOfTen) {
-  for (const double x : {-1e4, -9984.0, -65504.0, -1e6, -1e9, -998244352.0, -3.4028234663852886e38}) {
+  for (const double x : {-1e4, -9984.0, -65504.0, -1e9, -998244352.0, -3.4028234663852886e38}) {
     EXPECT_TRUE(is_plain_mask_value(x)) << x;
     EXPECT_TRUE(is_mask_value(x)) << x;
   }
@@ -59,7 +59,8 @@ TEST(Masks, AreTheLowestOfADtypeOrAPowerOfTen) {
     EXPECT_FALSE(is_plain_mask_value(x)) << x;
     EXPECT_TRUE(is_mask_value(x)) << x;
   }
-  for (const double x : {0.0, -1000.0, 1e9, -3e4, -3e12}) EXPECT_FALSE(is_mask_value(x)) << x;
+  for (const double x : {0.0, -1000.0, 1e9, -3e4, -1e5, -3e12}) EXPECT_FALSE(is_mask_value(x)) << x;
+  EXPECT_TRUE(holds_plain_mask(-1e5, 0));
   EXPECT_TRUE(holds_plain_mask(-65504, 20));
   EXPECT_FALSE(holds_plain_mask(-65504, 65504));
 }

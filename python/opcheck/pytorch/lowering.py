@@ -20,17 +20,16 @@ MASK_GAP = 16
 def _mask_cutoff(lowest: float) -> float | None:
     """If this value hides scores, the bound of such values. src/ops/masks.cpp agrees."""
 
-    def is_near_mask_value(x: float, share: float) -> bool:
-        power = -(10.0 ** round(math.log10(-x)))
-        return any(abs(x / value - 1) < share for value in (power, -65504))
+    def is_near(value: float, share: float) -> bool:
+        return abs(lowest / value - 1) < share
 
-    if not lowest < -9e3:
-        return None
     if lowest < -0.99e30:
         return HUGE_MASK
     if lowest < HUGE_MASK:
-        return HUGE_MASK if is_near_mask_value(lowest, 1e-3) or is_near_mask_value(lowest / 2, 1e-3) else None
-    return 0.9 * lowest if is_near_mask_value(lowest, 1e-2 if lowest > -0.9e5 else 1e-3) else None
+        power = -(10.0 ** round(math.log10(-lowest)))
+        if is_near(power, 1e-3) or is_near(2 * power, 1e-3):
+            return HUGE_MASK
+    return 0.9 * lowest if is_near(-1e4, 1e-2) or is_near(-65504, 1e-2) else None
 
 
 def _masked(tensor: torch.Tensor) -> torch.Tensor | None:
