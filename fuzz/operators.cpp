@@ -37,7 +37,7 @@ std::vector<Tensor> computed_outputs(const Operator& op, Arguments arguments, bo
     arguments.outputs.push_back(
         Tensor::zeros(i < recorded.size() ? recorded[i].dtype() : arguments.dtype, output.shape));
   }
-  std::vector<Tensor> outputs = exact_outputs(op, arguments, reading, procedure_with(nullptr).bench);
+  std::vector<Tensor> outputs = exact_outputs(op, arguments, reading, procedure_with(nullptr).context);
   if (spoiled && outputs[0].size() > 0) write_element(outputs[0].dtype(), outputs[0].writable_data(), 77);
   for (std::size_t i = 0; i < outputs.size(); ++i)
     outputs[i] = outputs[i].converted(arguments.outputs[i].dtype());

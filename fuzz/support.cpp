@@ -10,7 +10,7 @@
 #include "base/errors.hpp"
 #include "dumps/dump.hpp"
 #include "dumps/trace.hpp"
-#include "runner/judging.hpp"
+#include "runner/check_setup.hpp"
 #include "tensor/size_limit.hpp"
 
 namespace opcheck::fuzz {
@@ -109,12 +109,12 @@ std::optional<Tensor> described_tensor(const Json& description) {
 }
 
 Procedure procedure_with(const Backend* backend) {
-  static const Judging judging([] {
+  static const CheckSetup setup([] {
     Options options;
     options.threads = 1;
     return options;
   }());
-  return judging.procedure({backend});
+  return setup.procedure({backend});
 }
 
 void exercise_dump(const fs::path& path) {

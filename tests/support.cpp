@@ -11,7 +11,10 @@ namespace {
 
 std::string npy_code(DType dtype) {
   if (dtype == DType::bf16 || dtype == DType::fp8_e4m3) return fmt::format("V{}", size_of(dtype));
-  const char kind = is_float(dtype) ? 'f' : dtype == DType::boolean ? 'b' : info(dtype).is_signed ? 'i' : 'u';
+  const char kind = is_float(dtype)              ? 'f'
+                    : dtype == DType::boolean    ? 'b'
+                    : format_of(dtype).is_signed ? 'i'
+                                                 : 'u';
   return fmt::format("{}{}", kind, size_of(dtype));
 }
 

@@ -32,7 +32,7 @@ std::pair<double, double> scaled_sums(const Tensor& tensor, double scale) {
 }  // namespace
 
 Summary summarize(const Tensor& tensor) {
-  const double min_normal = info(tensor.dtype()).min_normal;
+  const double min_normal = format_of(tensor.dtype()).min_normal;
   double low = HUGE_VAL, high = -HUGE_VAL, smallest = HUGE_VAL, sum = 0, squares = 0;
   std::array<Index, 3> specials{};
   Index zeros = 0, subnormals = 0;

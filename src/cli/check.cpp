@@ -1,4 +1,4 @@
-#include "runner/check.hpp"
+#include "runner/check/check.hpp"
 #include "base/errors.hpp"
 #include "cli/output.hpp"
 #include "report/check/views.hpp"
@@ -19,14 +19,14 @@ Run check_command(const Flags& flags, Invocation& invocation) {
           "options");
     name_outputs_for_shard(invocation);
     advise_resuming(invocation.options);
-    const auto ledger = invocation.options.shard.empty() ? nullptr : std::make_unique<Ledger>();
+    const auto run_record = invocation.options.shard.empty() ? nullptr : std::make_unique<RunRecord>();
     Report report;
     return publish(invocation, [&] {
       Options options = invocation.options;
       options.details = options.details || !invocation.output.empty();
       options.progress = progress_bar();
-      report = check_and_visit(options, nullptr, ledger.get());
-      return check_document(report, invocation.policy, ledger.get());
+      report = check_and_visit(options, nullptr, run_record.get());
+      return check_document(report, invocation.policy, run_record.get());
     });
   };
 }

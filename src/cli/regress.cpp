@@ -11,7 +11,7 @@
 #include "base/text.hpp"
 #include "cli/output.hpp"
 #include "report/regress/views.hpp"
-#include "runner/check.hpp"
+#include "runner/check/check.hpp"
 #include "runner/selection.hpp"
 #include "runner/shards/merge.hpp"
 #include "runner/shards/shard.hpp"
@@ -88,25 +88,25 @@ class Regress {
   }
 
   /// Holds the report against the baseline, and updates that if asked. `run` is null for saved results.
-  [[nodiscard]] Document conclude(Report& report, const Ledger& ledger, const Options* run) {
+  [[nodiscard]] Document conclude(Report& report, const RunRecord& run_record, const Options* run) {
     require_steady_files();
     std::optional<FolderLock> lock;
     if (options_.update) {
       lock.emplace(options_.file);
       read();  // Another run, or an editor, may have changed it since
     }
-    require_settings(ledger.settings);
+    require_settings(run_record.settings);
     if (options_.update && report.shard && report.shard->count > 1) reject("{}", kUpdateOfShard);
-    Baseline baseline = old_.value_or(Baseline{ledger.settings, {}, {}});
-    std::vector<std::string> notes = adapt(baseline, report, ledger);
+    Baseline baseline = old_.value_or(Baseline{run_record.settings, {}, {}});
+    std::vector<std::string> notes = adapt(baseline, report, run_record);
     Regression& regression = regression_.emplace(
-        Regression{report, ledger, compare(baseline, report, ledger, fail_on_warn_), file_, "", 0});
+        Regression{report, run_record, compare(baseline, report, run_record, fail_on_warn_), file_, "", 0});
     Comparison& comparison = regression.comparison;
     for (const Outcome* outcome : comparison.with(Change::drift)) {
       Result& result = report.results[outcome->result - report.results.data()];
       if (run != nullptr) result.rerun = rerun_command(*run, result);
     }
-    history_ = read_history(options_.history, ledger.settings, notes);
+    history_ = read_history(options_.history, run_record.settings, notes);
     comparison.notes.insert(comparison.notes.begin(), notes.begin(), notes.end());
     const bool nothing_checked = report.exit_status(ExitPolicy{.allow_unchecked = true}) == 2;
     regression.exit_status = comparison.regressions() > 0 && !options_.update ? 1 : nothing_checked ? 2 : 0;
@@ -141,9 +141,10 @@ class Regress {
   }
 
   /// Fits the baseline to a run with other backends or, for an update, other settings. Returns notes.
-  std::vector<std::string> adapt(Baseline& baseline, const Report& report, const Ledger& ledger) const {
+  std::vector<std::string> adapt(Baseline& baseline, const Report& report,
+                                 const RunRecord& run_record) const {
     std::vector<std::string> notes;
-    follow_letter_case(baseline, report, ledger);
+    follow_letter_case(baseline, report, run_record);
     if (const auto note = follow_renamed_backend(baseline, report)) notes.push_back(*note);
     std::vector<std::string> unknown_backends;
     for (const BackendInfo& backend : report.backends) {
@@ -155,15 +156,15 @@ class Regress {
              join(unknown_backends, ", "));
     if (!unknown_backends.empty())
       notes.push_back(fmt::format("the baseline had no results of {}", join(unknown_backends, ", ")));
-    if (const std::string other = difference(baseline.settings, ledger.settings); !other.empty()) {
-      if (compare(baseline, report, ledger, false).left_out > 0) {
+    if (const std::string other = difference(baseline.settings, run_record.settings); !other.empty()) {
+      if (compare(baseline, report, run_record, false).left_out > 0) {
         reject(
             "{}: it was made with {}, and this run leaves out some of its cases. Update it with all of its "
             "cases and backends",
             file_, other);
       }
       notes.push_back(fmt::format("the baseline was made with {}, so only verdicts are compared", other));
-      baseline.settings = ledger.settings;
+      baseline.settings = run_record.settings;
       for (auto& [key, entry] : baseline.entries) entry.figures.reset();
     }
     return notes;
@@ -201,14 +202,14 @@ class Regress {
   std::vector<PastRun> history_;
 };
 
-LedgeredReport merge_files(const std::vector<std::string>& places) {
+RecordedReport merge_files(const std::vector<std::string>& places) {
   std::vector<SavedShard> shards;
   for (const std::string& place : places) {
     const std::vector<fs::path> files = reports_in(place);
     if (files.empty()) reject("{}: it holds no .json file. Name the reports that the shards wrote", place);
     for (const fs::path& file : files) note_input(file);
     require_no_output_is_input();
-    for (const fs::path& file : files) shards.emplace_back(file, read_ledgered_report(file));
+    for (const fs::path& file : files) shards.emplace_back(file, read_recorded_report(file));
   }
   return merge_shards(std::move(shards));
 }
@@ -235,15 +236,15 @@ Run regress_command(const Flags& flags, Invocation& invocation) {
     name_outputs_for_shard(invocation);
     advise_resuming(options);
     Regress regress(invocation, *baseline);
-    Ledger ledger;
+    RunRecord run_record;
     Report report;
     return publish(invocation, [&] {
       regress.open();
       regress.require_settings(settings_of(options));
       Options shown = options;
       shown.progress = progress_bar();
-      report = check_and_visit(shown, nullptr, &ledger);
-      return regress.conclude(report, ledger, &options);
+      report = check_and_visit(shown, nullptr, &run_record);
+      return regress.conclude(report, run_record, &options);
     });
   };
 }
@@ -262,7 +263,7 @@ Run merge_command(const Flags& flags, Invocation& invocation) {
   return [&invocation, baseline, places] {
     if (places->empty())
       reject("name the shards' JSON reports, as in `opcheck merge shards/*.json --json run.json`");
-    LedgeredReport whole;
+    RecordedReport whole;
     if (!baseline->file.empty()) {
       if (!invocation.output.empty())
         reject("--output and --baseline each make a report of their own. Merge once for each");
@@ -270,10 +271,10 @@ Run merge_command(const Flags& flags, Invocation& invocation) {
       return publish(invocation, [&] {
         regress.open();
         whole = merge_files(*places);
-        if (!whole.ledger)
+        if (!whole.run_record)
           reject("{}: only a report of `regress`, or of a run with --shard, can be held against a baseline",
                  places->front());
-        return regress.conclude(whole.report, *whole.ledger, nullptr);
+        return regress.conclude(whole.report, *whole.run_record, nullptr);
       });
     }
     if (baseline->update || !baseline->reason.empty() || !baseline->history.empty() ||

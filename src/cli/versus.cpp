@@ -1,4 +1,4 @@
-#include "runner/versus.hpp"
+#include "runner/versus/versus.hpp"
 
 #include "base/errors.hpp"
 #include "cli/output.hpp"

@@ -40,7 +40,7 @@ class Generator {
       nothing_to_check("an input's recorded Min and Max fit no tensor");
     if (!holds(DType::fp64, dtype_)) {
       // The largest 64-bit integers round up to a double that is beyond them.
-      max_ = std::min(max_, std::nextafter(info(dtype_).max, 0.0));
+      max_ = std::min(max_, std::nextafter(format_of(dtype_).max, 0.0));
       min_ = std::min(min_, max_);
     }
   }
@@ -150,7 +150,7 @@ class Generator {
       variance = std::max(variance_at(*norm), std::min(usual, lost));
     } else if (norm && dtype_ == DType::fp16) {
       // A norm that overflowed is known to be beyond the largest fp16.
-      variance = std::max(usual, variance_at(1.01 * info(dtype_).max / unit));
+      variance = std::max(usual, variance_at(1.01 * format_of(dtype_).max / unit));
     }
     return {(centre - low) / width, variance / (width * width)};
   }

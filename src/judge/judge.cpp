@@ -8,8 +8,8 @@
 #include "base/text.hpp"
 #include "judge/evidence.hpp"
 #include "judge/magnitude.hpp"
+#include "judge/output_check.hpp"
 #include "judge/output_form.hpp"
-#include "judge/sweep.hpp"
 #include "judge/unproved.hpp"
 #include "judge/variant.hpp"
 #include "judge/verdict.hpp"
@@ -61,14 +61,14 @@ std::vector<std::pair<std::string, double>> inputs_at(const Operator& op, const 
   return values;
 }
 
-Evidence illustrate(const Operator& op, const Arguments& arguments, const Output& expected, Sweep& sweep,
-                    const Tally& tally, const Element& shown) {
+Evidence illustrate(const Operator& op, const Arguments& arguments, const Output& expected,
+                    OutputCheck& check, const Tally& tally, const Element& shown) {
   std::vector<Element> notable;
-  if (tally.spread) notable = {sweep.element_at(tally.spread->first), sweep.element_at(tally.spread->last)};
+  if (tally.spread) notable = {check.element_at(tally.spread->first), check.element_at(tally.spread->last)};
   if (tally.worst) notable.push_back(*tally.worst);
   notable.push_back(shown);
   const auto inputs = inputs_at(op, arguments, expected.shape, 0);
-  return evidence_of(sweep.sampled(tally), notable, expected, arguments,
+  return evidence_of(check.sampled(tally), notable, expected, arguments,
                      inputs.size() == 1 ? inputs[0].first : "");
 }
 
@@ -91,8 +91,8 @@ bool rules_out_further_terms(const Tally& tally) {
 class CallJudge {
  public:
   CallJudge(const Operator& op, const Arguments& arguments, const Candidates& outputs,
-            const ThresholdTable& thresholds, const Bench& bench)
-      : op_(op), arguments_(arguments), outputs_(outputs), thresholds_(thresholds), bench_(bench) {}
+            const ThresholdTable& thresholds, const JudgeContext& context)
+      : op_(op), arguments_(arguments), outputs_(outputs), thresholds_(thresholds), context_(context) {}
 
   /// The first reading that matches, or else the nearest.
   [[nodiscard]] MeasuredCall best_of(const std::vector<Reading>& readings) const {
@@ -169,16 +169,16 @@ class CallJudge {
           "attributes",
           outputs_.list[number].source, to_string(got.shape()), op_.name, to_string(expected.shape));
     }
-    const Rule rule(bench_.standard, thresholds_.get(op_.name, dtype), dtype, expected);
+    const Rule rule(context_.standard, thresholds_.get(op_.name, dtype), dtype, expected);
     const std::optional<DType> operand_dtype = call.reading->operand_dtype;
     const bool wraps = expected.any_dtype || may_wrap(op_, settled, number, outputs_.form);
-    Sweep sweep(wraps ? held_in(dtype, expected) : expected, got, rule, operand_dtype, bench_);
-    Tally tally = whole ? sweep.run() : sweep.probe();
+    OutputCheck check(wraps ? held_in(dtype, expected) : expected, got, rule, operand_dtype, context_);
+    Tally tally = whole ? check.run() : check.probe();
     const bool has_budget = rule.uses_budget() && is_float(dtype);
 
     Measurement& m = call.measurements.emplace_back();
     m.dtype = dtype;
-    m.standard = bench_.standard;
+    m.standard = context_.standard;
     m.must_be_exact = rule.exact() || !is_float(dtype);
     m.metrics = tally.metrics();
     m.special = tally.special;
@@ -188,7 +188,7 @@ class CallJudge {
                  (tally.beyond > 0 && has_budget &&
                   loses_many_values(tally.sample, dtype, axes.empty() || axes.back() < kShortestRow));
     if (whole && !m.is_gross) {
-      m.unproved = std::min(count_unproved(sweep, tally, rule, settled), tally.elements - tally.expected_nan);
+      m.unproved = std::min(count_unproved(check, tally, rule, settled), tally.elements - tally.expected_nan);
       m.metrics.unprovable = tally.expected_nan + m.unproved;
     } else {
       m.metrics.unprovable = tally.expected_nan;
@@ -202,17 +202,17 @@ class CallJudge {
     OutputView& view = call.views.emplace_back();
     const Decision alone = decide({&m, 1}, std::nullopt);
     view.shown = alone.cause == "range" ? tally.first_too_big : tally.grossest ? tally.grossest : tally.worst;
-    view.reference = sweep.reference();
+    view.reference = check.reference();
     if (!view.shown) return;
     const Element& shown = *view.shown;
     view.place = expected.place_of(shown.position);
     if (whole && (alone.verdict == Verdict::warn || alone.verdict == Verdict::fail))
-      view.evidence = illustrate(op_, arguments_, expected, sweep, tally, shown);
+      view.evidence = illustrate(op_, arguments_, expected, check, tally, shown);
     if (!whole || tally.beyond == 0 || !has_budget || m.caveat) return;
     view.diagnose = [this, settled, number, output = shown.by_alternative ? expected.alternative() : expected,
                      rule, operand_dtype, tally = std::move(tally), shown] {
       return diagnose({op_, settled, static_cast<int>(number), output, outputs_.list[number].tensor, rule,
-                       operand_dtype, tally, shown, bench_});
+                       operand_dtype, tally, shown, context_});
     };
   }
 
@@ -220,7 +220,7 @@ class CallJudge {
   const Arguments& arguments_;
   const Candidates& outputs_;
   const ThresholdTable& thresholds_;
-  const Bench& bench_;
+  const JudgeContext& context_;
 };
 
 std::string no_guess_matches(const Reading& reading) {
@@ -234,8 +234,9 @@ std::string no_guess_matches(const Reading& reading) {
 }  // namespace
 
 void judge(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
-           const Candidates& outputs, const ThresholdTable& thresholds, const Bench& bench, Result& result) {
-  const CallJudge call_judge(op, arguments, outputs, thresholds, bench);
+           const Candidates& outputs, const ThresholdTable& thresholds, const JudgeContext& context,
+           Result& result) {
+  const CallJudge call_judge(op, arguments, outputs, thresholds, context);
   MeasuredCall call = call_judge.best_of(readings);
   call_judge.diagnose_outputs(call);
   const Decision decision = call.decision();

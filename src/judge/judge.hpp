@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "judge/ladder.hpp"
+#include "judge/references.hpp"
 #include "opcheck/report.hpp"
 #include "ops/operator.hpp"
 
@@ -34,6 +34,7 @@ struct Candidates {
 
 /// Judges a call's outputs by the reading that suits them best. Fills in all that concerns the numbers.
 void judge(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
-           const Candidates& outputs, const ThresholdTable& thresholds, const Bench& bench, Result& result);
+           const Candidates& outputs, const ThresholdTable& thresholds, const JudgeContext& context,
+           Result& result);
 
 }  // namespace opcheck

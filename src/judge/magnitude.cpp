@@ -69,7 +69,7 @@ bool loses_many_values(const std::vector<SampledElement>& sample, DType dtype, b
   // The far tail of a softmax or a sigmoid may underflow inside a kernel at no cost.
   constexpr double kNegligible = 0x1p-14;
   const double least =
-      std::max(has_short_rows ? 0 : kNegligible * typical_magnitude(sample), info(dtype).min_normal);
+      std::max(has_short_rows ? 0 : kNegligible * typical_magnitude(sample), format_of(dtype).min_normal);
   Index lost = 0;
   for (const SampledElement& element : sample) {
     const double size = std::abs(element.exact);

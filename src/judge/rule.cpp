@@ -44,9 +44,9 @@ Rule::Rule(Standard standard, const Thresholds& thresholds, DType dtype, const O
   }
 }
 
-Limits Rule::limits(Trust trust) const {
+Limits Rule::limits(ErrorFactors factors) const {
   Limits limits = limits_;
-  limits.credit = trust.credit - trust.doubt;
+  limits.granted = factors.granted - factors.uncertain;
   return limits;
 }
 
@@ -61,7 +61,7 @@ Status Rule::status_beyond_range(const Element& element, double reach) const {
   return std::isfinite(round_to(dtype_, reach)) ? Status::special : Status::out_of_range;
 }
 
-Element Rule::assess(const Estimate& estimate, Trust trust, long double got) const {
+Element Rule::assess(const Estimate& estimate, ErrorFactors factors, long double got) const {
   Element element;
   element.got = static_cast<double>(got);
   element.exact = estimate.value;
@@ -77,13 +77,14 @@ Element Rule::assess(const Estimate& estimate, Trust trust, long double got) con
     if (std::isnan(estimate.value))
       return with(std::isnan(element.got) ? Status::unprovable : Status::special);
     const Status status = status_beyond_range(element, kInfinity);
-    const bool truly_infinite = estimate.rest == 0 && info(dtype_).has_infinity && std::isinf(element.got);
+    const bool truly_infinite =
+        estimate.rest == 0 && format_of(dtype_).has_infinity && std::isinf(element.got);
     return with(status == Status::out_of_range && truly_infinite ? Status::within : status);
   }
 
   const double size = std::abs(estimate.value);
-  const double granted = limits_.exact ? 0 : times(trust.credit, estimate.error);
-  const double margin = limits_.exact ? 0 : times(trust.doubt, estimate.error);
+  const double granted = limits_.exact ? 0 : times(factors.granted, estimate.error);
+  const double margin = limits_.exact ? 0 : times(factors.uncertain, estimate.error);
   if (!limits_.exact)
     element.allowed = limits_.ulps * element.ulp + limits_.absolute + limits_.relative * size + granted;
   const bool bounded = std::isfinite(element.allowed);
@@ -95,7 +96,8 @@ Element Rule::assess(const Estimate& estimate, Trust trust, long double got) con
   element.miss = static_cast<double>((got - estimate.value) - estimate.rest);
   const bool within =
       limits_.exact ? got == round_to(dtype_, exact) : std::abs(element.miss) <= element.allowed;
-  if (!within && is_float(dtype_) && size > info(dtype_).max && !std::isfinite(round_to(dtype_, exact))) {
+  if (!within && is_float(dtype_) && size > format_of(dtype_).max &&
+      !std::isfinite(round_to(dtype_, exact))) {
     return with(status_beyond_range(element, size));
   }
   element.status = within ? Status::within : Status::beyond;

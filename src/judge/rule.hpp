@@ -25,9 +25,9 @@ struct Estimate {
 };
 
 /// How an Estimate's error counts.
-struct Trust {
-  double credit;  ///< This many times the error is granted to the output
-  double doubt;   ///< The estimate itself may be off by this many times the error
+struct ErrorFactors {
+  double granted;    ///< This many times the error is granted to the output
+  double uncertain;  ///< The estimate itself may be off by this many times the error
 };
 
 struct Element {
@@ -67,9 +67,9 @@ class Rule {
   [[nodiscard]] bool exact() const { return limits_.exact; }
 
   /// For screening: an output within these is within the rule, whatever the estimate's own error.
-  [[nodiscard]] Limits limits(Trust trust) const;
+  [[nodiscard]] Limits limits(ErrorFactors factors) const;
 
-  [[nodiscard]] Element assess(const Estimate& estimate, Trust trust, long double got) const;
+  [[nodiscard]] Element assess(const Estimate& estimate, ErrorFactors factors, long double got) const;
 
  private:
   [[nodiscard]] Element::Status status_beyond_range(const Element& element, double reach) const;

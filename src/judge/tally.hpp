@@ -42,7 +42,7 @@ struct Tally {
   void add(const ErrorSums& more);
   void add(const Spread& more);
 
-  /// Counts an element, but trusts it too little to let it decide the verdict.
+  /// Counts an element whose status is too uncertain to decide the verdict.
   void count(const Element& element);
 
   /// Lets an element that has been counted decide the verdict.

@@ -47,11 +47,11 @@ double size_of_output(const std::vector<SampledElement>& sample) {
 
 }  // namespace
 
-Index count_unproved(Sweep& sweep, const Tally& tally, const Rule& rule, const Arguments& arguments) {
+Index count_unproved(OutputCheck& check, const Tally& tally, const Rule& rule, const Arguments& arguments) {
   constexpr std::size_t kMostSettled = 32;
   if (!rule.uses_budget() || rule.exact()) return 0;
   const double small_ulp = is_float(rule.dtype()) ? rule.thresholds().small_ulp : 1;
-  const bool reference_is_surer = sweep.outdoes_kernel();
+  const bool reference_is_surer = check.outdoes_kernel();
   double floor = 0;
   const auto size_of = [&](double exact) { return std::max(std::abs(exact), floor); };
   const auto is_in_doubt = [&](double got, double exact, double budget) {
@@ -77,11 +77,11 @@ Index count_unproved(Sweep& sweep, const Tally& tally, const Rule& rule, const A
     return 0;
 
   // The screen's budgets may be lower bounds, so some of the elements get their full one.
-  const std::vector<Index> positions = sweep.sampled_positions();
+  const std::vector<Index> positions = check.sampled_positions();
   const std::size_t tried = std::min(doubtful.size(), kMostSettled);
   double found = 0;
   for (std::size_t i = 0; i < tried; ++i) {
-    const Element element = sweep.element_at(positions.at(doubtful[i * doubtful.size() / tried]));
+    const Element element = check.element_at(positions.at(doubtful[i * doubtful.size() / tried]));
     const bool is_wide = !(element.allowed - rule.thresholds().final_ulp * element.ulp <=
                            kWidestBudget * size_of(element.exact));
     if (!element.violates() && is_wide && is_in_doubt(element.got, element.exact, element.allowed)) ++found;

@@ -208,7 +208,7 @@ Expr Attention::weighted_values(const Expr& scores, const Expr& v) const {
   };
   const Expr product = contract(p, v, Layout::plain, dtype_);
   const DType narrow = is_16_bit_float(dtype_) ? dtype_ : storage_dtype();
-  Expr y = with_storage_error(product, effect(exact(p) + info(narrow).min_normal, abs(product)), narrow);
+  Expr y = with_storage_error(product, effect(exact(p) + format_of(narrow).min_normal, abs(product)), narrow);
   if (const DType dtype = storage_dtype(); is_16_bit_float(dtype)) {
     // An error e in a score multiplies its weight by exp(e). The total moves with it, so a weight near 1
     // stays.
@@ -262,7 +262,7 @@ Output Attention::scores_at(Stage stage) const {
   Output output(stage == Stage::weights ? stored_at_any_scale(weights(s), storage_dtype()) : s,
                 ungrouped(s.shape()));
   // Kernels may hide a key behind the lowest finite number.
-  if (stage == Stage::masked) output.also = maximum(s, -info(dtype_).max);
+  if (stage == Stage::masked) output.also = maximum(s, -format_of(dtype_).max);
   if (stage == Stage::weights && allows_nan_)
     output.also = where(equal(exact(max(s, {-1})), -kInfinity), kNaN, output.value);
   return output;

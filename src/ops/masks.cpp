@@ -20,7 +20,7 @@ bool is_near_mask_value(double x, double share) {
   if (is_within(x, power, share) || is_within(x, round_to(DType::bf16, power), kPrintedPrecision))
     return true;
   return std::ranges::any_of(std::array{DType::fp16, DType::bf16, DType::fp32, DType::fp64},
-                             [&](DType dtype) { return is_within(x, -info(dtype).max, share); });
+                             [&](DType dtype) { return is_within(x, -format_of(dtype).max, share); });
 }
 
 }  // namespace
@@ -29,7 +29,7 @@ bool is_mask_value(double x) {
   constexpr double kAlwaysMask = -0.99e30;
   if (x < kHugeMask) return x < kAlwaysMask || is_near_mask_value(x, 1e-3) || is_near_mask_value(x / 2, 1e-3);
   // Scores of up to 100 move a mask of -1e4 by 1%.
-  return x > -1.01 * info(DType::fp16).max && is_near_mask_value(x, 1e-2);
+  return x > -1.01 * format_of(DType::fp16).max && is_near_mask_value(x, 1e-2);
 }
 
 bool is_plain_mask_value(double x) { return is_near_mask_value(x, kPrintedPrecision); }

@@ -56,7 +56,8 @@ Output thinned(const Arguments& a) {
   const auto inputs = all_values(x);
   const auto outputs = all_values(y);
   std::vector<Draw> mask(inputs.size(), Draw::unknown);
-  const double least = is_float(y.dtype()) ? info(y.dtype()).min_normal : 1;  // Smaller ones may be flushed
+  const double least =
+      is_float(y.dtype()) ? format_of(y.dtype()).min_normal : 1;  // Smaller ones may be flushed
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!std::isfinite(inputs[i]) || std::abs(inputs[i]) < least) continue;
     draws.add(p, outputs[i] == 0);

@@ -360,7 +360,7 @@ Tile Evaluator::allowance(const Step& step, const Box& box) {
     // A lower bound may leave out what is subnormal, which would slow every step after it.
     const double least = model_.storage * ulp(node.dtype, 0);
     errors_->widen(result.error.get(), operand(sized, count), model_.storage * ulp(node.dtype, 1),
-                   rounds() || least >= info(DType::fp32).min_normal ? least : 0, count);
+                   rounds() || least >= format_of(DType::fp32).min_normal ? least : 0, count);
   } else {
     errors_->widen_by_ulps(result.error.get(), operand(x, count), format_of(node.dtype), model_.storage,
                            count);

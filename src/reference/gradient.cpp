@@ -102,7 +102,7 @@ class Differentiator {
     const Expr total = sum_to(g.value, shape);
     if (g.stores == 0 || total.node() == g.value.node())
       return {reshape(total, shape), g.stores + (total.node() != g.value.node() ? 1 : 0)};
-    const Expr size = abs(g.value) + info(dtype_).min_normal;
+    const Expr size = abs(g.value) + format_of(dtype_).min_normal;
     const Expr spread = abs(total) + kSigmas * sqrt(sum_to(size * size, shape));
     return {reshape(with_storage_error(total, spread * g.stores, dtype_), shape), 1};
   }

@@ -34,7 +34,7 @@ struct Limits {
   double ulps;
   double absolute;
   double relative;
-  double credit;
+  double granted;
 };
 
 /// What the metrics are made from. x is an exact value and d the output's difference from it.

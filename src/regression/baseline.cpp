@@ -166,10 +166,10 @@ std::optional<std::string> follow_renamed_backend(Baseline& baseline, const Repo
   return fmt::format("{} is held against the baseline of {}", now, then);
 }
 
-void follow_letter_case(Baseline& baseline, const Report& report, const Ledger& ledger) {
+void follow_letter_case(Baseline& baseline, const Report& report, const RunRecord& run_record) {
   Spellings ids;
   for (const Result& result : report.results) ids.add(printable(result.id));
-  for (const std::string& id : ledger.left_out) ids.add(printable(id));
+  for (const std::string& id : run_record.left_out) ids.add(printable(id));
   Spellings backends;
   for (const BackendInfo& backend : report.backends) backends.add(backend_key(backend.name));
   const auto backend_of = [&](const std::string& typed) {

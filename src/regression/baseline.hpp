@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/ledger.hpp"
+#include "runner/check/run_record.hpp"
 
 namespace opcheck {
 
@@ -25,7 +25,7 @@ struct Entry {
   bool backward = false;
   Verdict verdict = Verdict::pass;
   std::string cause;
-  std::string inputs;  ///< The ledger's digest
+  std::string inputs;  ///< The digest in the RunRecord
   std::optional<Figures> figures;
   std::string reason;
 
@@ -62,7 +62,7 @@ Entry entry_of(const Result& result, const std::string& inputs);
 std::optional<std::string> follow_renamed_backend(Baseline& baseline, const Report& report);
 
 /// Respells each id and backend that differs only in letter case from one of the run's.
-void follow_letter_case(Baseline& baseline, const Report& report, const Ledger& ledger);
+void follow_letter_case(Baseline& baseline, const Report& report, const RunRecord& run_record);
 
 Baseline read_baseline(const std::filesystem::path& file);
 std::string baseline_text(const Baseline& baseline);

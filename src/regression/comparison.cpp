@@ -176,7 +176,8 @@ std::int64_t Comparison::regressions() const {
   return std::ranges::count_if(outcomes, is_regression, &Outcome::change);
 }
 
-Comparison compare(const Baseline& baseline, const Report& report, const Ledger& ledger, bool fail_on_warn) {
+Comparison compare(const Baseline& baseline, const Report& report, const RunRecord& run_record,
+                   bool fail_on_warn) {
   Comparison comparison;
   const std::map<std::string, Provenance> backends = provenance_of(report);
   for (const auto& [name, now] : backends) {
@@ -184,11 +185,11 @@ Comparison compare(const Baseline& baseline, const Report& report, const Ledger&
       tell_differences(name, then->second, now, comparison.notes);
   }
   std::set<std::string> left_out;
-  for (const std::string& id : ledger.left_out) left_out.insert(printable(id));
+  for (const std::string& id : run_record.left_out) left_out.insert(printable(id));
   std::set<Baseline::Key> seen;
   for (std::size_t i = 0; i < report.results.size(); ++i) {
     const Result& result = report.results[i];
-    const Entry after = entry_of(result, ledger.inputs.at(i));
+    const Entry after = entry_of(result, run_record.inputs.at(i));
     if (!result.repeats.empty()) {
       left_out.insert(after.id);
       continue;
@@ -215,7 +216,7 @@ Comparison compare(const Baseline& baseline, const Report& report, const Ledger&
   for (const auto& [key, entry] : baseline.entries) {
     if (seen.contains(key)) continue;
     const bool is_absent = knows_dump && backends.contains(entry.backend) && !left_out.contains(entry.id);
-    if (is_absent && !selection) selection.emplace(ledger.selection);
+    if (is_absent && !selection) selection.emplace(run_record.selection);
     if (is_absent && selection.value().admits(entry)) {
       comparison.outcomes.push_back(
           {Change::lost, entry, std::nullopt, nullptr, state_of(entry) + " -> vanished"});

@@ -65,7 +65,8 @@ struct Comparison {
 };
 
 /// `fail_on_warn` lets a new case's warning count as a regression. The settings must agree.
-Comparison compare(const Baseline& baseline, const Report& report, const Ledger& ledger, bool fail_on_warn);
+Comparison compare(const Baseline& baseline, const Report& report, const RunRecord& run_record,
+                   bool fail_on_warn);
 
 /// The baseline that accepts the compared run. Entries that have not clearly changed stay as they are, so
 /// that slow growth is still measured from the first figure. `reason` goes to what is newly accepted.

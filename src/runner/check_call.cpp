@@ -110,7 +110,7 @@ class LoadedCall {
   [[nodiscard]] double work() const { return work_; }
 
   [[nodiscard]] std::vector<Tensor> exact(const std::string& variant) const {
-    return exact_outputs(op_, arguments_, reading_of(variant), procedure_.bench);
+    return exact_outputs(op_, arguments_, reading_of(variant), procedure_.context);
   }
 
  private:
@@ -190,9 +190,9 @@ class LoadedCall {
   }
 
   void give_verdict(const std::vector<Reading>& readings, const Candidates& outputs, Result& result) const {
-    judge(op_, arguments_, readings, outputs, procedure_.thresholds, procedure_.bench, result);
+    judge(op_, arguments_, readings, outputs, procedure_.thresholds, procedure_.context, result);
     if (procedure_.details || procedure_.legacy_standard)
-      add_details(op_, arguments_, readings, outputs.list, procedure_.legacy_standard, procedure_.bench,
+      add_details(op_, arguments_, readings, outputs.list, procedure_.legacy_standard, procedure_.context,
                   result);
   }
 

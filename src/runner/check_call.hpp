@@ -13,7 +13,7 @@ class Turn;
 /// How every call of a run is checked.
 struct Procedure {
   const ThresholdTable& thresholds;
-  const Bench& bench;
+  const JudgeContext& context;
   std::vector<const Backend*> backends;  ///< Null stands for the recorded outputs. If empty, the default
   std::optional<LegacyStandard> legacy_standard;
   bool details;

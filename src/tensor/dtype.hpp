@@ -21,7 +21,6 @@ std::string_view name(DType dtype);
 std::optional<DType> parse_dtype(std::string_view text);
 
 const Format& format_of(DType dtype);
-inline const Format& info(DType dtype) { return format_of(dtype); }
 
 inline bool is_float(DType dtype) { return format_of(dtype).exponent_bits > 0; }
 inline bool is_16_bit_float(DType dtype) { return is_float(dtype) && format_of(dtype).bits == 16; }

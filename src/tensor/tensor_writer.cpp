@@ -39,7 +39,10 @@ bool numpy_has(DType dtype) { return dtype != DType::bf16 && !is_quantized_float
 memory::String npy_bytes(const Tensor& tensor) {
   const DType dtype = numpy_has(tensor.dtype()) ? tensor.dtype() : DType::fp32;
   const Tensor dense = tensor.converted(dtype).contiguous();
-  const char kind = is_float(dtype) ? 'f' : dtype == DType::boolean ? 'b' : info(dtype).is_signed ? 'i' : 'u';
+  const char kind = is_float(dtype)              ? 'f'
+                    : dtype == DType::boolean    ? 'b'
+                    : format_of(dtype).is_signed ? 'i'
+                                                 : 'u';
   std::string extents;
   for (const Index extent : dense.shape()) extents += fmt::format("{}, ", extent);
   std::string header = fmt::format("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({}), }}", kind,

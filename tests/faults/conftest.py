@@ -1,16 +1,16 @@
 import shutil
 
 import pytest
-from desk import Desk
+from workspace import Workspace
 
 
 @pytest.fixture(scope="session")
 def furnished(tmp_path_factory):
-    desk = Desk(tmp_path_factory.mktemp("desk"))
-    desk.furnish()
-    return desk.path
+    workspace = Workspace(tmp_path_factory.mktemp("workspace"))
+    workspace.furnish()
+    return workspace.path
 
 
 @pytest.fixture
-def desk(furnished, tmp_path):
-    return Desk(shutil.copytree(furnished, tmp_path / "a desk 算子"))
+def workspace(furnished, tmp_path):
+    return Workspace(shutil.copytree(furnished, tmp_path / "a workspace 算子"))

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from desk import command
+from workspace import command
 
 SIGN = "double sign(void) { return VALUE; }"
 PLUGIN = """
@@ -32,34 +32,34 @@ const OpcheckPlugin* opcheck_plugin(void) {
 INCLUDE = os.path.join(os.path.dirname(__file__), "../../include")
 
 
-def build(desk, name, source, *flags):
+def build(workspace, name, source, *flags):
     words = ["cc", "-shared", "-fPIC", "-I", INCLUDE, "-o", name, "-x", "c", "-", "-x", "none", *flags]
-    subprocess.run(words, input=source, text=True, cwd=desk.path, check=True)
+    subprocess.run(words, input=source, text=True, cwd=workspace.path, check=True)
 
 
-def set_sign(desk, name, value):
+def set_sign(workspace, name, value):
     """With the size and the time of the last, so that only the content tells."""
     if name.endswith(".so"):
-        build(desk, name, SIGN.replace("VALUE", value))
+        build(workspace, name, SIGN.replace("VALUE", value))
     else:
-        (desk / name).write_text(f"SIGN = {value}" if name.endswith(".py") else value)
-    os.utime(desk / name, (1e9, 1e9))
+        (workspace / name).write_text(f"SIGN = {value}" if name.endswith(".py") else value)
+    os.utime(workspace / name, (1e9, 1e9))
 
 
-def resume(desk, backend="python:k.py"):
+def resume(workspace, backend="python:k.py"):
     """The exit status, and the number of calls that came from the journal."""
     flags = ("--backend", backend, "--python", sys.executable, "--resume", "journal", "--json", "out.json")
-    status = desk.run("-i", "plain", "--op", "neg", *flags)
-    return status, desk.json()["summary"]["resumed"]
+    status = workspace.run("-i", "plain", "--op", "neg", *flags)
+    return status, workspace.json()["summary"]["resumed"]
 
 
-def write_kernel(desk, early="", late="pass"):
-    (desk / "k.py").write_text(f"{early}\ndef neg(input):\n    {late}\n    return input * SIGN\n")
+def write_kernel(workspace, early="", late="pass"):
+    (workspace / "k.py").write_text(f"{early}\ndef neg(input):\n    {late}\n    return input * SIGN\n")
 
 
 @pytest.fixture(autouse=True)
-def two_calls(desk):
-    desk.plain_cases("plain", elements=8)
+def two_calls(workspace):
+    workspace.plain_cases("plain", elements=8)
 
 
 CTYPES = "import ctypes; f = ctypes.CDLL('./sign.so').sign; f.restype = ctypes.c_double; SIGN = f()"
@@ -76,74 +76,74 @@ CTYPES = "import ctypes; f = ctypes.CDLL('./sign.so').sign; f.restype = ctypes.c
     ],
     ids=["module", "library", "data", "source"],
 )
-def test_what_a_python_kernel_uses(desk, when, file, statement):
-    write_kernel(desk, **{when: statement})
-    set_sign(desk, file, "-1.0")
-    assert [resume(desk), resume(desk), resume(desk)] == [(0, 0), (0, 2), (0, 2)]
-    set_sign(desk, file, "+1.0")
-    assert resume(desk) == (1, 0)
-    assert "checked again, since" in desk.err and "/sign" in desk.err
-    assert resume(desk) == (1, 2)
+def test_what_a_python_kernel_uses(workspace, when, file, statement):
+    write_kernel(workspace, **{when: statement})
+    set_sign(workspace, file, "-1.0")
+    assert [resume(workspace), resume(workspace), resume(workspace)] == [(0, 0), (0, 2), (0, 2)]
+    set_sign(workspace, file, "+1.0")
+    assert resume(workspace) == (1, 0)
+    assert "checked again, since" in workspace.err and "/sign" in workspace.err
+    assert resume(workspace) == (1, 2)
 
 
-def test_more_paths_than_a_pipe_holds(desk):
+def test_more_paths_than_a_pipe_holds(workspace):
     looks = "[importlib.util.find_spec(f'm{i:0200}') for i in range(100)]"
-    write_kernel(desk, early=f"import importlib.util; {looks}; from .sign import SIGN")
-    set_sign(desk, "sign.py", "-1.0")
-    assert [resume(desk), resume(desk)] == [(0, 0), (0, 2)]
-    assert (desk / "journal").stat().st_size > 1 << 17
-    set_sign(desk, "sign.py", "+1.0")
-    assert resume(desk) == (1, 0)
+    write_kernel(workspace, early=f"import importlib.util; {looks}; from .sign import SIGN")
+    set_sign(workspace, "sign.py", "-1.0")
+    assert [resume(workspace), resume(workspace)] == [(0, 0), (0, 2)]
+    assert (workspace / "journal").stat().st_size > 1 << 17
+    set_sign(workspace, "sign.py", "+1.0")
+    assert resume(workspace) == (1, 0)
 
 
-def test_a_library_that_another_loads(desk):
-    set_sign(desk, "inner.so", "-1.0")
-    build(desk, "sign.so", "", "-Wl,--no-as-needed", "./inner.so")
-    write_kernel(desk, late=CTYPES)
-    assert [resume(desk), resume(desk)] == [(0, 0), (0, 2)]
-    set_sign(desk, "inner.so", "+1.0")
-    assert resume(desk) == (1, 0)
+def test_a_library_that_another_loads(workspace):
+    set_sign(workspace, "inner.so", "-1.0")
+    build(workspace, "sign.so", "", "-Wl,--no-as-needed", "./inner.so")
+    write_kernel(workspace, late=CTYPES)
+    assert [resume(workspace), resume(workspace)] == [(0, 0), (0, 2)]
+    set_sign(workspace, "inner.so", "+1.0")
+    assert resume(workspace) == (1, 0)
 
 
-def test_a_module_that_was_read_from_its_compiled_copy(desk):
-    write_kernel(desk, late="from .sign import SIGN")
-    (desk / "sign.py").write_text("SIGN = -1")
-    subprocess.run([sys.executable, "-m", "py_compile", desk / "sign.py"], check=True)
-    assert [resume(desk), resume(desk)] == [(0, 0), (0, 2)]
-    (desk / "sign.py").write_text("SIGN = 1")
-    assert resume(desk) == (1, 0)
+def test_a_module_that_was_read_from_its_compiled_copy(workspace):
+    write_kernel(workspace, late="from .sign import SIGN")
+    (workspace / "sign.py").write_text("SIGN = -1")
+    subprocess.run([sys.executable, "-m", "py_compile", workspace / "sign.py"], check=True)
+    assert [resume(workspace), resume(workspace)] == [(0, 0), (0, 2)]
+    (workspace / "sign.py").write_text("SIGN = 1")
+    assert resume(workspace) == (1, 0)
 
 
-def test_a_module_that_was_missing(desk):
-    write_kernel(desk, late="try: from .sign import SIGN\n    except ImportError: SIGN = -1")
-    assert [resume(desk), resume(desk)] == [(0, 0), (0, 2)]
-    set_sign(desk, "sign.py", "+1.0")
-    assert resume(desk) == (1, 0)
+def test_a_module_that_was_missing(workspace):
+    write_kernel(workspace, late="try: from .sign import SIGN\n    except ImportError: SIGN = -1")
+    assert [resume(workspace), resume(workspace)] == [(0, 0), (0, 2)]
+    set_sign(workspace, "sign.py", "+1.0")
+    assert resume(workspace) == (1, 0)
 
 
-def test_a_module_that_is_found_elsewhere(desk, monkeypatch):
-    write_kernel(desk, late="from sign import SIGN")
+def test_a_module_that_is_found_elsewhere(workspace, monkeypatch):
+    write_kernel(workspace, late="from sign import SIGN")
     for folder, value, status in (("good", "-1.0", 0), ("bad", "+1.0", 1)):
-        (desk / folder).mkdir()
-        set_sign(desk, f"{folder}/sign.py", value)
-        monkeypatch.setenv("PYTHONPATH", str(desk / folder))
-        assert resume(desk) == (status, 0)
+        (workspace / folder).mkdir()
+        set_sign(workspace, f"{folder}/sign.py", value)
+        monkeypatch.setenv("PYTHONPATH", str(workspace / folder))
+        assert resume(workspace) == (status, 0)
 
 
-def test_a_module_that_changes_while_the_worker_starts(desk):
-    write_kernel(desk, early="from .sign import SIGN; open('sign.py', 'w').write('SIGN = 1')")
-    set_sign(desk, "sign.py", "-1.0")
-    assert [resume(desk), resume(desk)] == [(0, 0), (1, 0)]
+def test_a_module_that_changes_while_the_worker_starts(workspace):
+    write_kernel(workspace, early="from .sign import SIGN; open('sign.py', 'w').write('SIGN = 1')")
+    set_sign(workspace, "sign.py", "-1.0")
+    assert [resume(workspace), resume(workspace)] == [(0, 0), (1, 0)]
 
 
-def test_a_damaged_line_may_have_named_a_file(desk):
-    write_kernel(desk, late="from .sign import SIGN")
-    set_sign(desk, "sign.py", "-1.0")
-    assert resume(desk) == (0, 0)
-    header, first, second = (desk / "journal").read_text().splitlines()
-    (desk / "journal").write_text(f"{header}\n{first[:50]}\n{second}\n")
-    set_sign(desk, "sign.py", "+1.0")
-    assert resume(desk) == (1, 0)
+def test_a_damaged_line_may_have_named_a_file(workspace):
+    write_kernel(workspace, late="from .sign import SIGN")
+    set_sign(workspace, "sign.py", "-1.0")
+    assert resume(workspace) == (0, 0)
+    header, first, second = (workspace / "journal").read_text().splitlines()
+    (workspace / "journal").write_text(f"{header}\n{first[:50]}\n{second}\n")
+    set_sign(workspace, "sign.py", "+1.0")
+    assert resume(workspace) == (1, 0)
 
 
 @pytest.mark.parametrize(
@@ -156,27 +156,27 @@ def test_a_damaged_line_may_have_named_a_file(desk):
     ],
     ids=["linked", "unloaded", "fopen", "open"],
 )
-def test_what_a_plugin_uses(desk, file, statements):
-    set_sign(desk, file, "-1.0")
-    build(desk, "neg.so", PLUGIN % statements, *(["./sign.so"] if "sign()" in statements else []))
-    assert [resume(desk, "neg.so"), resume(desk, "neg.so")] == [(0, 0), (0, 2)]
-    set_sign(desk, file, "+1.0")
-    assert resume(desk, "neg.so") == (1, 0)
+def test_what_a_plugin_uses(workspace, file, statements):
+    set_sign(workspace, file, "-1.0")
+    build(workspace, "neg.so", PLUGIN % statements, *(["./sign.so"] if "sign()" in statements else []))
+    assert [resume(workspace, "neg.so"), resume(workspace, "neg.so")] == [(0, 0), (0, 2)]
+    set_sign(workspace, file, "+1.0")
+    assert resume(workspace, "neg.so") == (1, 0)
 
 
-def test_a_switch_of_a_built_in_backend(desk, monkeypatch):
-    assert [resume(desk, "eigen"), resume(desk, "eigen")] == [(0, 0), (0, 2)]
+def test_a_switch_of_a_built_in_backend(workspace, monkeypatch):
+    assert [resume(workspace, "eigen"), resume(workspace, "eigen")] == [(0, 0), (0, 2)]
     monkeypatch.setenv("ONEDNN_DEFAULT_FPMATH_MODE", "BF16")
-    assert resume(desk, "eigen") == (0, 0)
+    assert resume(workspace, "eigen") == (0, 0)
 
 
 @pytest.mark.parametrize("name", ["check", "replay"])
-def test_a_journal_that_lists_no_files_keeps_only_captured_results(desk, name):
+def test_a_journal_that_lists_no_files_keeps_only_captured_results(workspace, name):
     arguments = [*command(name), "--resume", "journal", "--json", "out.json"]
-    status = desk.run(*arguments)
-    lines = [json.loads(line) for line in (desk / "journal").read_text().splitlines()]
+    status = workspace.run(*arguments)
+    lines = [json.loads(line) for line in (workspace / "journal").read_text().splitlines()]
     for line in lines:
         line.pop("replays_depend_on", None)
-    (desk / "journal").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    assert desk.run(*arguments) == status
-    assert desk.json()["summary"]["resumed"] == (len(lines) - 1 if name == "check" else 0)
+    (workspace / "journal").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert workspace.run(*arguments) == status
+    assert workspace.json()["summary"]["resumed"] == (len(lines) - 1 if name == "check" else 0)

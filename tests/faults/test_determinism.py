@@ -4,7 +4,7 @@ import json
 
 import pytest
 from check_determinism import differences
-from desk import COMMANDS, PROGRAM
+from workspace import COMMANDS, PROGRAM
 
 # Each has several tiles, so that threads share one call.
 CASES = [
@@ -23,8 +23,10 @@ CASES = [
         *(COMMANDS[name][0] for name in ("compare", "overflow", "advise")),
     ],
 )
-def test_threads_change_no_result_and_instruction_sets_no_verdict(desk, monkeypatch, words):
-    (desk / "cases/suite.json").write_text(json.dumps({**desk.json("cases/suite.json"), "cases": CASES}))
-    monkeypatch.chdir(desk.path)
+def test_threads_change_no_result_and_instruction_sets_no_verdict(workspace, monkeypatch, words):
+    (workspace / "cases/suite.json").write_text(
+        json.dumps({**workspace.json("cases/suite.json"), "cases": CASES})
+    )
+    monkeypatch.chdir(workspace.path)
     monkeypatch.setenv("KERNELS", "last=9000")
     assert differences(str(PROGRAM), words.split()) == []

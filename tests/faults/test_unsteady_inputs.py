@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from desk import COMMANDS, command
+from workspace import COMMANDS, command
 
 DAMAGE = ["emptied", "halved", "clipped", "rewritten"]
 CHANGED = "it changed, or its storage failed, while it was being read"
@@ -21,8 +21,8 @@ NAMES = ["two words", "算子 数据", 'it\'s $(a) "b" `c` \\ *', "[a,b]", "-x",
     ("file", "backend"), [("input_0", "captured"), ("output_0", "captured"), ("input_0", "captured,eigen")]
 )
 @pytest.mark.parametrize("elements", [1000, 100_000], ids=["read", "mapped"])
-def test_a_file_that_changes_is_an_error_of_its_call_alone(desk, damage, file, backend, elements):
-    desk.plain_cases("plain", elements=elements)
+def test_a_file_that_changes_is_an_error_of_its_call_alone(workspace, damage, file, backend, elements):
+    workspace.plain_cases("plain", elements=elements)
     arguments = [
         "-i",
         "plain",
@@ -35,11 +35,11 @@ def test_a_file_that_changes_is_an_error_of_its_call_alone(desk, damage, file, b
         "--resume",
         "journal",
     ]
-    assert desk.run(*arguments, faults={"MAPPED": f"/a/{file}", "DAMAGE": damage}) == 3
-    for result in desk.json()["results"]:
+    assert workspace.run(*arguments, faults={"MAPPED": f"/a/{file}", "DAMAGE": damage}) == 3
+    for result in workspace.json()["results"]:
         assert result["verdict"] == {"a": "error", "b": "pass"}[result["id"]]
         assert result["id"] == "b" or f"plain/a/{file}.npy: {CHANGED}" in result["message"]
-    assert len((desk / "journal").read_text().splitlines()) == 2
+    assert len((workspace / "journal").read_text().splitlines()) == 2
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -52,28 +52,28 @@ def test_a_file_that_changes_is_an_error_of_its_call_alone(desk, damage, file, b
         "show plain/a/input_0.npy --save copy.npy",
     ],
 )
-def test_an_analysis_of_a_file_that_changes_is_refused(desk, words, damage):
-    desk.plain_cases("plain")
-    desk.plain_cases("other")
+def test_an_analysis_of_a_file_that_changes_is_refused(workspace, words, damage):
+    workspace.plain_cases("plain")
+    workspace.plain_cases("other")
     faults = {"MAPPED": "plain/a/input_0", "DAMAGE": damage}
-    assert desk.run(*words.split(), "--json", "out.json", faults=faults) == 2
-    assert "plain/a/input_0.npy" in desk.err
-    assert not (desk / "out.json").exists() and not (desk / "copy.npy").exists()
+    assert workspace.run(*words.split(), "--json", "out.json", faults=faults) == 2
+    assert "plain/a/input_0.npy" in workspace.err
+    assert not (workspace / "out.json").exists() and not (workspace / "copy.npy").exists()
 
 
-def test_no_reproducer_is_made_of_a_file_that_changes(desk):
-    desk.plain_cases("plain", error=1)
+def test_no_reproducer_is_made_of_a_file_that_changes(workspace):
+    workspace.plain_cases("plain", error=1)
     faults = {"MAPPED": "/a/input_0", "DAMAGE": "halved", "SPARED": 1}
-    assert desk.run("extract", "-i", "plain", "--op", "neg", "-o", "repro", faults=faults) == 2
-    assert CHANGED in desk.err and not (desk / "repro").exists()
+    assert workspace.run("extract", "-i", "plain", "--op", "neg", "-o", "repro", faults=faults) == 2
+    assert CHANGED in workspace.err and not (workspace / "repro").exists()
 
 
 @pytest.mark.parametrize(
     ("name", "file"), [("check", "dump.json"), ("regress", "baseline.json"), ("merge", "1.json")]
 )
-def test_an_index_that_shrinks_is_refused(desk, name, file):
-    assert desk.run(*command(name), faults={"MAPPED": file, "DAMAGE": "emptied"}) == 2
-    assert f"{file}: it changed while it was being read" in desk.err
+def test_an_index_that_shrinks_is_refused(workspace, name, file):
+    assert workspace.run(*command(name), faults={"MAPPED": file, "DAMAGE": "emptied"}) == 2
+    assert f"{file}: it changed while it was being read" in workspace.err
 
 
 def spoil(path, how):
@@ -96,13 +96,13 @@ def spoil(path, how):
         "extract -o repro",
     ],
 )
-def test_a_rank_that_cannot_be_reached_is_never_passed_over(desk, words, how):
-    spoil(shutil.copytree(desk / "dump/step0/rank0", desk / "dump/step0/rank1"), how)
-    assert desk.run(*words.split(), "-i", "dump") in (2, 3)
-    assert "rank1" in desk.out + desk.err or "explains the errors" in desk.out
+def test_a_rank_that_cannot_be_reached_is_never_passed_over(workspace, words, how):
+    spoil(shutil.copytree(workspace / "dump/step0/rank0", workspace / "dump/step0/rank1"), how)
+    assert workspace.run(*words.split(), "-i", "dump") in (2, 3)
+    assert "rank1" in workspace.out + workspace.err or "explains the errors" in workspace.out
 
 
-def test_a_broken_call_of_the_operator_index_is_no_lost_part_of_a_dump(desk):
+def test_a_broken_call_of_the_operator_index_is_no_lost_part_of_a_dump(workspace):
     def tensor(**more):
         return {"dtype": "fp32", "shape": [2], "file": "x.npy", **more}
 
@@ -111,49 +111,52 @@ def test_a_broken_call_of_the_operator_index_is_no_lost_part_of_a_dump(desk):
         sound = {"op": "clone", "inputs": {"input": tensor()}, "outputs": [tensor()]}
         calls = [{"record": "call", "id": name, **(broken if name == "broken" else sound)} for name in ids]
         records = [{"format": "opcheck-dump", "version": 1}, *calls, {"record": "end"}]
-        (desk / "own/opcheck.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+        (workspace / "own/opcheck.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
         assert (
-            desk.run("regress", "own", "--baseline", "own.json", "--update-baseline", "--reason", "known")
+            workspace.run(
+                "regress", "own", "--baseline", "own.json", "--update-baseline", "--reason", "known"
+            )
             == 0
         )
         return {
-            entry["id"]: entry["verdict"] for entry in json.loads((desk / "own.json").read_text())["entries"]
+            entry["id"]: entry["verdict"]
+            for entry in json.loads((workspace / "own.json").read_text())["entries"]
         }
 
-    (desk / "own").mkdir()
-    np.save(desk / "own/x.npy", np.ones(2, np.float32))
+    (workspace / "own").mkdir()
+    np.save(workspace / "own/x.npy", np.ones(2, np.float32))
     assert update("broken", "kept", "dropped") == {"broken": "error", "kept": "pass", "dropped": "pass"}
     assert update("broken", "kept") == {"broken": "error", "kept": "pass"}
 
 
-def test_a_rank_that_is_not_asked_for_may_be_missing(desk):
-    (desk / "dump/step0/rank1").symlink_to("unmounted")
-    assert desk.run("-i", "dump", "--op", "linear", "--rank", "0") == 0
+def test_a_rank_that_is_not_asked_for_may_be_missing(workspace):
+    (workspace / "dump/step0/rank1").symlink_to("unmounted")
+    assert workspace.run("-i", "dump", "--op", "linear", "--rank", "0") == 0
 
 
-def test_no_choice_of_steps_hides_that_a_capture_is_cut_short(desk):
-    assert desk.run(*command("extract")) == 0
-    index = desk / "repro/opcheck.jsonl"
+def test_no_choice_of_steps_hides_that_a_capture_is_cut_short(workspace):
+    assert workspace.run(*command("extract")) == 0
+    index = workspace / "repro/opcheck.jsonl"
     index.write_text("".join(index.read_text().splitlines(keepends=True)[:-1]))
-    assert desk.run("-i", "repro", "--step", "0", "--standard", "tolerance", "--set", "atol=1") == 3
+    assert workspace.run("-i", "repro", "--step", "0", "--standard", "tolerance", "--set", "atol=1") == 3
 
 
 @pytest.mark.parametrize("how", ["loop", "dangling", "locked"])
-def test_a_suite_that_cannot_be_read_takes_nothing_from_the_baseline(desk, how):
-    (desk / "cases/more").mkdir()
-    more = desk / "cases/more/suite.json"
-    shutil.copy(desk / "cases/suite.json", more)
-    assert desk.run(*command("regress"), "--update-baseline") == 0
-    before = (desk / "baseline.json").read_text()
+def test_a_suite_that_cannot_be_read_takes_nothing_from_the_baseline(workspace, how):
+    (workspace / "cases/more").mkdir()
+    more = workspace / "cases/more/suite.json"
+    shutil.copy(workspace / "cases/suite.json", more)
+    assert workspace.run(*command("regress"), "--update-baseline") == 0
+    before = (workspace / "baseline.json").read_text()
     spoil(more, how)
-    assert desk.run("-i", "cases") == 3
-    assert desk.run(*command("regress"), "--update-baseline", "--reason", "any") == 2
-    assert "cases/more/suite.json" in desk.err and (desk / "baseline.json").read_text() == before
+    assert workspace.run("-i", "cases") == 3
+    assert workspace.run(*command("regress"), "--update-baseline", "--reason", "any") == 2
+    assert "cases/more/suite.json" in workspace.err and (workspace / "baseline.json").read_text() == before
 
 
 @pytest.mark.parametrize("how", ["loop", "dangling", "locked"])
-def test_atb_outputs_that_cannot_be_reached_are_not_replayed_instead(desk, how):
-    operation = desk / "atb/0_ActivationOperation"
+def test_atb_outputs_that_cannot_be_reached_are_not_replayed_instead(workspace, how):
+    operation = workspace / "atb/0_ActivationOperation"
     header = (
         "$Version=1.0\n$Object.Count=1\n$Object.Length=16\nformat=2\ndtype=0\ndims=4\n$Object.data=0,16\n"
     )
@@ -161,68 +164,70 @@ def test_atb_outputs_that_cannot_be_reached_are_not_replayed_instead(desk, how):
         file.parent.mkdir(parents=True)
         file.write_bytes(f"{header}$End=1\n".encode() + bytes(16))
     (operation / "op_param.json").write_text('{"activationType": 1}')
-    assert desk.run("-i", "atb") == 0
+    assert workspace.run("-i", "atb") == 0
     spoil(operation / "after", how)
-    assert desk.run("-i", "atb") == 3
-    assert "after: cannot list it" in desk.out
+    assert workspace.run("-i", "atb") == 3
+    assert "after: cannot list it" in workspace.out
 
 
-def test_a_monitor_names_what_it_did_not_read(desk):
-    (desk / "log/rank1").symlink_to("unmounted")
-    desk.run(*command("monitor"))
-    assert "log/rank1 was not searched" in desk.out
-    (desk / "log/rank2").mkdir(0o000)
-    assert desk.run(*command("monitor")) == 2
-    assert "log/rank2: cannot list it" in desk.err
+def test_a_monitor_names_what_it_did_not_read(workspace):
+    (workspace / "log/rank1").symlink_to("unmounted")
+    workspace.run(*command("monitor"))
+    assert "log/rank1 was not searched" in workspace.out
+    (workspace / "log/rank2").mkdir(0o000)
+    assert workspace.run(*command("monitor")) == 2
+    assert "log/rank2: cannot list it" in workspace.err
 
 
-def test_history_that_cannot_be_read_costs_no_verdict(desk):
-    (desk / "nights").mkdir(0o000)
-    assert desk.run(*command("regress"), "--history", "nights", "--html", "page.html") == 0
-    assert "nights: cannot list it" in desk.out
+def test_history_that_cannot_be_read_costs_no_verdict(workspace):
+    (workspace / "nights").mkdir(0o000)
+    assert workspace.run(*command("regress"), "--history", "nights", "--html", "page.html") == 0
+    assert "nights: cannot list it" in workspace.out
 
 
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name not in ("sweep", "ops", "thresholds")])
-def test_loops_of_links_are_read_once_or_refused(desk, name):
+def test_loops_of_links_are_read_once_or_refused(workspace, name):
     inputs = ["dump", "cases", "log", "shards", "saved.json"]
-    expected = desk.run(*command(name))
-    shutil.rmtree(desk / "repro", ignore_errors=True)
+    expected = workspace.run(*command(name))
+    shutil.rmtree(workspace / "repro", ignore_errors=True)
     for folder in inputs[:-1]:
-        (desk / folder / "again").symlink_to(".")
-    assert desk.run(*command(name)) == expected
-    shutil.rmtree(desk / "repro", ignore_errors=True)
+        (workspace / folder / "again").symlink_to(".")
+    assert workspace.run(*command(name)) == expected
+    shutil.rmtree(workspace / "repro", ignore_errors=True)
     for each in inputs:
-        spoil(desk / each, "loop")
-    assert desk.run(*command(name)) == 2
-    assert "Too many levels of symbolic links" in desk.err
+        spoil(workspace / each, "loop")
+    assert workspace.run(*command(name)) == 2
+    assert "Too many levels of symbolic links" in workspace.err
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_any_name_gives_valid_reports_and_a_rerun_that_works(desk, name):
-    (desk / "dump/step0").rename(desk / "dump" / name)
-    (desk / "dump").rename(desk / name)
+def test_any_name_gives_valid_reports_and_a_rerun_that_works(workspace, name):
+    (workspace / "dump/step0").rename(workspace / "dump" / name)
+    (workspace / "dump").rename(workspace / name)
     files = [f"--{kind}={name}.{kind}" for kind in ("json", "csv", "html", "junit", "resume")]
     for _ in ("afresh", "resumed"):
-        assert desk.run(f"--input={name}", *files) == 1
+        assert workspace.run(f"--input={name}", *files) == 1
     printed = next(
-        line.split(None, 1)[1] for line in desk.out.splitlines() if line.lstrip().startswith("rerun")
+        line.split(None, 1)[1] for line in workspace.out.splitlines() if line.lstrip().startswith("rerun")
     )
-    ElementTree.parse(desk / f"{name}.junit")
+    ElementTree.parse(workspace / f"{name}.junit")
     for kind in ("csv", "html"):
-        assert "gelu" in (desk / f"{name}.{kind}").read_text(encoding="utf-8")
-    (failure,) = (result for result in desk.json(f"{name}.json")["results"] if result["verdict"] == "fail")
+        assert "gelu" in (workspace / f"{name}.{kind}").read_text(encoding="utf-8")
+    (failure,) = (
+        result for result in workspace.json(f"{name}.json")["results"] if result["verdict"] == "fail"
+    )
     assert failure["rerun"] == printed
-    again = subprocess.run(["bash", "-c", f"{printed} --json -"], cwd=desk.path, capture_output=True)
+    again = subprocess.run(["bash", "-c", f"{printed} --json -"], cwd=workspace.path, capture_output=True)
     assert json.loads(again.stdout)["results"] == [failure]
-    assert desk.run("extract", f"--input={name}", f"--output={name}.repro") == 0
-    assert desk.run(f"--input={name}.repro") == 1
+    assert workspace.run("extract", f"--input={name}", f"--output={name}.repro") == 0
+    assert workspace.run(f"--input={name}.repro") == 1
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_every_command_takes_names_that_are_not_utf8(desk, name):
-    expected = desk.run(*command(name))
-    (desk / GBK).symlink_to(".")
-    shutil.rmtree(desk / "repro", ignore_errors=True)
-    words = [f"{GBK}/{word}" if (desk / word).exists() else word for word in command(name)]
-    assert desk.run(*words, "--json", f"{GBK}.json") == expected
-    assert desk.json(f"{GBK}.json")
+def test_every_command_takes_names_that_are_not_utf8(workspace, name):
+    expected = workspace.run(*command(name))
+    (workspace / GBK).symlink_to(".")
+    shutil.rmtree(workspace / "repro", ignore_errors=True)
+    words = [f"{GBK}/{word}" if (workspace / word).exists() else word for word in command(name)]
+    assert workspace.run(*words, "--json", f"{GBK}.json") == expected
+    assert workspace.json(f"{GBK}.json")

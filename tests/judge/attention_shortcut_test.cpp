@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "judge/ladder.hpp"
+#include "judge/references.hpp"
 #include "ops/attention.hpp"
 #include "ops/shapes.hpp"
 #include "reference/mpfr_arithmetic.hpp"
@@ -38,10 +38,10 @@ void expect_within_formula(const Output& expected, DType dtype, const Instructio
   ThreadPool pool(1);
   const auto precise = make_mpfr_arithmetic(128);
   const Rule rule(Standard::budget, ThresholdTable({}, {}).get("sdpa", dtype), dtype, expected);
-  Ladder ladder(expected.value, rule, operand_dtype,
-                {Standard::budget, ReferenceMode::automatic, set, *precise, pool});
+  References references(expected.value, rule, operand_dtype,
+                        {Standard::budget, ReferenceMode::automatic, set, *precise, pool});
   const Box whole = Box::whole(expected.value.shape());
-  const std::vector<Estimate> full = Climber(ladder).careful(whole);
+  const std::vector<Estimate> full = ReferenceEvaluator(references).careful(whole);
 
   // The bound is raised as far as it goes only where an output is far off.
   std::vector<double> outputs(full.size());
@@ -49,15 +49,15 @@ void expect_within_formula(const Output& expected, DType dtype, const Instructio
   const Tensor got = Tensor::of(dtype, expected.value.shape(), outputs);
   ASSERT_TRUE(expected.shortcut);
   const Partition blocks = expected.shortcut->blocks();
-  const Evaluator evaluator(ladder.wide->computation);
+  const Evaluator evaluator(references.wide->computation);
   std::vector<Box> pieces;  // As the blocks of a far longer sequence would be
   for (Index number = 0; number < blocks.count(); ++number) {
     const Partition cut(blocks[number], 40 * kHeadWidth);
     for (Index i = 0; i < cut.count(); ++i) pieces.push_back(cut[i]);
   }
   for (const Box& block : pieces) {
-    const std::optional<Tile> tile = expected.shortcut->screen(ladder.wide->computation.setting(),
-                                                               rule.limits(ladder.wide->trust), block, got);
+    const std::optional<Tile> tile = expected.shortcut->screen(
+        references.wide->computation.setting(), rule.limits(references.wide->factors), block, got);
     ASSERT_TRUE(tile);
     const std::vector<double> values = evaluator.doubles(tile->value, block.size());
     const std::vector<double> errors = evaluator.doubles(tile->error, block.size());
@@ -91,10 +91,11 @@ Tensor computed(const Output& output, DType dtype) {
   ThreadPool pool(1);
   const auto precise = make_mpfr_arithmetic(128);
   const Rule rule(Standard::budget, ThresholdTable({}, {}).get("sdpa", dtype), dtype, output);
-  Ladder ladder(output.value, rule, std::nullopt,
-                {Standard::budget, ReferenceMode::automatic, usable_instruction_sets()[0], *precise, pool});
+  References references(
+      output.value, rule, std::nullopt,
+      {Standard::budget, ReferenceMode::automatic, usable_instruction_sets()[0], *precise, pool});
   std::vector<double> values;
-  for (const Estimate& estimate : Climber(ladder).careful(Box::whole(output.value.shape())))
+  for (const Estimate& estimate : ReferenceEvaluator(references).careful(Box::whole(output.value.shape())))
     values.push_back(estimate.value);
   return Tensor::of(dtype, output.shape, values);
 }

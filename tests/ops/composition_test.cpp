@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
-#include "runner/judging.hpp"
+#include "runner/check_setup.hpp"
 #include "support.hpp"
 
 namespace opcheck::test {
@@ -49,8 +49,8 @@ Tensor by_loops(const Tensor& x, const Tensor& w, DType kept, Index terms) {
 
 TEST(Composition, AChainOfOperatorsHasABudgetOfItsOwn) {
   const Operator op{"chain", "Tensor input, Tensor weight", chain};
-  const Judging judging{Options()};
-  const Procedure procedure = judging.procedure();
+  const CheckSetup setup{Options()};
+  const Procedure procedure = setup.procedure();
   for (const DType dtype : {DType::fp32, DType::bf16}) {
     const Tensor x = random_tensor(dtype, {kRows, kInner}, 1);
     const Tensor w = random_tensor(dtype, {kColumns, kInner}, 2, 0.2);
@@ -58,7 +58,7 @@ TEST(Composition, AChainOfOperatorsHasABudgetOfItsOwn) {
       const Arguments arguments{&op.signature, {{"input", x}, {"weight", w}}, {}, {}, dtype};
       Result result;
       judge(op, arguments, {Reading()}, Candidates{{{by_loops(x, w, kept, terms), "loops"}}},
-            procedure.thresholds, procedure.bench, result);
+            procedure.thresholds, procedure.context, result);
       return result;
     };
     EXPECT_TRUE(has_verdict(result_of(DType::fp64, kInner), Verdict::pass));

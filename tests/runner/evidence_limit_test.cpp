@@ -1,4 +1,4 @@
-#include "runner/evidence_limit.hpp"
+#include "runner/check/evidence_limit.hpp"
 
 #include <algorithm>
 

@@ -36,7 +36,7 @@ TEST(DType, EveryNarrowValueIsWrittenBackAsItsBits) {
 
 TEST(DType, TiesGoToTheEvenNeighbour) {
   for (const DType dtype : kNarrow) {
-    for (unsigned bits = 0; decoded(dtype, bits) < info(dtype).max; ++bits) {
+    for (unsigned bits = 0; decoded(dtype, bits) < format_of(dtype).max; ++bits) {
       const double low = decoded(dtype, bits);
       const double high = decoded(dtype, bits + 1);
       ASSERT_EQ(ulp(dtype, low), high - low);

@@ -7,7 +7,7 @@
 #include "analysis/advise/assess.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "runner/judging.hpp"
+#include "runner/check_setup.hpp"
 #include "runner/selection.hpp"
 
 namespace opcheck::advise {
@@ -90,7 +90,7 @@ std::optional<LossScale> loss_scale_of(const std::vector<CallAdvice>& calls, con
   for (const CallAdvice& call : calls) largest = std::max(largest, call.largest_gradient);
   if (largest == 0) return std::nullopt;
   LossScale found;
-  found.most = scale_to_fit(largest * target.headroom, info(target.dtype).max);
+  found.most = scale_to_fit(largest * target.headroom, format_of(target.dtype).max);
   found.scale = std::min(target.loss_scale, found.most);
   for (const CallAdvice& call : calls) {
     if (!underflows(call)) continue;

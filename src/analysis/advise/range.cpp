@@ -175,7 +175,8 @@ double scale_to_fit(double magnitude, double limit) {
 }
 
 Format format_for(const Target& target, const Range& range, bool is_gradient) {
-  if (target.scaled) return scaled_format(target.dtype, scale_to_fit(range.largest, info(target.dtype).max));
+  if (target.scaled)
+    return scaled_format(target.dtype, scale_to_fit(range.largest, format_of(target.dtype).max));
   return scaled_format(target.dtype, is_gradient ? target.loss_scale : 1);
 }
 

@@ -236,7 +236,7 @@ Trial estimate(const Call& call, const std::vector<Value>& values, const Target&
   const auto data = std::ranges::max_element(values, {}, [](const Value& value) {
     return value.is_output || value.is_gradient ? 0 : element_count(value.range.shape);
   });
-  const double limit = info(target.narrow_inside()).max;
+  const double limit = format_of(target.narrow_inside()).max;
   Trial trial;
   for (const Output& output : results_of(call, arguments)) {
     const Graph graph(output.value, arguments);

@@ -6,10 +6,10 @@
 #include <unordered_set>
 
 #include "analysis/compare/stages.hpp"
-#include "analysis/environment.hpp"
+#include "analysis/env/environment.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "runner/judging.hpp"
+#include "runner/check_setup.hpp"
 #include "runner/selection.hpp"
 #include "tensor/tensor_file.hpp"
 
@@ -230,9 +230,9 @@ void add_reruns(Options options, Comparison& comparison) {
 
 std::shared_ptr<const Comparison> compare_runs(const Options& options, const fs::path& golden_path,
                                                const fs::path& mapping_file) {
-  const Judging judging(options);
-  const Procedure procedure = judging.procedure();
-  ThreadPool& pool = procedure.bench.pool;
+  const CheckSetup setup(options);
+  const Procedure procedure = setup.procedure();
+  ThreadPool& pool = procedure.context.pool;
   const Mapping mapping = mapping_file.empty() ? Mapping() : read_mapping(mapping_file);
   DumpHints hints = hints_from(options);
   hints.traces = true;

@@ -234,7 +234,7 @@ Difference difference_of(const TracedTensor& device, const TracedTensor& golden,
 }
 
 double unit_roundoff(DType dtype) {
-  return is_float(dtype) ? std::ldexp(1.0, -info(dtype).fraction_bits - 1) : 0;
+  return is_float(dtype) ? std::ldexp(1.0, -format_of(dtype).fraction_bits - 1) : 0;
 }
 
 }  // namespace opcheck::compare

@@ -17,7 +17,9 @@ void settle(Outbreak& outbreak, Fault fault, bool proven, std::string reason) {
   outbreak.reason = std::move(reason);
 }
 
-std::string limit_of(DType dtype) { return fmt::format("{} ends at {:.5g}", name(dtype), info(dtype).max); }
+std::string limit_of(DType dtype) {
+  return fmt::format("{} ends at {:.5g}", name(dtype), format_of(dtype).max);
+}
 
 std::string domain_text(const CallNode& node, const Value& input) {
   if (node.forward != nullptr)
@@ -41,7 +43,7 @@ bool settle_by_reference(const CallNode& node, const Procedure& procedure, Outbr
   for (std::size_t i = 0; i < call->exact.size(); ++i) {
     const DType own = call->recorded[i].dtype();
     // A sound kernel may round a value at the very end of the range beyond it.
-    const double limit = info(own).max - 2 * ulp(own, info(own).max);
+    const double limit = format_of(own).max - 2 * ulp(own, format_of(own).max);
     call->for_each(i, [&](double got, double exact) {
       if (std::isfinite(got) || (got == exact && has_mask)) return;
       if (fitting == 0) dtype = own;
@@ -56,7 +58,7 @@ bool settle_by_reference(const CallNode& node, const Procedure& procedure, Outbr
     });
   }
   const auto too_wide =
-      std::ranges::find_if(node.inputs, [&](auto& x) { return x.magnitude() > info(dtype).max; });
+      std::ranges::find_if(node.inputs, [&](auto& x) { return x.magnitude() > format_of(dtype).max; });
   if (too_wide != node.inputs.end() && is_product(node)) {
     settle(outbreak, Fault::range, true,
            fmt::format("its {} reaches {:.5g} and is cast first, but {}", too_wide->tensor->name,
@@ -85,7 +87,7 @@ void settle_by_bounds(const CallNode& node, const Value& output, Outbreak& outbr
   if (const Value* outside = outside_domain(node))
     return settle(outbreak, Fault::undefined, node.forward == nullptr, domain_text(node, *outside));
   const DType dtype = output.summary.dtype;
-  const double limit = info(dtype).max;
+  const double limit = format_of(dtype).max;
   const std::optional<Bounds> bounds = bounds_of(node);
   const bool has_tensors = output.tensor->source.saved;
   const char* remedy =
@@ -116,7 +118,7 @@ void settle_collective(const CallNode& node, const Value& output, Outbreak& outb
     sum += largest;
   }
   const DType dtype = output.summary.dtype;
-  if (node.has(Trait::sums) && sum > info(dtype).max) {
+  if (node.has(Trait::sums) && sum > format_of(dtype).max) {
     return settle(outbreak, Fault::range, false,
                   fmt::format("every rank's input is finite, but their sum may reach {:.5g}, and {}. Divide "
                               "before reducing, or reduce in fp32",

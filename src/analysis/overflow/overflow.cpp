@@ -11,7 +11,7 @@
 #include "base/errors.hpp"
 #include "base/listing.hpp"
 #include "base/text.hpp"
-#include "runner/judging.hpp"
+#include "runner/check_setup.hpp"
 #include "runner/selection.hpp"
 
 namespace opcheck::overflow {
@@ -125,7 +125,8 @@ void add_levels(const Network& network, int step, Findings& findings) {
       double share = 0;
       for (const Value& output : node->outputs) {
         const bool is_spoilt = output.event != nullptr && !output.event->is_deliberate();
-        share = std::max(share, is_spoilt ? HUGE_VAL : output.magnitude() / info(output.summary.dtype).max);
+        share =
+            std::max(share, is_spoilt ? HUGE_VAL : output.magnitude() / format_of(output.summary.dtype).max);
       }
       levels.push_back({node->call->id, share});
     }
@@ -180,8 +181,8 @@ int Findings::exit_status() const { return !outbreaks.empty() || !underflows.emp
 Findings find_overflow(const Options& options) {
   // Comparing a call with its twins takes a pass over the dump.
   constexpr std::size_t kMostCulprits = 32;
-  const Judging judging(options);
-  const Procedure procedure = judging.procedure();
+  const CheckSetup setup(options);
+  const Procedure procedure = setup.procedure();
   DumpHints hints = hints_from(options);
   hints.traces = true;
   Dump dump = read_dump(options.input, hints);
@@ -193,7 +194,7 @@ Findings find_overflow(const Options& options) {
   Findings findings;
   findings.input = options.input.string();
   findings.notes = dump.notes;
-  Network network = read_network(calls, procedure.bench.pool, findings);
+  Network network = read_network(calls, procedure.context.pool, findings);
   if (findings.from_values + findings.from_statistics == 0) {
     reject(
         "{}: none of its {} calls shows the values or statistics of a floating-point tensor{}. Capture it "

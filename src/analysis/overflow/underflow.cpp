@@ -26,7 +26,8 @@ double zero_share(const Value& value) {
 /// Zeros from a mask or a ReLU lie beside ordinary values, and those from underflow beside tiny ones.
 bool is_suspect(const Value& output) {
   return !output.is_bad() && zero_share(output) > kMost &&
-         output.summary.smallest.value_or(output.magnitude()) < 4 * info(output.summary.dtype).min_normal;
+         output.summary.smallest.value_or(output.magnitude()) <
+             4 * format_of(output.summary.dtype).min_normal;
 }
 
 std::optional<Underflow> by_reference(const CallNode& node, const Recomputed& call) {
@@ -38,7 +39,7 @@ std::optional<Underflow> by_reference(const CallNode& node, const Recomputed& ca
     call.for_each(i, [&](double got, double exact) {
       const double size = std::abs(exact);
       if (size == 0 || !std::isfinite(size)) return;
-      const bool is_lost = got == 0 && size < info(dtype).min_normal;
+      const bool is_lost = got == 0 && size < format_of(dtype).min_normal;
       wanted += 1;
       mass += size;
       lost += is_lost;
@@ -80,7 +81,7 @@ bool is_noise(const CallNode& node, const Underflow& found) {
 }
 
 std::optional<Underflow> by_statistics(const CallNode& node, const Value& output) {
-  const double min_normal = info(output.summary.dtype).min_normal;
+  const double min_normal = format_of(output.summary.dtype).min_normal;
   if (output.magnitude() >= min_normal || output.tensor->name.starts_with("gradient.bias"))
     return std::nullopt;
   double least_input = HUGE_VAL;
@@ -142,7 +143,7 @@ std::optional<double> loss_scale(const Network& network) {
       largest = std::max(largest, node.inputs[0].magnitude());
   }
   const double scale =
-      std::min(kHighest, std::exp2(std::floor(std::log2(info(DType::fp16).max / 4 / largest))));
+      std::min(kHighest, std::exp2(std::floor(std::log2(format_of(DType::fp16).max / 4 / largest))));
   return scale > 1 ? std::optional(scale) : std::nullopt;
 }
 
@@ -150,8 +151,8 @@ std::optional<double> loss_scale(const Network& network) {
 
 void find_underflows(const Network& network, const Procedure& procedure, Findings& findings) {
   std::vector<std::optional<Underflow>> found(network.order.size());
-  procedure.bench.pool.for_each(std::ssize(found),
-                                [&](Index i) { found[i] = underflow_of(*network.order[i], procedure); });
+  procedure.context.pool.for_each(std::ssize(found),
+                                  [&](Index i) { found[i] = underflow_of(*network.order[i], procedure); });
   for (std::size_t i = 0; i < found.size(); ++i) {
     if (found[i] && !is_noise(*network.order[i], *found[i])) findings.underflows.push_back(*found[i]);
   }

@@ -96,7 +96,7 @@ void prelu(Binding& b) {
 
 /// An absent bound is the dtype's largest finite value.
 void clip(Binding& b) {
-  const double most = opset(b) < 11 ? info(DType::fp32).max : info(b.dtype()).max;
+  const double most = opset(b) < 11 ? format_of(DType::fp32).max : format_of(b.dtype()).max;
   for (const auto& [name, position, otherwise] : {std::tuple("min", 1, -most), std::tuple("max", 2, most)}) {
     if (b.has_input(position)) {
       b.set(name, number_at(b, position));

@@ -141,7 +141,7 @@ void group_norm(Binding& b) {
 
 /// The smallest epsilon makes a row of zeros stay zero.
 void lp_norm(Binding& b) {
-  b.set("eps", info(b.dtype() == DType::fp64 ? DType::fp64 : DType::fp32).min_normal);
+  b.set("eps", format_of(b.dtype() == DType::fp64 ? DType::fp64 : DType::fp32).min_normal);
 }
 
 void local_response_norm(Binding& b) { b.set("alpha", b.real("alpha", 1e-4F)); }

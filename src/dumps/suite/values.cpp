@@ -70,7 +70,7 @@ class Stream {
  public:
   Stream(const Recipe& recipe, Index row)
       : d_(recipe.distribution), random_(recipe.seed), row_(row), factors_(d_.outlier_share > 0 ? row : 1) {
-    std::ranges::fill(factors_, d_.scale * size_of_unit(d_.unit, info(recipe.dtype)));
+    std::ranges::fill(factors_, d_.scale * size_of_unit(d_.unit, format_of(recipe.dtype)));
     if (d_.outlier_share == 0) return;
     const Index certain = random_.below(row);
     for (Index channel = 0; channel < row; ++channel) {

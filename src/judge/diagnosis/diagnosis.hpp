@@ -5,13 +5,13 @@
 #include <optional>
 #include <string>
 
-#include "judge/ladder.hpp"
+#include "judge/references.hpp"
 #include "judge/tally.hpp"
 
 namespace opcheck {
 
 /// An output with elements beyond its budget, and all that its judgement was made from.
-struct Suspect {
+struct FaultyOutput {
   const Operator& op;
   const Arguments& arguments;
   int output;
@@ -21,7 +21,7 @@ struct Suspect {
   std::optional<DType> operand_dtype;
   const Tally& tally;
   const Element& worst;  ///< The violation that decided the verdict
-  const Bench& bench;
+  const JudgeContext& context;
 };
 
 struct Diagnosis {
@@ -33,6 +33,6 @@ struct Diagnosis {
 };
 
 /// Empty if no known cause fits.
-std::optional<Diagnosis> diagnose(const Suspect& suspect);
+std::optional<Diagnosis> diagnose(const FaultyOutput& faulty);
 
 }  // namespace opcheck

@@ -10,13 +10,13 @@ namespace {
 
 using Kind = Node::Kind;
 
-/// The suspect's formula under other attributes, if they are valid and give a result of the same shape.
-std::optional<Expr> formula_with(const Suspect& suspect, const Attributes& changes) {
+/// The output's formula under other attributes, if they are valid and give a result of the same shape.
+std::optional<Expr> formula_with(const FaultyOutput& faulty, const Attributes& changes) {
   try {
-    const Outputs outputs = suspect.op.formula(suspect.arguments.with(changes));
-    if (suspect.output >= std::ssize(outputs)) return std::nullopt;
-    const Expr& value = outputs[suspect.output].value;
-    return value.shape() == suspect.expected.value.shape() ? std::optional(value) : std::nullopt;
+    const Outputs outputs = faulty.op.formula(faulty.arguments.with(changes));
+    if (faulty.output >= std::ssize(outputs)) return std::nullopt;
+    const Expr& value = outputs[faulty.output].value;
+    return value.shape() == faulty.expected.value.shape() ? std::optional(value) : std::nullopt;
   } catch (const std::runtime_error&) {  // The operator rejects or declines these attributes
     return std::nullopt;
   }
@@ -24,7 +24,7 @@ std::optional<Expr> formula_with(const Suspect& suspect, const Attributes& chang
 
 class Slips {
  public:
-  Slips(const Suspect& suspect, const Graph& graph) : suspect_(suspect), graph_(graph) {}
+  Slips(const FaultyOutput& faulty, const Graph& graph) : faulty_(faulty), graph_(graph) {}
 
   Hypotheses found;
 
@@ -35,7 +35,7 @@ class Slips {
 
   void set(const std::string& attribute, const Attribute& value, std::string claim, std::string remedy,
            std::string cause = "formula") {
-    if (const std::optional<Expr> formula = formula_with(suspect_, {{attribute, value}}))
+    if (const std::optional<Expr> formula = formula_with(faulty_, {{attribute, value}}))
       add(
           std::move(claim), std::move(remedy), [other = *formula](Emulation&) { return other; },
           std::move(cause));
@@ -49,12 +49,12 @@ class Slips {
   }
 
   void gelu_forms() {
-    if (suspect_.op.signature.find("approximate") == nullptr) return;
+    if (faulty_.op.signature.find("approximate") == nullptr) return;
     const auto described = [](const std::string& form) {
       if (form == "tanh") return "the tanh form";
       return form == "quick" || form == "sigmoid" ? "x·sigmoid(1.702x)" : "the erf form";
     };
-    const std::string due = described(suspect_.arguments.text("approximate"));
+    const std::string due = described(faulty_.arguments.text("approximate"));
     for (const std::string form : {"erf", "tanh", "quick"}) {
       if (described(form) == due) continue;
       set("approximate", form, fmt::format("computes {}, not {}", described(form), due),
@@ -63,10 +63,10 @@ class Slips {
   }
 
   void ignored_attributes() {
-    for (const Parameter& parameter : suspect_.op.signature.parameters()) {
+    for (const Parameter& parameter : faulty_.op.signature.parameters()) {
       const std::string& name = parameter.name;
       if (parameter.kind != Parameter::Kind::attribute) continue;
-      const Attribute& value = suspect_.arguments.attribute(name);
+      const Attribute& value = faulty_.arguments.attribute(name);
       const std::string remedy = fmt::format("Check that '{}' reaches the kernel", name);
       const auto as_if = [&](const Attribute& other) {
         set(name, other,
@@ -168,7 +168,7 @@ class Slips {
   }
 
  private:
-  const Suspect& suspect_;
+  const FaultyOutput& faulty_;
   const Graph& graph_;
 };
 
@@ -212,8 +212,8 @@ std::string shown_factor(double factor) {
 
 }  // namespace
 
-Hypotheses formula_slips(const Suspect& suspect, const Graph& graph) {
-  Slips slips(suspect, graph);
+Hypotheses formula_slips(const FaultyOutput& faulty, const Graph& graph) {
+  Slips slips(faulty, graph);
   slips.gelu_forms();
   slips.ignored_attributes();
   slips.lost_operands();
@@ -223,8 +223,8 @@ Hypotheses formula_slips(const Suspect& suspect, const Graph& graph) {
   return std::move(slips.found);
 }
 
-Hypotheses fitted_slips(const Suspect& suspect, const Graph& graph, Sample& sample) {
-  Slips slips(suspect, graph);
+Hypotheses fitted_slips(const FaultyOutput& faulty, const Graph& graph, Sample& sample) {
+  Slips slips(faulty, graph);
   if (const auto factor = fit_number(sample, 1, [&](double c) { return graph.root() * c; })) {
     slips.add(fmt::format("every result is {} times the exact one", shown_factor(*factor)),
               "Check the scale factors and divisors",
@@ -233,11 +233,11 @@ Hypotheses fitted_slips(const Suspect& suspect, const Graph& graph, Sample& samp
   // A start is needed where the attribute is left to a default that the formula works out.
   for (const auto& known : {std::pair("eps", 1e-5), std::pair("scale", 0.125)}) {
     const std::string name = known.first;
-    if (suspect.op.signature.find(name) == nullptr) continue;
-    const auto* given = std::get_if<double>(&suspect.arguments.attribute(name));
+    if (faulty.op.signature.find(name) == nullptr) continue;
+    const auto* given = std::get_if<double>(&faulty.arguments.attribute(name));
     const auto number =
         fit_number(sample, given != nullptr && *given > 0 ? *given : known.second, [&](double value) {
-          return formula_with(suspect, {{name, value}});
+          return formula_with(faulty, {{name, value}});
         });
     if (!number) continue;
     slips.set(name, *number, fmt::format("computes as if {} were {:.3g}", name, *number),

@@ -31,15 +31,15 @@ struct Hypothesis {
 using Hypotheses = std::vector<Hypothesis>;
 
 /// Another function or formula: changed attributes, and terms that are lost or misplaced.
-Hypotheses formula_slips(const Suspect& suspect, const Graph& graph);
+Hypotheses formula_slips(const FaultyOutput& faulty, const Graph& graph);
 
 /// The same, with a number that is fitted to the sample.
-Hypotheses fitted_slips(const Suspect& suspect, const Graph& graph, Sample& sample);
+Hypotheses fitted_slips(const FaultyOutput& faulty, const Graph& graph, Sample& sample);
 
 /// The right formula in too narrow an arithmetic.
-Hypotheses narrow_arithmetic(const Suspect& suspect, const Graph& graph);
+Hypotheses narrow_arithmetic(const FaultyOutput& faulty, const Graph& graph);
 
 /// Forms that are equal on paper, but overflow or cancel.
-Hypotheses unstable_forms(const Suspect& suspect, const Graph& graph);
+Hypotheses unstable_forms(const FaultyOutput& faulty, const Graph& graph);
 
 }  // namespace opcheck

@@ -21,15 +21,15 @@ enum class Sigmoid : unsigned char { whole, by_tanh, by_exp };
 
 class Narrowings {
  public:
-  Narrowings(const Suspect& suspect, const Graph& graph)
+  Narrowings(const FaultyOutput& faulty, const Graph& graph)
       : graph_(graph),
-        dtype_(suspect.rule.dtype()),
+        dtype_(faulty.rule.dtype()),
         operands_(
             graph.find([](const Node& n) { return n.kind == Kind::operand && is_float(n.tensor->dtype()); })),
         products_(graph.find([](const Node& n) { return n.kind == Kind::contract; })),
         steps_(graph.find([&](const Node& n) { return graph.computes(n); })) {
-    if (suspect.arguments.has("grad_output") && suspect.arguments.tensor("grad_output").rank() > 0)
-      batch_ = suspect.arguments.tensor("grad_output").extent(0);
+    if (faulty.arguments.has("grad_output") && faulty.arguments.tensor("grad_output").rank() > 0)
+      batch_ = faulty.arguments.tensor("grad_output").extent(0);
     if (dtype_ == DType::fp64) narrow_.push_back(DType::fp32);
     if (dtype_ == DType::bf16) narrow_.push_back(DType::bf16);
     narrow_.push_back(DType::fp16);
@@ -281,8 +281,8 @@ class Narrowings {
 
 }  // namespace
 
-Hypotheses narrow_arithmetic(const Suspect& suspect, const Graph& graph) {
-  Narrowings narrowings(suspect, graph);
+Hypotheses narrow_arithmetic(const FaultyOutput& faulty, const Graph& graph) {
+  Narrowings narrowings(faulty, graph);
   narrowings.results();
   narrowings.flushes();
   narrowings.inputs();

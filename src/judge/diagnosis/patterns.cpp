@@ -72,10 +72,11 @@ std::optional<double> smoothness(const Sample& sample, const std::vector<double>
   return median(strangers) / median(steps);
 }
 
-Diagnosis describe_smooth(const Suspect& suspect, const Sample& sample, const std::vector<double>& arguments,
-                          const std::string& function, const std::string& argument) {
+Diagnosis describe_smooth(const FaultyOutput& faulty, const Sample& sample,
+                          const std::vector<double>& arguments, const std::string& function,
+                          const std::string& argument) {
   constexpr double kLargestApproximation = 0.1;
-  const double typical = typical_magnitude(suspect.tally.sample);
+  const double typical = typical_magnitude(faulty.tally.sample);
   double low = arguments[sample.worst()];
   double high = low;
   double largest = 0;
@@ -99,30 +100,29 @@ Diagnosis describe_smooth(const Suspect& suspect, const Sample& sample, const st
 
 }  // namespace
 
-std::optional<Diagnosis> wrong_region(const Suspect& suspect, const Sample& sample) {
+std::optional<Diagnosis> wrong_region(const FaultyOutput& faulty, const Sample& sample) {
   constexpr Index kLongestTail = 64;
   constexpr double kPlainly = 4;
-  if (!suspect.tally.spread || !suspect.expected.order.empty()) return std::nullopt;
-  const Spread& spread = *suspect.tally.spread;
-  const Index size = suspect.got.size();
-  const Index beyond = suspect.tally.beyond;
+  if (!faulty.tally.spread || !faulty.expected.order.empty()) return std::nullopt;
+  const Spread& spread = *faulty.tally.spread;
+  const Index size = faulty.got.size();
+  const Index beyond = faulty.tally.beyond;
   // NaN spreads along rows, so that its extent says little of its cause.
-  if (suspect.worst.status == Element::Status::special &&
-      (!std::isfinite(suspect.worst.exact) || spread.last + 1 < size))
+  if (faulty.worst.status == Element::Status::special &&
+      (!std::isfinite(faulty.worst.exact) || spread.last + 1 < size))
     return std::nullopt;
   const auto fills = [&](Index region) { return 2 * beyond >= region && 2 * region <= size; };
-  const auto place = [&](Index position) { return to_string(unravel(position, suspect.got.shape())); };
+  const auto place = [&](Index position) { return to_string(unravel(position, faulty.got.shape())); };
 
   std::string where;
   // Where chance would seldom put every violation at the very end, the errors need not be gross.
   constexpr double kSeldom = 0.002;
   const Index tail = size - spread.first;
   // The elements of a row share its statistics, so it takes only one chance for them to go wrong together.
-  const bool in_a_row =
-      !suspect.op.elementwise && suspect.got.rank() > 1 && tail <= suspect.got.shape().back();
-  const auto span = static_cast<double>(in_a_row ? suspect.got.shape().back() : size);
+  const bool in_a_row = !faulty.op.elementwise && faulty.got.rank() > 1 && tail <= faulty.got.shape().back();
+  const auto span = static_cast<double>(in_a_row ? faulty.got.shape().back() : size);
   const double chance = span / static_cast<double>(size) * std::pow(static_cast<double>(tail) / span, beyond);
-  if (tail <= std::min({kLongestTail, size / 4, 3 * beyond}) && suspect.worst.share() > kPlainly &&
+  if (tail <= std::min({kLongestTail, size / 4, 3 * beyond}) && faulty.worst.share() > kPlainly &&
       (chance < kSeldom || is_mostly_garbage(sample))) {
     where = tail == 1 ? "the last element" : fmt::format("the last {} elements", tail);
   } else if (beyond < 3 || !is_mostly_garbage(sample)) {
@@ -130,7 +130,7 @@ std::optional<Diagnosis> wrong_region(const Suspect& suspect, const Sample& samp
   } else if (fills(spread.last - spread.first + 1)) {
     where = fmt::format("the elements from {} to {}", place(spread.first), place(spread.last));
   } else if (fills(spread.hull.size())) {
-    const Shape strides = row_major_strides(suspect.expected.value.shape());
+    const Shape strides = row_major_strides(faulty.expected.value.shape());
     where = fmt::format("the block with corners {} and {}", place(spread.hull.offset(strides.data())),
                         place(spread.hull.element(spread.hull.size() - 1).offset(strides.data())));
   } else {
@@ -141,23 +141,23 @@ std::optional<Diagnosis> wrong_region(const Suspect& suspect, const Sample& samp
                    "every element elsewhere is within the budget"};
 }
 
-std::optional<Diagnosis> only_zeros(const Suspect& suspect) {
+std::optional<Diagnosis> only_zeros(const FaultyOutput& faulty) {
   constexpr Index kFewest = 4;
-  if (suspect.tally.beyond < kFewest) return std::nullopt;
-  ValueReader reader(suspect.got);
+  if (faulty.tally.beyond < kFewest) return std::nullopt;
+  ValueReader reader(faulty.got);
   for (auto values = reader.next(); !values.empty(); values = reader.next()) {
     if (std::ranges::any_of(values, [](double value) { return value != 0; })) return std::nullopt;
   }
   return Diagnosis{"region", "gives nothing but zeros",
                    "Check that the kernel runs, and that it writes to this tensor", Verdict::fail,
-                   fmt::format("all {} elements are 0", suspect.got.size())};
+                   fmt::format("all {} elements are 0", faulty.got.size())};
 }
 
-std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph, Sample& sample) {
+std::optional<Diagnosis> smooth_error(const FaultyOutput& faulty, const Graph& graph, Sample& sample) {
   constexpr double kSmooth = 3;
   // Unrelated values of a small spread also leave an error that follows the exact result.
   constexpr double kSmoothIfGross = 30;
-  if (suspect.worst.status == Element::Status::special) return std::nullopt;
+  if (faulty.worst.status == Element::Status::special) return std::nullopt;
   // Sums and products have nothing to approximate.
   const auto is_function = [&](const Node& node) {
     return graph.computes(node) &&
@@ -166,7 +166,7 @@ std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph
   if (graph.find(is_function).empty() && is_mostly_garbage(sample)) return std::nullopt;
   const auto data =
       graph.find([](const Node& node) { return node.kind == Kind::operand && !node.shape.empty(); });
-  const bool of_one_input = suspect.op.elementwise && data.size() == 1;
+  const bool of_one_input = faulty.op.elementwise && data.size() == 1;
   const auto candidates = of_one_input ? data : graph.find([&](const Node& node) {
     return node.kind == Kind::unary && graph.computes(node);
   });
@@ -177,28 +177,28 @@ std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph
     // A row's statistics add an error of their own, which is alike within a box.
     const auto ratio =
         smoothness(sample, arguments,
-                   suspect.op.elementwise ? std::vector{std::size_t{0}, arguments.size()} : sample.starts());
+                   faulty.op.elementwise ? std::vector{std::size_t{0}, arguments.size()} : sample.starts());
     if (!(ratio.value_or(0) > (is_mostly_garbage(sample) ? kSmoothIfGross : kSmooth))) continue;
-    return of_one_input ? describe_smooth(suspect, sample, arguments, suspect.op.name, "the input")
-                        : describe_smooth(suspect, sample, arguments, graph.name(*step), "its argument");
+    return of_one_input ? describe_smooth(faulty, sample, arguments, faulty.op.name, "the input")
+                        : describe_smooth(faulty, sample, arguments, graph.name(*step), "its argument");
   }
   return std::nullopt;
 }
 
-std::optional<Diagnosis> special_values(const Suspect& suspect) {
-  const Element& worst = suspect.worst;
+std::optional<Diagnosis> special_values(const FaultyOutput& faulty) {
+  const Element& worst = faulty.worst;
   if (worst.status != Element::Status::special) return std::nullopt;
   const std::string evidence =
       fmt::format("it gives {} where the exact result is {}", shown(worst.got), shown(worst.exact));
   const auto special = [&](std::string claim, const char* remedy) {
     return Diagnosis{"special-values", std::move(claim), remedy, std::nullopt, evidence};
   };
-  if (std::isfinite(worst.exact) && !std::isfinite(round_to(suspect.rule.dtype(), worst.exact))) {
-    return special(fmt::format("hides a result that does not fit {}", name(suspect.rule.dtype())),
+  if (std::isfinite(worst.exact) && !std::isfinite(round_to(faulty.rule.dtype(), worst.exact))) {
+    return special(fmt::format("hides a result that does not fit {}", name(faulty.rule.dtype())),
                    "Let it overflow, so that the overflow can be seen");
   }
-  const NativeArithmetic& fp64 = suspect.bench.instruction_set.arithmetic(DType::fp64);
-  for (const auto& [argument, tensor] : suspect.arguments.tensors) {
+  const NativeArithmetic& fp64 = faulty.context.instruction_set.arithmetic(DType::fp64);
+  for (const auto& [argument, tensor] : faulty.arguments.tensors) {
     // An infinite mask is meant to be so.
     if (!is_float(tensor.dtype()) || argument.ends_with("mask") || all_finite(fp64, tensor)) continue;
     return special(fmt::format("mishandles NaN or infinity, which '{}' already holds", argument),

@@ -8,15 +8,15 @@
 namespace opcheck {
 
 /// The violations fill a tail, some rows or columns, or a tile, and the rest is right.
-std::optional<Diagnosis> wrong_region(const Suspect& suspect, const Sample& sample);
+std::optional<Diagnosis> wrong_region(const FaultyOutput& faulty, const Sample& sample);
 
 /// The error is a smooth function of the input, or of the argument of a function in the formula.
-std::optional<Diagnosis> smooth_error(const Suspect& suspect, const Graph& graph, Sample& sample);
+std::optional<Diagnosis> smooth_error(const FaultyOutput& faulty, const Graph& graph, Sample& sample);
 
 /// The worst element is NaN or infinite where it should not be, or the reverse.
-std::optional<Diagnosis> special_values(const Suspect& suspect);
+std::optional<Diagnosis> special_values(const FaultyOutput& faulty);
 
 /// An output that is zero throughout.
-std::optional<Diagnosis> only_zeros(const Suspect& suspect);
+std::optional<Diagnosis> only_zeros(const FaultyOutput& faulty);
 
 }  // namespace opcheck

@@ -34,14 +34,14 @@ PerAxis box_extents(const Program& program) {
 }
 
 /// The elements of some boxes, with their full budgets.
-std::vector<Element> assess(const Suspect& suspect, const Expr& formula, const std::vector<Box>& boxes) {
-  const Ladder ladder(formula, suspect.rule, suspect.operand_dtype, suspect.bench);
-  const Rung& rung = ladder.careful.value();
-  Setting setting = rung.computation.setting();
+std::vector<Element> assess(const FaultyOutput& faulty, const Expr& formula, const std::vector<Box>& boxes) {
+  const References references(formula, faulty.rule, faulty.operand_dtype, faulty.context);
+  const ReferenceTier& tier = references.careful.value();
+  Setting setting = tier.computation.setting();
   setting.whole_array = false;
-  Computation computation(ladder.program, setting, suspect.bench.pool);
+  Computation computation(references.program, setting, faulty.context.pool);
   Evaluator evaluator(computation);
-  const Tensor got = suspect.expected.arranged(suspect.got);
+  const Tensor got = faulty.expected.arranged(faulty.got);
   std::vector<Element> elements;
   for (const Box& box : boxes) {
     const Tile tile = evaluator.evaluate(box);
@@ -49,7 +49,7 @@ std::vector<Element> assess(const Suspect& suspect, const Expr& formula, const s
     const std::vector<double> errors = evaluator.doubles(tile.error, box.size());
     const std::vector<double> outputs = evaluator.doubles(evaluator.load(got, box), box.size());
     for (std::size_t i = 0; i < values.size(); ++i)
-      elements.push_back(suspect.rule.assess({values[i], 0, errors[i]}, rung.trust, outputs[i]));
+      elements.push_back(faulty.rule.assess({values[i], 0, errors[i]}, tier.factors, outputs[i]));
   }
   return elements;
 }
@@ -94,21 +94,20 @@ bool is_garbage(const Element& element) {
                                  std::abs(element.miss) <= kLargestImprecision * std::abs(element.exact));
 }
 
-Sample::Sample(const Suspect& suspect) : suspect_(suspect), work_left_(kLeastWork) {
-  for (const auto& [name, tensor] : suspect.arguments.tensors)
-    work_left_ += kWorkForEachInput * tensor.size();
-  const Expr& formula = suspect.expected.value;
-  boxes_ = choose_boxes(Program(formula), suspect.worst.position);
+Sample::Sample(const FaultyOutput& faulty) : faulty_(faulty), work_left_(kLeastWork) {
+  for (const auto& [name, tensor] : faulty.arguments.tensors) work_left_ += kWorkForEachInput * tensor.size();
+  const Expr& formula = faulty.expected.value;
+  boxes_ = choose_boxes(Program(formula), faulty.worst.position);
   for (const Box& box : boxes_) starts_.push_back(starts_.back() + box.size());
   const PerAxis strides = boxes_[0].strides();
-  worst_ = Box::whole(formula.shape()).element(suspect.worst.position).offset(strides.data()) -
+  worst_ = Box::whole(formula.shape()).element(faulty.worst.position).offset(strides.data()) -
            boxes_[0].offset(strides.data());
 
-  elements_ = assess(suspect, formula, boxes_);
+  elements_ = assess(faulty, formula, boxes_);
   const auto not_finite = [](const Element& element) { return !std::isfinite(element.exact); };
-  if (suspect.expected.also && std::ranges::any_of(elements_, not_finite)) {
+  if (faulty.expected.also && std::ranges::any_of(elements_, not_finite)) {
     const std::vector<Element> others =
-        assess(suspect, reshape(*suspect.expected.also, formula.shape()), boxes_);
+        assess(faulty, reshape(*faulty.expected.also, formula.shape()), boxes_);
     for (std::size_t i = 0; i < others.size(); ++i) {
       if (elements_[i].violates() && !others[i].violates()) elements_[i] = others[i];
     }
@@ -118,10 +117,10 @@ Sample::Sample(const Suspect& suspect) : suspect_(suspect), work_left_(kLeastWor
 std::size_t Sample::violations() const { return std::ranges::count_if(elements_, &Element::violates); }
 
 std::vector<double> Sample::predict(const Model& model, const GoOn& go_on) {
-  Emulation emulation(suspect_.bench.instruction_set.arithmetic(DType::fp64));
+  Emulation emulation(faulty_.context.instruction_set.arithmetic(DType::fp64));
   const Program program(model(emulation));
-  Computation computation(program, {&emulation, nullptr, {}, false, suspect_.operand_dtype, false},
-                          suspect_.bench.pool);
+  Computation computation(program, {&emulation, nullptr, {}, false, faulty_.operand_dtype, false},
+                          faulty_.context.pool);
   Evaluator evaluator(computation);
   std::vector<double> values;
   for (const Box& box : boxes_) {

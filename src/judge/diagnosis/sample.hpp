@@ -20,13 +20,13 @@ bool is_garbage(const Element& element);
 /// A few boxes of an output, chosen by its shape and its worst element, which lies in the first.
 class Sample {
  public:
-  explicit Sample(const Suspect& suspect);
+  explicit Sample(const FaultyOutput& faulty);
 
   /// Box after box.
   [[nodiscard]] const std::vector<Element>& elements() const { return elements_; }
   [[nodiscard]] std::size_t worst() const { return worst_; }
   [[nodiscard]] std::size_t violations() const;
-  [[nodiscard]] DType dtype() const { return suspect_.rule.dtype(); }
+  [[nodiscard]] DType dtype() const { return faulty_.rule.dtype(); }
 
   /// Box i holds the elements from starts()[i] up to starts()[i + 1].
   [[nodiscard]] const std::vector<std::size_t>& starts() const { return starts_; }
@@ -44,7 +44,7 @@ class Sample {
   [[nodiscard]] bool exhausted() const { return work_left_ < 0; }
 
  private:
-  const Suspect& suspect_;
+  const FaultyOutput& faulty_;
   std::vector<Box> boxes_;
   std::vector<Element> elements_;
   std::vector<std::size_t> starts_{0};

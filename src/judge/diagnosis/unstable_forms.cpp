@@ -135,8 +135,8 @@ class Forms {
 
 }  // namespace
 
-Hypotheses unstable_forms(const Suspect& suspect, const Graph& graph) {
-  const DType dtype = suspect.rule.dtype();
+Hypotheses unstable_forms(const FaultyOutput& faulty, const Graph& graph) {
+  const DType dtype = faulty.rule.dtype();
   const DType inside = dtype == DType::fp64 ? DType::fp64 : DType::fp32;
   Forms forms(graph);
   forms.overflows(inside);

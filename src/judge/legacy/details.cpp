@@ -22,7 +22,7 @@ void overrule(const Ruling& ruling, Result& result) {
 
 void add_details(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
                  const std::vector<Candidate>& outputs, std::optional<LegacyStandard> standard,
-                 const Bench& bench, Result& result) {
+                 const JudgeContext& context, Result& result) {
   if (result.verdict == Verdict::skip) return;
   const Reading* chosen = find_reading(readings, result.variant);
   const Reading& reading = chosen != nullptr ? *chosen : readings[0];
@@ -33,7 +33,7 @@ void add_details(const Operator& op, const Arguments& arguments, const std::vect
 
   Ruling worst{Verdict::skip, ""};
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    OutputDetails details = measure(expected[i], outputs[i].tensor, reading.operand_dtype, bench);
+    OutputDetails details = measure(expected[i], outputs[i].tensor, reading.operand_dtype, context);
     Ruling ruling = standard == LegacyStandard::msit ? msit_ruling(details)
                                                      : msprobe_ruling(details, expected[i].quantized);
     if (!expected[i].objection.empty()) ruling = {Verdict::fail, expected[i].objection};

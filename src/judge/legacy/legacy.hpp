@@ -22,7 +22,7 @@ struct Ruling {
 
 /// An output's measures against the exact result. It takes a pass of its own over the formula.
 OutputDetails measure(const Output& expected, const Tensor& got, std::optional<DType> operand_dtype,
-                      const Bench& bench);
+                      const JudgeContext& context);
 
 /// Whether msProbe and msit give the dtype their looser limits, as they do to integers of up to 16 bits too.
 inline bool has_loose_limits(DType dtype) { return format_of(dtype).bits <= 16; }
@@ -40,6 +40,6 @@ Ruling ratio_ruling(const OutputDetails& device, const OutputDetails& golden, st
 /// Adds each output's details to a result that judge() has filled. With a standard, that gives the verdict.
 void add_details(const Operator& op, const Arguments& arguments, const std::vector<Reading>& readings,
                  const std::vector<Candidate>& outputs, std::optional<LegacyStandard> standard,
-                 const Bench& bench, Result& result);
+                 const JudgeContext& context, Result& result);
 
 }  // namespace opcheck

@@ -162,16 +162,16 @@ OutputDetails measure_in(const Arithmetic& arithmetic, const Output& expected, c
 }  // namespace
 
 OutputDetails measure(const Output& expected, const Tensor& got, std::optional<DType> operand_dtype,
-                      const Bench& bench) {
+                      const JudgeContext& context) {
   if (got.size() == 0) return Totals(got.dtype()).details(got.shape());
   const Output held = held_in(got.dtype(), expected);
-  if (bench.reference != ReferenceMode::mpfr) {
+  if (context.reference != ReferenceMode::mpfr) {
     OutputDetails details =
-        measure_in(bench.instruction_set.arithmetic(DType::fp64), held, got, operand_dtype, bench.pool);
+        measure_in(context.instruction_set.arithmetic(DType::fp64), held, got, operand_dtype, context.pool);
     // Beyond 2^53, fp64 cannot tell integers apart.
     if (is_float(got.dtype()) || std::max(details.largest, details.largest_exact) < 0x1p53) return details;
   }
-  return measure_in(bench.mpfr, held, got, operand_dtype, bench.pool);
+  return measure_in(context.mpfr, held, got, operand_dtype, context.pool);
 }
 
 }  // namespace opcheck

@@ -35,7 +35,7 @@ Output int8(const Expr& x) {
 Outputs quantize(const Arguments& a) { return quantized(a.tensor("input"), a); }
 
 Expr dequantize(const Arguments& a) {
-  const double largest = info(DType::fp16).max;
+  const double largest = format_of(DType::fp16).max;
   const Expr y = (Expr(a.tensor("input")) - a.tensor("offset")) * a.tensor("scale");
   return clamped(y, -largest, largest);
 }

@@ -80,9 +80,9 @@ class Queries {
       const double granted = limits.ulps * ulp(got.dtype(), y[i]);
       if (!parts_.statistic) {
         errors[i] = static_cast<T>(
-            raised(i / width_, i % width_, std::abs(y[i]), (miss / kComfortable - granted) / limits.credit));
+            raised(i / width_, i % width_, std::abs(y[i]), (miss / kComfortable - granted) / limits.granted));
       }
-      if (!(miss <= granted + limits.credit * errors[i]) && ++left > kMostLeft) return std::nullopt;
+      if (!(miss <= granted + limits.granted * errors[i]) && ++left > kMostLeft) return std::nullopt;
     }
     return tile_of(y, errors);
   }

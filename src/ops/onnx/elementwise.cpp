@@ -34,7 +34,7 @@ Outputs mod(const Arguments& a) { return apply_operator(a.flag("fmod") ? "fmod" 
 Output bit_shift(const Arguments& a) {
   const int bits = format_of(a.dtype).bits;
   const bool left = a.text("direction") == "left";
-  if (info(a.dtype).is_signed) decline("only unsigned integers are shifted");
+  if (format_of(a.dtype).is_signed) decline("only unsigned integers are shifted");
   return exactly(constants(
       pairwise(a.tensor("input"), a.tensor("other"), a.dtype, [&](long double x, long double count) {
         if (!(count >= 0 && count < bits)) decline("a shift by {} bits is undefined", count);
@@ -51,7 +51,7 @@ Output integer_power(const Arguments& a) {
 }
 
 Output saturating_cast(const Arguments& a) {
-  return exactly(minimum(maximum(a.tensor("input"), -info(a.dtype).max), info(a.dtype).max));
+  return exactly(minimum(maximum(a.tensor("input"), -format_of(a.dtype).max), format_of(a.dtype).max));
 }
 
 /// Where the input is 0, the first output does not show what the mask should be.

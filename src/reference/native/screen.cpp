@@ -16,8 +16,8 @@ class Screen {
         ulps_(static_cast<T>(limits.ulps)),
         absolute_(static_cast<T>(limits.absolute)),
         relative_(static_cast<T>(limits.relative)),
-        credit_(static_cast<T>(limits.credit)),
-        negligible_(limits.credit >= 0 ? T{1} : T{0}) {}
+        granted_(static_cast<T>(limits.granted)),
+        negligible_(limits.granted >= 0 ? T{1} : T{0}) {}
 
   template <bool kExact>
   V share(V got, V exact, V error) {
@@ -28,7 +28,7 @@ class Screen {
     const auto met = (size + miss == 0) & (error < negligible_);
     const V spacing = grid_.ulp(met ? V{} + 1 : exact);
     const V carried = met ? V{} : error;
-    const V allowed = kExact ? V{} : (ulps_ * spacing + absolute_) + (relative_ * size + credit_ * carried);
+    const V allowed = kExact ? V{} : (ulps_ * spacing + absolute_) + (relative_ * size + granted_ * carried);
     const auto cleared = (miss <= allowed) & (allowed < kInfinity<T>)&(size <= max_);
     const V used = kExact ? V{} : larger(miss / allowed, V{});
     poison_ += exact * 0;
@@ -62,7 +62,7 @@ class Screen {
   V max_ulp_{}, max_abs_{}, max_rel_{}, max_share_{}, xx_{}, xd_{}, dd_{}, poison_{};
   typename Traits<T>::Mask doubtful_{};
   Grid<T> grid_;
-  T max_, ulps_, absolute_, relative_, credit_;
+  T max_, ulps_, absolute_, relative_, granted_;
   T negligible_;  ///< Smaller errors neither make a limit infinite nor take from it
 };
 

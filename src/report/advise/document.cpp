@@ -145,7 +145,8 @@ std::vector<Plot> plots_of(const Advice& advice) {
              true};
   // bf16's limit would flatten the plot.
   if (!target.scaled && target.dtype != DType::bf16)
-    range.series.push_back(level(fmt::format("limit of {}", name(target.dtype)), info(target.dtype).max));
+    range.series.push_back(
+        level(fmt::format("limit of {}", name(target.dtype)), format_of(target.dtype).max));
   return {range,
           {"Error",
            "What each call adds, as a share of its result's norm.",

@@ -3,11 +3,11 @@
 
 namespace opcheck {
 
-Document check_document(const Report& report, const ExitPolicy& policy, const Ledger* ledger) {
+Document check_document(const Report& report, const ExitPolicy& policy, const RunRecord* run_record) {
   const int status = report.exit_status(policy);
-  const auto write_json = [&report, status, ledger](JsonWriter& json) {
+  const auto write_json = [&report, status, run_record](JsonWriter& json) {
     json.members({{"schema", kJsonSchema}, {"opcheck", version()}});
-    write_check_json(report, status, ledger, json);
+    write_check_json(report, status, run_record, json);
   };
   return {.exit_status = status,
           .error = status == 2

@@ -62,19 +62,19 @@ OrderedJson backends_json(const Report& report) {
   return backends;
 }
 
-OrderedJson ledger_json(const Ledger& ledger) {
-  OrderedJson selection = {{"config", ledger.selection.config.string()},
-                           {"direction", ledger.selection.direction}};
-  for (const auto& [name, list] : kSelectionLists) selection[name] = ledger.selection.*list;
-  return {{"thresholds", ledger.settings.thresholds},
+OrderedJson run_record_json(const RunRecord& run_record) {
+  OrderedJson selection = {{"config", run_record.selection.config.string()},
+                           {"direction", run_record.selection.direction}};
+  for (const auto& [name, list] : kSelectionLists) selection[name] = run_record.selection.*list;
+  return {{"thresholds", run_record.settings.thresholds},
           {"selection", selection},
-          {"inputs", ledger.inputs},
-          {"left_out", ledger.left_out}};
+          {"inputs", run_record.inputs},
+          {"left_out", run_record.left_out}};
 }
 
 }  // namespace
 
-void write_check_json(const Report& report, int exit_status, const Ledger* ledger, JsonWriter& json) {
+void write_check_json(const Report& report, int exit_status, const RunRecord* run_record, JsonWriter& json) {
   OrderedJson summary = {
       {"calls", report.calls}, {"not_selected", report.not_selected}, {"results", report.results.size()}};
   for (const Verdict verdict : kVerdicts) summary[std::string(to_string(verdict))] = report.count(verdict);
@@ -112,7 +112,7 @@ void write_check_json(const Report& report, int exit_status, const Ledger* ledge
                         {"calls", shard->calls},
                         {"places", shard->places}});
   }
-  if (ledger != nullptr) json.line("ledger", ledger_json(*ledger));
+  if (run_record != nullptr) json.line("ledger", run_record_json(*run_record));
 }
 
 void write_page_json(const Report& report, JsonWriter& json) {

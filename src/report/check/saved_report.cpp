@@ -50,15 +50,16 @@ Shard shard_of(const Json& json, const Report& report) {
   return shard;
 }
 
-std::optional<Ledger> ledger_of(const Json& json, const Report& report) {
+std::optional<RunRecord> run_record_of(const Json& json, const Report& report) {
   if (json.is_null()) return std::nullopt;
-  Ledger ledger{settings_in(report, json.at("thresholds")), {}, json.at("inputs"), json.at("left_out")};
+  RunRecord run_record{
+      settings_in(report, json.at("thresholds")), {}, json.at("inputs"), json.at("left_out")};
   const Json& selection = json.at("selection");
-  ledger.selection.config = text_of(selection, "config");
-  selection.at("direction").get_to(ledger.selection.direction);
-  for (const auto& [name, list] : kSelectionLists) selection.at(name).get_to(ledger.selection.*list);
-  if (ledger.inputs.size() != report.results.size()) reject("its ledger does not fit its results");
-  return ledger;
+  run_record.selection.config = text_of(selection, "config");
+  selection.at("direction").get_to(run_record.selection.direction);
+  for (const auto& [name, list] : kSelectionLists) selection.at(name).get_to(run_record.selection.*list);
+  if (run_record.inputs.size() != report.results.size()) reject("its ledger does not fit its results");
+  return run_record;
 }
 
 Report report_of(const SavedCheck& saved) {
@@ -87,14 +88,14 @@ Report report_of(const SavedCheck& saved) {
 
 }  // namespace
 
-Report read_report(const std::filesystem::path& file) { return read_ledgered_report(file).report; }
+Report read_report(const std::filesystem::path& file) { return read_recorded_report(file).report; }
 
-LedgeredReport read_ledgered_report(const std::filesystem::path& file) {
+RecordedReport read_recorded_report(const std::filesystem::path& file) {
   std::string cause;
   try {
     const SavedCheck check(file);
-    LedgeredReport saved{report_of(check), std::nullopt};
-    saved.ledger = ledger_of(member(check.document(), "ledger"), saved.report);
+    RecordedReport saved{report_of(check), std::nullopt};
+    saved.run_record = run_record_of(member(check.document(), "ledger"), saved.report);
     return saved;
   } catch (const Error& error) {
     cause = error.what();

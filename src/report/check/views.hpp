@@ -10,12 +10,13 @@
 
 #include "opcheck/report.hpp"
 #include "report/document.hpp"
-#include "runner/ledger.hpp"
+#include "runner/check/run_record.hpp"
 
 namespace opcheck {
 
-/// A shard's JSON also holds its `ledger`, which `merge` needs.
-Document check_document(const Report& report, const ExitPolicy& policy = {}, const Ledger* ledger = nullptr);
+/// A shard's JSON also holds its RunRecord, which `merge` needs.
+Document check_document(const Report& report, const ExitPolicy& policy = {},
+                        const RunRecord* run_record = nullptr);
 
 std::string terminal_report(const Report& report, const TerminalStyle& style);
 void write_check_csv(const Report& report, const CsvWriter& csv);
@@ -23,7 +24,7 @@ JunitRun check_junit(const Report& report, const ExitPolicy& policy);
 Page check_page(const Report& report, int exit_status);
 
 /// The members that follow "schema" and "opcheck".
-void write_check_json(const Report& report, int exit_status, const Ledger* ledger, JsonWriter& json);
+void write_check_json(const Report& report, int exit_status, const RunRecord* run_record, JsonWriter& json);
 
 /// The part of that JSON which the page's script shows. The rest would only slow the page's loading.
 void write_page_json(const Report& report, JsonWriter& json);
@@ -51,9 +52,9 @@ std::string evidence_figures(const Result& result);
 
 /// These read a JSON report.
 Report read_report(const std::filesystem::path& file);
-LedgeredReport read_ledgered_report(const std::filesystem::path& file);
+RecordedReport read_recorded_report(const std::filesystem::path& file);
 
-/// The lists in a ledger's selection, with their names in JSON.
+/// The lists in a RunRecord's selection, with their names in JSON.
 constexpr auto kSelectionLists = std::to_array<std::pair<const char*, std::vector<std::string> Options::*>>(
     {{"op", &Options::ops},
      {"id", &Options::ids},

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/environment.hpp"
+#include "analysis/env/environment.hpp"
 #include "report/document.hpp"
 
 namespace opcheck {

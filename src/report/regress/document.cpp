@@ -237,7 +237,7 @@ Table outcome_table(const Outcomes& outcomes) {
 
 Document regression_document(const Regression& regression, const std::vector<PastRun>& history) {
   const auto write_json = [&](JsonWriter& json) {
-    write_check_json(regression.report, regression.exit_status, &regression.ledger, json);
+    write_check_json(regression.report, regression.exit_status, &regression.run_record, json);
     json.line("regression", regression_json(regression));
   };
   return {.command = "regress",

@@ -19,12 +19,12 @@ constexpr std::size_t kPlottedRegressions = 8;
 constexpr std::size_t kPlottedPerOperator = 2;
 constexpr std::size_t kSeriesInPlot = 4;
 
-PastRun past_run_of(const Report& report, const Ledger* ledger) {
+PastRun past_run_of(const Report& report, const RunRecord* run_record) {
   PastRun run{report.started, report.started, {}};
   for (const BackendInfo& backend : report.backends)
     run.label += fmt::format(", {} {}", backend_key(backend.name), backend.version);
   for (std::size_t i = 0; i < report.results.size(); ++i) {
-    Entry entry = entry_of(report.results[i], ledger != nullptr ? ledger->inputs[i] : "");
+    Entry entry = entry_of(report.results[i], run_record != nullptr ? run_record->inputs[i] : "");
     run.entries.emplace(Baseline::Key(entry.id, entry.backend), std::move(entry));
   }
   return run;
@@ -159,13 +159,13 @@ std::vector<PastRun> read_history(const std::vector<std::string>& places, const 
     for (const fs::path& file : files) {
       // A damaged report of last week is no reason to lose tonight's verdict.
       const auto obstacle = attempt([&] {
-        const auto [report, ledger] = read_ledgered_report(file);
+        const auto [report, run_record] = read_recorded_report(file);
         if (report.shard && report.shard->count > 1)
           reject("{}: it is one shard of a run. Merge them", file.string());
-        const std::string other =
-            difference(ledger ? ledger->settings : settings_in(report, settings.thresholds), settings);
+        const std::string other = difference(
+            run_record ? run_record->settings : settings_in(report, settings.thresholds), settings);
         if (!other.empty()) reject("{}: it was made with {}", file.string(), other);
-        runs.push_back(past_run_of(report, ledger ? &*ledger : nullptr));
+        runs.push_back(past_run_of(report, run_record ? &*run_record : nullptr));
       });
       if (obstacle) passed_over.push_back(obstacle->message);
     }
@@ -198,7 +198,7 @@ Page regression_page(const Regression& regression, std::vector<PastRun> history)
   page.sections.insert(page.sections.end(), regressions.begin(), regressions.end());
 
   // The history may hold this very run, as when a saved one is merged.
-  PastRun now = past_run_of(regression.report, &regression.ledger);
+  PastRun now = past_run_of(regression.report, &regression.run_record);
   const auto same_figures = [](const auto& a, const auto& b) {
     return a.first == b.first &&
            a.second.figures.value_or(Figures()).rms == b.second.figures.value_or(Figures()).rms;

@@ -12,7 +12,7 @@ namespace opcheck {
 /// What `regress` found.
 struct Regression {
   const Report& report;
-  const Ledger& ledger;
+  const RunRecord& run_record;
   Comparison comparison;
   std::string baseline;  ///< Its file
   std::string update;    ///< What --update-baseline did, if it was given

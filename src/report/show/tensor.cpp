@@ -18,7 +18,7 @@ std::string element_text(const Tensor& tensor, Index position) {
   if (!is_float(tensor.dtype())) return fmt::format("{:.0f}", x);
   if (std::isnan(x)) return "nan";
   const int digits =
-      static_cast<int>(std::ceil((info(tensor.dtype()).fraction_bits + 1) * std::log10(2.0))) + 1;
+      static_cast<int>(std::ceil((format_of(tensor.dtype()).fraction_bits + 1) * std::log10(2.0))) + 1;
   return fmt::format("{:.{}g}", static_cast<double>(x), digits);
 }
 

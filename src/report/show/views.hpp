@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/inspection.hpp"
+#include "analysis/show/inspection.hpp"
 #include "report/document.hpp"
 
 namespace opcheck {

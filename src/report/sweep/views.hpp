@@ -3,7 +3,7 @@
 #include <string>
 
 #include "report/document.hpp"
-#include "runner/exhaustive/exhaustive.hpp"
+#include "runner/sweep/sweep.hpp"
 
 namespace opcheck::exhaustive {
 

@@ -11,7 +11,7 @@
 #include "base/text.hpp"
 #include "dumps/native/writer.hpp"
 #include "dumps/suite/suite.hpp"
-#include "runner/check.hpp"
+#include "runner/check/check.hpp"
 #include "runner/extract/shrink.hpp"
 #include "runner/extract/weights.hpp"
 #include "runner/result_json.hpp"
@@ -80,7 +80,7 @@ Reproducer reproduce(const Call& call, const Result& result, const Procedure& pr
   Reproducer whole{as_recorded(call, result, procedure), {}, {}, {}};
   if (result.backend != kCaptured) whole.call.id += fmt::format("@{}", result.backend);
   const Procedure recorded{
-      procedure.thresholds, procedure.bench, {nullptr}, procedure.legacy_standard, false, std::nullopt, 0};
+      procedure.thresholds, procedure.context, {nullptr}, procedure.legacy_standard, false, std::nullopt, 0};
   whole.result = check_call(whole.call, recorded)[0];
   if (whole.result.verdict != result.verdict)
     decline("its verdict did not repeat: the second time it was {}", to_string(whole.result.verdict));

@@ -5,14 +5,14 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "runner/check.hpp"
+#include "runner/check/check.hpp"
 
 namespace opcheck {
 namespace {
 
 const Shard& shard_of(const SavedShard& saved) {
   const std::optional<Shard>& shard = saved.second.report.shard;
-  if (!shard || !saved.second.ledger)
+  if (!shard || !saved.second.run_record)
     reject("{}: it is not the report of a shard. Name only files that a run with --shard wrote",
            saved.first.string());
   return *shard;
@@ -27,7 +27,7 @@ void require_same_run(const SavedShard& first, const SavedShard& other) {
   const Shard& theirs = shard_of(other);
   if (theirs.count != ours.count) refuse(fmt::format("{} shards, not {}", theirs.count, ours.count));
   const std::string settings =
-      difference(other.second.ledger.value().settings, first.second.ledger.value().settings);
+      difference(other.second.run_record.value().settings, first.second.run_record.value().settings);
   if (!settings.empty()) refuse(settings);
   if (theirs.calls != ours.calls)
     refuse(fmt::format("a selection of {} calls, not {}", theirs.calls, ours.calls));
@@ -104,7 +104,7 @@ void add_distinct(std::string& list, const std::string& name) {
   list = join(names, "; ");
 }
 
-LedgeredReport merge_shards(std::vector<SavedShard> shards) {
+RecordedReport merge_shards(std::vector<SavedShard> shards) {
   if (shards.size() == 1 && !shards[0].second.report.shard) return std::move(shards[0].second);
   for (const SavedShard& saved : shards) require_same_run(shards[0], saved);
   std::ranges::stable_sort(shards, {}, [](const SavedShard& saved) { return shard_of(saved).index; });
@@ -112,12 +112,12 @@ LedgeredReport merge_shards(std::vector<SavedShard> shards) {
   const std::vector<Source> sources = sources_of(shards);
 
   Report report = shards.at(0).second.report;
-  Ledger ledger = shards[0].second.ledger.value();
+  RunRecord run_record = shards[0].second.run_record.value();
   report.calls = shard_of(shards[0]).calls;
   report.shard.reset();
   report.results.clear();
   report.backends.clear();
-  ledger.inputs.clear();
+  run_record.inputs.clear();
   for (const SavedShard& saved : std::span(shards).subspan(1)) {
     const Report& part = saved.second.report;
     report.resumed += part.resumed;
@@ -128,18 +128,18 @@ LedgeredReport merge_shards(std::vector<SavedShard> shards) {
   }
   std::set<std::string> ids;
   for (const Source& source : sources) {
-    LedgeredReport& part = source.shard->second;
+    RecordedReport& part = source.shard->second;
     const Result& result = report.results.emplace_back(std::move(part.report.results[source.result]));
-    ledger.inputs.push_back(part.ledger.value().inputs[source.result]);
+    run_record.inputs.push_back(part.run_record.value().inputs[source.result]);
     ids.insert(result.id);
     const auto backend = std::ranges::find(part.report.backends, result.backend, &BackendInfo::name);
     if (backend != part.report.backends.end() &&
         std::ranges::find(report.backends, result.backend, &BackendInfo::name) == report.backends.end())
       report.backends.push_back(*backend);
   }
-  std::erase_if(ledger.left_out, [&](const std::string& id) { return ids.contains(id); });
+  std::erase_if(run_record.left_out, [&](const std::string& id) { return ids.contains(id); });
   if (report.backends.size() > 1) std::erase(report.notes, kIdleRepeatNote);
-  return {std::move(report), std::move(ledger)};
+  return {std::move(report), std::move(run_record)};
 }
 
 }  // namespace opcheck

@@ -4,16 +4,16 @@
 #include <utility>
 #include <vector>
 
-#include "runner/ledger.hpp"
+#include "runner/check/run_record.hpp"
 
 namespace opcheck {
 
 /// A report, and the file that it came from.
-using SavedShard = std::pair<std::filesystem::path, LedgeredReport>;
+using SavedShard = std::pair<std::filesystem::path, RecordedReport>;
 
 /// The report of the whole run. An Error unless these are all of its shards, each once. One report that is
 /// whole already stands for itself.
-LedgeredReport merge_shards(std::vector<SavedShard> shards);
+RecordedReport merge_shards(std::vector<SavedShard> shards);
 
 /// Adds a name to a list such as "A; B", unless it is there.
 void add_distinct(std::string& list, const std::string& name);

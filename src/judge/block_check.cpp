@@ -1,0 +1,263 @@
+#include "judge/block_check.hpp"
+
+#include <cmath>
+
+#include "reference/shortcut.hpp"
+
+namespace opcheck {
+namespace {
+
+/// Above this many doubtful elements, a tile without products is cheaper to compute again as a whole.
+constexpr Index kFewDoubtful = 4;
+
+/// With products, it is above one in this many that a block is.
+constexpr Index kDoubtfulShare = 100;
+
+/// After this many violations in a block, others are looked at only if they could change the verdict.
+constexpr Index kEnoughViolations = 16;
+
+}  // namespace
+
+void OutputCheck::Block::run(const Box& block) {
+  for (std::optional<ReferenceTier>* tier : {&references_.narrow, &references_.wide}) {
+    if (!*tier || !check_.shortcut_) continue;
+    const std::optional<Tile> all = check_.shortcut_->screen(
+        (*tier)->computation.setting(), rule_.limits((*tier)->factors), block, check_.got_);
+    if (all && screen(**tier, block, &*all)) return;
+  }
+  for (std::optional<ReferenceTier>* tier : {&references_.narrow, &references_.wide, &references_.careful}) {
+    if (*tier && references_.wide && screen(**tier, block, nullptr)) return;
+  }
+  tally = {};
+  screened_worst.reset();
+  in_mpfr(block);
+}
+
+Element OutputCheck::Block::settle(const Box& element, bool confirm) {
+  const long double got = output_at(element);
+  Element settled = evaluator_.assess(rule_, element, got, confirm);
+  if (settled.violates() && check_.alternative_) {
+    if (!other_evaluator_) other_evaluator_.emplace(*check_.alternative_);
+    const Element other = other_evaluator_->assess(rule_, element, got, confirm);
+    // Where only one of the two expects a finite value, that one says more about a finite output.
+    if (other.status < settled.status || !other.violates()) {
+      settled = other;
+      settled.by_alternative = true;
+    }
+  }
+  settled.position = element.offset(check_.strides_.data());
+  return settled;
+}
+
+long double OutputCheck::Block::output_at(const Box& element) const {
+  const Tensor& got = check_.got_;
+  return read_element(got.dtype(), got.data() + element.offset(got.strides().data()) * size_of(got.dtype()));
+}
+
+template <class Take>
+void OutputCheck::Block::sample(Index count, Take take) {
+  const Index step = sample_step(check_.got_.size());
+  for (Index i = first_sampled(tally.elements, step); i < count; i += step) tally.sample.push_back(take(i));
+  tally.elements += count;
+}
+
+bool OutputCheck::Block::screen(ReferenceTier& tier, const Box& block, const Tile* all) {
+  tally = {};
+  screened_worst.reset();
+  const bool narrow = references_.narrow && &tier == &*references_.narrow;
+  Evaluator evaluator(tier.computation);
+  const NativeArithmetic& native = *tier.computation.setting().errors;
+  const Limits limits = rule_.limits(tier.factors);
+  if (!check_.shortcut_) evaluator.begin_block(block);
+  const Partition tiles(block, check_.tiling_.tile_elements);
+  for (Index number = 0; number < tiles.count(); ++number) {
+    const Box box = tiles[number];
+    const Index count = box.size();
+    const Tile exact = all != nullptr ? evaluator.part_of(*all, block, box) : evaluator.evaluate(box);
+    const Buffer got = evaluator.load(check_.got_, box);
+    const Buffer shares = evaluator.allocate(count);
+    const Screening screening =
+        native.screen(limits, shares.get(), got.get(), evaluator.operand(exact, count), count);
+    if ((narrow && !screening.finite) ||
+        (evaluator.divided_by_infinity() && (narrow || references_.fp64_may_overflow)))
+      return false;
+
+    const auto at = [&](const Buffer& buffer, Index i) {
+      double value = 0;
+      if (buffer) native.store(&value, nullptr, buffer.get() + i * native.width(), 1);
+      return value;
+    };
+    const auto screened = [&](Index i) {
+      return rule_.assess({at(exact.value, i), 0, at(exact.error, i)}, tier.factors,
+                          is_float(rule_.dtype()) ? at(got, i) : output_at(box.element(i)));
+    };
+    const std::optional<ErrorSums> wholesale = fails_wholesale(screening, count)
+                                                   ? measure_all(evaluator, native, limits, got, exact, count)
+                                                   : std::nullopt;
+    tally.add(wholesale.value_or(screening.cleared));
+    sample(count, [&](Index i) {
+      return SampledElement{at(exact.value, i), at(got, i), at(exact.error, i)};
+    });
+    const bool new_worst =
+        screening.doubtful < count && (!screened_worst || screening.cleared.max_share > worst_share_);
+    if (screening.doubtful == 0 && !new_worst) continue;
+
+    const std::vector<double> share = evaluator.doubles(shares, count);
+    if (new_worst) {
+      const Index i = std::find(share.begin(), share.end(), screening.cleared.max_share) - share.begin();
+      worst_share_ = screening.cleared.max_share;
+      screened_worst = screened(std::min(i, count - 1));
+      screened_worst->position = box.element(i).offset(check_.strides_.data());
+    }
+    rows_.emplace(box, [&](Index i) { return at(exact.value, i); });
+    if (wholesale) {
+      count_wholesale(box, share, *wholesale, evaluator.doubles(got, count),
+                      evaluator.doubles(exact.value, count), screened);
+    } else if (screening.doubtful > 0) {
+      look_again(box, share, screening.doubtful, screened);
+    }
+    // Where the lower bound clears too little of a sound product, a second product is cheaper than second
+    // looks.
+    const bool wasteful =
+        screening.doubtful > std::max(kFewDoubtful, count / kDoubtfulShare) && number + 1 < tiles.count();
+    const bool all_excused = tally.beyond + tally.unprovable + tally.out_of_range == 0;
+    if (number == 0 && wasteful && all_excused && check_.has_products_ && &tier != &*references_.careful)
+      return false;
+  }
+  return true;
+}
+
+bool OutputCheck::Block::fails_wholesale(const Screening& screening, Index count) const {
+  return is_float(rule_.dtype()) && !check_.confirm_each_ &&
+         tally.beyond >= std::max(kEnoughViolations, tally.elements / kWholesaleShare) &&
+         screening.doubtful > count / kWholesaleShare;
+}
+
+std::optional<ErrorSums> OutputCheck::Block::measure_all(Evaluator& evaluator, const NativeArithmetic& native,
+                                                         Limits limits, const Buffer& got, const Tile& exact,
+                                                         Index count) {
+  limits.exact = false;
+  limits.absolute = format_of(DType::fp32).max / 2;
+  const Screening all = native.screen(limits, evaluator.allocate(count).get(), got.get(),
+                                      evaluator.operand(exact, count), count);
+  return all.doubtful == 0 && all.finite ? std::optional(all.cleared) : std::nullopt;
+}
+
+template <class Screened>
+void OutputCheck::Block::count_wholesale(const Box& box, const std::vector<double>& share,
+                                         const ErrorSums& sums, const std::vector<double>& got,
+                                         const std::vector<double>& exact, const Screened& screened) {
+  const double small_ulp = rule_.thresholds().small_ulp;
+  const double known = tally.grossest ? std::abs(tally.grossest->miss) : 0;
+  std::vector<std::pair<double, Index>> larger;
+  for (Index i = 0; i < std::ssize(share); ++i) {
+    if (share[i] >= 0) continue;
+    violations_.push_back(i);
+    if (const double miss = std::abs(got[i] - exact[i]); miss > known && sums.max_ulp > small_ulp &&
+                                                         miss > small_ulp * row_ulp(i) &&
+                                                         miss > small_ulp * ulp(rule_.dtype(), exact[i]))
+      larger.emplace_back(miss, i);
+  }
+  tally.beyond += std::ssize(violations_);
+  locate_violations(box);
+  std::ranges::sort(larger, std::greater());
+  for (const auto& [miss, i] : larger) {
+    if (!tally.could_matter(screened(i), small_ulp)) continue;
+    Element element = settle(box.element(i), false);
+    element.row_ulp = row_ulp(i);
+    if (element.violates()) tally.nominate(element, small_ulp);
+  }
+}
+
+template <class Screened>
+void OutputCheck::Block::look_again(const Box& box, const std::vector<double>& share, Index doubtful,
+                                    const Screened& screened) {
+  const bool whole_tile = doubtful > kFewDoubtful && !check_.has_products_;
+  std::vector<Estimate> careful;
+  for (Index i = 0, count = box.size(); i < count; ++i) {
+    if (share[i] >= 0) continue;
+    Element element = screened(i);
+    // NaN, infinity and overflow in the right places need no better budget.
+    bool settled =
+        !element.violates() && (element.status != Element::Status::within || !std::isfinite(element.exact));
+    if (!settled && whole_tile) {
+      if (careful.empty()) careful = evaluator_.careful(box);
+      element = rule_.assess(careful[i], references_.careful->factors,
+                             is_float(rule_.dtype()) ? element.got : output_at(box.element(i)));
+      settled = element.certain && !(element.violates() && (check_.alternative_ || check_.confirm_each_));
+    }
+    record(element, box, i, settled);
+  }
+  locate_violations(box);
+}
+
+void OutputCheck::Block::record(Element element, const Box& box, Index i, bool settled) {
+  const double small_ulp = rule_.thresholds().small_ulp;
+  const auto add_row = [&] {
+    if (element.violates() && tally.could_matter(element, small_ulp)) element.row_ulp = row_ulp(i);
+  };
+  add_row();
+  if (!settled && tally.beyond >= kEnoughViolations && !tally.could_matter(element, small_ulp))
+    return count_in_tile(element, i);
+  if (!settled) {
+    element = settle(box.element(i), check_.confirm_each_);
+    add_row();
+  }
+  count_in_tile(element, i);
+  // Working out a position costs more than all the rest, so it waits until the element is a new record.
+  element.position = -1;
+  tally.nominate(element, small_ulp);
+  for (std::optional<Element>* kept : {&tally.worst, &tally.grossest, &tally.first_too_big}) {
+    if (*kept && (*kept)->position < 0) (*kept)->position = box.element(i).offset(check_.strides_.data());
+  }
+}
+
+void OutputCheck::Block::count_in_tile(const Element& element, Index i) {
+  tally.count(element);
+  if (element.violates()) violations_.push_back(i);
+}
+
+void OutputCheck::Block::locate_violations(const Box& tile) {
+  if (violations_.empty()) return;
+  const Box first = tile.element(violations_.front());
+  const Box last = tile.element(violations_.back());
+  Box hull = tile;
+  for (int axis = 0; axis < tile.rank; ++axis) {
+    hull.start[axis] = first.start[axis];
+    hull.extent[axis] = last.start[axis] - first.start[axis] + 1;
+    if (hull.extent[axis] > 1) break;
+  }
+  if (const int axis = tile.rank - 1; axis >= 0 && hull.extent[axis] == tile.extent[axis]) {
+    Index row = 0;
+    for (Index& i : violations_) {
+      while (i >= row + tile.extent[axis]) row += tile.extent[axis];
+      i -= row;
+    }
+    const auto [left, right] = std::ranges::minmax(violations_);
+    hull.start[axis] += left;
+    hull.extent[axis] = right - left + 1;
+  }
+  tally.add(Spread{first.offset(check_.strides_.data()), last.offset(check_.strides_.data()), hull});
+  violations_.clear();
+}
+
+void OutputCheck::Block::in_mpfr(const Box& block) {
+  const Partition tiles(block, check_.tiling_.tile_elements);
+  for (Index number = 0; number < tiles.count(); ++number) {
+    const Box box = tiles[number];
+    const std::vector<Estimate> estimates = evaluator_.precise(box);
+    sample(box.size(), [&](Index i) {
+      return SampledElement{estimates[i].value, static_cast<double>(output_at(box.element(i))),
+                            estimates[i].error};
+    });
+    rows_.emplace(box, [&](Index i) { return estimates[i].value; });
+    for (Index i = 0, count = box.size(); i < count; ++i) {
+      const Element element =
+          rule_.assess(estimates[i], references_.precise->factors, output_at(box.element(i)));
+      record(element, box, i, !element.violates() || !check_.alternative_);
+    }
+    locate_violations(box);
+  }
+}
+
+}  // namespace opcheck

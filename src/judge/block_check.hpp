@@ -1,0 +1,86 @@
+#pragma once
+
+#include <algorithm>
+
+#include "judge/magnitude.hpp"
+#include "judge/output_check.hpp"
+
+namespace opcheck {
+
+constexpr Index kSampleSize = 2048;
+
+/// Where more than one element in this many is a violation, the rest of a block is only screened.
+constexpr Index kWholesaleShare = 8;
+
+/// The distance between sampled elements. An odd one keeps clear of power-of-two patterns.
+inline Index sample_step(Index elements) { return std::max<Index>(elements / kSampleSize, 1) | 1; }
+
+/// The first sampled position in a tile, after `before` elements of its block.
+inline Index first_sampled(Index before, Index step) { return (step - (before + step / 2) % step) % step; }
+
+/// One thread's work on one block.
+class OutputCheck::Block {
+ public:
+  explicit Block(OutputCheck& check)
+      : check_(check), rule_(check.rule_), references_(check.references_), evaluator_(check.references_) {}
+
+  Tally tally;
+  /// Among the cleared elements, by what may be a lower bound of the budget.
+  std::optional<Element> screened_worst;
+
+  void run(const Box& block);
+
+  /// The last word on one element, short of MPFR unless it is needed or `confirm` asks for it.
+  Element settle(const Box& element, bool confirm);
+
+ private:
+  [[nodiscard]] long double output_at(const Box& element) const;
+
+  /// The positions in a tile that belong to the sample.
+  template <class Take>
+  void sample(Index count, Take take);
+
+  /// False if the block is better left to the next reference, as when this one may have overflowed. `all` is
+  /// the whole block, if it has been computed.
+  bool screen(ReferenceTier& tier, const Box& block, const Tile* all);
+
+  /// Whether so much of the block so far is wrong, and of this tile doubtful, that the screen is believed.
+  [[nodiscard]] bool fails_wholesale(const Screening& screening, Index count) const;
+
+  /// The error sums of a whole tile, if all of it is finite.
+  static std::optional<ErrorSums> measure_all(Evaluator& evaluator, const NativeArithmetic& native,
+                                              Limits limits, const Buffer& got, const Tile& exact,
+                                              Index count);
+
+  /// Counts each doubtful element as a violation, and settles only those that could change the verdict.
+  template <class Screened>
+  void count_wholesale(const Box& box, const std::vector<double>& share, const ErrorSums& sums,
+                       const std::vector<double>& got, const std::vector<double>& exact,
+                       const Screened& screened);
+
+  template <class Screened>
+  void look_again(const Box& box, const std::vector<double>& share, Index doubtful, const Screened& screened);
+
+  void record(Element element, const Box& box, Index i, bool settled);
+
+  /// One ULP at the typical magnitude of the row that holds this place of the current tile.
+  double row_ulp(Index i) { return ulp(rule_.dtype(), rows_.value().around(i)); }
+
+  void count_in_tile(const Element& element, Index i);
+
+  /// Ends a tile. Only its first and last violations get their full coordinates, and the others a column.
+  void locate_violations(const Box& tile);
+
+  void in_mpfr(const Box& block);
+
+  OutputCheck& check_;
+  const Rule& rule_;
+  References& references_;
+  ReferenceEvaluator evaluator_;
+  std::optional<ReferenceEvaluator> other_evaluator_;
+  std::vector<Index> violations_;      ///< Places in the current tile, ascending
+  std::optional<RowMagnitudes> rows_;  ///< Of the current tile
+  double worst_share_ = 0;
+};
+
+}  // namespace opcheck

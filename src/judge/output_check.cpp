@@ -1,0 +1,170 @@
+#include "judge/output_check.hpp"
+
+#include <algorithm>
+
+#include "judge/block_check.hpp"
+#include "judge/magnitude.hpp"
+#include "reference/shortcut.hpp"
+
+namespace opcheck {
+namespace {
+
+/// How many of the blocks' worst passing elements get their full budget, so that its share is not overstated.
+constexpr std::size_t kFinalists = 4;
+
+/// A shortcut bounds the budget, so it serves no other standard.
+std::shared_ptr<const Shortcut> shortcut_of(const Output& expected, const Rule& rule,
+                                            const References& references) {
+  const bool usable = expected.shortcut && expected.shortcut->stands_for(expected.value) &&
+                      rule.uses_budget() && is_float(rule.dtype()) &&
+                      references.mode == ReferenceMode::automatic;
+  return usable ? expected.shortcut : nullptr;
+}
+
+Tiling tiling_of(const Program& program, const Shortcut* shortcut) {
+  const Tiling own = program.tiling(program.root());
+  if (shortcut == nullptr) return own;
+  // Where the formula has to take over, it works through a block in pieces the size of its own blocks.
+  return {shortcut->blocks(), std::max(own.tile_elements, own.blocks[0].size())};
+}
+
+}  // namespace
+
+OutputCheck::OutputCheck(const Output& expected, const Tensor& got, const Rule& rule,
+                         std::optional<DType> operand_dtype, const JudgeContext& context)
+    : rule_(rule),
+      pool_(context.pool),
+      references_(expected.value, rule, operand_dtype, context),
+      got_(expected.arranged(got)),
+      strides_(row_major_strides(got_.shape())),
+      shortcut_(shortcut_of(expected, rule, references_)),
+      tiling_(tiling_of(references_.program, shortcut_.get())),
+      has_products_(references_.program.has(Node::Kind::contract)),
+      reference_(references_.mode != ReferenceMode::automatic
+                     ? reference_names()[static_cast<int>(references_.mode)]
+                 : references_.narrow ? "fp32"
+                                      : "fp64") {
+  if (expected.also)
+    alternative_.emplace(reshape(*expected.also, got_.shape()), rule, operand_dtype, context);
+}
+
+Tally OutputCheck::probe() {
+  Block block(*this);
+  if (tiling_.blocks.count() > 0) block.run(tiling_.blocks[0]);
+  return block.tally;
+}
+
+Tally OutputCheck::run() {
+  if (got_.size() == 0) return {};
+  if (!shortcut_)
+    (references_.narrow ? references_.narrow
+     : references_.wide ? references_.wide
+                        : references_.precise)
+        ->computation.prepare();
+  Tally tally = all_blocks();
+  if (!confirm(tally)) {
+    // fp64 was itself wrong, as it is when fp64 data overflows inside a formula.
+    confirm_each_ = true;
+    tally = all_blocks();
+  }
+  return tally;
+}
+
+std::vector<Index> OutputCheck::sampled_positions() const {
+  const Index step = sample_step(got_.size());
+  std::vector<Index> positions;
+  // Positions are found in a second pass, so that passing calls need not store them.
+  for (Index block = 0; block < tiling_.blocks.count(); ++block) {
+    const Partition tiles(tiling_.blocks[block], tiling_.tile_elements);
+    for (Index number = 0, before = 0; number < tiles.count(); ++number) {
+      const Box box = tiles[number];
+      for (Index i = first_sampled(before, step); i < box.size(); i += step)
+        positions.push_back(box.element(i).offset(strides_.data()));
+      before += box.size();
+    }
+  }
+  return positions;
+}
+
+std::vector<Element> OutputCheck::sampled(const Tally& tally) {
+  const ErrorFactors factors = (references_.wide ? references_.wide : references_.precise)->factors;
+  std::vector<Element> elements;
+  for (const Index position : sampled_positions()) {
+    const SampledElement& seen = tally.sample.at(elements.size());
+    elements.push_back(rule_.assess({seen.exact, 0, seen.error}, factors, seen.got));
+    elements.back().position = position;
+  }
+  // The screen's budget may be a lower bound. It is believed where violations are common, and it finds
+  // about as many as there are.
+  const Index apparent = std::ranges::count_if(elements, &Element::violates);
+  const Index due = tally.beyond * std::ssize(elements) / tally.elements;
+  if (tally.beyond > tally.elements / kWholesaleShare && apparent <= due + due / 10) return elements;
+  Block block(*this);
+  for (Element& element : elements) {
+    if (element.violates()) element = block.settle(Box::whole(got_.shape()).element(element.position), false);
+  }
+  return elements;
+}
+
+Element OutputCheck::element_at(Index position) {
+  return Block(*this).settle(Box::whole(got_.shape()).element(position), false);
+}
+
+bool OutputCheck::outdoes_kernel() const {
+  // The fp32 screen grants nothing for rounding, so it leaves ill-conditioned elements to fp64.
+  return references_.mode == ReferenceMode::mpfr ||
+         (references_.mode != ReferenceMode::fp32 && rule_.dtype() != DType::fp64);
+}
+
+Tally OutputCheck::all_blocks() {
+  const double small_ulp = rule_.thresholds().small_ulp;
+  std::vector<Tally> tallies(tiling_.blocks.count());
+  std::vector<std::optional<Element>> finalists(tallies.size());
+  pool_.for_each(tiling_.blocks.count(), [&](Index number) {
+    Block block(*this);
+    block.run(tiling_.blocks[number]);
+    tallies[number] = std::move(block.tally);
+    finalists[number] = block.screened_worst;
+  });
+  Tally total;
+  for (const Tally& tally : tallies) total.merge(tally, small_ulp);
+  if (total.beyond > 0) return total;
+
+  const bool understated = (has_products_ || references_.narrow) && !references_.program.shares_reductions();
+  std::erase(finalists, std::nullopt);
+  std::stable_sort(finalists.begin(), finalists.end(),
+                   [](const auto& a, const auto& b) { return a->share() > b->share(); });
+  finalists.resize(std::min(finalists.size(), kFinalists));
+  Block block(*this);
+  for (const std::optional<Element>& screened : finalists) {
+    const Box place = Box::whole(got_.shape()).element(screened->position);
+    Element element = understated ? block.settle(place, confirm_each_) : *screened;
+    if (element.violates()) {
+      // The screen shared the kernel's error, and only the full check sees it.
+      element.row_ulp = ulp(rule_.dtype(), typical_magnitude(total.sample));
+      ++total.beyond;
+      total.special += element.status == Element::Status::special ? 1 : 0;
+      total.add(Spread{element.position, element.position, place});
+    }
+    total.nominate(element, small_ulp);
+  }
+  return total;
+}
+
+bool OutputCheck::confirm(Tally& tally) {
+  if (references_.mode != ReferenceMode::automatic) return true;
+  Block block(*this);
+  for (std::optional<Element>* kept : {&tally.worst, &tally.grossest, &tally.first_too_big}) {
+    if (!*kept || (kept == &tally.worst && !tally.worst->violates())) continue;
+    Element confirmed = block.settle(Box::whole(got_.shape()).element((*kept)->position), true);
+    reference_ = "mpfr";
+    if (confirmed.violates() != (*kept)->violates()) return false;
+    if (confirmed.status == Element::Status::out_of_range)
+      tally.out_of_range = std::max<Index>(tally.out_of_range, 1);
+    confirmed.row_ulp = (*kept)->row_ulp;
+    *kept = confirmed;
+  }
+  return true;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,231 @@
+#include "runner/check/journal.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <set>
+
+#include "base/errors.hpp"
+#include "base/input_guard.hpp"
+#include "base/text.hpp"
+#include "dumps/work.hpp"
+#include "runner/check/run_record.hpp"
+#include "runner/evidence_json.hpp"
+#include "runner/result_json.hpp"
+
+namespace opcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kReplayKey = "replays_depend_on";
+
+std::string hexadecimal(std::uint64_t hash) { return fmt::format("{:016x}", hash); }
+
+template <class Describe>
+std::string of_each_tensor(const Call& call, Describe describe) {
+  std::string text;
+  for (const auto& [name, source] : call.inputs) text += describe(source);
+  for (const TensorSource& source : call.outputs) text += describe(source);
+  return text;
+}
+
+/// Sizes and times tell a changed file without reading it.
+std::string stamp_of(const Call& call) {
+  return hexadecimal(stable_hash(of_each_tensor(call, [](const TensorSource& source) {
+    std::error_code ignored;
+    return fmt::format("{} {};", fs::file_size(source.file, ignored),
+                       fs::last_write_time(source.file, ignored).time_since_epoch().count());
+  })));
+}
+
+std::string fingerprint(const std::vector<const Call*>& calls) {
+  std::uint64_t hash = stable_hash("");
+  for (const Call* call : calls) {
+    hash = stable_hash(join({call->id, call->op_name, to_string(call->attributes),
+                             of_each_tensor(*call, recorded_statistics)},
+                            "\n"),
+                       hash);
+  }
+  return hexadecimal(hash);
+}
+
+/// All that results depend on. Each key ends the sentence "it was written with another ...".
+/// Keys that older journals lack are null where those runs had no choice.
+OrderedJson description(const Options& options, const std::vector<const Call*>& calls,
+                        const std::vector<const Backend*>& backends) {
+  OrderedJson code;
+  for (const Backend* backend : backends) {
+    if (backend != nullptr && !backend->fingerprint().empty()) code.push_back(backend->fingerprint());
+  }
+  std::error_code ignored;
+  const std::string thresholds = options.thresholds.empty() ? "" : read_text(options.thresholds);
+  return {{"version of opcheck", version()},
+          {"--input", fs::canonical(options.input, ignored).string()},
+          {"--attr", options.attributes},
+          {"--file-dtype", options.file_dtypes.empty() ? OrderedJson() : OrderedJson(options.file_dtypes)},
+          {"--backend", list_items(options.backends)},
+          {"--python", options.python == Options().python ? OrderedJson() : OrderedJson(options.python)},
+          {"version of a backend's code", code},
+          {"--repeat", options.repeat == 1 ? OrderedJson() : OrderedJson(options.repeat)},
+          {"--dtype", options.dtype},
+          {"--seed", options.seed},
+          {"--details or --output", options.details},
+          {"--unique", options.unique},
+          {"--reference", options.reference},
+          {"--mpfr-bits", options.mpfr_bits},
+          {"--standard", options.standard},
+          {"--thresholds", hexadecimal(stable_hash(thresholds))},
+          {"--set", options.threshold_overrides},
+          {"--isa", options.instruction_set},
+          {"dump or selection of calls", fingerprint(calls)}};
+}
+
+/// Whether `text` is no more than a part of a header that begins as `header` does.
+bool is_torn_header(std::string_view text, std::string_view header) {
+  header.remove_suffix(1);  // The closing brace, in whose place more may follow
+  return header.starts_with(text) || (text.starts_with(header) && text.find('\n') == std::string_view::npos);
+}
+
+void require_same_run(const std::string& line, const std::string& header) {
+  const Json found = Json::parse(line, nullptr, false);
+  const Json& version = member(found, "opcheck_journal");
+  if (!version.is_number_integer()) reject("it is not a journal that --resume wrote");
+  if (version != Journal::kVersion) reject("it has version {} of the journal's format", version.dump());
+  const OrderedJson wanted = OrderedJson::parse(header);
+  for (const auto& item : wanted["run"].items()) {
+    if (member(member(found, "run"), item.key()) != Json(item.value()))
+      reject("it was written with another {}", item.key());
+  }
+}
+
+/// A journal that is written anew has all of that state in its header.
+std::string without_replay_state(const std::string& line) {
+  if (line.find(kReplayKey) == std::string::npos) return line;
+  OrderedJson entry = OrderedJson::parse(line);
+  entry.erase(kReplayKey);
+  return json_line(entry);
+}
+
+bool has_replay(const std::vector<Result>& results) {
+  return std::ranges::any_of(results, [](const Result& result) { return result.backend != kCaptured; });
+}
+
+}  // namespace
+
+std::string digest_of_run(const Options& options, const std::vector<const Call*>& calls,
+                          const std::vector<const Backend*>& backends) {
+  OrderedJson run = description(options, calls, backends);
+  for (const char* local : {"--input", "--python", "--isa"}) run.erase(local);
+  for (const Backend* backend : backends)
+    run["versions"].push_back(backend != nullptr ? backend->version() : "");
+  // A suite's file says what its inputs are, and opcheck's own dumps name each tensor for its content.
+  std::set<std::string> seen;
+  const auto name_or_text = [&](const TensorSource& source) {
+    if (!source.saved || !seen.insert(source.file).second) return std::string();
+    const fs::path file = source.file;
+    return lowercase(file.extension().string()) == ".json" ? read_text(file) : file.filename().string();
+  };
+  std::uint64_t hash = stable_hash(json_line(run));
+  for (const Call* call : calls) hash = stable_hash(of_each_tensor(*call, name_or_text), hash);
+  return hexadecimal(hash);
+}
+
+Journal::Journal(const Options& options, const std::vector<const Call*>& calls,
+                 const std::vector<const Backend*>& backends)
+    : calls_(calls),
+      earlier_(calls.size()),
+      replay_state_(backends),
+      file_(std::make_unique<AppendedFile>(options.resume)) {
+  for (const Call* call : calls) stamps_.push_back(stamp_of(*call));
+  OrderedJson header{{"opcheck_journal", kVersion}, {"run", description(options, calls, backends)}};
+  std::vector<std::string> lines;
+  try {
+    const UnnotedReads its_own;
+    const std::string text = fs::is_empty(options.resume) ? "" : read_text(options.resume);
+    if (!is_torn_header(text, json_line(header))) lines = split(text, '\n');
+    std::erase(lines, "");
+    if (!lines.empty()) require_same_run(lines[0], json_line(header));
+  } catch (const Error& error) {
+    reject("{}: {}. Repeat the command that wrote it, or name a new file to start afresh",
+           options.resume.string(), error.what());
+  }
+  const std::string kept = adopt_all(lines, options.resume);
+  require_no_output_is_input();
+  header[kReplayKey] = replay_state_.whole();
+  write_atomically(options.resume, json_line(header) + "\n" + kept);
+  file_ = std::make_unique<AppendedFile>(options.resume);
+}
+
+std::string Journal::adopt_all(const std::vector<std::string>& lines, const fs::path& file) {
+  std::vector<std::pair<std::size_t, std::size_t>> adopted;  // Each line, and its call
+  std::vector<OrderedJson> state;
+  std::size_t first_damaged = lines.size();
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    const OrderedJson entry = OrderedJson::parse(lines[i], nullptr, false);
+    if (!entry.is_object()) {
+      first_damaged = std::min(first_damaged, i);
+      continue;
+    }
+    if (i == 0 || entry.contains(kReplayKey)) state.push_back(entry.value(kReplayKey, OrderedJson()));
+    if (const std::optional<std::size_t> call = adopt(entry)) adopted.emplace_back(i, *call);
+  }
+  const std::optional<std::string> change = replay_state_.adopt(state);
+  std::string kept;
+  std::size_t dropped = 0;
+  for (const auto& [line, call] : adopted) {
+    // A damaged line may have named files that the later ones depend on.
+    if (has_replay(earlier_[call]) && (change || line > first_damaged)) {
+      earlier_[call].clear();
+      ++dropped;
+    } else {
+      kept += without_replay_state(lines[line]) + "\n";
+    }
+  }
+  if (change && dropped > 0) {
+    std::fprintf(stderr, "opcheck: %s: its %zu replayed call(s) are checked again, since %s\n",
+                 printable(file.string()).c_str(), dropped, printable(*change).c_str());
+  }
+  return kept;
+}
+
+std::optional<std::size_t> Journal::adopt(const OrderedJson& entry) {
+  std::vector<Result> results;
+  std::size_t call = 0;
+  const auto damage = attempt([&] {
+    entry.at("call").get_to(call);
+    if (entry.at("files") != stamps_.at(call)) return;
+    for (const OrderedJson& result : entry.at("results")) {
+      results.push_back(result_from_json(result));
+      // The first journals do not say whether a skipped call had something to check.
+      if (results.back().verdict == Verdict::skip && !result.contains("unchecked")) incomplete_.insert(call);
+      if (result.contains("evidence"))
+        results.back().evidence = evidence_from_json(Json(result.at("evidence")));
+    }
+  });
+  if (damage || results.empty() || !earlier_[call].empty()) return std::nullopt;
+  for (Result& result : results) {
+    result.id = calls_[call]->id;
+    result.origin = calls_[call]->origin;
+    // The first journals do not record work.
+    if (result.verdict < Verdict::skip && result.work == 0) result.work = estimated_work(*calls_[call]);
+  }
+  earlier_[call] = std::move(results);
+  return call;
+}
+
+void Journal::record(std::size_t call, const std::vector<Result>& results) {
+  OrderedJson list;
+  for (const Result& result : results) {
+    if (result.verdict == Verdict::error) return;
+    list.push_back(result_json(result));
+    if (result.evidence) list.back()["evidence"] = evidence_json(result.evidence);
+  }
+  OrderedJson entry{{"call", call}, {"files", stamps_[call]}, {"results", list}};
+  // If this line cannot be written, the next must still name these files.
+  for (OrderedJson& used : replay_state_.additions()) unwritten_files_.push_back(std::move(used));
+  if (!unwritten_files_.empty()) entry[kReplayKey]["files"] = unwritten_files_;
+  file_->append(json_line(entry) + "\n");
+  unwritten_files_.clear();
+}
+
+}  // namespace opcheck

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "backends/backend.hpp"
+#include "base/files.hpp"
+#include "dumps/call.hpp"
+#include "opcheck/opcheck.hpp"
+#include "runner/check/replay_state.hpp"
+
+namespace opcheck {
+
+/// The results of a run so far, for --resume. The file is JSON lines: one that describes the run, then one
+/// for each finished call, in any order. A line that a kill has torn is dropped, and its call is done again.
+class Journal {
+ public:
+  static constexpr int kVersion = 1;
+
+  /// Starts the file or goes on with it. An Error, with the file untouched, if it is of another run.
+  Journal(const Options& options, const std::vector<const Call*>& calls,
+          const std::vector<const Backend*>& backends);
+
+  /// The results of a call from an earlier run, or null if there are none or they may no longer hold.
+  [[nodiscard]] const std::vector<Result>* earlier(std::size_t call) const {
+    return earlier_[call].empty() ? nullptr : &earlier_[call];
+  }
+
+  /// Whether those results lack something that a report needs, so that the call must be looked at again.
+  [[nodiscard]] bool is_incomplete(std::size_t call) const { return incomplete_.contains(call); }
+
+  /// For one thread at a time. Errors are not kept, since their cause may be gone by the next run.
+  void record(std::size_t call, const std::vector<Result>& results);
+
+ private:
+  /// Takes the results that still hold, and returns their lines.
+  std::string adopt_all(const std::vector<std::string>& lines, const std::filesystem::path& file);
+
+  /// The entry's call, if its results were taken.
+  std::optional<std::size_t> adopt(const OrderedJson& entry);
+
+  const std::vector<const Call*>& calls_;
+  std::vector<std::string> stamps_;
+  std::vector<std::vector<Result>> earlier_;
+  std::set<std::size_t> incomplete_;
+  ReplayState replay_state_;
+  std::vector<OrderedJson> unwritten_files_;
+  std::unique_ptr<AppendedFile> file_;
+};
+
+/// Of all that a run's results depend on, but for the machine and where it has the files.
+std::string digest_of_run(const Options& options, const std::vector<const Call*>& calls,
+                          const std::vector<const Backend*>& backends);
+
+}  // namespace opcheck
