@@ -62,9 +62,9 @@ _IN_TORCH = (COMPARISONS | BITWISE | LOGICAL) | _names(
     "sigmoid tanh pow add sub mul div addcmul addcdiv lerp xlogy logit exp exp2 expm1 log log2 log10 log1p "
     "sqrt rsqrt reciprocal erf erfc sin cos tan atan neg abs sign floor ceil trunc round isnan isinf "
     "isfinite logical_not bitwise_not maximum minimum clamp masked_fill tril triu matmul addmm baddbmm "
-    "cumsum cumprod argmax argmin topk sort argsort gather index_select scatter_add index_add clone transpose "
-    "reshape flatten squeeze unsqueeze narrow repeat_interleave roll cat stack diff chunk unbind nonzero "
-    "remainder fmod masked_scatter"
+    "cumsum cumprod argmax argmin topk sort argsort gather index_select scatter_add index_add clone "
+    "transpose reshape flatten squeeze unsqueeze narrow repeat_interleave roll cat stack diff chunk unbind "
+    "nonzero remainder fmod masked_scatter"
 )
 
 

@@ -35,11 +35,11 @@ class Scanner {
         rule_(trial.context.standard, trial.thresholds.get(trial.subject.op->name, got.dtype()), got.dtype(),
               expected),
         references_(expected.value, rule_, operand_dtype, trial.context),
-        rung_(references_.careful.value()),
-        evaluator_(references_),
-        evaluator_(rung_.computation) {
+        tier_(references_.careful.value()),
+        careful_(references_),
+        evaluator_(tier_.computation) {
     if (!expected.also) return;
-    other_evaluator_.emplace(alternative_.emplace(*expected.also, rule_, operand_dtype, trial.context));
+    other_careful_.emplace(alternative_.emplace(*expected.also, rule_, operand_dtype, trial.context));
   }
 
   Cell scan(Span span) {
@@ -89,7 +89,7 @@ class Scanner {
                   evaluator_.load(got_, box_of(span)),
                   evaluator_.allocate(count),
                   {}};
-    tile.screening = rung_.computation.setting().errors->screen(rule_.limits(rung_.factors),
+    tile.screening = tier_.computation.setting().errors->screen(rule_.limits(tier_.factors),
                                                                 tile.shares.get(), tile.got.get(),
                                                                 evaluator_.operand(tile.exact, count), count);
     return tile;
@@ -102,7 +102,7 @@ class Scanner {
     const double* errors = doubles(tile.exact.error);
     for (Index i = 0, count = tile.span.size(); i < count; ++i) {
       if ((doubles(tile.shares)[i] >= 0) != cleared) continue;
-      Element element = rule_.assess({values[i], 0, errors != nullptr ? errors[i] : 0}, rung_.factors,
+      Element element = rule_.assess({values[i], 0, errors != nullptr ? errors[i] : 0}, tier_.factors,
                                      doubles(tile.got)[i]);
       element.position = tile.span.first + i;
       visit(element);
@@ -135,7 +135,7 @@ class Scanner {
   void in_mpfr() {
     for_each_tile([&](Span span) {
       Index place = span.first;
-      for (const Estimate& estimate : evaluator_.precise(box_of(span))) {
+      for (const Estimate& estimate : careful_.precise(box_of(span))) {
         Element element = rule_.assess(estimate, references_.precise->factors, output_at(place));
         element.position = place++;
         count(alternative_ && element.violates() ? settle(element.position, true) : element);
@@ -150,9 +150,9 @@ class Scanner {
       return by_mpfr ? rule_.assess(climber.precise(box)[0], references_.precise->factors, output_at(place))
                      : climber.assess(rule_, box, output_at(place), false);
     };
-    Element element = assess(evaluator_);
-    if (element.violates() && other_evaluator_) {
-      if (const Element other = assess(*other_evaluator_); !other.violates()) element = other;
+    Element element = assess(careful_);
+    if (element.violates() && other_careful_) {
+      if (const Element other = assess(*other_careful_); !other.violates()) element = other;
     }
     element.position = place;
     return element;
@@ -193,11 +193,11 @@ class Scanner {
   Index origin_;  ///< The place of the block's first input
   Rule rule_;
   References references_;
-  ReferenceTier& rung_;
-  ReferenceEvaluator evaluator_;
+  ReferenceTier& tier_;
+  ReferenceEvaluator careful_;
   Evaluator evaluator_;
   std::optional<References> alternative_;
-  std::optional<ReferenceEvaluator> other_evaluator_;
+  std::optional<ReferenceEvaluator> other_careful_;
 
   Cell cell_;
   Tally nominees_;
