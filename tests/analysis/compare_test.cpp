@@ -224,7 +224,7 @@ TEST_F(TwoRuns, LittleInCommonIsNeverNoDifference) {
   for (int i = 0; i < 4; ++i) add(golden, fmt::format("t{}", i), "tanh", "", x, tanh);
   const auto comparison = compared();
   EXPECT_EQ(comparison->exit_status(), 2);
-  EXPECT_TRUE(contains(comparison->uncertain, "only 1 of 5 calls"));
+  EXPECT_TRUE(contains(comparison->doubt, "only 1 of 5 calls"));
 }
 
 TEST_F(TwoRuns, NothingInCommonIsAnError) {
