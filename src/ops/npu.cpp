@@ -90,7 +90,7 @@ Output fusion_attention_gradient(const Arguments& a, const std::string& argument
 
 Outputs npu_rms_norm(const Arguments& a) {
   const Norm norm = norm_over(a.expr("input"), last_axes(normalized_rank(a)), a.real("eps"), false);
-  return first_required({apply_operator("rms_norm", a)[0], norm.scale});
+  return first_required({apply_operator("rms_norm", a.with({{"eps", a.real("eps")}}))[0], norm.scale});
 }
 
 Expr masked_places(const Arguments& a) {
