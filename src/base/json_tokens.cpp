@@ -18,6 +18,9 @@ constexpr int kDeepestNesting = 200;
 constexpr unsigned kParseFlags = rapidjson::kParseValidateEncodingFlag | rapidjson::kParseCommentsFlag |
                                  rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
 
+// RapidJSON calls these through templates, so they replace its own without being virtual.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
+
 /// It skips a byte-order mark.
 struct Utf8Stream : rapidjson::EncodedInputStream<rapidjson::UTF8<>, rapidjson::MemoryStream> {
   using EncodedInputStream::EncodedInputStream;
@@ -75,6 +78,8 @@ class TokenHandler : public rapidjson::BaseReaderHandler<> {
     key_offset_ = stream_.Tell();
     return !has_lone_surrogate(key_);
   }
+
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   bool emit(Kind kind, std::string_view text = {}) {

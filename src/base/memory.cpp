@@ -63,7 +63,8 @@ int open_in(const std::string& folder) {
 bool reserve_in_memory(std::size_t bytes) {
   // Small objects need a share too. Each thread's stack and heap can grow by a huge page at once.
   const std::size_t headroom = std::max<std::size_t>(limit() / 5, 12 << 20);
-  if (measured_bytes + (large_block_bytes += bytes) + headroom <= limit()) return true;
+  const std::size_t with_this = large_block_bytes += bytes;
+  if (measured_bytes + with_this + headroom <= limit()) return true;
   large_block_bytes -= bytes;
   return false;
 }

@@ -15,6 +15,7 @@ namespace opcheck::memory {
 std::pmr::memory_resource* record_resource();
 
 template <class Record>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved
 std::shared_ptr<const Record> make_record(Record record) {
   return std::allocate_shared<Record>(std::pmr::polymorphic_allocator<Record>(record_resource()),
                                       std::move(record));

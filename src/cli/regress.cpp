@@ -42,10 +42,7 @@ void add_baseline_options(const Flags& command, BaselineOptions& options, Invoca
 class Regress {
  public:
   Regress(const Invocation& invocation, const BaselineOptions& options)
-      : invocation_(invocation),
-        options_(options),
-        file_(options.file.string()),
-        fail_on_warn_(invocation.policy.fail_on_warn) {
+      : options_(options), file_(options.file.string()), policy_(invocation.policy) {
     if (!options.update && !options.reason.empty())
       reject("--reason goes into the baseline, so it needs --update-baseline");
     if (!options.history.empty() && invocation.html.empty())
@@ -99,8 +96,8 @@ class Regress {
     if (options_.update && report.shard && report.shard->count > 1) reject("{}", kUpdateOfShard);
     Baseline baseline = old_.value_or(Baseline{run_record.settings, {}, {}});
     std::vector<std::string> notes = adapt(baseline, report, run_record);
-    Regression& regression = regression_.emplace(
-        Regression{report, run_record, compare(baseline, report, run_record, fail_on_warn_), file_, "", 0});
+    Regression& regression = regression_.emplace(Regression{
+        report, run_record, compare(baseline, report, run_record, policy_.fail_on_warn), file_, "", 0});
     Comparison& comparison = regression.comparison;
     for (const Outcome* outcome : comparison.with(Change::drift)) {
       Result& result = report.results[outcome->result - report.results.data()];
@@ -109,7 +106,10 @@ class Regress {
     history_ = read_history(options_.history, run_record.settings, notes);
     comparison.notes.insert(comparison.notes.begin(), notes.begin(), notes.end());
     const bool nothing_checked = report.exit_status(ExitPolicy{.allow_unchecked = true}) == 2;
-    regression.exit_status = comparison.regressions() > 0 && !options_.update ? 1 : nothing_checked ? 2 : 0;
+    const auto is_unchecked = [](const Result& result) { return result.unchecked.has_value(); };
+    const bool fails = comparison.regressions() > 0 ||
+                       (policy_.fail_on_skip && std::ranges::any_of(report.results, is_unchecked));
+    regression.exit_status = fails && !options_.update ? 1 : nothing_checked ? 2 : 0;
     if (options_.update && !nothing_checked) update(std::move(baseline), regression);
     Document document = regression_document(regression, history_);
     if (regression.exit_status == 2)
@@ -193,10 +193,9 @@ class Regress {
     }
   }
 
-  const Invocation& invocation_;
   const BaselineOptions& options_;
   std::string file_;
-  bool fail_on_warn_;
+  ExitPolicy policy_;
   std::optional<Baseline> old_;
   std::optional<Regression> regression_;  ///< The document refers to this and to the history
   std::vector<PastRun> history_;

@@ -37,7 +37,8 @@ bool is_json(const fs::path& path) { return lowercase(path.extension().string())
 /// A call that is replayed from one named file may have its real output beside that.
 void note_output_beside(const fs::path& file, Dump& dump) {
   std::set<fs::path> outputs;
-  for_each_entry(file.has_parent_path() ? file.parent_path() : ".", [&](const fs::path& entry) {
+  // This only adds a note, which a folder that cannot be listed does without.
+  std::ignore = for_each_entry(file.has_parent_path() ? file.parent_path() : ".", [&](const fs::path& entry) {
     if (is_tensor_file(entry) && position_in_name("output", lowercase(entry.stem().string())))
       outputs.insert(entry);
   });

@@ -69,7 +69,7 @@ Decision on_elements(const Measurement& m, bool is_main) {
   const Metrics& metrics = m.metrics;
   if (metrics.elements == 0)
     return decided(Verdict::skip, "", "the result is empty, as it should be, so there is no value to check");
-  const Decision violations = metrics.beyond > 0 ? on_violations(m) : Decision();
+  Decision violations = metrics.beyond > 0 ? on_violations(m) : Decision();
   if (violations.verdict > Verdict::warn) return violations;
   const Index expected_nan = metrics.unprovable - m.unproved;
   if (is_main && expected_nan == metrics.elements) {

@@ -219,7 +219,7 @@ Outputs apply_operator(const std::string& name, Arguments arguments) {
 
 TypedExpr in_common_dtype(const Arguments& a, const std::string& operand) {
   const DType common = default_result_dtype(*find_operator("add"), a);
-  const TypedExpr x = a.expr(operand);
+  TypedExpr x = a.expr(operand);
   if (!is_float(common) || holds(common, x.dtype())) return x;
   return x.tensor() != nullptr ? TypedExpr(x.tensor()->converted(common))
                                : TypedExpr(stored(x, common), common);

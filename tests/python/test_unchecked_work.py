@@ -130,6 +130,13 @@ def test_shards_leave_the_share_to_the_merge(opcheck, program, tmp_path):
     assert merged["work_checked"] == opcheck("-i", dump)["summary"]["work_checked"] < 1
 
 
+def test_a_regression_run_fails_on_unchecked_work_if_asked_to(program, tmp_path):
+    dump = write(tmp_path / "dump", PRODUCT, ("aten::lgamma", {"self": SMALL}, [SMALL]))
+    regress = ("regress", dump, "--baseline", tmp_path / "baseline.json")
+    assert status(program, *regress, "--update-baseline") == status(program, *regress) == 0
+    assert status(program, *regress, "--fail-on", "skip") == 1
+
+
 def test_a_resumed_run_is_as_incomplete_as_the_first(opcheck, tmp_path):
     dump = write(tmp_path / "dump", PRODUCT, ("mylib::fused", {"x": SMALL}, [SMALL]))
     first, second = (opcheck("-i", dump, "--resume", tmp_path / "journal") for _ in range(2))

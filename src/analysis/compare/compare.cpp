@@ -52,6 +52,7 @@ void read_run(const fs::path& path, const DumpHints& hints, Run& run) {
   if (std::ranges::all_of(run.dump.calls, &Call::is_gap))
     reject("{}: the dump lists no calls. Check that the model ran while the capture was on", run.path);
   std::vector<const Call*> calls;
+  calls.reserve(run.dump.calls.size());
   for (const Call& call : run.dump.calls) calls.push_back(&call);
   run.flow = Dataflow(calls);
 }

@@ -145,7 +145,8 @@ void note_level(const std::filesystem::path& input, const Network& network, Find
   for (const char* level : {"rank", "proc", "step"}) {
     if (!number_after(level, folder.filename().string())) continue;
     int alike = 0;
-    for_each_entry(folder.parent_path(), [&](const fs::path& entry) {
+    // This only adds a note, which a folder that cannot be listed does without.
+    std::ignore = for_each_entry(folder.parent_path(), [&](const fs::path& entry) {
       alike += number_after(level, entry.filename().string()).has_value();
     });
     folder = folder.parent_path();

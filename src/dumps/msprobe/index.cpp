@@ -23,7 +23,8 @@ void note_unlisted_files(const fs::path& index, Listed listed, Dump& dump) {
   const fs::path folder = index.parent_path() / "dump_tensor_data";
   Index count = 0;
   std::string first;
-  for_each_entry(folder, [&](const fs::path& entry) {
+  // This only adds a note, which a folder that cannot be listed does without.
+  std::ignore = for_each_entry(folder, [&](const fs::path& entry) {
     const std::string name = entry.filename().string();
     if (name.starts_with('.') || std::ranges::binary_search(listed, std::hash<std::string>()(name))) return;
     if (count++ == 0 || name < first) first = name;

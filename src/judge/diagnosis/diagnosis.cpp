@@ -20,8 +20,8 @@ std::optional<Diagnosis> search(const FaultyOutput& faulty) {
   for (const auto family : {formula_slips, unstable_forms, narrow_arithmetic}) {
     for (Hypothesis& hypothesis : family(faulty, graph)) hypotheses.push_back(std::move(hypothesis));
   }
-  const std::optional<Diagnosis> region = wrong_region(faulty, sample);
-  const std::optional<Diagnosis> zeros = only_zeros(faulty);
+  std::optional<Diagnosis> region = wrong_region(faulty, sample);
+  std::optional<Diagnosis> zeros = only_zeros(faulty);
   if (region || zeros) std::erase_if(hypotheses, [](const Hypothesis& each) { return each.foreign_range; });
   if (auto found = match_values(sample, hypotheses)) return found;
   if (zeros) return zeros;
