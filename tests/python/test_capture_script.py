@@ -33,7 +33,7 @@ class Squares:
 """
 
 RANKS = """
-import sys, torch, torch.distributed as dist
+import gc, sys, torch, torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 dist.init_process_group("gloo", init_method="file://" + sys.argv[1], rank=int(sys.argv[2]), world_size=2)
 rank = dist.get_rank()
@@ -47,6 +47,8 @@ received.neg()
 functional.all_reduce(x, "sum", dist.group.WORLD).cos()
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(2, 1)))
 model(x[None]).sum().backward()
+del model  # Otherwise it outlives the process group's handle, and the process can hang as it exits
+gc.collect()
 dist.destroy_process_group()
 """
 

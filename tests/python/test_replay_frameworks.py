@@ -9,7 +9,7 @@ from calls import random_calls
 from draw import call
 from test_aten import captured
 from test_gradients import record_gradients
-from test_operators import expect, record, replayed
+from test_operators import expect, record, replayed, without_skips
 from torch import rand, randn
 
 from opcheck.dump import DumpWriter
@@ -97,7 +97,7 @@ def test_torch_replays_every_operator_and_gradient_that_it_offers(replay, tmp_pa
     record_gradients(tmp_path / "backward", 1, torch.float32, wide=False)
     captured(tmp_path / "dispatcher", 0, torch.float32)
     document = replay("torch", write(tmp_path, rare_calls()))
-    expect({"pass"}, replayed(document))
+    expect({"pass"}, without_skips(replayed(document), "every exact value is NaN"))
     assert offered("torch") - passed(document) == set()
 
 
