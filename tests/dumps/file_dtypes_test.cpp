@@ -81,6 +81,7 @@ TEST_F(FileDtype, IntegersHoldTheBits) {
   for (const DType integers : {DType::uint16, DType::int16}) {
     save_case(upper_halves(x, integers), upper_halves(tanh_of(x), integers));
     EXPECT_TRUE(contains(checked("tanh", {}).message, "--file-dtype bf16"));
+    EXPECT_TRUE(has_verdict(checked("relu", {}), Verdict::error));
     EXPECT_TRUE(has_verdict(checked("tanh", {"bf16"}), Verdict::pass));
     EXPECT_TRUE(has_verdict(checked("tanh", {"fp16"}), Verdict::fail));
   }

@@ -1,6 +1,8 @@
 """How much of a run was checked, and what that does to the exit status."""
 
 import csv
+import ctypes
+import io
 import json
 import subprocess
 from xml.etree import ElementTree
@@ -120,6 +122,19 @@ def test_a_module_is_unchecked_unless_its_calls_are_recorded(opcheck, tmp_path):
     document = opcheck("--input", tmp_path / "unknown")
     assert (document["summary"]["exit_status"], document["results"][1]["work"]) == (3, 4 * 6 * 6)
     assert "L1" in document["unchecked"][0]["remedy"]
+
+
+@pytest.mark.parametrize("read", [lambda y: y.tolist(), lambda y: torch.save(y, io.BytesIO())])
+def test_a_result_of_outside_code_counts_even_if_it_is_only_read_out(opcheck, tmp_path, read):
+    def kernel(x):
+        y = torch.empty_like(x)
+        ctypes.memmove(y.data_ptr(), x.data_ptr(), 4 * x.numel())
+        return y
+
+    x = torch.randn(8, 64)
+    with capture(tmp_path):
+        read(kernel(x.relu()))
+    assert [group["op"] for group in opcheck("--input", tmp_path)["unchecked"]] == ["unrecorded::write"]
 
 
 def test_shards_leave_the_share_to_the_merge(opcheck, program, tmp_path):

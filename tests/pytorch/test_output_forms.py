@@ -136,3 +136,11 @@ def test_real_masks_pass(opcheck, tmp_path, seed):
                 dump.add("Functional.dropout", [x, p], {}, F.dropout(x, p))
     dump.save()
     assert {r["verdict"] for r in opcheck("--input", tmp_path)["results"]} == {"pass"}
+
+
+def test_a_saved_case_may_lack_a_gradient_unless_it_was_asked_for(opcheck, tmp_path):
+    tensors = {"grad_output": X.cos(), "input": X, "other": X + 1, "output_0": X.cos() * (X + 1)}
+    save_file(tensors, tmp_path / "call.safetensors")
+    for flags, verdict in {(): "pass", ("--attr", "wrt=input,other"): "fail"}.items():
+        (result,) = opcheck("--op", "mul_backward", "--input", tmp_path, *flags)["results"]
+        assert result["verdict"] == verdict and "the gradient of other" in result["message"]
