@@ -187,12 +187,9 @@ class CallJudge {
     m.is_gross = tally.grossest ||
                  (tally.beyond > 0 && has_budget &&
                   loses_many_values(tally.sample, dtype, axes.empty() || axes.back() < kShortestRow));
-    if (whole && !m.is_gross) {
+    if (whole && !m.is_gross)
       m.unproved = std::min(count_unproved(check, tally, rule, settled), tally.elements - tally.expected_nan);
-      m.metrics.unprovable = tally.expected_nan + m.unproved;
-    } else {
-      m.metrics.unprovable = tally.expected_nan;
-    }
+    m.metrics.unprovable = tally.expected_nan + m.unproved;
     if (has_budget && tally.beyond == 0)
       m.bias = rounding_bias(tally.sample, dtype, rule.thresholds().bias_ulp);
     m.objection = expected.objection.empty() ? dtype_objection(op_, settled, expected, number, outputs_.form)

@@ -43,6 +43,21 @@ bool may_be_narrower(const Operator& op, const Arguments& arguments, const Outpu
          }));
 }
 
+/// The required outputs that come after the last one that the call gave.
+std::vector<std::string> outputs_not_given(const Operator& op, const Arguments& arguments,
+                                           const Outputs& expected) {
+  if (arguments.outputs.size() >= expected.size()) return {};
+  const std::vector<std::string> gradients =
+      op.forward.empty() ? std::vector<std::string>() : wanted_gradients(op, arguments);
+  std::vector<std::string> names;
+  for (std::size_t i = arguments.outputs.size(); i < expected.size(); ++i) {
+    if (expected[i].optional) continue;
+    names.push_back(gradients.size() == expected.size() ? fmt::format("the gradient of {}", gradients[i])
+                                                        : fmt::format("output {}", i));
+  }
+  return names;
+}
+
 }  // namespace
 
 std::optional<Objection> dtype_objection(const Operator& op, const Arguments& arguments,
@@ -89,14 +104,7 @@ bool may_wrap(const Operator& op, const Arguments& arguments, std::size_t number
 std::optional<Objection> count_objection(const Operator& op, const Arguments& arguments,
                                          const Outputs& expected, OutputForm form,
                                          std::vector<std::string> missing) {
-  const bool is_known = !missing.empty();
-  for (std::size_t i = arguments.outputs.size(); !is_known && i < expected.size(); ++i) {
-    if (expected[i].optional) continue;
-    const std::vector<std::string> gradients =
-        op.forward.empty() ? std::vector<std::string>() : wanted_gradients(op, arguments);
-    missing.push_back(gradients.size() == expected.size() ? fmt::format("the gradient of {}", gradients[i])
-                                                          : fmt::format("output {}", i));
-  }
+  if (missing.empty()) missing = outputs_not_given(op, arguments, expected);
   if (missing.empty()) return std::nullopt;
   constexpr std::size_t kMostNamed = 4;
   if (const std::size_t count = missing.size(); count > kMostNamed) {
