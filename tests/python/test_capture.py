@@ -2,10 +2,12 @@
 
 import contextlib
 import copy
+import enum
 import json
 import math
 import subprocess
 import sys
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from opcheck import capture, seed_everything, step
+from opcheck.pytorch.environment import describe_device
 
 F = nn.functional
 
@@ -308,6 +311,35 @@ def test_the_environment_has_seeds_switches_and_only_listed_variables(tmp_path, 
     assert "secret" not in (tmp_path / "opcheck.jsonl").read_text()
     assert records(tmp_path, "environment")[0]["switches"]["float32_matmul_precision"] == "high"
     assert "from highest to high before step0/rank0/ones.0.forward" in notes(tmp_path)
+
+
+def test_the_switches_of_torch_npu_are_recorded_once_it_is_imported(tmp_path, monkeypatch):
+    mode = enum.IntEnum("CubeMathType", {"USE_HF32": 3})
+    npu = SimpleNamespace(
+        matmul=SimpleNamespace(allow_hf32=False, cube_math_type=None),
+        conv=SimpleNamespace(allow_hf32=True),
+        are_compatible_impl_enabled=lambda: False,
+    )
+    with capture(tmp_path):
+        torch.ones(1)
+        monkeypatch.setattr(torch, "npu", npu, raising=False)
+        monkeypatch.setitem(sys.modules, "torch_npu", ModuleType("torch_npu"))
+        torch.ones(1)
+        npu.matmul.cube_math_type = mode.USE_HF32
+        torch.ones(1)
+    assert [record["switches"] for record in records(tmp_path, "environment")] == [
+        {"npu.matmul.allow_hf32": False, "npu.conv.allow_hf32": True, "npu.compatible_impl": False},
+        {"npu.matmul.cube_math_type": "USE_HF32"},
+    ]
+
+
+@pytest.mark.parametrize(("hip", "architecture"), [(None, "sm_90"), ("6.4", "gfx942")])
+def test_a_gpu_is_described_by_name_and_architecture(monkeypatch, hip, architecture):
+    properties = SimpleNamespace(name="A GPU", major=9, minor=0, gcnArchName="gfx942:sramecc+:xnack-")
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    described = describe_device(torch.device("cuda"))
+    assert described == {"device": "cuda", "device_name": "A GPU", "device_architecture": architecture}
 
 
 def test_an_exception_closes_the_dump_and_a_second_capture_is_refused(tmp_path):

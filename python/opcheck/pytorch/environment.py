@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import os
 import platform
@@ -28,8 +29,12 @@ VARIABLES = (
     *("TRITON_F32_DEFAULT", "NVTE_ALLOW_NONDETERMINISTIC_ALGO", "HIPBLASLT_ALLOW_TF32"),
     *("HCCL_DETERMINISTIC", "LCCL_DETERMINISTIC", "ASCEND_LAUNCH_BLOCKING", "INF_NAN_MODE_ENABLE"),
     *("CLOSE_MATMUL_K_SHIFT", "ATB_MATMUL_SHUFFLE_K_ENABLE", "PT_HPU_LAZY_MODE"),
+    *("TORCH_NPU_USE_COMPATIBLE_IMPL", "TORCH_NPU_LEGACY_IMPL_LIST"),
     *("PYTORCH_ENABLE_MPS_FALLBACK", "PYTORCH_MPS_FAST_MATH"),
 )
+
+# The instructions with which a CPU multiplies 16-bit floats, as Linux names them. "bf16" is Arm's.
+CPU_FEATURES = {"avx512_bf16", "avx512_fp16", "amx_bf16", "amx_fp16", "bf16"}
 
 # Attributes and functions of `torch`. Those that this version or build lacks are left out.
 SWITCHES = {
@@ -38,16 +43,20 @@ SWITCHES = {
     "threads": "get_num_threads",
     "deterministic_algorithms": "are_deterministic_algorithms_enabled",
     "npu.matmul.allow_hf32": "npu.matmul.allow_hf32",
+    "npu.matmul.cube_math_type": "npu.matmul.cube_math_type",
     "npu.conv.allow_hf32": "npu.conv.allow_hf32",
+    "npu.compatible_impl": "npu.are_compatible_impl_enabled",
     **{
         name: f"backends.{name}"
         for name in (
             *("cuda.matmul.allow_tf32", "cuda.matmul.fp32_precision", "cuda.matmul.allow_fp16_accumulation"),
             "cuda.matmul.allow_fp16_reduced_precision_reduction",
             "cuda.matmul.allow_bf16_reduced_precision_reduction",
+            "cuda.matmul.allow_fp16_reduced_precision_reduction_split_k",
+            "cuda.matmul.allow_bf16_reduced_precision_reduction_split_k",
             *("cuda.flash_sdp_enabled", "cuda.mem_efficient_sdp_enabled", "cuda.cudnn_sdp_enabled"),
             "cuda.fp16_bf16_reduction_math_sdp_allowed",
-            *("cudnn.enabled", "cudnn.allow_tf32", "cudnn.conv.fp32_precision"),
+            *("cudnn.enabled", "cudnn.allow_tf32", "cudnn.conv.fp32_precision", "cudnn.rnn.fp32_precision"),
             *("cudnn.benchmark", "cudnn.deterministic", "mkldnn.enabled", "mkldnn.deterministic"),
             *("mkldnn.matmul.fp32_precision", "mkldnn.conv.fp32_precision"),
         )
@@ -73,7 +82,8 @@ def seed_everything(seed: int = 0, *, deterministic: bool = False) -> None:
 
 
 @functools.cache
-def _readers() -> dict[str, Callable[[], Any]]:
+def _readers(has_npu: bool) -> dict[str, Callable[[], Any]]:
+    """`has_npu` is the cache's key: torch_npu adds its switches when a script imports it."""
     readers: dict[str, Callable[[], Any]] = {}
     for name, path in SWITCHES.items():
         *owners, last = path.split(".")
@@ -89,24 +99,42 @@ def _readers() -> dict[str, Callable[[], Any]]:
 def changeable() -> dict[str, dict[str, Any]]:
     """The parts of the environment that a script may change as it runs."""
     switches = {}
-    for name, read in _readers().items():
+    for name, read in _readers("torch_npu" in sys.modules).items():
         try:
             value = read()
         except (AttributeError, AssertionError, RuntimeError):
             continue  # PyTorch also refuses to read an old TF32 switch once a new one is set
-        switches[name] = str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else value
+        if isinstance(value, torch.dtype):
+            switches[name] = str(value).removeprefix("torch.")
+        elif value is not None:
+            switches[name] = value.name if isinstance(value, enum.Enum) else value
     return {"seeds": {"torch": torch.initial_seed(), **_seeds}, "switches": switches}
+
+
+def _cpu_fact(*names: str) -> str:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as lines:
+        for line in lines:
+            if line.startswith(names):
+                return line.partition(":")[2].strip()
+    return ""
 
 
 def device_name(device: torch.device) -> str:
     if device.type == "cpu":
-        with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as lines:
-            for line in lines:
-                if line.startswith("model name"):
-                    return line.partition(":")[2].strip()
-        return platform.processor() or platform.machine()
+        return _cpu_fact("model name") or platform.processor() or platform.machine()
     name = getattr(getattr(torch, device.type, None), "get_device_name", None)
     return str(name(device)) if name else device.type
+
+
+def describe_device(device: torch.device) -> dict[str, str]:
+    members = {"device": device.type, "device_name": device_name(device)}
+    if device.type == "cuda":
+        properties = torch.cuda.get_device_properties(device)
+        if not torch.version.hip:
+            members["device_architecture"] = f"sm_{properties.major}{properties.minor}"
+        elif name := getattr(properties, "gcnArchName", ""):  # Such as gfx942:sramecc+:xnack-
+            members["device_architecture"] = name.partition(":")[0]
+    return members
 
 
 def describe(device: torch.device, world_size: int) -> dict[str, Any]:
@@ -122,8 +150,8 @@ def describe(device: torch.device, world_size: int) -> dict[str, Any]:
         "versions": versions,
         "platform": f"{platform.system()} {platform.machine()}",
         "cpu_capability": torch.backends.cpu.get_cpu_capability(),
-        "device": device.type,
-        "device_name": device_name(device),
+        "cpu_features": " ".join(sorted(CPU_FEATURES.intersection(_cpu_fact("flags", "Features").split()))),
+        **describe_device(device),
         "world_size": world_size,
         **changeable(),
         "variables": {name: os.environ[name] for name in VARIABLES if name in os.environ},

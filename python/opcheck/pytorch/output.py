@@ -61,8 +61,8 @@ class Output:
         writer, state = self.writer(device), environment.changeable()
         if device.type not in self._devices:
             self._devices.add(device.type)
-            header = environment.describe(device, self._world_size)
-            writer.environment(before=call, **{k: header[k] for k in ("device", "device_name", "versions")})
+            versions = environment.describe(device, self._world_size)["versions"]
+            writer.environment(before=call, **environment.describe_device(device), versions=versions)
         if state == self._state:
             return
         old, self._state = self._state, state
