@@ -183,6 +183,15 @@ Call read_plain_case(const PlainFolder& folder, std::string id, const DumpHints&
   return call;
 }
 
+const Spelling& only_spelling(const std::string& typed) {
+  const std::vector<const Spelling*> spellings = find_typed_name(typed);
+  if (spellings.size() == 1) return *spellings[0];
+  std::vector<std::string> names;
+  names.reserve(spellings.size());
+  for (const Spelling* spelling : spellings) names.push_back(spelling->op->name);
+  reject("'{}' is not one operator. Name one of {}", typed, join(names, ", "));
+}
+
 Call plain_case_in_memory(const Spelling& spelling, const std::vector<TensorSource>& tensors,
                           const Attributes& attributes) {
   Call call = blank_call(spelling, spelling.op->name, attributes);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "opcheck/gtest.hpp"
+#include "runner/check/check_arrays.hpp"
 #include "support.hpp"
 
 namespace opcheck::test {
@@ -15,6 +16,25 @@ using Floats = std::vector<float>;
   if (result.verdict != Verdict::error || passes(result, Warnings::pass))
     return ::testing::AssertionFailure() << describe(result);
   return contains(passes(result).message(), message);
+}
+
+TEST(Arrays, RecordsInMemoryAreReadAsADumpsAre) {
+  const Floats x{-1, 2}, right{-0.5, 2};
+  const auto call = [](const std::string& id, const std::string& members) {
+    return R"({"record": "call", "id": ")" + id + R"(", "outputs": [{"array": 1}], )" + members + "}\n";
+  };
+  const std::string index =
+      "{}\n" +
+      call("a", R"("op": "aten::leaky_relu", "inputs": {"self": {"array": 0}}, )"
+                R"("attributes": {"negative_slope": 0.5})") +
+      call("b", R"("op": "plain::nn.ReLU", "inputs": {"input_0": {"array": 0}})") +
+      call("c", R"("op": "plain::relu", "inputs": {"x": {"array": 0}}, "attributes": {"slope": 1})") +
+      R"({"record": "end"})";
+  const std::vector<Result> results = check_records(index, {x, right}, {});
+  ASSERT_EQ(results.size(), 3U);
+  EXPECT_TRUE(passes(results[0]));
+  EXPECT_EQ(results[1].verdict, Verdict::fail);
+  EXPECT_TRUE(is_error(results[2], "has no argument 'slope'"));
 }
 
 TEST(Arrays, AFailureNamesItsCauseAndTheWorstElement) {

@@ -55,18 +55,16 @@ std::string full_id(const std::string& prefix, const std::string& id) {
   return (repeats ? prefix.substr(0, last) : prefix) + id;
 }
 
-}  // namespace
-
-void read_native_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
-  Json header;
-  const std::string text = read_records(index, header);
-  const fs::path folder = fs::canonical(fs::absolute(index).parent_path());
+/// `text` is what follows the header. `index` is empty if it is in no file.
+void read_lines(const fs::path& index, const Json& header, std::string_view text,
+                const native::TensorReader& read_tensor, const std::string& prefix, const DumpHints& hints,
+                Dump& dump) {
   const auto add = [&](Call call) {
     call.id = full_id(prefix, call.id);
     if (call.has_unsaved_input() && !call.is_custom) dump.statistics_only = true;
     dump.calls.push_back(std::move(call));
   };
-  native::Tracer tracer(folder);
+  native::Tracer tracer(read_tensor);
   tracer.set(member(header, "environment"));
   std::set<std::string> unknown_kinds;
   std::map<std::string, Index> lines_of_ids;
@@ -95,7 +93,7 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
           const auto [first, is_new] = lines_of_ids.emplace(id.get<std::string>(), whole_lines + 1);
           if (!is_new) reject("its id '{}' is also that of line {}", first->first, first->second);
         }
-        for (Call& read : native::read_call(record, folder, hints, call)) add(std::move(read));
+        for (Call& read : native::read_call(record, read_tensor, hints, call)) add(std::move(read));
       });
       if (!call.obstacle) {
         add_traces();
@@ -114,7 +112,7 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
     } else if (!call.obstacle) {
       call.obstacle = {Verdict::error, "it has no member 'record'"};
     }
-    if (call.obstacle && call.obstacle->verdict == Verdict::error) {
+    if (call.obstacle && call.obstacle->verdict == Verdict::error && !index.empty()) {
       call.obstacle->message = fmt::format("{}, line {}: {}. Correct the record, or capture again",
                                            index.string(), whole_lines + 1, call.obstacle->message);
     }
@@ -128,6 +126,23 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
       fmt::format("{}: the file is cut short, as when a job is killed. It has {} whole lines; later "
                   "calls were not checked. Copy or capture it again",
                   index.string(), whole_lines)));
+}
+
+}  // namespace
+
+void read_native_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
+  Json header;
+  const std::string text = read_records(index, header);
+  const auto read_tensor = [folder = fs::canonical(fs::absolute(index).parent_path())](
+                               const Json& reference) { return native::source_of(reference, folder); };
+  read_lines(index, header, text, read_tensor, prefix, hints, dump);
+}
+
+Dump native::read_index_in_memory(std::string_view text, const TensorReader& read_tensor) {
+  const Json header = parse_json(take_line(text));
+  Dump dump;
+  read_lines({}, header, text, read_tensor, "", {}, dump);
+  return dump;
 }
 
 }  // namespace opcheck

@@ -10,6 +10,7 @@
 #include "dumps/foreign_call.hpp"
 #include "dumps/native/layout.hpp"
 #include "dumps/onnx/onnx.hpp"
+#include "dumps/plain.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck::native {
@@ -81,16 +82,48 @@ Origin origin_of(const Json& record) {
   return origin;
 }
 
+/// A misspelt name would otherwise be ignored, and the call judged with that argument's default.
+void require_known_names(const Call& call) {
+  std::vector<std::string> known = call.op->signature.names();
+  known.emplace_back("dtype");
+  if (!call.op->forward.empty()) known.insert(known.end(), {"result", "saved"});
+  const auto require = [&](const std::string& name) {
+    if (std::ranges::find(known, name.substr(0, name.find('.'))) == known.end())
+      reject("{}({}) has no argument '{}'", call.op->name, call.op->signature.text(), name);
+  };
+  for (const auto& [name, source] : call.inputs) require(name);
+  for (const auto& [name, value] : call.attributes) require(name);
+}
+
 /// Fills in the last of `calls`, which has its id, direction and origin, or declines. It sets the operator as
 /// soon as that is known, so that --op also selects a call that is then declined.
 using Binder = void (*)(const ForeignCall& foreign, std::vector<Call>& calls);
 
+/// The operator is named as --op takes it, and its inputs as the files of a plain folder.
+void bind_plain(const ForeignCall& foreign, std::vector<Call>& calls) {
+  std::vector<TensorSource> tensors;
+  for (const auto& [label, source] : foreign.inputs) tensors.emplace_back(source).file = label;
+  for (std::size_t i = 0; i < foreign.outputs.size(); ++i) {
+    if (foreign.outputs[i]) tensors.emplace_back(*foreign.outputs[i]).file = fmt::format("output_{}", i);
+  }
+  Attributes attributes;
+  for (const auto& [keyword, value] : foreign.attributes) attributes[canonical_keyword(keyword)] = value;
+  Call plain = plain_case_in_memory(only_spelling(foreign.name), tensors, attributes);
+  Call& call = calls.back();
+  call.op = plain.op;
+  call.op_name = plain.op_name;
+  if (plain.obstacle) throw_obstacle(*plain.obstacle);
+  call.inputs = std::move(plain.inputs);
+  call.attributes = std::move(plain.attributes);
+  call.outputs = std::move(plain.outputs);
+  require_known_names(call);
+}
+
 Binder binder_of(const std::string& space) {
   static const std::map<std::string, Binder> binders = {
-      {"aten", aten::bind},
-      {"npu", aten::bind},
-      {"onnx", onnx::bind_standard},
-      {"com.microsoft", onnx::bind_microsoft},
+      {"aten", aten::bind},          {"npu", aten::bind},
+      {"onnx", onnx::bind_standard}, {"com.microsoft", onnx::bind_microsoft},
+      {"plain", bind_plain},
   };
   const auto found = binders.find(space);
   return found == binders.end() ? nullptr : found->second;
@@ -116,27 +149,14 @@ bool is_stock(const std::string& space) {
           : "");
 }
 
-/// A misspelt name would otherwise be ignored, and the call judged with that argument's default.
-void require_known_names(const Call& call) {
-  std::vector<std::string> known = call.op->signature.names();
-  known.emplace_back("dtype");
-  if (!call.op->forward.empty()) known.insert(known.end(), {"result", "saved"});
-  const auto require = [&](const std::string& name) {
-    if (std::ranges::find(known, name.substr(0, name.find('.'))) == known.end())
-      reject("{}({}) has no argument '{}'", call.op->name, call.op->signature.text(), name);
-  };
-  for (const auto& [name, source] : call.inputs) require(name);
-  for (const auto& [name, value] : call.attributes) require(name);
-}
-
 /// Into `call` as well, which keeps them if it is declined: other commands than the check still read them.
-ForeignCall read_arguments(const Json& record, const fs::path& folder, Call& call) {
+ForeignCall read_arguments(const Json& record, const TensorReader& read_tensor, Call& call) {
   ForeignCall foreign;
   for (const auto& item : optional_member(record, "inputs", &Json::is_object).items()) {
-    if (!item.value().is_null()) call.inputs[item.key()] = source_of(item.value(), folder);
+    if (!item.value().is_null()) call.inputs[item.key()] = read_tensor(item.value());
   }
   for (const Json& output : optional_member(record, "outputs", &Json::is_array)) {
-    if (!output.is_null()) call.outputs.push_back(source_of(output, folder));
+    if (!output.is_null()) call.outputs.push_back(read_tensor(output));
     foreign.outputs.push_back(output.is_null() ? std::nullopt : std::optional(call.outputs.back()));
   }
   for (const auto& item : optional_member(record, "attributes", &Json::is_object).items())
@@ -198,7 +218,8 @@ TensorSource source_of(const Json& reference, const fs::path& folder) {
           {saved, &saved->listed}};
 }
 
-std::vector<Call> read_call(const Json& record, const fs::path& folder, const DumpHints& hints, Call& call) {
+std::vector<Call> read_call(const Json& record, const TensorReader& read_tensor, const DumpHints& hints,
+                            Call& call) {
   const std::string id = text(record, "id");
   const std::string op = text(record, "op");
   if (id.empty() || op.empty()) reject("it lacks its 'id' or its 'op'");
@@ -214,7 +235,8 @@ std::vector<Call> read_call(const Json& record, const fs::path& folder, const Du
   call.op = find_operator(!formula.empty() ? formula : op + (call.backward ? "_backward" : ""));
   const Call blank = call;
   ForeignCall foreign;
-  const std::optional<Obstacle> unreadable = attempt([&] { foreign = read_arguments(record, folder, call); });
+  const std::optional<Obstacle> unreadable =
+      attempt([&] { foreign = read_arguments(record, read_tensor, call); });
   const std::size_t colons = formula.empty() ? op.find("::") : std::string::npos;
   const std::string space = colons != std::string::npos ? op.substr(0, colons) : "";
   const std::string skip = text(record, "skip");

@@ -26,7 +26,7 @@ bool belongs_to(const std::string& argument, std::size_t item) {
 }  // namespace
 
 TracedTensor Tracer::described(const std::string& name, const Json& reference) const {
-  TracedTensor tensor{name, source_of(reference, folder_)};
+  TracedTensor tensor{name, read_tensor_(reference)};
   const std::array counts = {count_or_zero(member(reference, "nan")),
                              count_or_zero(member(reference, "posinf")),
                              count_or_zero(member(reference, "neginf"))};

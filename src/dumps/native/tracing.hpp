@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/json.hpp"
+#include "dumps/native/record.hpp"
 #include "dumps/trace.hpp"
 
 namespace opcheck::native {
@@ -11,7 +12,7 @@ namespace opcheck::native {
 /// Gives the calls of one index their traces. Records come in the file's order.
 class Tracer {
  public:
-  explicit Tracer(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit Tracer(TensorReader read_tensor) : read_tensor_(std::move(read_tensor)) {}
 
   /// `calls` are those that the record stands for, with their final ids: one, or one for each item of its
   /// lists.
@@ -23,7 +24,7 @@ class Tracer {
  private:
   [[nodiscard]] TracedTensor described(const std::string& name, const Json& reference) const;
 
-  std::filesystem::path folder_;
+  TensorReader read_tensor_;
   std::map<std::string, std::string> settings_;
   std::unordered_map<std::string, std::vector<std::string>> ids_;  ///< Of the calls, by their record's id
 };

@@ -1,10 +1,12 @@
 // One call whose tensors are in the caller's memory.
 
+#include "runner/check/check_arrays.hpp"
+
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/attribute_names.hpp"
+#include "dumps/native/record.hpp"
 #include "dumps/plain.hpp"
-#include "opcheck/arrays.hpp"
 #include "runner/check_setup.hpp"
 #include "runner/selection.hpp"
 
@@ -67,6 +69,23 @@ Result check(const std::string& op, const std::vector<Array>& inputs, const std:
     tensors.push_back(source_of(outputs[i], fmt::format("output_{}", i)));
   const Call call = plain_case_in_memory(only_operator(hints, op), tensors, hints.attributes);
   return check_call(call, setup.procedure()).front();
+}
+
+std::vector<Result> check_records(std::string_view index, const std::vector<Array>& arrays,
+                                  const Options& options) {
+  const CheckSetup setup(options);
+  const Dump dump = native::read_index_in_memory(index, [&](const Json& reference) {
+    const Array& array = arrays.at(reference.at("array").get<std::size_t>());
+    const std::optional<DType> dtype = parse_dtype(array.dtype);
+    if (!dtype) decline("the dtype {} is not supported", array.dtype);
+    TensorSource source = source_of(array, array.name);
+    source.statistics = std::make_shared<const Statistics>(Statistics{*dtype, array.shape, {}, {}, {}, {}});
+    return source;
+  });
+  std::vector<Result> results;
+  results.reserve(dump.calls.size());
+  for (const Call& call : dump.calls) results.push_back(check_call(call, setup.procedure()).front());
+  return results;
 }
 
 }  // namespace opcheck
