@@ -70,7 +70,7 @@ def shareable(file: str) -> str:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _source(file: str, line: int, function: str) -> dict[str, Any]:
+def source_line(file: str, line: int, function: str) -> dict[str, Any]:
     code = linecache.getline(file, line).strip()
     return {"file": shareable(file), "line": line, "function": function, "code": code}
 
@@ -82,6 +82,12 @@ def user_frames() -> Iterator[FrameType]:
         if not frame.f_code.co_filename.startswith(LIBRARIES):
             yield frame
         frame = frame.f_back
+
+
+def user_source() -> dict[str, Any] | None:
+    """The innermost running line outside PyTorch."""
+    frame = next(user_frames(), None)
+    return frame and source_line(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
 
 
 def called_by_pytorch() -> bool:
@@ -106,7 +112,7 @@ def _read_stack(libraries: tuple[str, ...]) -> tuple[list[FrameType], dict[str, 
         elif code.co_name == "forward" and code.co_varnames[:1] == ("self",):
             direct = frame
         if source is None and not code.co_filename.startswith(libraries):
-            source = _source(code.co_filename, frame.f_lineno or 0, code.co_name)
+            source = source_line(code.co_filename, frame.f_lineno or 0, code.co_name)
         frame = frame.f_back
     if direct is not None and isinstance(direct.f_locals.get("self"), Module):  # As in model.forward(x)
         frames.append(direct)

@@ -62,7 +62,7 @@ class Schema:
         self.moves = self.name in MOVERS or self.name.endswith("_scatter")
         # Extensions often leave their writes unmarked, and the gradient of an RNN writes its workspace.
         self.may_write_any = self.namespace != "aten" or ("rnn" in self.name and "backward" in self.name)
-        self._takes_shape = self.name.endswith("_like") or self.name.startswith("new_")
+        self.takes_shape = self.name.endswith("_like") or self.name.startswith("new_")
         is_registered = torch._C._dispatch_has_kernel(operator.name())
         self.is_composite = is_registered and torch._C._dispatch_has_kernel_for_dispatch_key(
             operator.name(), COMPOSITE
@@ -90,7 +90,7 @@ class Schema:
         """The arguments of which the call uses only the shape."""
         is_dropped = isinstance(beta := arguments.get("beta"), (int, float)) and beta == 0  # As in addmm
         is_fill = self.name in ("bernoulli", "fill", "zero", "copy") and self.op != "aten::bernoulli"
-        return {"self"} if self._takes_shape or is_dropped or is_fill else set()
+        return {"self"} if self.takes_shape or is_dropped or is_fill else set()
 
     def changed(self, arguments: dict[str, Any]) -> list[torch.Tensor]:
         """The arguments that the call writes."""
@@ -130,17 +130,17 @@ def split(arguments: dict[str, Any]) -> tuple[dict[str, torch.Tensor], dict[str,
         if tensors:
             inputs.update(tensors)
         else:
-            attributes[name] = _attribute(value)
+            attributes[name] = attribute(value)
     return inputs, attributes
 
 
-def _attribute(value: Any) -> Any:
+def attribute(value: Any) -> Any:
     if value is None or isinstance(value, (bool, int, float, str)):
         return encoded(value)
     if isinstance(value, (list, tuple)):
         if all(isinstance(item, (int, float)) for item in value):
             return encoded([int(item) if isinstance(item, bool) else item for item in value])
-        return ",".join(str(_attribute(item)) for item in value)
+        return ",".join(str(attribute(item)) for item in value)
     if isinstance(value, torch.dtype):
         return dtype_name(value)
     if isinstance(value, (torch.device, torch.layout, torch.memory_format, complex)):

@@ -1,0 +1,285 @@
+"""Turns a reference, which is a PyTorch function, into a graph of ATen calls.
+
+The function runs for every trace, since nothing else can tell that a closure or a global has changed. Equal
+graphs get equal ids, so what is made from a graph can be cached by its id and never goes stale.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from .graph import MAX_STEPS, Graph, Value
+from .origins import user_source
+from .schemas import Schema, leaves
+from .store import obstacle
+from .tape import Source, Tape, Taping, apart_from_the_run, copy_of, storage_key, without_autocast
+from .tensors import DTYPE_NAMES, dtype_name
+
+RESERVED_NAMES = ("dtype", "wrt", "result", "saved", "grad_output")
+EXPORTS = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__"}
+
+
+class TraceError(ValueError):
+    """The function cannot serve as a reference. The message says why, and what to do."""
+
+
+class Trace(NamedTuple):
+    graph: Graph  # Its outputs are the tensors that were returned, and then those of `changed`
+    inputs: dict[str, torch.Tensor]  # The tensors that were given, by the graph's names
+    changed: list[str]  # The inputs that the function changes in place and does not return
+    gradient: Graph | None  # Also takes `grad_output_N` for each output N that a gradient flows through
+    wrt: list[str]  # The inputs whose gradients are the outputs of `gradient`
+
+    def require_outputs(self, outputs: Sequence[torch.Tensor | None]) -> None:
+        """Raises TraceError unless a kernel's outputs have the shapes and dtypes of the reference's."""
+        name, expected = self.graph.name, self.graph.outputs
+        if len(outputs) != len(expected):
+            raise TraceError(
+                f"the reference {name} gives {len(expected)} tensors, but the kernel gives {len(outputs)}. "
+                "Return the same tensors, in the same order"
+            )
+        for number, (got, value) in enumerate(zip(outputs, expected)):
+            if got is None or (got.dtype == value.dtype and tuple(got.shape) == value.shape):
+                continue
+            remedy = "Reshape" if got.dtype == value.dtype else "Convert"
+            raise TraceError(
+                f"output {number} is {_outline(got)}, but the reference {name} gives {_outline(value)}. "
+                f"{remedy} the reference's result if the kernel is right"
+            )
+
+
+def _outline(tensor: torch.Tensor | Value) -> str:
+    return f"{dtype_name(tensor.dtype)} {list(tensor.shape)}"
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
+
+
+def tensors_in(result: Any) -> list[torch.Tensor]:
+    return [item for item in tree_flatten(result)[0] if isinstance(item, torch.Tensor)]
+
+
+def parameter_names(function: Any, count: int) -> list[str]:
+    """The names of the first arguments of a function."""
+    names = []
+    with contextlib.suppress(TypeError, ValueError):  # A function of C has no signature
+        signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+        by_place = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        names = [name for name, each in signature.parameters.items() if each.kind in by_place]
+    return [*names[:count], *(f"input_{number}" for number in range(len(names), count))]
+
+
+def named_tensors(arguments: Sequence[tuple[str, Any]]) -> dict[str, torch.Tensor]:
+    """The tensors within arguments, in order, under names that a graph's inputs may have."""
+    named: dict[str, torch.Tensor] = {}
+    for parameter, argument in arguments:
+        for number, tensor in enumerate(tensors_in(argument)):
+            name = parameter if tensor is argument else f"{parameter}_{number}"
+            name = re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII)
+            while name in named or name in RESERVED_NAMES or re.fullmatch(r"grad_output_\d+", name):
+                name += "_"
+            named[name] = tensor
+    return named
+
+
+def is_random(schema: Schema, arguments: Mapping[str, Any]) -> bool:
+    if torch.Tag.nondeterministic_seeded not in schema.operator.tags:
+        return False
+    is_off = arguments.get("train") is False or arguments.get("training") is False
+    return not is_off and arguments.get("dropout_p", arguments.get("dropout")) != 0
+
+
+class _Tracer(Taping):
+    """Refuses what a graph cannot say, and keeps the function from changing tensors that are not its own."""
+
+    def __init__(self, name: str, source: Source | None) -> None:
+        super().__init__(Tape(), self._source)
+        self.name = name
+        self._own: set[int] = set()  # The storages that the function made
+        self._originals: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._line = source or user_source
+        self._node_sources: dict[int, dict[str, Any] | None] = {}
+
+    def _source(self) -> dict[str, Any] | None:
+        """A step of the gradient has the line of the forward step that it belongs to."""
+        node = torch._C._current_autograd_node()
+        if node is not None and node._sequence_nr() in self._node_sources:
+            return self._node_sources[node._sequence_nr()]
+        source = self._line()
+        self._node_sources.setdefault(torch._C._autograd._get_sequence_nr() - 1, source)
+        return source
+
+    def refuse(self, fault: str, remedy: str) -> TraceError:
+        source = self._line()
+        place = f" at {source['file']}:{source['line']}: `{source['code']}`" if source else ""
+        return TraceError(f"the reference {self.name} {fault}{place}. {remedy}")
+
+    def handle(self, schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments = schema.bind(args, kwargs)
+        self._require_fixed(schema, arguments)
+        if not (schema.returns_tensors or schema.written):
+            return schema.operator(*args, **kwargs)
+        for tensor in schema.changed(arguments):
+            if storage_key(tensor) not in self._own:
+                self._originals.append((tensor.data, copy_of(tensor)))
+        result = super().handle(schema, args, kwargs)
+        if (schema.computes and not schema.written) or schema.allocates or schema.name == "lift_fresh":
+            self._own.update(storage_key(tensor) for tensor in tensors_in(result))
+        return result
+
+    def _require_fixed(self, schema: Schema, arguments: dict[str, Any]) -> None:
+        if is_random(schema, arguments):
+            raise self.refuse(f"draws random numbers with {schema.op}", "Pass them in as an input")
+        if schema.is_collective:
+            raise self.refuse(f"calls the collective {schema.op}", "Check the part before it, or after it")
+        tags = schema.operator.tags
+        if torch.Tag.data_dependent_output in tags:
+            deciding, fault = list(arguments.values()), "has data-dependent control flow: it reads a value"
+        elif torch.Tag.dynamic_output_shape in tags and arguments.get("output_size") is None:
+            masks = [i for i in arguments.get("indices", ()) if i is not None and i.element_size() == 1]
+            deciding = masks if "indices" in arguments else [arguments.get("mask", list(arguments.values()))]
+            fault = f"has a data-dependent shape: it calls {schema.op} on a value"
+        else:
+            return
+        if any(isinstance(t, torch.Tensor) and self.tape.is_variable(t) for _, t in leaves("", deciding)):
+            raise self.refuse(f"{fault} that depends on its inputs", "Use torch.where, or tensor arithmetic")
+
+    def own(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        self.tape.add_input(name, tensor)
+        self._own.add(storage_key(tensor))
+        return tensor
+
+    def restore(self) -> None:
+        for tensor, original in reversed(self._originals):
+            tensor.copy_(original)
+
+
+class _ExportGuard(TorchFunctionMode):
+    """What NumPy or a kernel computes from an input would pass for a constant."""
+
+    def __init__(self, tracer: _Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        if name in EXPORTS and self._tracer.tape.is_variable(args[0]):
+            fault = f"takes a value that depends on its inputs out of PyTorch with {name}()"
+            raise self._tracer.refuse(fault, "Write it with PyTorch's operators alone")
+        if name == "one_hot" and args and (classes := [*args[1:], kwargs.get("num_classes", -1)][0]) > 0:
+            # PyTorch's own reads the values, only to check their range.
+            return (args[0].unsqueeze(-1) == torch.arange(classes, device=args[0].device)).long()
+        return function(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def _without_hooks(tensors: Collection[torch.Tensor]) -> Iterator[None]:
+    """A weight's hooks must not hear of the reference's gradient."""
+    saved = [(hooks, dict(hooks)) for tensor in tensors if (hooks := tensor._backward_hooks)]
+    for hooks, _ in saved:
+        hooks.clear()
+    try:
+        yield
+    finally:
+        for hooks, members in saved:
+            hooks.update(members)
+
+
+def trace(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    name: str | None = None,
+    names: Sequence[str] | None = None,
+    weights: Mapping[str, torch.Tensor] | None = None,
+    gradients: bool = False,
+    source: Source | None = None,
+) -> Trace:
+    """Runs the function on copies of its arguments, and leaves every tensor as it was.
+
+    `names` are those of `args`, by default as the function has them. The tensors that the function closes
+    over are constants, except for `weights`, which are inputs. `gradients` asks for those of the inputs that
+    require one. `source` tells the line of the running call, if Python's stack does not.
+    """
+    name, kwargs = name or name_of(function), dict(kwargs or {})
+    arguments = [*zip(names or parameter_names(function, len(args)), args), *kwargs.items()]
+    inputs = named_tensors([*arguments, *(weights or {}).items()])
+    for key, tensor in inputs.items():
+        if reason := obstacle(tensor) or (tensor.dtype not in DTYPE_NAMES and f"it is {tensor.dtype}"):
+            raise TraceError(f"the input {key} of the reference {name} cannot be checked: {reason}")
+    tracer = _Tracer(name, source)
+    items, structure = tree_flatten((list(args), kwargs))
+    with apart_from_the_run():
+        with torch.set_grad_enabled(gradients):
+            wrt, given = _working_copies(tracer, inputs, len(tensors_in(items)), gradients)
+            copies = iter(given.values())
+            items = [next(copies) if isinstance(item, torch.Tensor) else item for item in items]
+            copied_args, copied_kwargs = tree_unflatten(items, structure)
+            try:
+                with tracer, _ExportGuard(tracer):
+                    results = tensors_in(function(*copied_args, **copied_kwargs))
+                changed = [
+                    key
+                    for key, tensor in given.items()
+                    if storage_key(tensor) in tracer.tape.written and not any(tensor is r for r in results)
+                ]
+                finals = [*results, *(given[key] for key in changed)]
+                if not finals:
+                    raise TraceError(
+                        f"the reference {name} returns no tensor, and changes none of its inputs"
+                    )
+                outputs = [tracer.tape.value(tensor) for tensor in finals]
+                seeds, slopes = _differentiate(tracer, results, list(wrt.values()))
+            finally:
+                with torch.no_grad():
+                    tracer.restore()
+        whole = tracer.tape.graph(name, [*outputs, *slopes], [*inputs.values(), *seeds])
+    graph = whole.part({key: whole.inputs[key] for key in inputs}, whole.outputs[: len(outputs)])
+    gradient = whole.part(whole.inputs, whole.outputs[len(outputs) :]) if slopes else None
+    if (count := len((gradient or graph).steps)) > MAX_STEPS or (count := len(graph.steps)) > MAX_STEPS:
+        raise TraceError(
+            f"the reference {name} has {count} steps, and the limit is {MAX_STEPS}. Check a part"
+        )
+    return Trace(graph, inputs, changed, gradient, list(wrt) if slopes else [])
+
+
+def _working_copies(
+    tracer: _Tracer, inputs: dict[str, torch.Tensor], argument_count: int, gradients: bool
+) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
+    """The tensors to differentiate by, and those for the function. One given twice has one gradient."""
+    wrt, given, roots = {}, {}, {}
+    for number, (name, tensor) in enumerate(inputs.items()):
+        is_weight = number >= argument_count
+        if gradients and tensor.requires_grad and id(tensor) not in roots:
+            wrt[name] = roots[id(tensor)] = tensor if is_weight else tensor.detach().requires_grad_()
+        if is_weight:
+            tracer.tape.add_input(name, tensor)
+            given[name] = tensor
+        else:
+            given[name] = tracer.own(name, roots.get(id(tensor), tensor.detach()).clone())
+    return wrt, given
+
+
+def _differentiate(
+    tracer: _Tracer, results: list[torch.Tensor], wrt: list[torch.Tensor]
+) -> tuple[list[torch.Tensor], list[Value]]:
+    """Adds the backward pass to the tape. Returns its upstream gradients, and its results."""
+    flowing = {number: result for number, result in enumerate(results) if result.requires_grad and wrt}
+    if not flowing:
+        return [], []
+    seeds = [tracer.own(f"grad_output_{n}", torch.ones_like(result)) for n, result in flowing.items()]
+    with without_autocast(), _without_hooks(wrt), tracer:
+        # A tensor that the function closes over may have a history, which the run still needs.
+        found = torch.autograd.grad(list(flowing.values()), wrt, seeds, retain_graph=True, allow_unused=True)
+        slopes = [x.new_zeros(x.shape) if slope is None else slope for slope, x in zip(found, wrt)]
+    return seeds, [tracer.tape.value(slope) for slope in slopes]
