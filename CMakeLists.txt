@@ -31,7 +31,7 @@ include(cmake/unity.cmake)
 include(cmake/native_kernels.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|plugin_host|reference/native|backends/onednn)/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|plugin_host|python|reference/native|backends/onednn)/[^/]*$")
 
 # Apart, so that the headers beside another oneDNN reach no other file.
 file(GLOB onednn_sources CONFIGURE_DEPENDS src/backends/onednn/*.cpp)
@@ -70,6 +70,7 @@ endforeach()
 include(cmake/install.cmake)
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/debian_package.cmake)
+  include(cmake/python_module.cmake)
   add_subdirectory(examples)
 endif()
 if(OPCHECK_BUILD_TESTS)

@@ -26,6 +26,7 @@ test: configure
 
 test-python: configure
 	@test "$(PACKAGES)" = no || scripts/install-packages chromium
+	cmake -B $(BUILD) -DPython_EXECUTABLE="$$(command -v "$(PYTHON)")"
 	cmake --build $(BUILD) -j $(JOBS)
 	OPCHECK=$(BUILD)/opcheck OMP_NUM_THREADS=1 "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
 

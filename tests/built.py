@@ -3,4 +3,6 @@
 import os
 from pathlib import Path
 
-PROGRAM = Path(os.environ.get("OPCHECK", Path(__file__).parents[1] / "build" / "opcheck")).absolute()
+ROOT = Path(__file__).parents[1]
+PROGRAM = Path(os.environ.get("OPCHECK", ROOT / "build" / "opcheck")).absolute()
+IMPORT_PATH = PROGRAM.parent / "python"  # The package, beside the extension module of that build

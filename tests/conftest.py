@@ -1,8 +1,11 @@
 import json
 import subprocess
+import sys
 
 import pytest
-from built import PROGRAM
+from built import IMPORT_PATH, PROGRAM
+
+sys.path.append(str(IMPORT_PATH))
 
 
 def pytest_addoption(parser):

@@ -1,4 +1,4 @@
-"""Captures a model's operator calls for the opcheck program. Importing it loads no framework."""
+"""Checks kernels, and captures a model's operator calls. Importing it loads no framework."""
 
 from __future__ import annotations
 
@@ -8,6 +8,11 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from .checking.calls import assert_sound as assert_sound
+    from .checking.calls import check as check
+    from .checking.results import Report as Report
+    from .checking.results import Result as Result
+    from .checking.results import load_report as load_report
     from .onnx.capture import capture_onnx as capture_onnx
     from .onnx.convert import convert_onnx as convert_onnx
     from .pytorch.environment import seed_everything as seed_everything
@@ -19,9 +24,14 @@ if TYPE_CHECKING:
 
 # Each public name's module, which is imported on first use.
 _HOMES = {
+    "Report": "checking.results",
+    "Result": "checking.results",
+    "assert_sound": "checking.calls",
     "capture": "pytorch.recorder",
     "capture_onnx": "onnx.capture",
+    "check": "checking.calls",
     "convert_onnx": "onnx.convert",
+    "load_report": "checking.results",
     "monitor": "pytorch.monitoring",
     "override": "pytorch.overriding",
     "seed_everything": "pytorch.environment",

@@ -12,6 +12,7 @@ import onnx
 import pytest
 import torch
 from atb_dump import write_operation
+from built import IMPORT_PATH
 from manual import ROOT, blocks, each_page, spans
 from msprobe_dump import Dump
 
@@ -109,7 +110,7 @@ def test_examples_run(page, files, program, tmp_path):
     environment = {
         **os.environ,
         "PATH": path,
-        "PYTHONPATH": ROOT / "python",
+        "PYTHONPATH": IMPORT_PATH,
         "HOME": folder,
         "OPCHECK": folder,
     }
