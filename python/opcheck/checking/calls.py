@@ -38,12 +38,15 @@ def check(
     `options` holds options of the command line, as in {"standard": "ulp"}.
     """
     engine()
-    index, given = Index(), as_list(inputs, "inputs")
+    given, made = as_list(inputs, "inputs"), as_list(outputs, "outputs")
     if isinstance(op, str):
-        call = {"id": op, **named_call(op, given, attributes, index)}
-    else:
+        index = Index()
+        return index.check({"id": op, **named_call(op, given, attributes, index)}, made, options)
+    if not callable(op):
         raise TypeError(f"`op` is a {type(op).__name__}. Pass an operator's name, or a PyTorch function")
-    return index.check(call, as_list(outputs, "outputs"), options)
+    from .traced import check_function  # Only a function needs PyTorch
+
+    return check_function(op, given, attributes, made, options)
 
 
 def assert_sound(
