@@ -14,10 +14,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from opcheck import capture, seed_everything, step
+from opcheck.pytorch import recorder
 from opcheck.pytorch.environment import describe_device
+from opcheck.pytorch.tensors import to_array
 
 F = nn.functional
 
@@ -181,6 +184,25 @@ def test_a_write_behind_the_dispatchers_back_is_seen(tmp_path):
     reference = calls(tmp_path, "neg")[0]["inputs"]["self"]
     assert torch.equal(flat(tmp_path, reference), x.flatten())
     assert "producer" not in reference
+
+
+def test_a_non_blocking_copy_to_the_host_is_recorded_once_it_has_ended(tmp_path, monkeypatch):
+    queue = []
+
+    class Device(TorchDispatchMode):
+        """Stands in for a device whose copies end only when something waits for them."""
+
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            queue.append([to_array(tensor).data for tensor in args[:2]])
+            return args[0]
+
+    source, target = torch.arange(4.0), torch.zeros(4)
+    monkeypatch.setattr(recorder, "_device", lambda *_: torch.device("xla"))
+    monkeypatch.setattr(recorder, "_wait_for_stream", lambda _: np.copyto(*queue.pop()))
+    with Device(), capture(tmp_path):
+        target.copy_(source, non_blocking=True)
+    (call,) = records(tmp_path)
+    assert flat(tmp_path, call["outputs"][0]).tolist() == [0, 1, 2, 3]
 
 
 def test_views_of_a_weight_share_its_file(tmp_path):

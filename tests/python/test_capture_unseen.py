@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 from opcheck import capture, override
 
 F = nn.functional
-ADDRESS = torch._C.TensorBase.data_ptr  # As C++ takes it, with no trace in Python
+ADDRESS = torch.Tensor.__base__.data_ptr  # As C++ takes it, with no trace in Python
 
 
 def unseen(folder):

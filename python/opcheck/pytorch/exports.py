@@ -29,7 +29,7 @@ def export_of(tensor: torch.Tensor, memory: Watched, site: Site, time: int) -> E
     if frames and frames[0].f_code.co_argcount:
         names, _, _, values = inspect.getargvalues(frames[0])
         given = filter(has_memory, map(values.get, names))
-        is_argument = any(each.untyped_storage() is memory.storage() for each in given if each is not None)
+        is_argument = any(memory.storage.holds(each) for each in given if each is not None)
     instructions = [frame.f_lasti for frame in reversed(frames)]
     return Export(memory, tensor.dtype, tensor.shape, site, time, instructions, is_argument)
 

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from .versions import INDUCTOR_GRAPHS
+
 Run = Callable[[], Any]
 
 
@@ -107,10 +109,11 @@ HANDLERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("torch", "Tensor.data_ptr"): _export,
     ("torch", "Tensor.__dlpack__"): _export,
     ("torch", "_C._from_dlpack"): _import,
+    ("torch.utils", "dlpack._from_dlpack"): _import,  # As in PyTorch 2.1
     ("torch", "ScriptFunction.__call__"): _torchscript,
     ("torch", "ScriptMethod.__call__"): _torchscript,
     ("torch.cuda", "CUDAGraph.replay"): _cuda_graph,
-    ("torch._inductor.output_code", "CompiledFxGraph.__call__"): _inductor,
+    (INDUCTOR_GRAPHS, "CompiledFxGraph.__call__"): _inductor,
     ("torch.export.pt2_archive._package", "AOTICompiledModel.__call__"): _ahead_of_time,
     ("triton.runtime.jit", "JITFunction.run"): _triton,
     ("triton.runtime.autotuner", "Autotuner.run"): _triton,
@@ -127,7 +130,7 @@ class Hooks:
 
     def add(self, listener: Listener) -> None:
         # A first compiled call would import this and run its graph, with no operator between the two.
-        importlib.import_module("torch._inductor.output_code")
+        importlib.import_module(INDUCTOR_GRAPHS)
         self._listeners.append(listener)
         self.follow_imports()
 

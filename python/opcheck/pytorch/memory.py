@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any, NamedTuple
 
 import torch
 
 from .origins import Origin
 from .statistics import storage_fingerprint
+from .storages import WeakStorage
 from .store import obstacle
 
 # A loop over the slices of one large storage must not read all of it for each slice. So each use of a
@@ -55,7 +55,7 @@ class Watched:
     """One storage. It is not kept alive."""
 
     def __init__(self, tensor: torch.Tensor, site: Site, time: int) -> None:
-        self.storage = weakref.ref(tensor.untyped_storage())
+        self.storage = WeakStorage(tensor)
         whole = tensor if tensor._base is None else tensor._base
         self.dtype, self.shape, self.device = whole.dtype, whole.shape, tensor.device
         self.first_time, self.write_time, self.mark_time = time, 0, 0  # Counted in the events that were seen
@@ -77,7 +77,10 @@ class Watched:
     def is_borrowed(self) -> bool:
         """Whether NumPy or another library holds the memory too."""
         storage = self.storage()
-        return self.is_exported or (storage is not None and not storage.resizable())
+        if self.is_exported or storage is None:
+            return self.is_exported
+        # PyTorch 2.1 does not say, so there any memory that no call made may be borrowed.
+        return not storage.resizable() if hasattr(storage, "resizable") else self.is_foreign
 
     def extent(self) -> tuple[int, int]:
         storage = self.storage()

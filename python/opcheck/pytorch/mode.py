@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 from .origins import Origin, Origins
 from .schemas import COMPOSITE, Schema, leaves, schema_of
+from .versions import dispatch_key_of
 
 
 class KernelMode(TorchDispatchMode):
@@ -41,7 +45,7 @@ class KernelMode(TorchDispatchMode):
         if not self.active or os.getpid() != self._process:
             return operator(*args, **kwargs)
         # DTensor works out shapes on fake tensors, for which no kernel runs.
-        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+        if any(isinstance(mode, FakeTensorMode) for mode in _get_current_dispatch_mode_stack()):
             return operator(*args, **kwargs)
         if not isinstance(operator, torch._ops.OpOverload):
             return self.handle_opaque(operator, args, kwargs)
@@ -53,12 +57,22 @@ class KernelMode(TorchDispatchMode):
             TorchDispatchMode.__enter__(self)  # type: ignore[no-untyped-call,unused-ignore]
             try:
                 # matmul chooses its kernel by requires_grad, which views pass on only under this key.
-                with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
+                with _included(torch._C.DispatchKey.ADInplaceOrView):
                     return operator._op_dk(COMPOSITE, *args, **kwargs)
             finally:
                 TorchDispatchMode.__exit__(self, None, None, None)  # type: ignore[no-untyped-call,unused-ignore]
         origin = self.origins.locate(schema)
         return (self.handle if schema.computes else self.handle_uncomputed)(schema, origin, args, kwargs)
+
+
+@contextlib.contextmanager
+def _included(key: torch._C.DispatchKey) -> Iterator[None]:
+    was_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded(key)
+    torch._C._dispatch_tls_set_dispatch_key_excluded(key, False)
+    try:
+        yield
+    finally:
+        torch._C._dispatch_tls_set_dispatch_key_excluded(key, was_excluded)
 
 
 def _uses_composite(operator: Any, args: tuple[Any, ...]) -> bool:
@@ -68,7 +82,7 @@ def _uses_composite(operator: Any, args: tuple[Any, ...]) -> bool:
             continue
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
             return False
-        backend = torch._C._dispatch_key_for_device(tensor.device.type)
+        backend = dispatch_key_of(tensor.device)
         if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), backend):
             return False
     return True

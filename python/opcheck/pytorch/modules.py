@@ -13,6 +13,8 @@ import torch
 from torch.nn import Module
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .storages import storage_id
+
 # The attributes through which wrappers hold a model. Leaving them out keeps paths equal between set-ups.
 WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
@@ -133,4 +135,4 @@ class Modules:
 def _storage_address(tensor: torch.Tensor) -> int | None:
     if torch.nn.parameter.is_lazy(tensor) or not torch._C._has_storage(tensor):
         return None
-    return int(tensor.untyped_storage()._cdata)
+    return storage_id(tensor)

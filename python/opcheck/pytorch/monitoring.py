@@ -24,6 +24,7 @@ from .modules import _walk, joined
 from .monitor_log import Log
 from .output import rank_and_world_size
 from .steps import followers
+from .versions import is_compiling
 
 KINDS = (
     *("parameter", "activation", "activation_gradient", "gradient"),
@@ -139,7 +140,7 @@ class monitor:
 
     def _is_due(self) -> bool:
         return (
-            not torch.compiler.is_compiling()
+            not is_compiling()
             and self._is_open
             and self.number % self._every == 0
             and os.getpid() == self._process

@@ -23,8 +23,9 @@ from .output import Output
 from .schemas import Schema, leaves, split
 from .selection import Counts, Numbers, Selection
 from .steps import Steps, followers
+from .storages import storage_id
 from .store import Store, obstacle
-from .unseen import Unseen, Work
+from .unseen import Unseen, Work, is_building_graph
 from .writes import OP as UNRECORDED
 
 _running: list[capture] = []
@@ -171,6 +172,8 @@ class capture(KernelMode):
         if waits := record is not None and schema.is_collective and not is_message:
             _wait(schema, result)
         with self._recording():
+            if arguments.get("non_blocking") and (record is not None or site.is_chosen):
+                _wait_for_copy(arguments, schema.outputs(arguments, result))
             self._unseen.after(schema, arguments, result, site, waits)
             for tensor in schema.changed(arguments):
                 self._store.written(tensor)
@@ -271,10 +274,10 @@ class capture(KernelMode):
         """A script has waited for a message by the time that it uses it."""
         if not self._receiving:
             return
-        used = {id(t.untyped_storage()) for t in tensors.values() if not obstacle(t)}
+        used = {storage_id(t) for t in tensors.values() if not obstacle(t)}
         waiting, self._receiving = self._receiving, []
         for call in waiting:
-            if any(t is not None and id(t.untyped_storage()) in used for t in call.outputs):
+            if any(t is not None and storage_id(t) in used for t in call.outputs):
                 self._finish(call)
             else:
                 self._receiving.append(call)
@@ -307,10 +310,24 @@ def _device(tensors: dict[str, torch.Tensor], arguments: dict[str, Any]) -> torc
     return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
 
 
+def _wait_for_copy(arguments: dict[str, Any], outputs: list[torch.Tensor | None]) -> None:
+    """A non-blocking copy to the host returns before its outputs are written."""
+    source = _device(split(arguments)[0], {})
+    is_to_host = any(tensor is not None and tensor.is_cpu for tensor in outputs)
+    if is_to_host and source.type not in ("cpu", "meta") and not is_building_graph():
+        _wait_for_stream(source)
+
+
 def _wait(schema: Schema, result: Any) -> None:
     """A collective returns before its outputs are written."""
     for _, item in leaves("", result):
         if isinstance(item, torch.ScriptObject):
             item.wait()  # type: ignore[attr-defined]
         elif isinstance(item, torch.Tensor) and schema.namespace != "c10d":
-            torch.ops._c10d_functional.wait_tensor(item)
+            is_old = schema.namespace == "c10d_functional"  # As in PyTorch 2.1
+            (torch.ops.c10d_functional if is_old else torch.ops._c10d_functional).wait_tensor(item)
+
+
+def _wait_for_stream(device: torch.device) -> None:
+    """A blocking copy ends after all that is queued before it, on any kind of device."""
+    torch.empty(1, device=device).cpu()

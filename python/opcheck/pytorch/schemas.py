@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -53,8 +54,9 @@ class Schema:
         if self.namespace == "c10d" and self.name.endswith("_"):  # Its schemas mark no writes
             self.written = names[:1]
             self.overwritten = {name for name in self.written if name.startswith("output")}
-        if "batch_norm" in self.name and "backward" not in self.name:  # Nor do most of these
-            self.written += [n for n in names if n.startswith("running_") and n not in self.written]
+        is_update = "batch_norm" in self.name and not re.search("backward|_no_|functional", self.name)
+        self._running = [name for name in names if is_update and name.startswith("running_")]
+        self.written += [name for name in self._running if name not in self.written]  # Nor do most of these
         if self.name in OVERWRITERS:
             self.overwritten.update(self.written)
         self.is_collective = "c10d" in self.namespace
@@ -81,9 +83,15 @@ class Schema:
         return {**self.defaults, **dict(zip(self.defaults, args)), **kwargs}
 
     def outputs(self, arguments: dict[str, Any], result: Any) -> list[torch.Tensor | None]:
-        """The tensors returned or, where there are none, those written. An undefined one is None."""
+        """The tensors returned or, where there are none, those written. An undefined one is None.
+
+        A batch norm's updated running statistics come last, as in its functional forms.
+        """
         if not self.returns_tensors:
             result = [arguments[name] for name in self.written]
+        elif self._running and arguments.get("training", True):
+            running = [arguments[name] for name in self._running]
+            result = [result, running] if all(each is not None for each in running) else result
         return [item for _, item in leaves("", result) if item is None or isinstance(item, torch.Tensor)]
 
     def unread(self, arguments: dict[str, Any]) -> set[str]:
@@ -152,8 +160,9 @@ def attribute(value: Any) -> Any:
 
 def _script_object(value: Any) -> str:
     kind = str(value._type().name())
-    if kind == "ReduceOp":
+    # Early versions, such as 2.1, give no way to look into these.
+    if kind == "ReduceOp" and hasattr(value, "op"):
         return str(torch.distributed.ReduceOp.RedOpType(value.op()).name).lower()
-    if kind == "ProcessGroup":
+    if kind == "ProcessGroup" and hasattr(torch.distributed.ProcessGroup, "unbox"):
         return str(torch.distributed.ProcessGroup.unbox(value).group_name)
     return kind

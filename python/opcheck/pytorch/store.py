@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ..dump import DumpWriter, checksum
 from .modules import Modules
 from .statistics import fingerprint, statistics
+from .storages import ByStorage
 from .tensors import DTYPE_NAMES, dtype_name, span, to_array
 
 Region = tuple[int, int]  # Of bytes in a storage
@@ -51,7 +51,7 @@ class Store:
         self._modules = modules
         self._keeps_data = keeps_data
         self.fingerprints: dict[tuple[int, int], int] = {}  # Those taken for this call, by address and size
-        self._memories = WeakIdKeyDictionary()  # type: ignore[no-untyped-call,unused-ignore]
+        self._memories: ByStorage[Memory] = ByStorage()
 
     def input(self, writer: DumpWriter, tensor: torch.Tensor) -> dict[str, Any]:
         reference = self._reference(writer, tensor, is_input=True)
@@ -70,7 +70,7 @@ class Store:
 
     def written(self, tensor: torch.Tensor, producer: dict[str, Any] | None = None) -> None:
         """Notes a change to the tensor. Without a producer, it is not a recorded call's output."""
-        if obstacle(tensor) or (producer is None and tensor.untyped_storage() not in self._memories):
+        if obstacle(tensor) or (producer is None and tensor not in self._memories):
             return
         memory, (start, end) = self._memory(tensor), _region(tensor)
         memory.contents.clear()
@@ -78,7 +78,9 @@ class Store:
         memory.producers[start, end] = producer or {}
 
     def _memory(self, tensor: torch.Tensor) -> Memory:
-        memory: Memory = self._memories.setdefault(tensor.untyped_storage(), Memory())
+        memory = self._memories.get(tensor)
+        if memory is None:
+            memory = self._memories[tensor] = Memory()
         return memory
 
     def _producer(self, tensor: torch.Tensor) -> dict[str, Any] | None:

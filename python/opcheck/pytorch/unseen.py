@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten
 
 from .hooks import Launch, Run
 from .memory import Mark, Site, Watched, has_memory
@@ -156,7 +156,7 @@ class Unseen:
         }
 
     def _end(self, launch: Launch, arguments: dict[str, Argument], result: Any, site: Site) -> None:
-        results = [tensor for tensor in tree_leaves(result) if has_memory(tensor)]
+        results = [tensor for tensor in tree_flatten(result)[0] if has_memory(tensor)]
         written = [each for each in arguments.values() if each.was_written()]
         memories = [each.memory for each in arguments.values()]
         for memory in memories:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 
@@ -14,6 +13,7 @@ from .memory import Mark, Site, Watched, has_memory, version
 from .modules import Modules
 from .origins import Scope
 from .schemas import Schema
+from .storages import ByStorage
 
 OP = "unrecorded::write"
 FILLED = "code outside PyTorch's dispatcher wrote a tensor that this line allocated or exported"
@@ -38,7 +38,7 @@ class Writes:
     def __init__(self, modules: Modules, report: Callable[[Write], None]) -> None:
         self.fingerprints: dict[tuple[int, int], int] = {}  # Those just taken, by address and size
         self._modules, self._report = modules, report
-        self._memories: WeakKeyDictionary[torch.UntypedStorage, Watched] = WeakKeyDictionary()
+        self._memories: ByStorage[Watched] = ByStorage()
         self._exports: deque[Export] = deque(maxlen=REMEMBERED_EXPORTS)  # Since the last call
         self._undecided: list[Write] = []  # These loaded inputs, if a model runs next
         self._first_node = torch._C._autograd._get_sequence_nr()
@@ -69,7 +69,7 @@ class Writes:
             self.unwatched(read, site)
         changed = {id(tensor): tensor for tensor in _tensors(schema.changed(arguments))}
         for key, tensor in {**{id(tensor): tensor for tensor in _tensors(result)}, **changed}.items():
-            is_new = tensor.untyped_storage() not in self._memories
+            is_new = tensor not in self._memories
             memory = self._memory(tensor, site)
             memory.version += key in changed
             memory.is_volatile |= schema.is_collective and not waited
@@ -105,7 +105,7 @@ class Writes:
 
     def imported(self, tensor: torch.Tensor, site: Site, by_dlpack: bool) -> None:
         """A tensor was made from a list, an array or a capsule."""
-        if not has_memory(tensor) or tensor.untyped_storage() in self._memories:
+        if not has_memory(tensor) or tensor in self._memories:
             return
         self._advance(site)
         memory = Watched(tensor, site, self._time)
@@ -116,7 +116,7 @@ class Writes:
         memory.is_imported = not is_result and scope is not Scope.MODEL
         if tensor.dim() == 0 and not is_result:  # A constant
             return
-        self._memories[tensor.untyped_storage()] = memory
+        self._memories[tensor] = memory
         if memory.is_imported or self._aliases(memory):
             return
         if is_result:
@@ -133,7 +133,7 @@ class Writes:
     def returned(self, value: Any, site: Site) -> None:
         """These are the results of a custom function."""
         for tensor in _tensors(value):
-            if tensor.untyped_storage() not in self._memories:
+            if tensor not in self._memories:
                 memory = self._adopt(tensor, site)
                 write = Write(site, MADE, list(self._exports), tensor.dtype, tensor.shape, tensor.device)
                 if not self._aliases(memory):
@@ -175,7 +175,7 @@ class Writes:
 
     def finish(self) -> None:
         """Looks at what no call read again, such as a last result, or the weights after the last step."""
-        for memory in list(self._memories.values()):
+        for memory in self._memories.values():
             if memory.has_changed():
                 self._changed(memory, None, None)
         for write in self._undecided:
@@ -190,7 +190,7 @@ class Writes:
             self._undecided.clear()
 
     def _memory(self, tensor: torch.Tensor, site: Site) -> Watched:
-        if tensor.untyped_storage() not in self._memories:
+        if tensor not in self._memories:
             # A function may return a view of its result, and the view then has the function's node.
             is_detached_base = tensor._base is not None and not tensor._base.requires_grad
             node = custom_node(tensor if tensor._base is None or is_detached_base else tensor._base)
@@ -199,9 +199,9 @@ class Writes:
         return self._adopt(tensor, site)
 
     def _adopt(self, tensor: torch.Tensor, site: Site) -> Watched:
-        memory = self._memories.get(tensor.untyped_storage())
+        memory = self._memories.get(tensor)
         if memory is None:
-            memory = self._memories[tensor.untyped_storage()] = Watched(tensor, site, self._time)
+            memory = self._memories[tensor] = Watched(tensor, site, self._time)
         return memory
 
     def _aliases(self, memory: Watched) -> list[Watched]:

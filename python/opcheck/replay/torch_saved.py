@@ -84,6 +84,8 @@ def _is_cpu_attention(op: str, a: Arguments, device: torch.device) -> bool:
     """Whether the CPU's fused kernel takes the call."""
     if op != "scaled_dot_product_attention" or device.type != "cpu":
         return False
+    if not hasattr(aten, "_scaled_dot_product_flash_attention_for_cpu"):  # Before PyTorch 2.3
+        return False
     return bool(a["query"].dim() == 4 and a["query"].shape[-1] == a["value"].shape[-1])
 
 
