@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "base/errors.hpp"
+#include "dumps/call.hpp"
 #include "dumps/dump.hpp"
-#include "dumps/trace.hpp"
 #include "runner/check_setup.hpp"
 #include "tensor/size_limit.hpp"
 
@@ -124,9 +124,9 @@ void exercise_dump(const fs::path& path) {
   const Dump dump = read_dump(path, hints);
   for (const Call& call : dump.calls) require_no_fault(call.obstacle ? call.obstacle->message : "");
   for (const Call& call : std::span(dump.calls).first(std::min(dump.calls.size(), kMostCalls))) {
-    if (call.trace) {
-      for (const std::string& reason : call.trace->unreadable) require_no_fault(reason);
-      for (const auto* side : {&call.trace->inputs, &call.trace->outputs}) {
+    if (call.is_traced) {
+      for (const std::string& reason : call.unreadable) require_no_fault(reason);
+      for (const auto* side : {&call.traced_inputs, &call.traced_outputs}) {
         for (const TracedTensor& tensor : *side) {
           if (is_small(tensor.source)) allowing_refusal([&] { touch(tensor.source.load()); });
         }

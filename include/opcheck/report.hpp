@@ -144,8 +144,8 @@ struct ExitPolicy {
   bool allow_unchecked = false;  ///< Unchecked work gives 0
 };
 
-/// One result for each selected call and backend, in execution order.
-struct Report {
+/// What a report says of the run as a whole.
+struct RunInfo {
   std::string input;
   std::string standard;
   std::string reference;
@@ -161,6 +161,10 @@ struct Report {
   std::int64_t not_selected = 0;
   std::int64_t resumed = 0;  ///< Calls whose results come from the journal
   double seconds = 0;
+};
+
+/// One result for each selected call and backend, in execution order.
+struct Report : RunInfo {
   std::vector<Result> results;
 
   [[nodiscard]] std::int64_t count(Verdict verdict) const;

@@ -24,13 +24,13 @@ std::optional<SizeAndEnds> size_and_ends(const TracedTensor& tensor) {
 Dataflow::Dataflow(const std::vector<const Call*>& calls) {
   std::map<SizeAndEnds, const Call*> latest;
   for (const Call* call : calls) {
-    if (!call->trace) continue;
+    if (!call->is_traced) continue;
     by_id_.emplace(call->id, call);
-    for (const TracedTensor& input : call->trace->inputs) {
+    for (const TracedTensor& input : call->traced_inputs) {
       const std::optional<SizeAndEnds> key = input.producer.empty() ? size_and_ends(input) : std::nullopt;
       if (key && latest.contains(*key)) inferred_producers_[&input] = latest[*key];
     }
-    for (const TracedTensor& output : call->trace->outputs) {
+    for (const TracedTensor& output : call->traced_outputs) {
       if (const std::optional<SizeAndEnds> key = size_and_ends(output)) latest[*key] = call;
     }
   }
@@ -45,7 +45,7 @@ const Call* Dataflow::find(std::string_view id) const {
 Dataflow::Output Dataflow::recorded_producer(const TracedTensor& input) const {
   const Call* call = find(input.producer);
   if (call == nullptr) return {};
-  const std::vector<TracedTensor>& outputs = call->trace->outputs;
+  const std::vector<TracedTensor>& outputs = call->traced_outputs;
   const auto output =
       std::ranges::find(outputs, "output." + std::to_string(input.producer_output), &TracedTensor::name);
   return {call, output == outputs.end() ? nullptr : &*output};
@@ -64,7 +64,7 @@ void Dataflow::add_modules_around(const Call& call, std::unordered_set<const Cal
 const Call* Dataflow::forward_call(const Call& call) const {
   constexpr std::string_view kBackward = ".backward";
   const std::size_t direction = call.id.rfind(kBackward);
-  if (direction == std::string::npos || call.trace->has_namespace()) return nullptr;
+  if (direction == std::string::npos || call.has_namespace()) return nullptr;
   return find(std::string(call.id).replace(direction, kBackward.size(), ".forward"));
 }
 

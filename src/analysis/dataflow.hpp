@@ -5,12 +5,12 @@
 #include <unordered_set>
 #include <vector>
 
-#include "dumps/trace.hpp"
+#include "dumps/call.hpp"
 
 namespace opcheck {
 
 /// How the calls of a run are connected: which call made each tensor, and which module holds each call.
-/// The calls must outlive it. Those without a trace are left out.
+/// The calls must outlive it. Those that are not traced are left out.
 class Dataflow {
  public:
   struct Output {
@@ -29,7 +29,7 @@ class Dataflow {
   [[nodiscard]] const Call* producer(const TracedTensor& input) const;
 
   /// The call of the module that directly holds `call`, or null.
-  [[nodiscard]] const Call* module_of(const Call& call) const { return find(call.trace->parent); }
+  [[nodiscard]] const Call* module_of(const Call& call) const { return find(call.parent); }
 
   /// Adds the calls of all the modules around `call`.
   void add_modules_around(const Call& call, std::unordered_set<const Call*>& modules) const;

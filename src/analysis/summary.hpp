@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "dumps/trace.hpp"
+#include "dumps/call.hpp"
 #include "reference/value_reader.hpp"
 
 namespace opcheck {

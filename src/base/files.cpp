@@ -35,13 +35,14 @@ class Descriptor {
 std::string last_error() { return std::generic_category().message(errno); }
 
 /// RapidJSON finds the encoding, and takes off a byte-order mark.
-std::string as_utf8(std::string_view bytes) {
+template <class Text>
+Text as_utf8(std::string_view bytes) {
   rapidjson::MemoryStream raw(bytes.data(), bytes.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(raw);
-  if (input.GetType() == rapidjson::kUTF8) return std::string(bytes.substr(input.HasBOM() ? 3 : 0));
+  if (input.GetType() == rapidjson::kUTF8) return Text(bytes.substr(input.HasBOM() ? 3 : 0));
   struct {
     void Put(char c) { text += c; }
-    std::string text;
+    Text text;
   } output;
   bool is_valid = true;
   while (is_valid && input.Peek() != 0)
@@ -49,6 +50,14 @@ std::string as_utf8(std::string_view bytes) {
         rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(input, output);
   if (!is_valid || input.Tell() < bytes.size()) reject("it is neither UTF-8 nor valid UTF-16");
   return std::move(output.text);
+}
+
+template <class Text>
+Text read_as(const fs::path& path) {
+  const FileWatch watch;
+  Text text = as_utf8<Text>(map_file(path).bytes);
+  if (watch.change()) reject("it changed while it was being read");
+  return text;
 }
 
 /// Whether no part of `name` is a symbolic link. This takes fewer system calls than resolving the whole path.
@@ -64,7 +73,7 @@ bool passes_no_link(fs::path folder, const fs::path& name) {
 MappedFile map_file(const fs::path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status {};
+  struct stat status{};
   if (file.get() < 0 || fstat(file.get(), &status) != 0) {
     reject("{}", errno == ENOENT ? "the file is missing" : "cannot open it: " + last_error());
   }
@@ -77,12 +86,9 @@ MappedFile map_file(const fs::path& path) {
   return {{bytes.get(), size}, bytes};
 }
 
-std::string read_text(const fs::path& path) {
-  const FileWatch watch;
-  std::string text = as_utf8(map_file(path).bytes);
-  if (watch.change()) reject("it changed while it was being read");
-  return text;
-}
+std::string read_text(const fs::path& path) { return read_as<std::string>(path); }
+
+memory::LongText read_long_text(const fs::path& path) { return read_as<memory::LongText>(path); }
 
 bool is_within(const fs::path& path, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/memory.hpp"
+
 namespace opcheck {
 
 /// A regular file, mapped read-only for as long as a copy of `owner` lives. A small one is read instead.
@@ -19,6 +21,9 @@ MappedFile map_file(const std::filesystem::path& path);
 
 /// A text file as UTF-8, whether it was saved so or as UTF-16, with or without a byte-order mark.
 std::string read_text(const std::filesystem::path& path);
+
+/// The same for a file that grows with the number of calls, such as an index.
+memory::LongText read_long_text(const std::filesystem::path& path);
 
 /// Fails now if write_atomically(path) would fail later, so that a long run is not wasted.
 void require_writable(const std::filesystem::path& path);

@@ -75,7 +75,7 @@ Json parse_json(std::string_view text) {
 Json parse_json_in_parts(std::string_view text, std::string_view collection,
                          const std::function<void(const JsonPart&)>& take,
                          const std::function<void(const JsonToken&)>& observe) {
-  constexpr int kDepthOfParts = 2;
+  const int depth_of_parts = collection.empty() ? 1 : 2;
   Json document;
   TreeBuilder tree(document);
   bool in_collection = false;
@@ -83,9 +83,9 @@ Json parse_json_in_parts(std::string_view text, std::string_view collection,
   std::size_t start = 0;
   read_json_tokens(text, [&](const JsonToken& token) {
     if (observe) observe(token);
-    if (token.depth < kDepthOfParts) in_collection = token.key == collection;
-    if (token.depth < kDepthOfParts || !in_collection) return tree.add(token);
-    if (token.depth > kDepthOfParts) return;
+    if (token.depth < depth_of_parts) in_collection = token.key == collection;
+    if (token.depth < depth_of_parts || !in_collection) return tree.add(token);
+    if (token.depth > depth_of_parts) return;
     if (opens(token)) {
       key = token.key;
       start = token.end_offset - 1;

@@ -29,7 +29,8 @@ struct JsonPart {
 };
 
 /// For a document that is too large to hold as one tree. Its member `collection` is left empty in the result,
-/// and each part of that goes to `take` as soon as it is whole. `observe` sees every token first.
+/// and each part of that goes to `take` as soon as it is whole. `observe` sees every token first. An empty
+/// `collection` means the document itself.
 Json parse_json_in_parts(std::string_view text, std::string_view collection,
                          const std::function<void(const JsonPart&)>& take,
                          const std::function<void(const JsonToken&)>& observe = nullptr);

@@ -15,6 +15,7 @@
 #include <new>
 #include <set>
 
+#include "base/name_table.hpp"
 #include "base/record_memory.hpp"
 
 namespace opcheck::memory {
@@ -80,9 +81,10 @@ void* map_scratch_file(std::size_t bytes) {
   return block;
 }
 
+/// Null if there is no room.
 void* spill(std::size_t bytes) {
   void* block = map_scratch_file(bytes);
-  if (block == MAP_FAILED) throw std::bad_alloc();
+  if (block == MAP_FAILED) return nullptr;
   const std::lock_guard lock(spilled_mutex);
   spilled_blocks.insert(block);
   has_spilled = true;
@@ -107,6 +109,14 @@ class ScratchPages final : public std::pmr::memory_resource {
   }
 
   void do_deallocate(void* block, std::size_t bytes, std::size_t) override { munmap(block, bytes); }
+  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
+    return this == &other;
+  }
+};
+
+class ListBlocks final : public std::pmr::memory_resource {
+  void* do_allocate(std::size_t bytes, std::size_t) override { return allocate_list(bytes); }
+  void do_deallocate(void* block, std::size_t bytes, std::size_t) override { release(block, bytes); }
   [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
     return this == &other;
   }
@@ -143,18 +153,27 @@ int open_scratch_file() {
 
 bool grow_scratch_file(int descriptor, std::size_t bytes) {
   // An absurd request would fill the disk before it failed.
-  struct statvfs disk {};
+  struct statvfs disk{};
   if (fstatvfs(descriptor, &disk) != 0 || bytes > disk.f_bavail * disk.f_frsize / 2) return false;
   return posix_fallocate(descriptor, 0, static_cast<off_t>(bytes)) == 0;
 }
 
 void* allocate(std::size_t bytes, bool zeroed) {
   const bool is_large = bytes >= kLargeBlock;
-  if (is_large && !reserve_in_memory(bytes)) return spill(bytes);
+  if (is_large && !reserve_in_memory(bytes)) {
+    if (void* block = spill(bytes)) return block;
+    throw std::bad_alloc();
+  }
   const std::size_t size = std::max<std::size_t>(bytes, 1);
   if (void* block = zeroed ? std::calloc(size, 1) : std::malloc(size)) return block;
   if (is_large) large_block_bytes -= bytes;
   throw std::bad_alloc();
+}
+
+void* allocate_list(std::size_t bytes) {
+  constexpr std::size_t kPartsOfLimit = 1024;
+  void* block = bytes >= std::max(kLargeBlock, limit() / kPartsOfLimit) ? spill(bytes) : nullptr;
+  return block != nullptr ? block : allocate(bytes);
 }
 
 void release(void* block, std::size_t bytes) noexcept {
@@ -171,6 +190,11 @@ void release(void* block, std::size_t bytes) noexcept {
 std::shared_ptr<std::byte[]> zeros(std::size_t bytes) {
   return {static_cast<std::byte*>(allocate(bytes, true)),
           [bytes](std::byte* block) { release(block, bytes); }};
+}
+
+std::pmr::memory_resource* list_resource() {
+  static ListBlocks blocks;
+  return &blocks;
 }
 
 std::pmr::memory_resource* record_resource() {

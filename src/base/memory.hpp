@@ -1,7 +1,8 @@
 #pragma once
 
 // The limit on memory, and the allocator for buffers that grow with a tensor. A large buffer that does not
-// fit within the limit is spilled: it is mapped from a temporary file, which the system can page out.
+// fit within the limit is spilled: it is mapped from a temporary file, which the system can page out. Lists
+// that grow with the number of calls are spilled much sooner, to leave the memory to the tensors.
 
 #include <cstddef>
 #include <cstdint>
@@ -42,6 +43,9 @@ bool grow_scratch_file(int descriptor, std::size_t bytes);
 void* allocate(std::size_t bytes, bool zeroed = false);
 void release(void* block, std::size_t bytes) noexcept;
 
+/// Like allocate(), but spills whatever exceeds a thousandth of the limit, if there is room for the file.
+void* allocate_list(std::size_t bytes);
+
 /// A block of zeros from allocate(), which is released with its last owner.
 std::shared_ptr<std::byte[]> zeros(std::size_t bytes);
 
@@ -62,5 +66,18 @@ struct Allocator {
 template <class T>
 using Vector = std::vector<T, Allocator<T>>;
 using String = std::basic_string<char, std::char_traits<char>, Allocator<char>>;
+
+/// allocate_list() and release() for the standard containers.
+template <class T>
+struct ListAllocator : Allocator<T> {
+  using Allocator<T>::Allocator;
+
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): containers know the exact type
+  T* allocate(std::size_t count) { return static_cast<T*>(allocate_list(count * sizeof(T))); }
+};
+
+template <class T>
+using List = std::vector<T, ListAllocator<T>>;
+using LongText = std::basic_string<char, std::char_traits<char>, ListAllocator<char>>;
 
 }  // namespace opcheck::memory

@@ -1,7 +1,7 @@
 #pragma once
 
-// Memory for the small records that a reader keeps of every call and tensor in a dump. They are too small to
-// be spilled one by one, so a long dump's records share a pool in temporary files.
+// Memory for the small records that a reader keeps of every tensor in a dump. They are too small to be
+// spilled one by one, so the records of a long dump that is held whole share a pool in temporary files.
 
 #include <memory>
 #include <memory_resource>

@@ -104,6 +104,12 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
   return result;
 }
 
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
 std::vector<std::string> list_items(const std::vector<std::string>& lists) {
   std::vector<std::string> items = split(join(lists, ","), ',');
   std::erase(items, "");

@@ -15,6 +15,9 @@ std::string_view trimmed(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);
 
+/// Removes the first line from `text`, and returns it without its line feed.
+std::string_view take_line(std::string_view& text);
+
 /// The items of an option that may be repeated, each time with a list between commas.
 std::vector<std::string> list_items(const std::vector<std::string>& lists);
 

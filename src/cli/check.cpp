@@ -20,13 +20,12 @@ Run check_command(const Flags& flags, Invocation& invocation) {
     name_outputs_for_shard(invocation);
     advise_resuming(invocation.options);
     const auto run_record = invocation.options.shard.empty() ? nullptr : std::make_unique<RunRecord>();
-    Report report;
     return publish(invocation, [&] {
       Options options = invocation.options;
       options.details = options.details || !invocation.output.empty();
       options.progress = progress_bar();
-      report = check_and_visit(options, nullptr, run_record.get());
-      return check_document(report, invocation.policy, run_record.get());
+      return check_document(check_and_visit(options, nullptr, run_record.get()), invocation.policy,
+                            run_record.get());
     });
   };
 }

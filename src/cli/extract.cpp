@@ -104,7 +104,7 @@ OrderedJson extraction_json(const Extraction& extraction, const fs::path& folder
 }
 
 Document extraction_document(const Extraction& extraction, const fs::path& folder) {
-  const Report& report = extraction.report;
+  const PackedReport& report = extraction.report;
   if (report.exit_status(ExitPolicy{.allow_unchecked = true}) == 2)
     reject("{}: nothing in it could be checked. `opcheck check` with the same options gives the reasons",
            report.input);

@@ -70,7 +70,7 @@ Output output_of(const Document& document, ReportFormat format, fs::path file) {
 struct FormatOption {
   ReportFormat format;
   const char* name;
-  fs::path Invocation::*file;
+  fs::path Invocation::* file;
 };
 
 constexpr std::array<FormatOption, 5> kFormatOptions = {
@@ -106,9 +106,9 @@ std::vector<Output> output_folder(const fs::path& folder, const Document& docume
   }
   std::vector<Output> outputs{output_of(document, ReportFormat::json, json())};
   for (MsprobeTables& tables : document.msprobe_tables()) {
-    const auto add = [&](const char* kind, std::string& table) {
+    const auto add = [&](const char* kind, auto& write) {
       outputs.push_back({folder / tables.folder / fmt::format("accuracy_checking_{}_{}.csv", kind, stamp),
-                         [text = std::move(table)](const Sink& sink) { sink(text); }});
+                         std::move(write)});
     };
     add("result", tables.result);
     add("details", tables.details);

@@ -242,7 +242,7 @@ Run regress_command(const Flags& flags, Invocation& invocation) {
       regress.require_settings(settings_of(options));
       Options shown = options;
       shown.progress = progress_bar();
-      report = check_and_visit(shown, nullptr, &run_record);
+      report = check_and_visit(shown, nullptr, &run_record).unpacked();
       return regress.conclude(report, run_record, &options);
     });
   };
@@ -267,13 +267,15 @@ Run merge_command(const Flags& flags, Invocation& invocation) {
       if (!invocation.output.empty())
         reject("--output and --baseline each make a report of their own. Merge once for each");
       Regress regress(invocation, *baseline);
+      Report report;
       return publish(invocation, [&] {
         regress.open();
         whole = merge_files(*places);
         if (!whole.run_record)
           reject("{}: only a report of `regress`, or of a run with --shard, can be held against a baseline",
                  places->front());
-        return regress.conclude(whole.report, *whole.run_record, nullptr);
+        report = whole.report.unpacked();
+        return regress.conclude(report, *whole.run_record, nullptr);
       });
     }
     if (baseline->update || !baseline->reason.empty() || !baseline->history.empty() ||
@@ -281,10 +283,9 @@ Run merge_command(const Flags& flags, Invocation& invocation) {
       reject("--update-baseline, --reason, --history and --markdown need --baseline FILE");
     return publish(invocation, [&] {
       whole = merge_files(*places);
-      const auto lacks_details = [](const Result& result) { return result.details.empty(); };
-      if (!invocation.output.empty() && std::ranges::all_of(whole.report.results, lacks_details))
+      if (!invocation.output.empty() && !whole.report.results.totals().has_details())
         reject("--output needs msProbe's measures. Run the shards with --details");
-      return check_document(whole.report, invocation.policy);
+      return check_document(std::move(whole.report), invocation.policy);
     });
   };
 }

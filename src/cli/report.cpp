@@ -13,11 +13,8 @@ Run report_command(const Flags& flags, Invocation& invocation) {
   return [&invocation] {
     if (invocation.options.input.empty())
       reject("name a JSON report, as in `opcheck report --input report.json --html report.html`");
-    Report report;
-    return publish(invocation, [&] {
-      report = read_report(invocation.options.input);
-      return check_document(report, invocation.policy);
-    });
+    return publish(invocation,
+                   [&] { return check_document(read_report(invocation.options.input), invocation.policy); });
   };
 }
 

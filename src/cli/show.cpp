@@ -58,13 +58,14 @@ class Show {
     const FileDtypes stated(options_.file_dtypes);
     const std::vector<TensorSource> sources = stated.sources(plain);
     stated.require_all_used(file);
-    Trace trace{.name = "a file"};
-    for (std::size_t i = 0; i < tensors.size(); ++i) trace.outputs.push_back({tensors[i].name, sources[i]});
-    if (tensors.size() == 1 && tensor_.empty()) return show_tensor(file, trace.outputs[0]);
     Call& call = dump_.calls.emplace_back();
+    call.is_traced = true;
+    call.dump_name = "a file";
+    for (std::size_t i = 0; i < tensors.size(); ++i)
+      call.traced_outputs.push_back({tensors[i].name, sources[i]});
+    if (tensors.size() == 1 && tensor_.empty()) return show_tensor(file, call.traced_outputs[0]);
     call.id = file;
     call.op_name = "none";
-    call.trace = std::make_shared<Trace>(std::move(trace));
     return show_call(call);
   }
 
@@ -87,7 +88,7 @@ class Show {
     hints.traces = true;
     dump_ = read_dump(options_.input, hints);
     const std::vector<const Call*> calls = select_calls(dump_, hints, options_);
-    const auto is_whole = [](const Call* call) { return call->trace != nullptr; };
+    const auto is_whole = [](const Call* call) { return call->is_traced; };
     const auto count = std::ranges::count_if(calls, is_whole);
     if (count == 1) return show_call(**std::ranges::find_if(calls, is_whole));
     if (wants_tensor()) {
@@ -102,11 +103,11 @@ class Show {
   /// By the dump's name or the operator's. With no name, the call's only output.
   Document show_call(const Call& call) {
     if (!wants_tensor()) return call_document(call);
-    std::vector<TracedTensor> tensors = call.trace->outputs;
+    std::vector<TracedTensor> tensors = call.traced_outputs;
     const bool means_output = tensors.size() == 1 && (tensor_.empty() || tensor_ == "output");
     if (tensor_.empty() && !means_output)
       reject("{} has no single output. Choose a tensor with --tensor", call.id);
-    tensors.insert(tensors.end(), call.trace->inputs.begin(), call.trace->inputs.end());
+    tensors.insert(tensors.end(), call.traced_inputs.begin(), call.traced_inputs.end());
     std::vector<std::string> names;
     names.reserve(tensors.size());
     for (const TracedTensor& tensor : tensors) names.push_back(tensor.name);

@@ -14,10 +14,8 @@ Run versus_command(const Flags& flags, Invocation& invocation) {
   return [&invocation] {
     if (invocation.options.input.empty() || invocation.golden.empty())
       reject("name two JSON reports, as in `opcheck versus --input npu.json --golden gpu.json`");
-    Report report;
     return publish(invocation, [&] {
-      report = judge_versus(invocation.options.input, invocation.golden);
-      return check_document(report, invocation.policy);
+      return check_document(judge_versus(invocation.options.input, invocation.golden), invocation.policy);
     });
   };
 }

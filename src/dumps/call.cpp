@@ -8,6 +8,12 @@
 
 namespace opcheck {
 
+void Call::trace(std::vector<TracedTensor>& side, const std::string& tensor_name,
+                 const std::function<TracedTensor()>& describe) {
+  if (const auto problem = attempt([&] { side.push_back(describe()); }))
+    unreadable.push_back(tensor_name + ": " + problem->message);
+}
+
 bool Call::has_unsaved_input() const {
   return std::any_of(inputs.begin(), inputs.end(), [](const auto& input) { return !input.second.saved; });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <memory>
@@ -29,10 +30,27 @@ struct Obstacle {
   std::string remedy = {};        ///< See Unsupported
 };
 
-struct Trace;
+/// A tensor as the dump lists it, whether or not opcheck has an operator for its call.
+struct TracedTensor {
+  std::string name;  ///< The dump's own, such as "input.0", "mat1" or "parameters.weight"
+  TensorSource source;
 
-/// One operator call, in opcheck's own names: a framework's spellings end at its reader.
+  /// Counts of NaN, +∞ and -∞, where the index lists some. Its figures are then those of the finite elements.
+  std::optional<std::array<Index, 3>> specials = {};
+  std::string checksum = {};   ///< With the name of its kind; equal ones mean equal values
+  std::string parameter = {};  ///< Its name in the model, if it is known to be a weight
+  std::string producer = {};   ///< The id of the call that computed it, if that is recorded
+  int producer_output = 0;     ///< The N of that call's "output.N"
+};
+
+/// One call in a run: first in opcheck's own names, for its check, and then as the dump lists it.
 struct Call {
+  enum class Kind : unsigned char {
+    operation,
+    module,     ///< It may hold other calls, which come before it
+    collective  ///< Its outputs also depend on other ranks' inputs
+  };
+
   std::string id;
   std::string op_name;           ///< The operator's, or the dump's own word where there is no operator
   const Operator* op = nullptr;  ///< Null only beside an obstacle
@@ -47,7 +65,28 @@ struct Call {
   std::vector<std::string> missing_outputs;  ///< Those that it was asked for, and did not return
   Origin origin;
   std::optional<Obstacle> obstacle;
-  std::shared_ptr<const Trace> trace;  ///< Its place in the network, for questions about a whole run
+
+  /// Whether the members below are filled in. Readers do that for each call that they leave unchecked, and
+  /// under DumpHints::traces for every call but a gap.
+  bool is_traced = false;
+  Kind kind = Kind::operation;
+  std::string dump_name;  ///< The dump's word for it, with no counter: "Functional.gelu", or a module's class
+  std::string parent;     ///< The id of the module's call that holds it, if that is recorded
+  std::optional<int> token;
+  std::vector<TracedTensor> traced_inputs;
+  std::vector<TracedTensor> traced_outputs;
+  Attributes scalars;                   ///< The other arguments, named as the traced tensors are
+  std::vector<std::string> unreadable;  ///< Each tensor that is left out, and why
+
+  /// The versions, switches and seeds that were set since the last call, named as "switches.threads" is.
+  std::map<std::string, std::string> settings;
+
+  /// Adds what `describe` gives to the traced inputs or outputs, or else the reason to `unreadable`.
+  void trace(std::vector<TracedTensor>& side, const std::string& tensor_name,
+             const std::function<TracedTensor()>& describe);
+
+  /// Whether it is a kernel that opcheck's own capture recorded, such as "aten::add".
+  [[nodiscard]] bool has_namespace() const { return dump_name.find("::") != std::string::npos; }
 
   /// Whether its obstacle leaves work unchecked.
   [[nodiscard]] bool is_unchecked() const { return obstacle && !obstacle->nothing_to_check; }

@@ -17,7 +17,6 @@
 #include "dumps/native/format.hpp"
 #include "dumps/plain.hpp"
 #include "dumps/suite/suite.hpp"
-#include "dumps/trace.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -35,7 +34,7 @@ bool is_native_index(const fs::path& path) { return path.extension() == ".jsonl"
 bool is_json(const fs::path& path) { return lowercase(path.extension().string()) == ".json"; }
 
 /// A call that is replayed from one named file may have its real output beside that.
-void note_output_beside(const fs::path& file, Dump& dump) {
+void note_output_beside(const fs::path& file, DumpSink& dump) {
   std::set<fs::path> outputs;
   // This only adds a note, which a folder that cannot be listed does without.
   std::ignore = for_each_entry(file.has_parent_path() ? file.parent_path() : ".", [&](const fs::path& entry) {
@@ -47,20 +46,20 @@ void note_output_beside(const fs::path& file, Dump& dump) {
       fmt::format("{} was not read. To check it, name its folder with --input", outputs.begin()->string()));
 }
 
-void read_one_tensor(const fs::path& file, const std::string&, const DumpHints& hints, Dump& dump) {
-  const Call& call =
-      dump.calls.emplace_back(read_plain_case({{}, {file}, {}}, file.filename().string(), hints));
+void read_one_tensor(const fs::path& file, const std::string&, const DumpHints& hints, DumpSink& dump) {
+  Call call = read_plain_case({{}, {file}, {}}, file.filename().string(), hints);
   if (!call.obstacle && call.outputs.empty()) note_output_beside(file, dump);
+  dump.add(std::move(call));
 }
 
-void read_one_suite(const fs::path& file, const std::string& prefix, const DumpHints& hints, Dump& dump) {
+void read_one_suite(const fs::path& file, const std::string& prefix, const DumpHints& hints, DumpSink& dump) {
   suite::read_suites({file}, prefix, hints, dump);
 }
 
 /// The reader of a kind of dump that one file describes.
 struct FileReader {
   bool (*recognises)(const fs::path& file);  ///< A file that the user names
-  void (*read)(const fs::path& file, const std::string& prefix, const DumpHints& hints, Dump& dump);
+  void (*read)(const fs::path& file, const std::string& prefix, const DumpHints& hints, DumpSink& dump);
 
   /// The name by which the search of a folder finds such an index, if it looks for one.
   std::string_view index_name = {};
@@ -190,12 +189,14 @@ class FolderSearch {
 };
 
 /// For a reader whose calls hold all that it knows.
-Trace trace_from(const Call& call) {
-  Trace trace{.name = call.op_name, .scalars = call.attributes};
-  for (const auto& [name, source] : call.inputs) trace.inputs.push_back({name, source});
+void trace_bound_arguments(Call& call) {
+  call.is_traced = !call.is_gap;
+  call.dump_name = call.op_name;
+  if (call.is_gap) return;
+  call.scalars = call.attributes;
+  for (const auto& [name, source] : call.inputs) call.traced_inputs.push_back({name, source});
   for (const TensorSource& source : call.outputs)
-    trace.outputs.push_back({fmt::format("output.{}", trace.outputs.size()), source});
-  return trace;
+    call.traced_outputs.push_back({fmt::format("output.{}", call.traced_outputs.size()), source});
 }
 
 void place_by_folders(Call& gap) {
@@ -216,7 +217,7 @@ bool is_evident_case(const PlainFolder& folder, const DumpHints& hints) {
 }
 
 void read_plain_folders(const fs::path& root, const FolderSearch& search, const DumpHints& hints,
-                        Dump& dump) {
+                        DumpSink& dump) {
   const bool beside_dump = !search.indexes.empty() || !search.atb_operations.empty();
   const bool expects_cases =
       !beside_dump && (search.suites.empty() || std::ranges::any_of(search.folders, has_tensor_files));
@@ -228,14 +229,13 @@ void read_plain_folders(const fs::path& root, const FolderSearch& search, const 
         place.empty() ? fs::canonical(root).filename().string() : place.substr(0, place.size() - 1);
     if (folder.tensor_files.empty()) {
       const auto unread = expects_cases ? find_unread_file(folder, op) : std::nullopt;
-      if (unread)
-        dump.calls.push_back(op != nullptr ? read_plain_case(folder, id, hints) : gap_in_dump(id, *unread));
+      if (unread) dump.add(op != nullptr ? read_plain_case(folder, id, hints) : gap_in_dump(id, *unread));
     } else if (beside_dump && !is_evident_case(folder, hints)) {
       strays.push_back(folder.path.string());
     } else if (hints.operators.empty() && is_msit_module(folder.tensor_files)) {
       modules.push_back({id, folder.tensor_files});
     } else {
-      dump.calls.push_back(read_plain_case(folder, id, hints));
+      dump.add(read_plain_case(folder, id, hints));
     }
   }
   read_msit_modules(modules, dump);
@@ -251,46 +251,57 @@ void read_plain_folders(const fs::path& root, const FolderSearch& search, const 
   }
 }
 
-Dump read_any(const fs::path& path, const DumpHints& hints) {
+/// Returns whether it found a dump other than plain cases.
+bool read_any(const fs::path& path, const DumpHints& hints, DumpSink& dump) {
   std::error_code error;
   if (!fs::exists(path, error))
     reject("{}: {}. {}", path.string(), error ? error.message() : "no such file or folder", kExpected);
-  Dump dump;
   if (!fs::is_directory(path, error)) {
     const auto* reader =
         std::ranges::find_if(kFileReaders, [&](const FileReader& r) { return r.recognises(path); });
     if (reader == kFileReaders.end()) reject("{}: this is not a dump. {}", path.string(), kExpected);
     reader->read(path, "", hints, dump);
-    return dump;
+    return true;
   }
 
   const FolderSearch search(path);
-  dump.calls = search.gaps;
+  for (const Call& gap : search.gaps) dump.add(gap);
   dump.notes = search.notes;
   for (const auto& [reader, file, place] : search.indexes) reader->read(file, place, hints, dump);
   for (const FolderSearch::Suites& found : search.suites)
     suite::read_suites(found.files, found.place, hints, dump);
   if (!search.atb_operations.empty()) read_atb_operations(path, search.atb_operations, hints, dump);
   read_plain_folders(path, search, hints, dump);
-  if (search.indexes.empty() && search.suites.empty() && search.atb_operations.empty() &&
-      std::ranges::all_of(dump.calls, &Call::is_gap)) {
-    if (!dump.calls.empty()) throw Error(dump.calls[0].obstacle->message);
-    reject("{}: there is nothing to check in it. {}", path.string(), kExpected);
-  }
-  return dump;
+  return !search.indexes.empty() || !search.suites.empty() || !search.atb_operations.empty();
 }
 
 }  // namespace
 
-Dump read_dump(const fs::path& path, const DumpHints& hints) {
+DumpSummary read_calls(const fs::path& path, const DumpHints& hints, const std::function<void(Call)>& add) {
   check_attribute_names(hints);
-  Dump dump = read_any(path, hints);
-  if (!hints.one_of_two) hints.file_dtypes.require_all_used(path.string());
-  for (Call& call : dump.calls) {
+  bool has_calls = false;
+  std::string first_gap;
+  DumpSink read;
+  read.add = [&](Call call) {
+    ++read.call_count;
     if (call.is_gap) place_by_folders(call);
-    if (hints.traces && !call.trace && !call.is_gap) call.trace = std::make_shared<Trace>(trace_from(call));
+    if (call.is_gap && first_gap.empty()) first_gap = call.obstacle->message;
+    has_calls = has_calls || !call.is_gap;
+    if (hints.traces && !call.is_traced) trace_bound_arguments(call);
+    add(std::move(call));
+  };
+  if (!read_any(path, hints, read) && !has_calls) {
+    if (!first_gap.empty()) throw Error(first_gap);
+    reject("{}: there is nothing to check in it. {}", path.string(), kExpected);
   }
-  return dump;
+  if (!hints.one_of_two) hints.file_dtypes.require_all_used(path.string());
+  return {read.call_count, std::move(read.notes), read.statistics_only};
+}
+
+Dump read_dump(const fs::path& path, const DumpHints& hints) {
+  memory::List<Call> calls;
+  DumpSummary summary = read_calls(path, hints, [&](Call call) { calls.push_back(std::move(call)); });
+  return {std::move(summary), std::move(calls)};
 }
 
 }  // namespace opcheck

@@ -9,7 +9,7 @@
 #include "base/files.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
-#include "dumps/trace.hpp"
+#include "dumps/call.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -97,28 +97,29 @@ bool runs_before(const Found& a, const Found& b) {
   return natural_less(a.module + ".~", b.module + ".~");
 }
 
-void add_token(const fs::path& token, std::vector<Found> modules, const ModelTree& tree, Dump& dump) {
+void add_token(const fs::path& token, std::vector<Found> modules, const ModelTree& tree, DumpSink& dump) {
   std::ranges::stable_sort(modules, runs_before);
   std::map<std::string, std::string> ids;
   for (const Found& found : modules) ids[found.module] = found.folder->id;
   for (const auto& [folder, module, place] : modules) {
-    Trace trace{Trace::Kind::module, tree.type(module)};
-    trace.token = number_after("", token.filename().string());
-    for (std::string outer = module; trace.parent.empty() && outer.find('.') != std::string::npos;) {
+    Call call;
+    call.is_traced = true;
+    call.kind = Call::Kind::module;
+    call.op_name = call.dump_name = tree.type(module);
+    call.token = number_after("", token.filename().string());
+    for (std::string outer = module; call.parent.empty() && outer.find('.') != std::string::npos;) {
       outer.erase(outer.rfind('.'));
-      if (ids.contains(outer)) trace.parent = ids.at(outer);
+      if (ids.contains(outer)) call.parent = ids.at(outer);
     }
     for (const fs::path& file : folder->files) {
       const std::string name = file.stem().string();
-      trace.add(name.starts_with("output") ? trace.outputs : trace.inputs, name,
-                [&] { return traced(file); });
+      call.trace(name.starts_with("output") ? call.traced_outputs : call.traced_inputs, name,
+                 [&] { return traced(file); });
     }
-    Call& call = dump.calls.emplace_back();
     call.id = folder->id;
-    call.op_name = trace.name;
-    call.origin = {module, std::nullopt, trace.token, device_number(token.parent_path().filename().string())};
+    call.origin = {module, std::nullopt, call.token, device_number(token.parent_path().filename().string())};
     call.obstacle = {Verdict::skip, "msit saves neither the weights nor the attributes of a module", true};
-    call.trace = std::make_shared<Trace>(std::move(trace));
+    dump.add(std::move(call));
   }
 }
 
@@ -132,7 +133,7 @@ bool is_msit_module(const std::vector<fs::path>& files) {
          std::ranges::all_of(files, [](const fs::path& file) { return file.extension() == ".pth"; });
 }
 
-void read_msit_modules(const std::vector<ModuleFolder>& folders, Dump& dump) {
+void read_msit_modules(const std::vector<ModuleFolder>& folders, DumpSink& dump) {
   std::map<fs::path, ModelTree> trees;
   std::vector<fs::path> tokens;
   std::map<fs::path, std::vector<Found>> modules;

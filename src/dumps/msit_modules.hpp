@@ -19,7 +19,7 @@ struct ModuleFolder {
 /// Whether the files are those that msit saves for a module.
 bool is_msit_module(const std::vector<std::filesystem::path>& files);
 
-/// Adds a call with a Trace for each folder. None can be checked, since msit saves no weights.
-void read_msit_modules(const std::vector<ModuleFolder>& folders, Dump& dump);
+/// Adds a traced call for each folder. None can be checked, since msit saves no weights.
+void read_msit_modules(const std::vector<ModuleFolder>& folders, DumpSink& dump);
 
 }  // namespace opcheck

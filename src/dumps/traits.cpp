@@ -96,8 +96,7 @@ bool name_matches(std::string_view name, std::string_view patterns) {
   return matches_any(patterns, lower, lower);
 }
 
-Trace::Kind kind_of_call(const Call& call) { return call.trace ? call.trace->kind : Trace::Kind::operation; }
-const std::string& name_in_dump(const Call& call) { return call.trace ? call.trace->name : call.op_name; }
+const std::string& name_in_dump(const Call& call) { return call.is_traced ? call.dump_name : call.op_name; }
 
 /// `op_name` may name the general operator that a framework's own form stands for.
 Traits operator_traits(const Call& call, const std::string& plain) {
@@ -123,14 +122,14 @@ Traits find_traits(const Call& call) {
   Traits traits = operator_traits(call, plain) | by_rules(kKnownFunctions);
   if (traits.empty()) traits = by_rules(kGuesses) | Trait::guessed;
   if (call.op != nullptr && !call.op->forward.empty()) traits |= Trait::gradient;
-  if (kind_of_call(call) == Trace::Kind::collective) traits |= by_rules(kCollectiveRules);
+  if (call.kind == Call::Kind::collective) traits |= by_rules(kCollectiveRules);
   return traits | by_rules(kCallingRules);
 }
 
 }  // namespace
 
 std::string plain_name(const Call& call) {
-  std::string name = lowercase(kind_of_call(call) == Trace::Kind::module ? call.op_name : name_in_dump(call));
+  std::string name = lowercase(call.kind == Call::Kind::module ? call.op_name : name_in_dump(call));
   if (const std::size_t colons = name.find("::"); colons != std::string::npos) {
     name = name.substr(colons + 2, name.find('.', colons) - colons - 2);
   } else {
@@ -149,7 +148,7 @@ Traits traits_of(const Call& call) {
   // A run has many calls, and few names.
   thread_local std::unordered_map<std::string, Traits> known;
   const auto [entry, is_new] =
-      known.try_emplace(fmt::format("{} {} {} {}", static_cast<int>(kind_of_call(call)), name_in_dump(call),
+      known.try_emplace(fmt::format("{} {} {} {}", static_cast<int>(call.kind), name_in_dump(call),
                                     call.op_name, call.op != nullptr ? call.op->name : ""));
   if (is_new) entry->second = find_traits(call);
   return entry->second;

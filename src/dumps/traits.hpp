@@ -2,7 +2,7 @@
 
 // All that opcheck concludes from the words in a call's name.
 
-#include "dumps/trace.hpp"
+#include "dumps/call.hpp"
 
 namespace opcheck {
 

@@ -34,10 +34,10 @@ struct CallShapes {
     const auto add = [](std::vector<Extents>& side, const TensorSource& source, bool is_weight) {
       if (source.statistics) side.push_back({source.statistics->shape, is_weight});
     };
-    if (call.trace) {
-      for (const TracedTensor& tensor : call.trace->inputs)
+    if (call.is_traced) {
+      for (const TracedTensor& tensor : call.traced_inputs)
         add(inputs, tensor.source, !tensor.parameter.empty());
-      for (const TracedTensor& tensor : call.trace->outputs) add(outputs, tensor.source, false);
+      for (const TracedTensor& tensor : call.traced_outputs) add(outputs, tensor.source, false);
     } else {
       for (const auto& [name, source] : call.inputs) add(inputs, source, name == "weight");
       for (const TensorSource& source : call.outputs) add(outputs, source, false);
@@ -125,7 +125,7 @@ double estimated_work(const Call& call) {
       std::min(shapes.inputs[0].shape.size(), shapes.inputs[1].shape.size()) > 2)
     return std::max(work, gradients * convolution_work(shapes));
   // A kernel or a module of unknown meaning most likely multiplies by its weights.
-  const bool is_opaque = call.is_custom || (call.trace && call.trace->kind == Trace::Kind::module);
+  const bool is_opaque = call.is_custom || call.kind == Call::Kind::module;
   return is_opaque ? std::max(work, weights_work(shapes)) : work;
 }
 

@@ -120,7 +120,7 @@ Output scatter(const Arguments& a) {
   const Expr values = scattered_values(a);
   const Tensor* claimed = claimed_output(a, 0);
   Shape winners(table_size(x.size()), -1);
-  std::vector<double> written(x.size());
+  Tensor written = Tensor::zeros(DType::boolean, {x.size()});
   for (Index i = 0; i < std::ssize(positions); ++i) {
     Index& winner = winners.at(positions[i]);
     if (winner >= 0 && claimed != nullptr && claimed->size() == x.size()) {
@@ -132,11 +132,9 @@ Output scatter(const Arguments& a) {
         continue;
     }
     winner = i;
-    written[positions[i]] = 1;
+    written.writable_data()[positions[i]] = std::byte{1};
   }
-  return exactly({where(constants(Tensor::of(DType::boolean, {x.size()}, written)), take(values, 0, winners),
-                        x.reshaped({x.size()})),
-                  x.shape()});
+  return exactly({where(constants(written), take(values, 0, winners), x.reshaped({x.size()})), x.shape()});
 }
 
 /// PyTorch gives each value its place's gradient, whether it won or not.

@@ -115,7 +115,7 @@ Tensor ranking(const Tensor& x, int axis, Index count, bool largest, const Tenso
                            : Shape();
   const Tensor dense = x.contiguous();
   Shape result(table_size(size));
-  std::vector<long double> line(table_size(length));
+  memory::Vector<long double> line(table_size(length));
   Shape order(length);
   Shape claim(count);
   const auto ahead = [&](Index p, Index q) {

@@ -27,7 +27,7 @@ class Expr {
 };
 
 /// Axes, counted from either end.
-using Axes = std::vector<Index>;
+using Axes = Shape;
 
 // Sources.
 

@@ -42,7 +42,7 @@ std::span<const double> ValueReader::next() {
 
 memory::Vector<double> all_values(const Tensor& tensor) {
   memory::Vector<double> all;
-  all.reserve(tensor_size(tensor.size()));
+  all.reserve(table_size(tensor.size()));
   ValueReader reader(tensor);
   for (auto values = reader.next(); !values.empty(); values = reader.next())
     all.insert(all.end(), values.begin(), values.end());

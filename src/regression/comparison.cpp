@@ -6,7 +6,6 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "regression/drift.hpp"
-#include "runner/filters.hpp"
 #include "runner/selection.hpp"
 #include "runner/shards/merge.hpp"
 
@@ -77,30 +76,19 @@ Judgement judge_new(const Entry& entry, bool fail_on_warn) {
   return {change, "new case: " + state_of(entry)};
 }
 
-/// Tells whether a run would have selected a case that its dump no longer has.
-class Selection {
- public:
-  explicit Selection(const Options& options) {
-    Dump nothing;
-    filters_ = filters_from(options, hints_from(options), nothing);
+/// What a selection can know of a case that its dump no longer has.
+Call call_of(const Entry& entry) {
+  Call call;
+  call.id = entry.id;
+  call.op_name = entry.op;
+  call.backward = entry.backward;
+  call.op = find_operator(lowercase(entry.op) + (entry.backward ? "_backward" : ""));
+  for (const std::string& folder : split(entry.id, '/')) {
+    if (const auto step = number_after("step", folder)) call.origin.step = step;
+    if (const auto rank = number_after("rank", folder)) call.origin.rank = rank;
   }
-
-  [[nodiscard]] bool admits(const Entry& entry) const {
-    Call call;
-    call.id = entry.id;
-    call.op_name = entry.op;
-    call.backward = entry.backward;
-    call.op = find_operator(lowercase(entry.op) + (entry.backward ? "_backward" : ""));
-    for (const std::string& folder : split(entry.id, '/')) {
-      if (const auto step = number_after("step", folder)) call.origin.step = step;
-      if (const auto rank = number_after("rank", folder)) call.origin.rank = rank;
-    }
-    return std::ranges::all_of(filters_, [&](const Filter& filter) { return filter.admits(call); });
-  }
-
- private:
-  std::vector<Filter> filters_;
-};
+  return call;
+}
 
 std::map<std::string, Provenance> provenance_of(const Report& report) {
   std::map<std::string, Provenance> backends;
@@ -216,8 +204,8 @@ Comparison compare(const Baseline& baseline, const Report& report, const RunReco
   for (const auto& [key, entry] : baseline.entries) {
     if (seen.contains(key)) continue;
     const bool is_absent = knows_dump && backends.contains(entry.backend) && !left_out.contains(entry.id);
-    if (is_absent && !selection) selection.emplace(run_record.selection);
-    if (is_absent && selection.value().admits(entry)) {
+    if (is_absent && !selection) selection.emplace(run_record.selection, hints_from(run_record.selection));
+    if (is_absent && selection.value().admits(call_of(entry))) {
       comparison.outcomes.push_back(
           {Change::lost, entry, std::nullopt, nullptr, state_of(entry) + " -> vanished"});
     } else {

@@ -20,8 +20,8 @@ struct TerminalStyle {
 /// The two files that msProbe's acc_check writes for one dump.json.
 struct MsprobeTables {
   std::string folder;  ///< Empty unless the report has several steps, ranks or backends
-  std::string result;
-  std::string details;
+  std::function<void(const Sink&)> result;
+  std::function<void(const Sink&)> details;
 };
 
 /// What a command found, as a function for each format that the command offers. A function is called only if

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 
 #include "report/markup.hpp"
@@ -40,34 +39,38 @@ std::string case_xml(const JunitCase& test) {
   return inner.empty() ? head + "/>\n" : fmt::format("{}>{}</testcase>\n", head, inner);
 }
 
-using Cases = std::vector<const JunitCase*>;
+struct TestSuite {
+  std::vector<std::size_t> cases;
+  std::map<Verdict, std::size_t> counts;
 
-std::string totals_xml(const Cases& cases) {
-  return fmt::format(R"(tests="{}" failures="{}" errors="{}")", cases.size(),
-                     std::ranges::count(cases, Verdict::fail, &JunitCase::verdict),
-                     std::ranges::count(cases, Verdict::error, &JunitCase::verdict));
-}
+  std::string totals_xml(std::size_t tests) {
+    return fmt::format(R"(tests="{}" failures="{}" errors="{}")", tests, counts[Verdict::fail],
+                       counts[Verdict::error]);
+  }
+};
 
 }  // namespace
 
 void write_junit(const JunitRun& run, const Sink& sink) {
-  Cases all;
-  std::map<std::string, Cases> suites;
-  for (const JunitCase& test : run.cases) {
-    all.push_back(&test);
-    suites[test.backend].push_back(&test);
+  TestSuite all;
+  std::map<std::string, TestSuite> suites;
+  for (std::size_t i = 0; i < run.count; ++i) {
+    const JunitCase test = run.case_at(i);
+    ++all.counts[test.verdict];
+    ++suites[test.backend].counts[test.verdict];
+    suites[test.backend].cases.push_back(i);
   }
   std::string properties;
   for (const auto& [name, value] : run.properties)
     properties += fmt::format(R"(<property name="{}" value="{}"/>)", name, xml_text(value));
   sink(fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"opcheck\" {} time=\"{:.3f}\">\n",
-      totals_xml(all), run.seconds));
-  for (const auto& [backend, cases] : suites) {
+      all.totals_xml(run.count), run.seconds));
+  for (auto& [backend, suite] : suites) {
     sink(fmt::format(" <testsuite name=\"{}\" {} skipped=\"{}\">\n  <properties>{}</properties>\n",
-                     xml_text(backend), totals_xml(cases),
-                     std::ranges::count(cases, Verdict::skip, &JunitCase::verdict), properties));
-    for (const JunitCase* test : cases) sink(case_xml(*test));
+                     xml_text(backend), suite.totals_xml(suite.cases.size()), suite.counts[Verdict::skip],
+                     properties));
+    for (const std::size_t i : suite.cases) sink(case_xml(run.case_at(i)));
     sink(" </testsuite>\n");
   }
   sink("</testsuites>\n");

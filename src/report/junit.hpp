@@ -19,7 +19,8 @@ struct JunitCase {
 };
 
 struct JunitRun {
-  std::vector<JunitCase> cases;
+  std::size_t count = 0;
+  std::function<JunitCase(std::size_t)> case_at;  ///< Only one case is in memory at a time
   double seconds = 0;
   std::vector<std::pair<std::string, std::string>> properties = {};  ///< Repeated in each test suite
 };

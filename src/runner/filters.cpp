@@ -85,7 +85,7 @@ Lists lists_from(const Options& options) {
 }
 
 /// Numbers and ranges, such as 0,2-4. A process that has no rank is the only one, so it counts as rank 0.
-Filter number_filter(const std::string& option, const Names& items, std::optional<int> Origin::*place) {
+Filter number_filter(const std::string& option, const Names& items, std::optional<int> Origin::* place) {
   std::vector<std::pair<Index, Index>> ranges;
   for (const std::string& item : items) {
     const Names ends = split(item, '-');
@@ -128,20 +128,15 @@ std::string operation_id(const fs::path& folder) {
   return join(numbers, "_");
 }
 
-std::vector<Filter> filters_from(const Options& options, const DumpHints& hints, Dump& dump) {
+std::vector<Filter> filters_from(const Options& options, const DumpHints& hints) {
   std::vector<Filter> filters;
   using Test = std::function<bool(const std::string&, const Call&)>;
   const auto add = [&](const std::string& option, const Names& names, const Test& test, bool wanted = true) {
     if (names.empty()) return;
-    filters.push_back({option, [=](const Call& call) {
-                         return wanted ==
-                                std::ranges::any_of(names, [&](const auto& n) { return test(n, call); });
-                       }});
-    for (const std::string& name : names) {
-      if (option != "--op" &&
-          std::ranges::none_of(dump.calls, [&](const Call& call) { return test(name, call); }))
-        dump.notes.push_back(fmt::format("'{}' in {} matches no call of this dump", name, option));
-    }
+    const auto admits = [=](const Call& call) {
+      return wanted == std::ranges::any_of(names, [&](const auto& n) { return test(n, call); });
+    };
+    filters.push_back({option, admits, false, option == "--op" ? Names() : names, test});
   };
 
   Names operators;

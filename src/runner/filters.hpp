@@ -14,10 +14,15 @@ struct Filter {
   std::string option;
   std::function<bool(const Call&)> admits;
   bool by_place = false;  ///< It asks about the step or rank, which even a lost call has
+
+  /// For an option that lists names: those that no call has matched so far, and the test of a name.
+  std::vector<std::string> unmatched = {};
+  std::function<bool(const std::string&, const Call&)> matches = {};
+  bool has_admitted = false;
 };
 
-/// One for each option that selects calls. A name in a list that no call has adds a note.
-std::vector<Filter> filters_from(const Options& options, const DumpHints& hints, Dump& dump);
+/// One for each option that selects calls.
+std::vector<Filter> filters_from(const Options& options, const DumpHints& hints);
 
 /// An id without its folders.
 std::string entry_name(const std::string& id);

@@ -184,17 +184,14 @@ Result result_from_json(const OrderedJson& json) {
   }
 }
 
-SavedCheck::SavedCheck(const std::filesystem::path& file) : text_(read_text(file)) {
+SavedCheck::SavedCheck(const std::filesystem::path& file) : text_(read_long_text(file)) {
   document_ = parse_json_in_parts(text_, "results", [&](const JsonPart& item) { items_.push_back(item); });
   if (member(document_, "schema") != kJsonSchema || !member(document_, "results").is_array())
     reject("it is not the report of a check, in schema {}", kJsonSchema);
 }
 
-std::vector<Result> SavedCheck::results(const std::function<Result(const Json&)>& convert) const {
-  std::vector<Result> all;
-  all.reserve(items_.size());
-  for (const JsonPart& item : items_) all.push_back(convert(item.parse()));
-  return all;
+void SavedCheck::for_each_result(const std::function<void(const Json&)>& visit) const {
+  for (const JsonPart& item : items_) visit(item.parse());
 }
 
 }  // namespace opcheck

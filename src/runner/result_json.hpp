@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/json.hpp"
+#include "base/memory.hpp"
 #include "opcheck/report.hpp"
 
 namespace opcheck {
@@ -27,11 +28,11 @@ class SavedCheck {
   /// Everything but the results.
   [[nodiscard]] const Json& document() const { return document_; }
 
-  [[nodiscard]] std::vector<Result> results(const std::function<Result(const Json&)>& convert) const;
+  void for_each_result(const std::function<void(const Json&)>& visit) const;
 
  private:
-  std::string text_;
-  std::vector<JsonPart> items_;
+  memory::LongText text_;
+  memory::List<JsonPart> items_;
   Json document_;
 };
 

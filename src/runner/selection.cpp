@@ -1,37 +1,11 @@
 #include "runner/selection.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "runner/filters.hpp"
 
 namespace opcheck {
-namespace {
-
-[[noreturn]] void nothing_selected(const Dump& dump, const std::vector<Filter>& filters,
-                                   const Options& options) {
-  const std::string input = options.input.string();
-  if (dump.calls.empty())
-    reject("{}: the dump lists no calls. Check that the model ran while the capture was on", input);
-  for (const Filter& filter : filters) {
-    if (filter.option != "--op" && std::none_of(dump.calls.begin(), dump.calls.end(), filter.admits)) {
-      reject(
-          "{}: {} leaves none of its {} calls. --json FILE without it lists each one's id, module, step and "
-          "rank",
-          input, filter.option, dump.calls.size());
-    }
-  }
-  std::set<std::string> present;
-  for (const Call& call : dump.calls) {
-    if (call.op != nullptr) present.insert(call.op_name);
-  }
-  reject("{}: none of its {} calls is selected. The known operators in it are: {}", input, dump.calls.size(),
-         present.empty() ? "none" : join({present.begin(), present.end()}, ", "));
-}
-
-}  // namespace
 
 DumpHints hints_from(const Options& options) {
   DumpHints hints;
@@ -50,26 +24,66 @@ DumpHints hints_from(const Options& options) {
   return hints;
 }
 
-std::vector<const Call*> select_calls(Dump& dump, const DumpHints& hints, const Options& options) {
-  for (const std::string& pattern : options.ids) {
-    if (std::any_of(dump.calls.begin(), dump.calls.end(),
-                    [&](const Call& call) { return matches_id(pattern, call.id); }))
-      continue;
-    std::vector<std::string> ids;
-    ids.reserve(dump.calls.size());
-    for (const Call& call : dump.calls)
-      ids.push_back(pattern.find('/') == std::string::npos ? entry_name(call.id) : call.id);
-    reject("{}: no call has the id '{}'.{}", options.input.string(), pattern, suggestion(pattern, ids));
+Selection::Selection(const Options& options, const DumpHints& hints)
+    : options_(options), filters_(filters_from(options, hints)) {}
+
+bool Selection::admits(const Call& call) {
+  ++calls_;
+  if (call.op != nullptr) operators_.insert(call.op_name);
+  if (!options_.ids.empty()) ids_.append(call.id).push_back('\0');
+  bool is_admitted = true;
+  for (Filter& filter : filters_) {
+    std::erase_if(filter.unmatched, [&](const std::string& name) { return filter.matches(name, call); });
+    if (filter.admits(call)) {
+      filter.has_admitted = true;
+    } else if (!call.is_gap || filter.by_place) {
+      is_admitted = false;
+    }
   }
-  const std::vector<Filter> filters = filters_from(options, hints, dump);
+  has_selected_ = has_selected_ || is_admitted;
+  return is_admitted;
+}
+
+void Selection::finish(DumpSummary& dump) const {
+  for (const Filter& filter : filters_) {
+    for (const std::string& name : filter.unmatched) {
+      if (filter.option == "--id") reject_id(name);
+      dump.notes.push_back(fmt::format("'{}' in {} matches no call of this dump", name, filter.option));
+    }
+  }
+  if (!has_selected_) reject_empty_selection();
+}
+
+void Selection::reject_id(const std::string& pattern) const {
+  std::vector<std::string> ids = split(ids_, '\0');
+  std::erase(ids, "");
+  if (pattern.find('/') == std::string::npos) std::ranges::transform(ids, ids.begin(), entry_name);
+  reject("{}: no call has the id '{}'.{}", options_.input.string(), pattern, suggestion(pattern, ids));
+}
+
+void Selection::reject_empty_selection() const {
+  const std::string input = options_.input.string();
+  if (calls_ == 0)
+    reject("{}: the dump lists no calls. Check that the model ran while the capture was on", input);
+  for (const Filter& filter : filters_) {
+    if (filter.option != "--op" && !filter.has_admitted) {
+      reject(
+          "{}: {} leaves none of its {} calls. --json FILE without it lists each one's id, module, step and "
+          "rank",
+          input, filter.option, calls_);
+    }
+  }
+  reject("{}: none of its {} calls is selected. The known operators in it are: {}", input, calls_,
+         operators_.empty() ? "none" : join({operators_.begin(), operators_.end()}, ", "));
+}
+
+std::vector<const Call*> select_calls(Dump& dump, const DumpHints& hints, const Options& options) {
+  Selection selection(options, hints);
   std::vector<const Call*> selected;
   for (const Call& call : dump.calls) {
-    const auto admits = [&](const Filter& filter) {
-      return (call.is_gap && !filter.by_place) || filter.admits(call);
-    };
-    if (std::all_of(filters.begin(), filters.end(), admits)) selected.push_back(&call);
+    if (selection.admits(call)) selected.push_back(&call);
   }
-  if (selected.empty()) nothing_selected(dump, filters, options);
+  selection.finish(dump);
   return selected;
 }
 

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "base/text.hpp"
-#include "dumps/trace.hpp"
 #include "dumps/work.hpp"
 #include "reference/value_reader.hpp"
 
@@ -30,17 +29,15 @@ bool holds_nan(const TracedTensor& tensor) {
 }
 
 bool made_new_nan(const Call& call) {
-  Trace own;
-  if (!call.trace) {
-    // Without a trace the counts of NaN are not at hand, and opcheck's own figures leave NaN out.
-    const auto unlisted = [](const TensorSource& source) {
-      return TracedTensor{"", {source.file, source.load, source.saved ? nullptr : source.statistics}};
-    };
-    for (const auto& [name, source] : call.inputs) own.inputs.push_back(unlisted(source));
-    for (const TensorSource& source : call.outputs) own.outputs.push_back(unlisted(source));
-  }
-  const Trace& trace = call.trace ? *call.trace : own;
-  return std::ranges::any_of(trace.outputs, holds_nan) && std::ranges::none_of(trace.inputs, holds_nan);
+  if (call.is_traced)
+    return std::ranges::any_of(call.traced_outputs, holds_nan) &&
+           std::ranges::none_of(call.traced_inputs, holds_nan);
+  // Only a traced call has the counts of NaN, and opcheck's own figures leave NaN out.
+  const auto shows_nan = [](const TensorSource& source) {
+    return holds_nan({"", {source.file, source.load, source.saved ? nullptr : source.statistics}});
+  };
+  return std::ranges::any_of(call.outputs, shows_nan) &&
+         std::ranges::none_of(call.inputs, [&](const auto& input) { return shows_nan(input.second); });
 }
 
 std::string usual_remedy(const Call& call, const Result& result) {

@@ -1,16 +1,37 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/memory.hpp"
+
 namespace opcheck {
 
 using Index = std::int64_t;
-using Shape = std::vector<Index>;
+
+/// The extents of a tensor, or any other list of indices. A table of positions has one for each element, so a
+/// long list is spilled as a tensor is. It converts to and from the plain vector of the public API and
+/// oneDNN.
+struct Shape : memory::Vector<Index> {
+  using memory::Vector<Index>::vector;
+
+  Shape() = default;
+  // NOLINTBEGIN(google-explicit-constructor)
+  Shape(const std::vector<Index>& plain) : memory::Vector<Index>(plain.begin(), plain.end()) {}
+  operator std::vector<Index>() const { return {begin(), end()}; }
+  // NOLINTEND(google-explicit-constructor)
+};
+
+template <std::same_as<std::vector<Index>> Plain>
+bool operator==(const Shape& shape, const Plain& plain) {
+  return std::equal(shape.begin(), shape.end(), plain.begin(), plain.end());
+}
 
 constexpr int kMaxRank = 12;
 
@@ -36,6 +57,7 @@ int normalize_axis(Index axis, int rank);
 
 /// "[2, 3]"
 std::string to_string(const Shape& shape);
+inline std::string to_string(const std::vector<Index>& shape) { return to_string(Shape(shape)); }
 
 inline Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 

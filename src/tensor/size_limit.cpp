@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "base/errors.hpp"
-#include "base/memory.hpp"
 
 namespace opcheck {
 namespace {
@@ -46,17 +45,11 @@ Index stored_elements(const Tensor& tensor) {
   return std::min(size, span);
 }
 
-Index tensor_size(long double count) {
+Index table_size(long double count) {
   const long double most = limits ? limits->table : kBeyondAnyMachine;
   if (count < 0) reject("an axis of {} elements is impossible", static_cast<double>(count));
   if (!(count <= most)) refuse("a table", count, most);
   return static_cast<Index>(count);
-}
-
-Index table_size(long double count) {
-  const Index size = tensor_size(count);
-  memory::require_available(count * sizeof(Index));
-  return size;
 }
 
 void require_steps(long double count) {

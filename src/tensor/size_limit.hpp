@@ -33,10 +33,7 @@ class SizeLimit {
 Index stored_elements(const Tensor& tensor);
 
 /// Each throws an Error if `count` exceeds the current SizeLimit. A long double holds any product of extents.
-Index tensor_size(long double count);
-void require_steps(long double count);
-
-/// tensor_size() for a table in a Shape. That cannot be spilled, so it must also fit within the memory limit.
 Index table_size(long double count);
+void require_steps(long double count);
 
 }  // namespace opcheck

@@ -56,7 +56,7 @@ Tensor Tensor::over(std::string_view storage, std::shared_ptr<const void> owner,
 Tensor Tensor::zeros(DType dtype, Shape shape) {
   require_supported_rank(shape);
   Tensor tensor;
-  tensor.owner_ = memory::zeros(std::max<Index>(tensor_size(element_count(shape)), 1) * size_of(dtype));
+  tensor.owner_ = memory::zeros(std::max<Index>(table_size(element_count(shape)), 1) * size_of(dtype));
   tensor.data_ = static_cast<const std::byte*>(tensor.owner_.get());
   tensor.dtype_ = dtype;
   tensor.strides_ = row_major_strides(shape);

@@ -50,15 +50,15 @@ TEST(Trace, ListsTheTensorsOfAnEntryThatNoOperatorFits) {
                                  t + R"(},
                                    "output": [{"dtype": "torch.complex64", "shape": [1]}]}}})");
   const Dump dump = read_dump(scratch.path(), {{}, {}, true});
-  const Trace& collective = *dump.calls.at(0).trace;
-  EXPECT_EQ(collective.kind, Trace::Kind::collective);
+  const Call& collective = dump.calls.at(0);
+  EXPECT_EQ(collective.kind, Call::Kind::collective);
   EXPECT_EQ(collective.parent, dump.calls.at(1).id);
-  EXPECT_EQ(collective.inputs.at(0).name, "input.0.0");
+  EXPECT_EQ(collective.traced_inputs.at(0).name, "input.0.0");
   EXPECT_TRUE(collective.scalars.contains("input.1"));
-  EXPECT_EQ(collective.outputs.at(0).name, "output.0.logits");
-  EXPECT_TRUE(summarize(collective.outputs[0]).has_positive_infinity);
-  const Trace& module = *dump.calls[1].trace;
-  EXPECT_EQ(module.inputs.at(0).parameter, "a.b.weight");
+  EXPECT_EQ(collective.traced_outputs.at(0).name, "output.0.logits");
+  EXPECT_TRUE(summarize(collective.traced_outputs[0]).has_positive_infinity);
+  const Call& module = dump.calls[1];
+  EXPECT_EQ(module.traced_inputs.at(0).parameter, "a.b.weight");
   EXPECT_TRUE(contains(module.unreadable.at(0), "complex64"));
 }
 
@@ -78,13 +78,13 @@ TEST(Trace, FollowsAnItemOfAListToItsConsumer) {
           R"(, "producer": {"id": "step0/rank1/a", "output": 1}}}})"
           "\n");
   const Dump dump = read_dump(scratch.path(), {{}, {}, true});
-  const Trace& item = *dump.calls.at(1).trace;
-  ASSERT_EQ(std::pair(item.inputs.size(), item.outputs.size()), std::pair(1UL, 1UL));
-  EXPECT_EQ(item.inputs[0].parameter, "w");
-  EXPECT_EQ(summarize(item.outputs[0]).nans, 1);
-  const Trace& consumer = *dump.calls.at(2).trace;
-  EXPECT_EQ(std::tuple(consumer.kind, consumer.token), std::tuple(Trace::Kind::collective, 4));
-  EXPECT_EQ(consumer.inputs.at(0).producer, "step0/rank1/a[1]");
+  const Call& item = dump.calls.at(1);
+  ASSERT_EQ(std::pair(item.traced_inputs.size(), item.traced_outputs.size()), std::pair(1UL, 1UL));
+  EXPECT_EQ(item.traced_inputs[0].parameter, "w");
+  EXPECT_EQ(summarize(item.traced_outputs[0]).nans, 1);
+  const Call& consumer = dump.calls.at(2);
+  EXPECT_EQ(std::tuple(consumer.kind, consumer.token), std::tuple(Call::Kind::collective, 4));
+  EXPECT_EQ(consumer.traced_inputs.at(0).producer, "step0/rank1/a[1]");
 }
 
 TEST(Trace, ComesFromAtbsTableOfStatistics) {
@@ -101,11 +101,11 @@ TEST(Trace, ComesFromAtbsTableOfStatistics) {
   ASSERT_EQ(dump.calls.size(), 3);
   const Call& linear = dump.calls[0];
   EXPECT_EQ(linear.id, "data/1_7/3/2_My_layer/0_LinearOperation");
-  EXPECT_EQ(std::tuple(linear.origin.rank, linear.origin.step, linear.trace->parent),
+  EXPECT_EQ(std::tuple(linear.origin.rank, linear.origin.step, linear.parent),
             std::tuple(1, 3, dump.calls[1].id));
-  const Summary output = summarize(linear.trace->outputs.at(0));
+  const Summary output = summarize(linear.traced_outputs.at(0));
   EXPECT_EQ(std::tuple(output.shape, output.has_positive_infinity), std::tuple(Shape{7, 8}, true));
-  EXPECT_TRUE(summarize(dump.calls[1].trace->outputs.at(0)).has_nan);
+  EXPECT_TRUE(summarize(dump.calls[1].traced_outputs.at(0)).has_nan);
   EXPECT_TRUE(contains(dump.calls[2].obstacle.value().message, "statistic.csv, line 5"));
 }
 
@@ -116,9 +116,9 @@ TEST(Trace, ListsAnAtbGraphAfterItsOperations) {
   scratch.write("0_7/3/0_Mlp/before/intensor1.bin", header);
   const Dump dump = read_dump(scratch.path(), {{}, {}, true});
   ASSERT_EQ(dump.calls.size(), 2);
-  EXPECT_EQ(dump.calls[0].trace->parent, dump.calls[1].id);
-  EXPECT_EQ(dump.calls[1].trace->kind, Trace::Kind::module);
-  const Summary summary = summarize(dump.calls[1].trace->inputs.at(0));
+  EXPECT_EQ(dump.calls[0].parent, dump.calls[1].id);
+  EXPECT_EQ(dump.calls[1].kind, Call::Kind::module);
+  const Summary summary = summarize(dump.calls[1].traced_inputs.at(0));
   EXPECT_EQ(std::tuple(summary.min, summary.has_positive_infinity), std::tuple(-1, true));
 }
 

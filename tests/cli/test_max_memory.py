@@ -1,7 +1,9 @@
 """--max-memory, held against the kernel's own cap on memory that is not a mapped file (`ulimit -d`)."""
 
+import itertools
 import json
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -67,14 +69,15 @@ def test_an_operator_that_reads_all_its_values_stays_within_the_limit(folder):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_a_table_of_positions_beyond_the_limit_is_an_error_of_that_call_alone(folder):
-    for name, rows in (("1-large", 3000), ("2-small", 1)):
-        (folder / "tables" / name).mkdir(parents=True)
-        np.save(folder / "tables" / name / "input_0", np.zeros((rows, 4096), np.int8))
-        np.save(folder / "tables" / name / "output_0", np.zeros((rows, 4096), np.int8))
-    large, small = results(run(folder, "--op", "sort", "-i", "tables", LIMIT, "--json", "-"))
-    assert (large["verdict"], small["verdict"]) == ("error", "pass")
-    assert "--max-memory" in large["message"]
+def test_a_table_of_positions_beyond_the_limit_is_spilled(folder):
+    (folder / "table").mkdir()
+    x = np.random.default_rng(0).integers(0, 100, (1000, 4096), np.int8)
+    y = np.sort(x)
+    y[-1, -1] += 1
+    np.save(folder / "table/input_0", x)
+    np.save(folder / "table/output_0", y)
+    (result,) = results(run(folder, "--op", "sort", "-i", "table", LIMIT, "--json", "-"))
+    assert (result["verdict"], result["worst"]["index"]) == ("fail", [999, 4095])
 
 
 def test_a_compressed_tensor_is_inflated_and_saved_within_the_limit(folder):
@@ -131,19 +134,40 @@ def test_a_plugin_goes_from_memory_to_a_file_between_calls(folder):
     assert verdicts(scratch="missing") == ["pass", "error", "pass"]
 
 
-@pytest.mark.parametrize("command", [["check"], ["show"], ["overflow"], ["compare", "--golden", "many"]])
-def test_more_calls_than_fit_are_refused(folder, command):
-    if not (folder / "many").exists():
-        index = json.loads(next((ROOT / "cases/demo").rglob("dump.json")).read_text())
-        entry = index["data"]["Functional.gelu.0.forward"]
-        shutil.copytree(
-            next((ROOT / "cases/demo").rglob("dump_tensor_data")), folder / "many/dump_tensor_data"
-        )
-        entry["output"] = entry["input_args"]
-        entries = {f"Torch.clone.{number}.forward": entry for number in range(10_000)}
-        (folder / "many" / "dump.json").write_text(json.dumps(index | {"data": entries}))
-    arguments = [*command, "--input", "many", "--csv", "many.csv"]
-    arguments += [] if command == ["show"] else ["--threads", "2"]
+@pytest.fixture(scope="module")
+def many(folder):
+    """An msProbe dump of 10,000 calls, of which every thousandth is wrong."""
+    index = json.loads(next((ROOT / "cases/demo").rglob("dump.json")).read_text())
+    entry = index["data"]["Functional.gelu.0.forward"]
+    shutil.copytree(next((ROOT / "cases/demo").rglob("dump_tensor_data")), folder / "many/dump_tensor_data")
+    right = entry | {"output": entry["input_args"]}
+    entries = {f"Torch.clone.{n}.forward": right if n % 1000 else entry for n in range(10_000)}
+    (folder / "many" / "dump.json").write_text(json.dumps(index | {"data": entries}))
+
+
+@pytest.mark.parametrize("options", [[], ["--unique"], ["--shard", "1/8"]], ids=str)
+def test_a_check_of_more_calls_than_fit_gives_the_same_reports(folder, many, options):
+    def reports(*limit):
+        files = {"--json": "m.json", "--csv": "m.csv", "--junit": "m.xml", "--html": "m.html"}
+        arguments = ["--input", "many", "--threads", "2", *options, *itertools.chain(*files.items()), *limit]
+        done = run(folder, *arguments)
+        assert done.returncode == 1, done.stderr
+        texts = [done.stdout, *(file.read_text() for file in sorted(folder.glob("m.*")))]
+        return [re.sub(r'[\d.]+ s\n|time="[\d.]+"|"(seconds|started)": .*', "", text) for text in texts]
+
+    assert reports(LIMIT) == reports()
+
+
+def test_a_journal_of_more_calls_than_fit_is_resumed(folder, many):
+    arguments = ["--input", "many", "--threads", "2", "--resume", "journal", "--json", "-", LIMIT]
+    first, second = (json.loads(run(folder, *arguments).stdout)["summary"] for _ in range(2))
+    assert (first["resumed"], second["resumed"]) == (0, 10_000)
+    assert (first["fail"], second["fail"]) == (10, 10)
+
+
+@pytest.mark.parametrize("command", [["overflow"], ["compare", "--golden", "many"]])
+def test_an_analysis_of_more_calls_than_fit_is_refused(folder, many, command):
+    arguments = [*command, "--input", "many", "--csv", "many.csv", "--threads", "2"]
     (folder / "many.csv").unlink(missing_ok=True)
     done = run(folder, *arguments, LIMIT)
     assert done.returncode == 2

@@ -12,7 +12,8 @@ Call call_named(const std::string& name, const std::string& op = "") {
   Call call;
   call.op = find_operator(op);
   call.op_name = op.empty() ? name : op;
-  call.trace = std::make_shared<Trace>(Trace{.name = name});
+  call.is_traced = true;
+  call.dump_name = name;
   return call;
 }
 
@@ -72,18 +73,19 @@ TEST(Dataflow, FollowsRecordedProducersOrElseFigures) {
   };
   TracedTensor recorded = tensor("self", 2);
   recorded.producer = "first";
-  const std::vector<Trace> traces = {{.parent = "module", .outputs = {tensor("output.0", 1)}},
-                                     {.outputs = {tensor("output.0", 2)}},
-                                     {.inputs = {recorded, tensor("other", 2), tensor("weight", 3)}}};
   std::vector<Call> calls(3);
   for (std::size_t i = 0; i < calls.size(); ++i) {
     calls[i].id = std::array{"first", "module", "last"}.at(i);
-    calls[i].trace = std::make_shared<Trace>(traces[i]);
+    calls[i].is_traced = true;
   }
+  calls[0].parent = "module";
+  calls[0].traced_outputs = {tensor("output.0", 1)};
+  calls[1].traced_outputs = {tensor("output.0", 2)};
+  calls[2].traced_inputs = {recorded, tensor("other", 2), tensor("weight", 3)};
   const Call *first = calls.data(), *module = &calls[1], *last = &calls[2];
   const Dataflow flow({first, module, last});
-  const std::vector<TracedTensor>& inputs = last->trace->inputs;
-  EXPECT_EQ(flow.recorded_producer(inputs[0]).tensor, first->trace->outputs.data());
+  const std::vector<TracedTensor>& inputs = last->traced_inputs;
+  EXPECT_EQ(flow.recorded_producer(inputs[0]).tensor, first->traced_outputs.data());
   EXPECT_EQ(flow.producer(inputs[0]), first);
   EXPECT_EQ(flow.producer(inputs[1]), module);
   EXPECT_EQ(flow.producer(inputs[2]), nullptr);

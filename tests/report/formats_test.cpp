@@ -8,6 +8,12 @@
 namespace opcheck::test {
 namespace {
 
+std::string written(const std::function<void(const Sink&)>& write) {
+  std::string text;
+  write([&](std::string_view piece) { text += piece; });
+  return text;
+}
+
 Report hostile_report() {
   Result result;
   result.id = "=cmd|\"x\",\x1b[2J\n\xff";
@@ -44,7 +50,7 @@ TEST(Reports, GeneratedInputsAreMarkedEverywhere) {
       true);
   EXPECT_TRUE(contains(rendered(check_document(report), ReportFormat::csv), ",forward,true,"));
   EXPECT_TRUE(contains(terminal_report(report, {}), "Inputs were generated"));
-  EXPECT_TRUE(contains(msprobe_tables(report).at(0).result, "generated inputs"));
+  EXPECT_TRUE(contains(written(msprobe_tables(report).at(0).result), "generated inputs"));
 }
 
 TEST(Reports, MsprobeTablesJoinTheDirectionsAndKeepRanksApart) {
@@ -56,13 +62,14 @@ TEST(Reports, MsprobeTablesJoinTheDirectionsAndKeepRanksApart) {
     result.verdict = result.backward ? Verdict::warn : Verdict::pass;
     result.details = {{.dtype = "int64", .shape = {12}, .verdict = result.verdict}};
   }
-  const std::vector<MsprobeTables> tables = msprobe_tables(report);
+  const PackedReport packed = report;
+  const std::vector<MsprobeTables> tables = msprobe_tables(packed);
   ASSERT_EQ(tables.size(), 2U);
   EXPECT_EQ(tables[0].folder, "___");
-  EXPECT_TRUE(tables[1].result.ends_with("Message\r\nTorch.mm.0,pass,warning\r\n"));
-  EXPECT_TRUE(
-      tables[1].details.ends_with("Torch.mm.0.backward.output.0,torch.int64,torch.int64,\"(12,)\", , , , , "
-                                  ",0.00000000000000, , , , , , , , , , , ,warning,\r\n"));
+  EXPECT_TRUE(written(tables[1].result).ends_with("Message\r\nTorch.mm.0,pass,warning\r\n"));
+  EXPECT_TRUE(written(tables[1].details)
+                  .ends_with("Torch.mm.0.backward.output.0,torch.int64,torch.int64,\"(12,)\", , , , , "
+                             ",0.00000000000000, , , , , , , , , , , ,warning,\r\n"));
 }
 
 TEST(Reports, ManyFailuresStillFitAScreen) {

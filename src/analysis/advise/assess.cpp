@@ -29,7 +29,7 @@ class Assessment {
       : site_(site), call_(*site.call), traits_(traits_of(call_)), target_(target) {
     advice.id = call_.id;
     advice.op = call_.op_name;
-    advice.name = site.trace->name;
+    advice.name = call_.dump_name;
     advice.backward = call_.backward;
     advice.origin = call_.origin;
   }
@@ -38,18 +38,17 @@ class Assessment {
 
   /// False if there is nothing to lower.
   bool read(Ranges& ranges) {
-    const Trace& trace = *site_.trace;
     if (call_.obstacle && call_.obstacle->verdict == Verdict::error) reject("{}", call_.obstacle->message);
-    for (const TracedTensor& output : trace.outputs) {
+    for (const TracedTensor& output : call_.traced_outputs) {
       if (auto range = ranges.of(output))
         values_.push_back({&output, std::move(*range), true, site_.yields_gradients});
     }
-    for (std::size_t i = 0; i < trace.inputs.size(); ++i) {
-      if (auto range = ranges.of(trace.inputs[i]))
-        values_.push_back({&trace.inputs[i], std::move(*range), false, site_.gradient_inputs[i]});
+    for (std::size_t i = 0; i < call_.traced_inputs.size(); ++i) {
+      if (auto range = ranges.of(call_.traced_inputs[i]))
+        values_.push_back({&call_.traced_inputs[i], std::move(*range), false, site_.gradient_inputs[i]});
     }
-    if (!trace.unreadable.empty()) decline("{}", trace.unreadable[0]);
-    if (trace.inputs.empty() && trace.outputs.empty() && call_.obstacle)
+    if (!call_.unreadable.empty()) decline("{}", call_.unreadable[0]);
+    if (call_.traced_inputs.empty() && call_.traced_outputs.empty() && call_.obstacle)
       decline("{}", call_.obstacle->message);
     advice.from_values = std::ranges::all_of(values_, [](const Value& v) { return v.range.from_values; });
     return !values_.empty();
@@ -65,7 +64,7 @@ class Assessment {
     if (judge_ranges(obstacle.has_value()) || judge_purpose()) return;
     if (obstacle) decline("its tensors fit, but its arithmetic is not known: {}", obstacle->message);
     if (advice.error > target_.tolerance) return blame_inputs();
-    if (site_.trace->outputs.empty()) decline("its outputs are not recorded");
+    if (call_.traced_outputs.empty()) decline("its outputs are not recorded");
     judge_inside();
   }
 
@@ -157,7 +156,7 @@ class Assessment {
       return listed && !is_float(listed->dtype) && listed->dtype != DType::boolean;
     };
     return traits_.has(Trait::rounds) ||
-           (traits_.has(Trait::cast) && std::ranges::any_of(site_.trace->outputs, is_integer));
+           (traits_.has(Trait::cast) && std::ranges::any_of(call_.traced_outputs, is_integer));
   }
 
   /// Some calls need their digits however small the error is beside the result's norm.

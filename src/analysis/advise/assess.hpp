@@ -7,7 +7,6 @@ namespace opcheck::advise {
 /// A call among the others.
 struct Site {
   const Call* call = nullptr;
-  std::shared_ptr<const Trace> trace;  ///< Never null
   std::vector<std::size_t> producers;  ///< Positions of the earlier sites that made its float inputs
   std::vector<bool> gradient_inputs;
   bool yields_gradients = false;

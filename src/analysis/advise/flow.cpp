@@ -17,16 +17,16 @@ namespace {
 std::vector<const Call*> innermost(std::vector<const Call*> calls) {
   std::set<std::string> parents, holders;
   for (const Call* call : calls) {
-    if (!call->trace) continue;
-    parents.insert(call->trace->parent);
+    if (!call->is_traced) continue;
+    parents.insert(call->parent);
     const std::string& path = call->origin.module;
-    if (call->trace->kind != Trace::Kind::module) holders.insert(path);
+    if (call->kind != Call::Kind::module) holders.insert(path);
     for (std::size_t dot = path.find('.'); dot != std::string::npos; dot = path.find('.', dot + 1))
       holders.insert(path.substr(0, dot));
   }
   holders.erase("");
   std::erase_if(calls, [&](const Call* call) {
-    return call->trace && call->trace->kind == Trace::Kind::module &&
+    return call->kind == Call::Kind::module &&
            (parents.contains(call->id) || holders.contains(call->origin.module));
   });
   return calls;
@@ -41,12 +41,8 @@ std::vector<Site> sites_of(const std::vector<const Call*>& calls) {
   std::unordered_map<const Call*, std::size_t> positions;
   std::set<std::string> read_going_forward;
   for (const Call* call : inner) {
-    Site site{call,
-              call->trace ? call->trace : std::make_shared<Trace>(Trace{.name = call->op_name}),
-              {},
-              {},
-              false};
-    for (const TracedTensor& input : site.trace->inputs) {
+    Site site{call, {}, {}, false};
+    for (const TracedTensor& input : call->traced_inputs) {
       const bool is_real = !input.source.statistics || is_float(input.source.statistics->dtype);
       const auto producer = positions.find(flow.producer(input));
       if (is_real && producer != positions.end()) site.producers.push_back(producer->second);
@@ -61,7 +57,7 @@ std::vector<Site> sites_of(const std::vector<const Call*>& calls) {
       if (!call->backward && !input.checksum.empty()) read_going_forward.insert(input.checksum);
     }
     // msProbe lists a module's parameter gradients by themselves.
-    if (call->backward && site.trace->inputs.empty() && site.trace->kind == Trace::Kind::module)
+    if (call->backward && call->traced_inputs.empty() && call->kind == Call::Kind::module)
       site.yields_gradients = true;
     positions[call] = sites.size();
     sites.push_back(std::move(site));

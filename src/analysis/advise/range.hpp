@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "analysis/advise/advice.hpp"
-#include "dumps/trace.hpp"
+#include "dumps/call.hpp"
 #include "reference/primitives.hpp"
 
 namespace opcheck::advise {

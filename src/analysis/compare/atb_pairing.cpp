@@ -23,8 +23,8 @@ using Groups = std::map<std::pair<int, std::string>, std::vector<Candidate>>;
 
 void add(Groups& groups, int layer, const std::string& role, const Call& call, std::size_t output,
          bool whole) {
-  if (!role.empty() && output < call.trace->outputs.size())
-    groups[{layer, role}].push_back({&call, &call.trace->outputs[output], whole});
+  if (!role.empty() && output < call.traced_outputs.size())
+    groups[{layer, role}].push_back({&call, &call.traced_outputs[output], whole});
 }
 
 std::string mapped_role(std::size_t rule) { return std::to_string(rule); }
@@ -34,7 +34,6 @@ Groups atb_groups(const Pass& pass, const Mapping& mapping) {
   std::map<std::string, int> layers;
   const Call* previous = nullptr;
   for (const Call* call : pass.calls) {
-    const Trace& trace = *call->trace;
     // A graph's children come before it, and their paths hold its folder's name.
     std::vector<std::string> graphs = split(call->origin.module, '.');
     if (is_module(*call)) graphs.push_back(call->id.substr(call->id.rfind('/') + 1));
@@ -42,13 +41,15 @@ Groups atb_groups(const Pass& pass, const Mapping& mapping) {
     const int layer =
         outermost == graphs.end() ? -1 : layers.try_emplace(*outermost, layers.size()).first->second;
     const bool is_layer = is_module(*call) && outermost == graphs.end() - 1;
-    add(groups, layer, is_layer ? "layer" : transformer_part(trace.name, is_module(*call)), *call, 0, true);
+    add(groups, layer, is_layer ? "layer" : transformer_part(call->dump_name, is_module(*call)), *call, 0,
+        true);
     const Traits traits = is_module(*call) ? Traits() : traits_of(*call);
     if (traits.has(Trait::splits)) {
-      for (std::size_t i = 0; i < trace.outputs.size(); ++i) add(groups, layer, "linear", *call, i, false);
+      for (std::size_t i = 0; i < call->traced_outputs.size(); ++i)
+        add(groups, layer, "linear", *call, i, false);
     } else if (traits.has(Trait::add)) {  // It may add the bias of a product that has none
-      if (previous != nullptr && names_linear_layer(previous->trace->name) &&
-          previous->trace->inputs.size() == 2)
+      if (previous != nullptr && names_linear_layer(previous->dump_name) &&
+          previous->traced_inputs.size() == 2)
         add(groups, layer, "linear", *call, 0, false);
     } else if (traits.has(Trait::multiply)) {
       add(groups, layer, "gated", *call, 0, false);
@@ -82,13 +83,13 @@ Groups module_groups(const Pass& pass, const Mapping& mapping) {
     const auto number =
         std::ranges::find_if(names, [](const auto& name) { return parse_integer(name).has_value(); });
     const int layer = number == names.end() ? -1 : static_cast<int>(parse_integer(*number).value_or(0));
-    const std::string words = names.back() + " " + call->trace->name;
+    const std::string words = names.back() + " " + call->dump_name;
     const bool has_children =
         containers.contains(call->origin.module) || transformer_part(words, false).empty();
     add(groups, layer, number == names.end() - 1 ? "layer" : transformer_part(words, has_children), *call, 0,
         true);
-    if (names.back() == "down_proj" && !call->trace->inputs.empty())
-      groups[{layer, "gated"}].push_back({call, call->trace->inputs.data(), false});
+    if (names.back() == "down_proj" && !call->traced_inputs.empty())
+      groups[{layer, "gated"}].push_back({call, call->traced_inputs.data(), false});
     for (std::size_t rule = 0; rule < mapping.operators.size(); ++rule) {
       for (const Mapping::Type& type : mapping.operators[rule].second) {
         if (type.names(*call))

@@ -22,17 +22,16 @@ namespace fs = std::filesystem;
 Dump dump_of_file(const fs::path& file, const DumpHints& hints) {
   Tensor tensor =
       hints.file_dtypes.sources({{file.string(), {}, [&] { return read_only_tensor(file); }}})[0].load();
-  Trace trace{.name = "tensor"};
+  Dump dump;
+  Call& call = dump.calls.emplace_back();
+  call.is_traced = true;
   const auto outline = std::make_shared<Statistics>();
   outline->dtype = tensor.dtype();
   outline->shape = tensor.shape();
-  trace.outputs.push_back({"output.0", {file.string(), [tensor] { return tensor; }, outline}});
-  Dump dump;
-  Call& call = dump.calls.emplace_back();
+  call.traced_outputs.push_back({"output.0", {file.string(), [tensor] { return tensor; }, outline}});
   call.id = file.filename().string();
-  call.op_name = trace.name;
+  call.op_name = call.dump_name = "tensor";
   call.obstacle = {Verdict::skip, "a lone tensor"};
-  call.trace = std::make_shared<Trace>(std::move(trace));
   return dump;
 }
 
@@ -154,8 +153,8 @@ void pair_all(const Mapping& mapping, bool across, bool selects, ThreadPool& poo
 std::string some_calls(const Run& run) {
   std::vector<std::string> names;
   for (const Call* call : run.passes[0].calls) {
-    if (names.size() < 3 && std::ranges::find(names, call->trace->name) == names.end())
-      names.push_back(call->trace->name);
+    if (names.size() < 3 && std::ranges::find(names, call->dump_name) == names.end())
+      names.push_back(call->dump_name);
   }
   return join(names, ", ");
 }
@@ -168,7 +167,7 @@ void conclude(Comparison& comparison, bool across) {
   const bool same_tool =
       !across &&
       std::ranges::count_if(
-          pairs, [](const Pair& pair) { return pair.device->trace->name == pair.golden->trace->name; }) *
+          pairs, [](const Pair& pair) { return pair.device->dump_name == pair.golden->dump_name; }) *
               2 >
           std::ssize(pairs);
   const bool related = comparable > 0 && comparable * (same_tool ? 2 : 8) >= fewer;

@@ -57,13 +57,11 @@ bool Pair::outputs_differ() const {
 
 bool Pair::is_unsupported() const {
   const auto is_skipped = [](const Call* call) {
-    return !call->trace->unreadable.empty() && call->obstacle && call->obstacle->verdict == Verdict::skip;
+    return !call->unreadable.empty() && call->obstacle && call->obstacle->verdict == Verdict::skip;
   };
-  return is_skipped(device) && is_skipped(golden) &&
-         unreadable.size() == 2 * device->trace->unreadable.size() &&
-         std::ranges::all_of(unreadable, [](const std::string& why) {
-           return mentions(why, {"not supported", "dtensor"});
-         });
+  return is_skipped(device) && is_skipped(golden) && unreadable.size() == 2 * device->unreadable.size() &&
+         std::ranges::all_of(
+             unreadable, [](const std::string& why) { return mentions(why, {"not supported", "dtensor"}); });
 }
 
 double Pair::input_distance() const { return largest_distance(inputs); }

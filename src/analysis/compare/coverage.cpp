@@ -38,7 +38,7 @@ std::optional<Reason> reason_to_leave_out(const Pair& pair) {
 std::unordered_set<std::string_view> containers_of(const Run& run) {
   std::unordered_set<std::string_view> ids;
   for (const Pass& pass : run.passes) {
-    for (const Call* call : pass.calls) ids.insert(call->trace->parent);
+    for (const Call* call : pass.calls) ids.insert(call->parent);
   }
   return ids;
 }
@@ -84,7 +84,7 @@ Coverage coverage_of(const Comparison& comparison) {
     }
     for (const Call* call : run->missed) {
       if (containers.contains(call->id)) continue;
-      if (!compared.contains(call->trace->parent)) {
+      if (!compared.contains(call->parent)) {
         add(*call, Reason::unpaired);
       } else if (is_device) {
         add(*call, std::nullopt);

@@ -4,7 +4,7 @@
 #include <limits>
 #include <optional>
 
-#include "dumps/trace.hpp"
+#include "dumps/call.hpp"
 
 namespace opcheck::compare {
 

@@ -15,7 +15,7 @@ Index width_of(const Pair& pair) {
 
 bool may_be_head(const Pair& pair) {
   return width_of(pair) > 1 && pair.is_comparable() &&
-         (is_product(*pair.device) || pair.last_position || names_linear_layer(pair.device->trace->name));
+         (is_product(*pair.device) || pair.last_position || names_linear_layer(pair.device->dump_name));
 }
 
 /// The head is the last product of the run. Each call like it makes one token's logits.
@@ -29,7 +29,7 @@ std::vector<std::size_t> head_calls(const std::vector<Pair>& pairs) {
     if (!may_be_head(pair) || pair.pass->rank != last->pass->rank) continue;
     // Without a path to go by, only a vocabulary is wider than all else.
     if (module.empty() && !last->last_position && width_of(pair) > width_of(*last)) return {};
-    if (width_of(pair) == width_of(*last) && pair.device->trace->name == last->device->trace->name &&
+    if (width_of(pair) == width_of(*last) && pair.device->dump_name == last->device->dump_name &&
         plain_module(*pair.device) == module)
       heads.push_back(i);
   }
@@ -75,7 +75,7 @@ std::vector<Token> find_tokens(const std::vector<Pair>& pairs) {
     return tokens;
   };
   std::vector<Token> tokens = numbered_by([](const Pair& pair, int) { return pair.pass->step; });
-  if (tokens.empty()) tokens = numbered_by([](const Pair& pair, int) { return pair.device->trace->token; });
+  if (tokens.empty()) tokens = numbered_by([](const Pair& pair, int) { return pair.device->token; });
   if (tokens.empty()) tokens = numbered_by([](const Pair&, int place) { return std::optional(place); });
 
   // Logits may come flattened to rows, with a whole number of them for each sequence.

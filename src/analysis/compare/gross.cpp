@@ -218,7 +218,7 @@ class GrossTracer {
     }
     const bool has_producers =
         std::ranges::any_of(pair.inputs, [](const TensorPair& t) { return !t.device->producer.empty(); });
-    if (pair.device->trace->kind != Trace::Kind::operation ||
+    if (pair.device->kind != Call::Kind::operation ||
         (!has_producers && (pair.device->backward || !pair.sees_all_inputs)))
       merge(unknown);
     return arrival;

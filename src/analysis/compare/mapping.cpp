@@ -6,7 +6,7 @@
 
 #include "base/strict_json.hpp"
 #include "base/text.hpp"
-#include "dumps/trace.hpp"
+#include "dumps/call.hpp"
 #include "runner/filters.hpp"
 
 namespace opcheck::compare {
@@ -86,7 +86,7 @@ Mapping read_own(const StrictJson& file) {
 
 bool Mapping::Type::names(const Call& call) const {
   const std::string wanted = lowercase(name);
-  return wanted == lowercase(call.op_name) || (call.trace && wanted == lowercase(call.trace->name));
+  return wanted == lowercase(call.op_name) || (call.is_traced && wanted == lowercase(call.dump_name));
 }
 
 std::string Mapping::golden_module(const std::string& path) const {
@@ -99,10 +99,10 @@ bool Mapping::ignores(const Call& call) const {
   return std::ranges::any_of(ignored, [&](const std::string& id) { return matches_id(id, call.id); });
 }
 
-std::vector<std::string> Mapping::idle_rules(const std::vector<Call>& device,
-                                             const std::vector<Call>& golden) const {
+std::vector<std::string> Mapping::idle_rules(const memory::List<Call>& device,
+                                             const memory::List<Call>& golden) const {
   std::vector<std::string> idle;
-  const auto require = [&](const std::vector<Call>& run, const std::string& name, const auto& fits) {
+  const auto require = [&](const memory::List<Call>& run, const std::string& name, const auto& fits) {
     if (std::ranges::any_of(run, fits)) return;
     idle.push_back(
         fmt::format("the mapping's '{}' fits no call of {}", name, &run == &device ? "--input" : "--golden"));

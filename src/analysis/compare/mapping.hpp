@@ -31,8 +31,8 @@ struct Mapping {
   [[nodiscard]] bool ignores(const Call& call) const;
 
   /// A sentence for each rule that no call of the runs fits.
-  [[nodiscard]] std::vector<std::string> idle_rules(const std::vector<Call>& device,
-                                                    const std::vector<Call>& golden) const;
+  [[nodiscard]] std::vector<std::string> idle_rules(const memory::List<Call>& device,
+                                                    const memory::List<Call>& golden) const;
 };
 
 /// opcheck's mapping file, or msit's op_mapping_file.json, or the folder of that.

@@ -20,26 +20,27 @@ class Measurer {
  public:
   explicit Measurer(Pair& pair)
       : pair_(pair),
-        spelt_alike_(pair.device->trace->name == pair.golden->trace->name),
+        spelt_alike_(pair.device->dump_name == pair.golden->dump_name),
         layout_(pair.last_position ? Layout::last_position
                 : spelt_alike_     ? Layout::alike
                                    : Layout::unknown) {}
 
   void run() {
-    const Trace &ours = *pair_.device->trace, &theirs = *pair_.golden->trace;
+    const Call &ours = *pair_.device, &theirs = *pair_.golden;
     pair_.unreadable = ours.unreadable;
     pair_.unreadable.insert(pair_.unreadable.end(), theirs.unreadable.begin(), theirs.unreadable.end());
     if (pair_.device_part != nullptr) {
       pair_.sees_all_inputs = false;
       return keep(compared(*pair_.device_part, *pair_.golden_part), pair_.outputs);
     }
-    match(ours.inputs, theirs.inputs, pair_.inputs);
-    pair_.sees_all_inputs = pair_.inputs.size() == std::max(ours.inputs.size(), theirs.inputs.size());
+    match(ours.traced_inputs, theirs.traced_inputs, pair_.inputs);
+    pair_.sees_all_inputs =
+        pair_.inputs.size() == std::max(ours.traced_inputs.size(), theirs.traced_inputs.size());
     if (spelt_alike_ || pair_.device->backward) {
-      match(ours.outputs, theirs.outputs, pair_.outputs);
-    } else if (!ours.outputs.empty() && !theirs.outputs.empty()) {
+      match(ours.traced_outputs, theirs.traced_outputs, pair_.outputs);
+    } else if (!ours.traced_outputs.empty() && !theirs.traced_outputs.empty()) {
       // Each kernel has further results of its own.
-      keep(compared(ours.outputs[0], theirs.outputs[0]), pair_.outputs);
+      keep(compared(ours.traced_outputs[0], theirs.traced_outputs[0]), pair_.outputs);
     }
   }
 
@@ -102,11 +103,11 @@ bool is_incidental(const std::string& name, const Attribute& value) {
 
 void compare_arguments(Pair& pair) {
   const Call &device = *pair.device, &golden = *pair.golden;
-  const bool spelt_alike = device.trace->name == golden.trace->name;
+  const bool spelt_alike = device.dump_name == golden.dump_name;
   const bool bound = device.op == golden.op && !device.obstacle && !golden.obstacle;
   if (!bound && !spelt_alike) return;
-  const Attributes& ours = bound ? device.attributes : device.trace->scalars;
-  const Attributes& theirs = bound ? golden.attributes : golden.trace->scalars;
+  const Attributes& ours = bound ? device.attributes : device.scalars;
+  const Attributes& theirs = bound ? golden.attributes : golden.scalars;
   Attributes all = ours;
   all.insert(theirs.begin(), theirs.end());
   const auto number = [](const Attribute& value) -> std::optional<double> {

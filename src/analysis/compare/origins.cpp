@@ -43,7 +43,7 @@ Calls unpaired_before(const Pair& pair, const PairContext& context) {
 
 const Call* producer_among(Calls calls, const TracedTensor& tensor) {
   const auto producer = std::find_if(calls.rbegin(), calls.rend(), [&](const Call* call) {
-    const std::vector<TracedTensor>& outputs = call->trace->outputs;
+    const std::vector<TracedTensor>& outputs = call->traced_outputs;
     return !is_cast(*call) && !is_module(*call) && !outputs.empty() &&
            listed_size(outputs[0]) == listed_size(tensor);
   });

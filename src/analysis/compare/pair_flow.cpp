@@ -20,7 +20,7 @@ class Producers {
     for (const Pair& pair : comparison.pairs) pairs_[pair.device] = &pair;
     for (const Call* call : comparison.device.unpaired) {
       Made widest;
-      for (const TracedTensor& input : call->trace->inputs) {
+      for (const TracedTensor& input : call->traced_inputs) {
         const Made made = of(input);
         if (made.pair == nullptr) continue;
         if (widest.pair == nullptr || made.output->difference.distance > widest.output->difference.distance)
@@ -104,7 +104,7 @@ std::string PairFlow::unpaired_narrowing(const TensorPair& input, bool in_golden
   const DType wide = input.difference.device.dtype;
   const Call* call = run.flow.recorded_producer(*(in_golden ? input.golden : input.device)).call;
   if (std::ranges::find(run.unpaired, call) == run.unpaired.end()) return "";
-  for (const TracedTensor& operand : call->trace->inputs) {
+  for (const TracedTensor& operand : call->traced_inputs) {
     const auto& listed = operand.source.statistics;
     if (listed && unit_roundoff(listed->dtype) > unit_roundoff(wide))
       return narrowing_clause(fmt::format("{} of {}", operand.name, call->id), in_golden, listed->dtype,

@@ -37,7 +37,7 @@ struct Profile {
   bool product = false;
 
   [[nodiscard]] Hash key() const {
-    const Hash kind = whole_module ? call->trace->inputs.empty() : work;
+    const Hash kind = whole_module ? call->traced_inputs.empty() : work;
     return combined(combined(combined(kind, module), combined(size, token)), call->backward);
   }
 };
@@ -57,30 +57,29 @@ std::vector<Profile> profiles_of(const Pass& pass, const Pass& other, const Mapp
                                  bool is_device) {
   const bool has_twin_modules = std::ranges::any_of(other.calls, [](const Call* c) { return is_module(*c); });
   std::unordered_set<std::string_view> parents;
-  for (const Call* call : pass.calls) parents.insert(call->trace->parent);
+  for (const Call* call : pass.calls) parents.insert(call->parent);
   std::vector<Profile> profiles;
   for (const Call* call : pass.calls) {
-    const Trace& trace = *call->trace;
     const std::string module = plain_module(*call);
     Profile& profile = profiles.emplace_back();
     profile.call = call;
     profile.work = stable_hash(work_of(*call));
-    profile.spelling = stable_hash(trace.name);
+    profile.spelling = stable_hash(call->dump_name);
     profile.module = hash_or_zero(is_device ? mapping.golden_module(module) : module);
     profile.code = call->origin.source ? hash_or_zero(call->origin.source->code) : 0;
-    profile.token = trace.token.value_or(-1);
+    profile.token = call->token.value_or(-1);
     profile.cast = is_cast(*call);
     profile.product = is_product(*call);
     profile.whole_module =
         is_module(*call) && (has_twin_modules || call->op == nullptr || parents.contains(call->id));
     // ATB gives a graph the path of the one around it.
     if (profile.whole_module && is_atb(*call)) profile.module = combined(profile.module, profile.work);
-    for (const auto* side : {&trace.inputs, &trace.outputs}) {
+    for (const auto* side : {&call->traced_inputs, &call->traced_outputs}) {
       for (const TracedTensor& tensor : *side) profile.shapes = combined(profile.shapes, listed_size(tensor));
     }
-    if (trace.outputs.empty() || !trace.outputs[0].source.statistics) continue;
-    profile.size = listed_size(trace.outputs[0]);
-    profile.norm = trace.outputs[0].source.statistics->norm.value_or(0);
+    if (call->traced_outputs.empty() || !call->traced_outputs[0].source.statistics) continue;
+    profile.size = listed_size(call->traced_outputs[0]);
+    profile.norm = call->traced_outputs[0].source.statistics->norm.value_or(0);
   }
   return profiles;
 }
@@ -124,7 +123,7 @@ bool do_the_same(const Profile& a, const Profile& b) {
   };
   if (a.call->backward && a.product) return false;
   if (a.call->backward) return is_gradient(*a.call) && is_gradient(*b.call);
-  return !a.product || a.call->trace->inputs.size() == b.call->trace->inputs.size();
+  return !a.product || a.call->traced_inputs.size() == b.call->traced_inputs.size();
 }
 
 int affinity(const Profile& a, const Profile& b) {
@@ -135,7 +134,7 @@ int affinity(const Profile& a, const Profile& b) {
   if (!same_module && a.module != 0 && b.module != 0 && (a.module_is_shared || b.module_is_shared)) return 0;
   if (a.whole_module) {
     if (a.work != b.work && !same_module) return 0;
-    if (a.call->trace->inputs.empty() != b.call->trace->inputs.empty() && a.call->backward) return 0;
+    if (a.call->traced_inputs.empty() != b.call->traced_inputs.empty() && a.call->backward) return 0;
   } else if (!do_the_same(a, b) || (a.cast && a.code != b.code)) {
     return 0;
   }

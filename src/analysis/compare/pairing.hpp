@@ -30,7 +30,7 @@ std::vector<Twins> pair_atb_with_modules(const Pass& device, const Pass& golden,
 /// Takes out the additions of gradients whose terms the two runs group otherwise. That needs producers.
 void unpair_regrouped_sums(const Pass& device, const Pass& golden, std::vector<Twins>& twins);
 
-inline bool is_module(const Call& call) { return call.trace->kind == Trace::Kind::module; }
+inline bool is_module(const Call& call) { return call.kind == Call::Kind::module; }
 
 /// Of two matrices, with or without a bias.
 inline bool is_product(const Call& call) { return has_trait(call, Trait::matmul); }

@@ -6,7 +6,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "dumps/trace.hpp"
+#include "dumps/call.hpp"
 #include "dumps/traits.hpp"
 
 namespace opcheck::compare {
@@ -31,7 +31,7 @@ Pass place_of(const Call& call) {
   if (end != folders.end()) {
     const auto process = std::find_if(end, folders.end(), is_process_folder);
     if (process != folders.end()) pass.process = *process;
-  } else if (call.trace && call.trace->token && round != folders.end() && round != folders.begin()) {
+  } else if (call.is_traced && call.token && round != folders.end() && round != folders.begin()) {
     end = round - 1;
     pass.process = *end;
   } else {
@@ -49,7 +49,7 @@ std::optional<std::size_t> second_token_in(const Pass& round) {
   std::size_t start = 0;
   for (std::size_t i = 0; i < round.calls.size(); ++i) {
     if (!round.calls[i]->origin.module.empty()) continue;
-    const std::string name = lowercase(round.calls[i]->trace->name);
+    const std::string name = lowercase(round.calls[i]->dump_name);
     const GenerationPhase phase = generation_phase(name);
     if (prefilled && name == first_name && phase != GenerationPhase::prefill) restart = start;
     if (prefilled && phase == GenerationPhase::decode) return restart.value_or(start);
@@ -144,8 +144,8 @@ bool is_atb(const Call& call) {
   const auto is_atb_tensor = [](const TracedTensor& tensor) {
     return tensor.name.starts_with("intensor") || tensor.name.starts_with("outtensor");
   };
-  return call.trace && (std::ranges::any_of(call.trace->inputs, is_atb_tensor) ||
-                        std::ranges::any_of(call.trace->outputs, is_atb_tensor));
+  return call.is_traced && (std::ranges::any_of(call.traced_inputs, is_atb_tensor) ||
+                            std::ranges::any_of(call.traced_outputs, is_atb_tensor));
 }
 
 std::vector<Pass> passes_of(const std::vector<const Call*>& calls, bool as_tokens) {

@@ -25,7 +25,7 @@ class GradientSums {
     [[nodiscard]] Terms terms() const { return operands[0] + operands[1]; }
   };
 
-  GradientSums(const Pass& pass, const std::vector<Twins>& twins, const Call* Twins::*side) {
+  GradientSums(const Pass& pass, const std::vector<Twins>& twins, const Call* Twins::* side) {
     for (const Twins& pair : twins) {
       if (pair.device->backward) values_[(pair.*side)->id] = {stable_hash(pair.device->id), nullptr};
     }
@@ -61,7 +61,7 @@ class GradientSums {
   }
 
   void follow(const Call& call) {
-    const std::vector<TracedTensor>& inputs = call.trace->inputs;
+    const std::vector<TracedTensor>& inputs = call.traced_inputs;
     if (is_cast(call) && inputs.size() == 1) {
       if (const Value from = value_of(inputs[0]); from.terms != 0) values_[call.id] = from;
     } else if (has_trait(call, Trait::add) && inputs.size() == 2) {

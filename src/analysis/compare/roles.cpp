@@ -15,10 +15,10 @@ namespace opcheck::compare {
 namespace {
 
 bool is_random(const Call& call) {
-  const auto rate = call.trace->scalars.find("dropout_p");
+  const auto rate = call.scalars.find("dropout_p");
   const auto keyword = call.attributes.find("dropout_p");
   const auto drops = [](const Attribute& p) { return parse_real(to_string(p)).value_or(0) > 0; };
-  return has_trait(call, Trait::random) || (rate != call.trace->scalars.end() && drops(rate->second)) ||
+  return has_trait(call, Trait::random) || (rate != call.scalars.end() && drops(rate->second)) ||
          (keyword != call.attributes.end() && drops(keyword->second));
 }
 
@@ -38,8 +38,7 @@ class RoleAssigner {
     state.past_forward = state.past_forward || pair.device->backward;
     const bool is_late = pair.device->backward || (state.past_forward && pair.device->origin.module.empty());
     double level = std::max(state.forward, is_late ? state.backward : 0);
-    if (pair.device->trace->kind == Trace::Kind::collective)
-      level = std::max(level, exchanged_[pair.pass->step]);
+    if (pair.device->kind == Call::Kind::collective) level = std::max(level, exchanged_[pair.pass->step]);
     pair.role = role_of(pair, state, level);
     if (pair.is_finding()) note_holders(pair);
     remember(pair, state, level, is_late);
@@ -62,7 +61,7 @@ class RoleAssigner {
 
   /// What is only known from later calls, or from other ranks.
   void survey(const Pair& pair) {
-    if (pair.device->trace->kind == Trace::Kind::collective) {
+    if (pair.device->kind == Call::Kind::collective) {
       double& largest = exchanged_[pair.pass->step];
       largest = std::max(largest, pair.input_distance());
     }
@@ -146,7 +145,7 @@ class RoleAssigner {
     const bool by_values =
         std::ranges::all_of(pair.inputs, [](const auto& t) { return t.difference.metrics.has_value(); });
     const bool sees_all = by_values && pair.sees_all_inputs && !pair.device->backward &&
-                          pair.device->trace->kind == Trace::Kind::operation;
+                          pair.device->kind == Call::Kind::operation;
     Allowance allowance{sees_all ? 0 : level, roundoff};
     // A number that was computed from earlier results differs as they do.
     std::vector<std::string> arguments;
@@ -189,13 +188,13 @@ class RoleAssigner {
   /// The outputs are further apart than the inputs explain, and no side is shown to be wrong.
   Role by_jump(Pair& pair, const PairContext& context, bool sees_all) const {
     if (pair.device_check.is_checked() && pair.golden_check.is_checked()) {
-      if (pair.device->trace->name == pair.golden->trace->name) return Role::amplifies;
+      if (pair.device->dump_name == pair.golden->dump_name) return Role::amplifies;
       pair.message = "each side is right for its own inputs, so the two calls do not do the same";
       return pair.device->op == pair.golden->op ? Role::amplifies : Role::incomparable;
     }
     if (!sees_all && context.state.chose_otherwise) return Role::inherits;
     if (is_module(*pair.device) && blame_failing_unpaired_call(pair, context)) return Role::creates;
-    if (pair.device->trace->kind == Trace::Kind::collective && ranks_.size() == 1) {
+    if (pair.device->kind == Call::Kind::collective && ranks_.size() == 1) {
       pair.message = "its inputs agree here, so another rank's may differ. Compare all ranks";
       return Role::input;
     }

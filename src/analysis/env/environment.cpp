@@ -9,7 +9,7 @@
 
 #include "analysis/env/given_tensors.hpp"
 #include "base/text.hpp"
-#include "dumps/trace.hpp"
+#include "dumps/call.hpp"
 
 namespace opcheck {
 namespace {
@@ -22,7 +22,7 @@ constexpr std::array<std::string_view, 8> kTopics = {"inputs", "weights",   "dty
 std::map<int, Calls> by_rank(const Dump& dump) {
   std::map<int, Calls> ranks;
   for (const Call& call : dump.calls) {
-    if (call.trace) ranks[call.origin.rank.value_or(0)].push_back(&call);
+    if (call.is_traced) ranks[call.origin.rank.value_or(0)].push_back(&call);
   }
   return ranks;
 }
@@ -36,7 +36,7 @@ struct SettingValues {
 std::map<std::string, SettingValues> settings_of(const Calls& calls) {
   std::map<std::string, SettingValues> settings;
   for (const Call* call : calls) {
-    for (const auto& [name, value] : call->trace->settings) {
+    for (const auto& [name, value] : call->settings) {
       SettingValues& taken = settings[name];
       if (!taken.values.empty() && taken.values.back() == value) continue;
       constexpr std::size_t kMostShown = 3;
@@ -90,7 +90,7 @@ void compare_settings(const Calls& first, const Calls& second, EnvironmentCompar
 std::string dtypes_of(const Calls& calls) {
   std::set<DType> dtypes;
   for (const Call* call : calls) {
-    for (const TracedTensor& output : call->trace->outputs) {
+    for (const TracedTensor& output : call->traced_outputs) {
       const auto& listed = output.source.statistics;
       if (listed && is_float(listed->dtype) && !listed->shape.empty()) dtypes.insert(listed->dtype);
     }
@@ -114,10 +114,9 @@ void keep_first_common_step(Calls& first, Calls& second, EnvironmentComparison& 
         fmt::format("The dumps have no step in common: step {} was held against step {}", *a, *b));
   for (const auto& [calls, step] : {std::pair(&first, a), std::pair(&second, b)}) {
     const auto is_in_step = [step = step](const Call* call) { return call->origin.step == step; };
-    const std::optional<int> token = (*std::ranges::find_if(*calls, is_in_step))->trace->token;
-    std::erase_if(*calls, [&](const Call* call) {
-      return !is_in_step(call) || call->trace->token > token.value_or(0);
-    });
+    const std::optional<int> token = (*std::ranges::find_if(*calls, is_in_step))->token;
+    std::erase_if(*calls,
+                  [&](const Call* call) { return !is_in_step(call) || call->token > token.value_or(0); });
   }
 }
 

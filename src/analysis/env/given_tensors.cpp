@@ -55,9 +55,9 @@ bool is_weight_of(const Call& call, const TracedTensor& tensor) {
 /// A tensor that no recorded call made may still be an activation, if the capture missed its call. So it
 /// counts as an input only until the first weight is used, or where it can hardly be anything else.
 Givens givens_of(std::span<const Call* const> calls) {
-  const auto any_input = [&](std::string TracedTensor::*member) {
+  const auto any_input = [&](std::string TracedTensor::* member) {
     return std::ranges::any_of(calls, [&](const Call* call) {
-      return std::ranges::any_of(call->trace->inputs,
+      return std::ranges::any_of(call->traced_inputs,
                                  [&](const TracedTensor& t) { return !(t.*member).empty(); });
     });
   };
@@ -71,7 +71,7 @@ Givens givens_of(std::span<const Call* const> calls) {
   for (const Call* call : calls) {
     if (call->backward) continue;
     bool uses_weight = false;
-    for (const TracedTensor& tensor : call->trace->inputs) {
+    for (const TracedTensor& tensor : call->traced_inputs) {
       const bool is_data = tensor.name == "target" || !holds_floats(tensor);
       const bool is_input =
           names_producers ? tensor.producer.empty() && (early || is_data) : early && (is_data || !computed);
@@ -85,7 +85,7 @@ Givens givens_of(std::span<const Call* const> calls) {
     }
     early = early && !uses_weight && givens.inputs.size() < kMostEarlyInputs;
     computed =
-        computed || (!call->trace->inputs.empty() && std::ranges::any_of(call->trace->outputs, holds_floats));
+        computed || (!call->traced_inputs.empty() && std::ranges::any_of(call->traced_outputs, holds_floats));
   }
   return givens;
 }
@@ -107,7 +107,7 @@ bool statistics_agree(const Summary& a, const Summary& b) {
 }
 
 struct Outcome {
-  Index TensorAgreement::*kind;
+  Index TensorAgreement::* kind;
   std::string detail = {};
 };
 

@@ -90,7 +90,7 @@ std::optional<Bounds> bounds_of(const CallNode& node) {
   if (node.has(Trait::cast)) return node.inputs.size() == 1 ? exactly(largest) : Bounds{0, largest, largest};
   if (node.has(Trait::at_most_one)) return Bounds{0, 0, 1};
   if (node.has(Trait::no_growth)) return Bounds{0, 0, largest + 1};
-  if (node.has(Trait::selects) && !node.call->backward && node.trace().scalars.empty() &&
+  if (node.has(Trait::selects) && !node.call->backward && node.call->scalars.empty() &&
       !node.call->attributes.contains("value"))
     return Bounds{0, 0, largest};
   const Value* x = first_operand(node);

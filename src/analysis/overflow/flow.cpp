@@ -186,8 +186,8 @@ class SpecialsTracer {
 
   Event* follow_inputs(CallNode& node) {
     // A call whose result is unknown may have done anything with them.
-    const bool uses = !node.has(Trait::inspects) &&
-                      (!node.trace().outputs.empty() || node.has(Trait::sends) || node.has(Trait::assigns));
+    const bool uses = !node.has(Trait::inspects) && (!node.call->traced_outputs.empty() ||
+                                                     node.has(Trait::sends) || node.has(Trait::assigns));
     Event* most_severe = nullptr;
     for (Value& input : node.inputs) {
       if (input.is_bad() && input.event == nullptr) {
@@ -237,7 +237,7 @@ class SpecialsTracer {
       if (std::isnan(*special)) return begin(Kind::written, node, output, false);
       return begin(output.summary.has_nan ? Kind::computed : Kind::mask, node, output, false);
     }
-    const bool is_opaque = node.trace().kind == Trace::Kind::module && node.call->op == nullptr;
+    const bool is_opaque = node.call->kind == Call::Kind::module && node.call->op == nullptr;
     if (overflows_mask(node, output) || (is_opaque && looks_like_mask(output)))
       return begin(Kind::mask, node, output, false);
     const bool may_be_masked =
@@ -272,7 +272,7 @@ class SpecialsTracer {
       }
     }
     // Such an entry may repeat what a call inside it made, and an accumulated gradient lists no inputs.
-    const bool may_repeat = node.trace().kind == Trace::Kind::module || node.trace().inputs.empty();
+    const bool may_repeat = node.call->kind == Call::Kind::module || node.call->traced_inputs.empty();
     for (Value& output : node.outputs) {
       if (!output.is_bad()) continue;
       if (cause == nullptr && may_repeat) cause = repeated(node, output);
@@ -283,14 +283,14 @@ class SpecialsTracer {
   }
 
   Event* repeated(const CallNode& node, const Value& output) const {
-    const bool lacks_inputs = node.trace().inputs.empty() && !node.trace().has_namespace();
+    const bool lacks_inputs = node.call->traced_inputs.empty() && !node.call->has_namespace();
     if (lacks_inputs && !written_special(node) && !node.has(Trait::uninitialised)) {
       const Value* source = source_of(node, output);
       if (source != nullptr && !source->event->is_deliberate()) return source->event;
       return node.call->backward ? from_other_ranks(node) : nullptr;
     }
     const Value* last =
-        node.previous != nullptr && !node.trace().inputs.empty() ? node.previous->bad_output() : nullptr;
+        node.previous != nullptr && !node.call->traced_inputs.empty() ? node.previous->bad_output() : nullptr;
     return last != nullptr && is_alike(*last, output) ? last->event : nullptr;
   }
 

@@ -44,15 +44,15 @@ void read_side(const CallNode& node, const std::vector<TracedTensor>& tensors, b
 }
 
 ReadProblems read_values(CallNode& node) {
-  const Trace& trace = node.trace();
+  const Call& call = *node.call;
   ReadProblems problems;
-  read_side(node, trace.outputs, false, node.outputs, problems);
-  read_side(node, trace.inputs, node.bad_output() == nullptr, node.inputs, problems);
-  for (const std::string& reason : trace.unreadable)
+  read_side(node, call.traced_outputs, false, node.outputs, problems);
+  read_side(node, call.traced_inputs, node.bad_output() == nullptr, node.inputs, problems);
+  for (const std::string& reason : call.unreadable)
     problems.unseen.push_back(fmt::format("{}, {}", node.call->id, reason));
-  const bool is_blank = trace.inputs.empty() && trace.outputs.empty() && trace.unreadable.empty();
+  const bool is_blank = call.traced_inputs.empty() && call.traced_outputs.empty() && call.unreadable.empty();
   if (const auto& obstacle = node.call->obstacle;
-      is_blank && obstacle && !node.is_collective() && trace.kind != Trace::Kind::module) {
+      is_blank && obstacle && !node.is_collective() && call.kind != Call::Kind::module) {
     problems.damaged = obstacle->verdict == Verdict::error;
     problems.unseen.push_back(fmt::format("{}: it lists no tensor ({})", node.call->id, obstacle->message));
   }
@@ -119,8 +119,8 @@ const Value* CallNode::input(std::initializer_list<std::string_view> names) cons
 
 std::optional<double> CallNode::scalar(std::initializer_list<std::string_view> names) const {
   for (const std::string_view wanted : names) {
-    const auto found = trace().scalars.find(std::string(wanted));
-    if (found == trace().scalars.end()) continue;
+    const auto found = call->scalars.find(std::string(wanted));
+    if (found == call->scalars.end()) continue;
     if (const auto* real = std::get_if<double>(&found->second)) return *real;
     if (const auto* whole = std::get_if<Index>(&found->second)) return static_cast<double>(*whole);
   }
@@ -132,7 +132,7 @@ Network read_network(const std::vector<const Call*>& calls, ThreadPool& pool, Fi
   network.flow = Dataflow(calls);
   std::map<std::pair<std::string, std::string>, int> processes;
   for (const Call* call : calls) {
-    if (!call->trace) {
+    if (!call->is_traced) {
       findings.damaged = true;
       findings.unseen.push_back(call->obstacle ? call->obstacle->message : call->id);
       continue;

@@ -44,10 +44,9 @@ struct CallNode {
   CallNode* forward = nullptr;   ///< For a backward call that does not list what was saved
   const std::vector<CallNode*>* partners = nullptr;  ///< The calls that it exchanges data with, and itself
 
-  [[nodiscard]] const Trace& trace() const { return *call->trace; }
   [[nodiscard]] bool has(Traits any) const { return traits.has(any); }
   [[nodiscard]] Place place() const { return {call->id, call->origin}; }
-  [[nodiscard]] bool is_collective() const { return trace().kind == Trace::Kind::collective; }
+  [[nodiscard]] bool is_collective() const { return call->kind == Call::Kind::collective; }
   [[nodiscard]] const Value* bad_input() const;
   [[nodiscard]] const Value* bad_output() const;
 

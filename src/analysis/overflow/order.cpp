@@ -21,7 +21,7 @@ std::string channel_of(const CallNode& node, const Process& process) {
     return between(node.scalar({"src", "input.src", "input.1"}).value_or(-1), own);
   std::string channel = plain_name(*node.call);
   for (const char* key : {"process_group", "group_name"}) {
-    if (const auto group = node.trace().scalars.find(key); group != node.trace().scalars.end())
+    if (const auto group = node.call->scalars.find(key); group != node.call->scalars.end())
       channel += opcheck::to_string(group->second);
   }
   return channel;

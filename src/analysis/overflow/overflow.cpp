@@ -209,7 +209,8 @@ Findings find_overflow(const Options& options) {
   findings.steps = std::ssize(steps);
   findings.ranks = std::ssize(network.processes);
   note_level(options.input, network, findings);
-  if (std::ranges::all_of(network.nodes, [](const CallNode& node) { return node.trace().outputs.empty(); }))
+  if (std::ranges::all_of(network.nodes,
+                          [](const CallNode& node) { return node.call->traced_outputs.empty(); }))
     findings.unseen.emplace_back("the outputs of every call: the dump holds only inputs");
 
   const std::deque<Event> events = follow_specials(network);

@@ -56,7 +56,7 @@ std::optional<double> second_number(const CallNode& node) {
 
 std::optional<double> written_special(const CallNode& node) {
   if (mixes(node)) return std::nullopt;
-  for (const auto& [key, attribute] : node.trace().scalars) {
+  for (const auto& [key, attribute] : node.call->scalars) {
     const double* number = std::get_if<double>(&attribute);
     if (number != nullptr && !std::isfinite(*number)) return *number;
   }
@@ -86,7 +86,7 @@ bool overflows_mask(const CallNode& node, const Value& output) {
     has_mask = has_mask || is_mask;
     if (!is_mask) others = std::max(others, input.magnitude());
   }
-  for (const auto& item : node.trace().scalars) {
+  for (const auto& item : node.call->scalars) {
     const double number = node.scalar({item.first}).value_or(0);
     // A mask is made by scaling zeros and ones. A factor beside larger values is an ordinary one.
     const bool is_mask = !has_mask && is_plain_mask_value(number) && stands_apart(number, others) &&

@@ -38,8 +38,10 @@ bool is_kernel(const fs::path& folder) {
 
 class Reader {
  public:
-  Reader(const fs::path& input, const DumpHints& hints, Dump& dump)
-      : input_(fs::canonical(input)), hints_(hints), dump_(dump) {}
+  /// Among calls that have outputs, one that has none has lost them, and a replay would hide that. So
+  /// `has_outputs` says whether any call of the dump has some.
+  Reader(const fs::path& input, const DumpHints& hints, DumpSink& dump, bool has_outputs)
+      : input_(fs::canonical(input)), hints_(hints), dump_(dump), has_outputs_(has_outputs) {}
 
   Index closed_graphs = 0;  ///< Those whose children were not saved
 
@@ -62,25 +64,16 @@ class Reader {
         visit(child, (fs::path(id) / child.filename()).string(), is_call, own_id);
       }
     }
-    if (!is_call && hints_.traces)
-      listed(Folder(folder, input_), own_id, parent, true).obstacle = {Verdict::skip, "a graph of operations",
-                                                                       true};
-  }
-
-  /// Among calls that have outputs, one that has none has lost them, and a replay would hide that.
-  void report_lost_outputs() {
-    if (!saw_outputs_) return;
-    for (const auto& [position, folder] : without_outputs_) {
-      dump_.calls[position].obstacle = {Verdict::error,
-                                        fmt::format("{}: after/outtensor0.bin is missing. The job may have "
-                                                    "stopped here; if not, copy the whole dump again",
-                                                    folder.string())};
-    }
+    if (is_call || !hints_.traces) return;
+    Call graph = listed(Folder(folder, input_), own_id, parent, true);
+    graph.obstacle = {Verdict::skip, "a graph of operations", true};
+    dump_.add(std::move(graph));
   }
 
  private:
-  Call& listed(const Folder& folder, const std::string& id, const std::string& parent, bool is_graph) {
-    Call& call = dump_.calls.emplace_back();
+  [[nodiscard]] Call listed(const Folder& folder, const std::string& id, const std::string& parent,
+                            bool is_graph) const {
+    Call call;
     call.id = id;
     call.op_name = operation_name(folder.path());
     call.origin.step = folder.round_number();
@@ -88,21 +81,21 @@ class Reader {
     for (const fs::path& graph : folder.path().parent_path().lexically_relative(folder.round())) {
       if (graph != ".") call.origin.module += (call.origin.module.empty() ? "" : ".") + graph.string();
     }
-    if (hints_.traces) {
-      Trace trace = trace_of(folder, is_graph);
-      trace.parent = parent;
-      call.trace = std::make_shared<Trace>(std::move(trace));
-    }
+    if (hints_.traces) trace(call, folder, is_graph);
+    call.parent = parent;
     return call;
   }
 
   void add(const Folder& folder, const std::string& id, const std::string& parent) {
-    Call& call = listed(folder, id, parent, false);
+    Call call = listed(folder, id, parent, false);
     call.obstacle = attempt([&] { bind(folder, call); });
-    if (call.is_unchecked() && !call.trace) call.trace = std::make_shared<Trace>(trace_of(folder, false));
-    saw_outputs_ = saw_outputs_ || !call.outputs.empty();
-    if (!call.obstacle && call.outputs.empty())
-      without_outputs_.emplace(dump_.calls.size() - 1, folder.path());
+    if (call.is_unchecked() && !call.is_traced) trace(call, folder, false);
+    if (has_outputs_ && !call.obstacle && call.outputs.empty()) {
+      call.obstacle = {Verdict::error, fmt::format("{}: after/outtensor0.bin is missing. The job may have "
+                                                   "stopped here; if not, copy the whole dump again",
+                                                   folder.path().string())};
+    }
+    dump_.add(std::move(call));
   }
 
   void bind(const Folder& folder, Call& call) const {
@@ -125,9 +118,8 @@ class Reader {
 
   fs::path input_;
   const DumpHints& hints_;
-  Dump& dump_;
-  bool saw_outputs_ = false;
-  std::map<std::size_t, fs::path> without_outputs_;  ///< By position among the calls
+  DumpSink& dump_;
+  bool has_outputs_;
 };
 
 }  // namespace
@@ -145,19 +137,23 @@ bool is_atb_operation(const std::filesystem::path& folder) {
 
 void read_atb_operations(const std::filesystem::path& input,
                          const std::vector<std::filesystem::path>& folders, const DumpHints& hints,
-                         Dump& dump) {
-  atb::Reader reader(input, hints, dump);
+                         DumpSink& dump) {
+  bool has_outputs = false;
+  DumpSink first_look;
+  first_look.add = [&](const Call& call) { has_outputs = has_outputs || !call.outputs.empty(); };
+  for (auto folder = folders.begin(); folder != folders.end() && !has_outputs; ++folder)
+    atb::Reader(input, hints, first_look, false).visit(canonical(*folder), "", false, "");
+  atb::Reader reader(input, hints, dump, has_outputs);
   for (const std::filesystem::path& folder : folders)
     reader.visit(canonical(folder), folder == input ? "" : folder.lexically_relative(input).string(), false,
                  "");
-  reader.report_lost_outputs();
   if (reader.closed_graphs == 0) return;
   const std::string advice = fmt::format(
       "{} ATB graph(s), kernel(s) or custom operation(s) hold no built-in operation to check. msProbe saves "
       "a "
       "graph's children with \"save_child\": true",
       reader.closed_graphs);
-  if (dump.calls.empty()) reject("{}: {}", input.string(), advice);
+  if (dump.call_count == 0) reject("{}: {}", input.string(), advice);
   dump.notes.push_back(advice);
 }
 

@@ -16,6 +16,6 @@ bool is_atb_operation(const std::filesystem::path& folder);
 /// Adds a call for each built-in operation in or below `folders`, which lie in or below `input`.
 void read_atb_operations(const std::filesystem::path& input,
                          const std::vector<std::filesystem::path>& folders, const DumpHints& hints,
-                         Dump& dump);
+                         DumpSink& dump);
 
 }  // namespace opcheck

@@ -54,30 +54,28 @@ TensorSource source_of(const Row& row, const fs::path& file) {
 
 struct Listed {
   Call call;
-  Trace trace;
   std::size_t last_line = 0;
 };
 
 void add_row(const Row& row, const fs::path& file, const std::string& prefix, Listed& listed) {
   std::vector<std::string> folders = folders_of(row);
   Call& call = listed.call;
-  Trace& trace = listed.trace;
+  call.is_traced = true;
   call.obstacle = {Verdict::skip, "only statistics of its tensors were saved", true};
   call.id = prefix + join(folders, "/");
-  call.op_name = trace.name = split(cell(row, "Op Name"), '/').back();
+  call.op_name = call.dump_name = split(cell(row, "Op Name"), '/').back();
   folders.pop_back();
-  if (!folders.empty()) trace.parent = prefix + join(folders, "/");
+  if (!folders.empty()) call.parent = prefix + join(folders, "/");
   call.origin.module = join(folders, ".");
-  call.origin.step = trace.token = number_after("", cell(row, "Execution Count"));
+  call.origin.step = call.token = number_after("", cell(row, "Execution Count"));
   const std::string& process = cell(row, "Device and PID");
   call.origin.rank = number_after("", process.substr(0, process.find('_')));
-  trace.kind =
-      atb::kind_of(trace.name, !trace.name.ends_with("Operation") && !trace.name.ends_with("Kernel"));
+  call.kind = atb::kind_of(call.dump_name,
+                           !call.dump_name.ends_with("Operation") && !call.dump_name.ends_with("Kernel"));
   const bool is_input = cell(row, "Input/Output") == "input";
   const std::string name = fmt::format("{}tensor{}", is_input ? "in" : "out", cell(row, "Index"));
-  trace.add(is_input ? trace.inputs : trace.outputs, name, [&] {
-    return TracedTensor{name, source_of(row, file)};
-  });
+  call.trace(is_input ? call.traced_inputs : call.traced_outputs, name,
+             [&] { return TracedTensor{name, source_of(row, file)}; });
 }
 
 }  // namespace
@@ -91,7 +89,7 @@ bool is_atb_statistics(const fs::path& file) {
          std::ranges::none_of(lines, [](const std::string& line) { return line.ends_with(".bin"); });
 }
 
-void read_atb_statistics(const fs::path& file, const std::string& prefix, const DumpHints&, Dump& dump) {
+void read_atb_statistics(const fs::path& file, const std::string& prefix, const DumpHints&, DumpSink& dump) {
   const std::vector<std::string> lines = split(read_text(file), '\n');
   const std::vector<std::string> heading = csv_cells(lines.at(0));
   std::map<std::string, Listed> by_id;
@@ -108,16 +106,12 @@ void read_atb_statistics(const fs::path& file, const std::string& prefix, const 
     by_id[std::to_string(number)] = {gap_in_dump(fmt::format("{}statistic.csv:{}", prefix, number + 1),
                                                  fmt::format("{}, line {}: {}. Copy or capture it again",
                                                              file.string(), number + 1, obstacle->message)),
-                                     {},
                                      number};
   }
   // A graph's outputs are listed after its operations.
   std::map<std::size_t, Listed*> in_order;
   for (auto& [id, listed] : by_id) in_order[listed.last_line] = &listed;
-  for (const auto& [line, listed] : in_order) {
-    if (!listed->call.is_gap) listed->call.trace = std::make_shared<Trace>(std::move(listed->trace));
-    dump.calls.push_back(std::move(listed->call));
-  }
+  for (const auto& [line, listed] : in_order) dump.add(std::move(listed->call));
   dump.statistics_only = true;
 }
 

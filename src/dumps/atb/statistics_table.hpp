@@ -11,6 +11,6 @@ bool is_atb_statistics(const std::filesystem::path& file);
 
 /// The calls have the ids that their folders would have, after `prefix`. None can be checked.
 void read_atb_statistics(const std::filesystem::path& file, const std::string& prefix, const DumpHints& hints,
-                         Dump& dump);
+                         DumpSink& dump);
 
 }  // namespace opcheck

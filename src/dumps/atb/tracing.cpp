@@ -25,28 +25,27 @@ TensorSource source_of(const Folder& folder, const fs::path& file) {
 
 }  // namespace
 
-Trace::Kind kind_of(const std::string& name, bool is_graph) {
-  if (is_graph) return Trace::Kind::module;
-  return is_collective(name) ? Trace::Kind::collective : Trace::Kind::operation;
+Call::Kind kind_of(const std::string& name, bool is_graph) {
+  if (is_graph) return Call::Kind::module;
+  return is_collective(name) ? Call::Kind::collective : Call::Kind::operation;
 }
 
-Trace trace_of(const Folder& folder, bool is_graph) {
-  Trace trace;
-  trace.name = operation_name(folder.path());
-  trace.token = folder.round_number();
-  trace.kind = kind_of(trace.name, is_graph);
+void trace(Call& call, const Folder& folder, bool is_graph) {
+  call.is_traced = true;
+  call.dump_name = operation_name(folder.path());
+  call.token = folder.round_number();
+  call.kind = kind_of(call.dump_name, is_graph);
   const auto add = [&](const Files& files, const char* kind, std::vector<TracedTensor>& side) {
     for (const auto& file : files) {
       const std::string name = fmt::format("{}{}", kind, file.first);
-      trace.add(side, name, [&] { return TracedTensor{name, source_of(folder, file.second)}; });
+      call.trace(side, name, [&] { return TracedTensor{name, source_of(folder, file.second)}; });
     }
   };
   if (const auto obstacle = attempt([&] {
-        add(folder.inputs(), "intensor", trace.inputs);
-        add(folder.outputs(), "outtensor", trace.outputs);
+        add(folder.inputs(), "intensor", call.traced_inputs);
+        add(folder.outputs(), "outtensor", call.traced_outputs);
       }))
-    trace.unreadable.push_back(obstacle->message);
-  return trace;
+    call.unreadable.push_back(obstacle->message);
 }
 
 }  // namespace opcheck::atb

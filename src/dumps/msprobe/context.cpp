@@ -11,9 +11,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// "File <path>, line <n>, in <function>, \n <source line>"
-std::optional<SourceLine> parse_frame(const Json& frame) {
-  if (!frame.is_string()) return std::nullopt;
-  const std::string_view text = frame.get_ref<const std::string&>();
+std::optional<SourceLine> parse_frame(std::string_view text) {
   const auto newline = std::min(text.find('\n'), text.size());
   const auto line = text.rfind(", line ", newline);
   const auto function = text.find(", in ", line);
@@ -28,25 +26,26 @@ std::optional<SourceLine> parse_frame(const Json& frame) {
 }
 
 /// The innermost frame in the model's own code, rather than in the framework or in msProbe.
-std::shared_ptr<const SourceLine> telling_frame(const Json& frames) {
-  std::shared_ptr<const SourceLine> innermost;
+std::string telling_frame(const Json& frames) {
+  std::string innermost;
   for (const Json& frame : frames) {
-    const auto line = parse_frame(frame);
+    std::string text = frame.is_string() ? frame.get<std::string>() : "";
+    const auto line = parse_frame(text);
     if (!line) continue;
     bool in_library = false;
     for (const char* package : {"torch", "torch_npu", "msprobe", "mindspore"}) {
       in_library = in_library || line->file.find(fmt::format("-packages/{}/", package)) != std::string::npos;
     }
-    if (!in_library) return std::make_shared<SourceLine>(*line);
-    if (!innermost) innermost = std::make_shared<SourceLine>(*line);
+    if (!in_library) return text;
+    if (innermost.empty()) innermost = text;
   }
   return innermost;
 }
 
-Json read_object(const fs::path& file) {
-  Json document = parse_json(read_text(file));
-  if (!document.is_object()) reject("it is not a JSON object");
-  return document;
+void for_each_member(const fs::path& file, const std::function<void(const std::string&, const Json&)>& take) {
+  const auto take_part = [&](const JsonPart& part) { take(part.key, part.parse()); };
+  if (!parse_json_in_parts(read_long_text(file), "", take_part).is_object())
+    reject("it is not a JSON object");
 }
 
 }  // namespace
@@ -85,6 +84,12 @@ Context::Context(const fs::path& folder, std::vector<std::string>& notes) : plac
     try {
       if (fs::exists(file, ignored)) stacks ? read_stacks(file) : read_modules(file);
     } catch (const Error& error) {
+      if (stacks) {
+        frames_.clear();
+      } else {
+        parents_.clear();
+        children_.clear();
+      }
       notes.push_back(fmt::format("{}: {}. {} are not shown; copy the file again to see them", file.string(),
                                   error.what(), stacks ? "Source lines" : "Module paths"));
     }
@@ -92,52 +97,44 @@ Context::Context(const fs::path& folder, std::vector<std::string>& notes) : plac
 }
 
 void Context::read_modules(const fs::path& file) {
-  const Json document = read_object(file);
-  for (const auto& item : document.items()) {
+  for_each_member(file, [&](const std::string& key, const Json& value) {
     // Under Megatron a parent comes with its micro-step.
-    const Json& parent = item.value().is_array() && !item.value().empty() ? item.value()[0] : item.value();
-    if (!parent.is_string()) continue;
-    parents_[item.key()] = parent.get<std::string>();
-    if (EntryName(item.key()).direction == "forward")
-      children_[parent.get<std::string>()].push_back(item.key());
-  }
+    const Json& parent = value.is_array() && !value.empty() ? value[0] : value;
+    if (!parent.is_string()) return;
+    parents_[key] = parents_.keep(parent.get<std::string>());
+    if (EntryName(key).direction == "forward")
+      children_[parent.get<std::string>()].push_back(children_.keep(key));
+  });
 }
 
 void Context::read_stacks(const fs::path& file) {
-  const Json document = read_object(file);
-  for (const auto& item : document.items()) {
-    const Json& value = item.value();
+  for_each_member(file, [&](const std::string& key, const Json& value) {
     if (value.is_array() && value.size() == 2 && value[0].is_array()) {
-      const auto line = telling_frame(value[1]);
+      const std::string_view frame = frames_.keep(telling_frame(value[1]));
       for (const Json& name : value[0]) {
-        if (name.is_string()) lines_[name.get<std::string>()] = line;
+        if (name.is_string()) frames_[name.get<std::string>()] = frame;
       }
     } else {
-      lines_[item.key()] = telling_frame(value);
+      frames_[key] = frames_.keep(telling_frame(value));
     }
-  }
+  });
 }
 
 Origin Context::origin(const EntryName& name) const {
   Origin origin = place_;
-  origin.module = name.path;
-  if (const auto parent = parents_.find(name.forward); !name.is_module && parent != parents_.end()) {
-    origin.module = EntryName(parent->second).path;
-  }
-  if (const auto line = lines_.find(name.forward); line != lines_.end() && line->second)
-    origin.source = *line->second;
+  origin.module = name.is_module ? name.path : EntryName(parent(name.forward)).path;
+  if (const std::string_view* frame = frames_.find(name.forward)) origin.source = parse_frame(*frame);
   return origin;
 }
 
 std::string Context::parent(const std::string& entry) const {
-  const auto found = parents_.find(entry);
-  return found == parents_.end() ? "" : found->second;
+  const std::string_view* found = parents_.find(entry);
+  return found == nullptr ? "" : std::string(*found);
 }
 
-const std::vector<std::string>& Context::children(const std::string& module) const {
-  static const std::vector<std::string> none;
-  const auto found = children_.find(module);
-  return found == children_.end() ? none : found->second;
+std::span<const std::string_view> Context::children(const std::string& module) const {
+  const auto* found = children_.find(module);
+  return found == nullptr ? std::span<const std::string_view>() : *found;
 }
 
 }  // namespace opcheck::msprobe

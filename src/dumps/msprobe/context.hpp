@@ -1,11 +1,11 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
+#include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
+#include "base/name_table.hpp"
 #include "opcheck/report.hpp"
 
 namespace opcheck::msprobe {
@@ -39,15 +39,15 @@ class Context {
   [[nodiscard]] std::string parent(const std::string& entry) const;
 
   /// The forward entries made directly inside a module's.
-  [[nodiscard]] const std::vector<std::string>& children(const std::string& module) const;
+  [[nodiscard]] std::span<const std::string_view> children(const std::string& module) const;
 
  private:
   void read_modules(const std::filesystem::path& file);
   void read_stacks(const std::filesystem::path& file);
 
-  std::unordered_map<std::string, std::string> parents_;
-  std::unordered_map<std::string, std::vector<std::string>> children_;
-  std::unordered_map<std::string, std::shared_ptr<const SourceLine>> lines_;
+  memory::NameTable<std::string_view> parents_;
+  memory::NameTable<std::pmr::vector<std::string_view>> children_;
+  memory::NameTable<std::string_view> frames_;  ///< The line of each entry's stack that is shown
   Origin place_;
 };
 

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
-#include <unordered_map>
 #include <utility>
 
 #include "base/errors.hpp"
-#include "base/record_memory.hpp"
+#include "base/json.hpp"
+#include "base/name_table.hpp"
 #include "base/text.hpp"
 #include "dumps/msprobe/backward.hpp"
 #include "dumps/msprobe/context.hpp"
@@ -62,65 +61,96 @@ std::string fingerprint(const Json& parameter) {
   return member(parameter, "Max") == member(parameter, "Min") ? "" : text;
 }
 
-class Reader final : public EntryReader {
+/// It keeps no call. An entry that depends on another, as a backward one does, builds that one's call again.
+class Reader {
  public:
-  Reader(const fs::path& index, const DumpHints& hints, Dump& dump)
+  Reader(const fs::path& index, std::span<const Entry> entries, const std::string& prefix,
+         const DumpHints& hints, DumpSink& dump)
       : index_(index),
+        entries_(entries),
+        prefix_(prefix),
         hints_(hints),
-        dump_(dump),
         context_(index.parent_path().empty() ? "." : index.parent_path(), dump.notes) {
-    find_gradients_of_previous_step();
+    for (std::size_t i = 0; i < entries.size(); ++i) positions_[entries[i].key] = i;
   }
 
-  [[nodiscard]] bool needs(const std::string& key, std::string_view text) const override {
-    if (hints_.operators.empty()) return true;
+  /// The latest call for the gradients of each module's parameters: in the previous step, and in this one.
+  std::map<std::string, Call> earlier_gradients, gradients;
+
+  /// Entries must come in the file's order.
+  Call read(std::size_t position) {
+    const std::string key(entries_[position].key);
     const EntryName name(key);
+    const Json entry = needs(name, entries_[position].text) ? parsed(position) : Json::object();
+    if (name.is_module && name.direction == "forward") note_parameters(name, entry);
+    Call call = build(position, name, entry).call;
+    if (hints_.traces || call.is_unchecked()) {
+      trace(call, name, entry, index_);
+      if (const std::string parent = context_.parent(key); !parent.empty()) call.parent = prefix_ + parent;
+    }
+    return call;
+  }
+
+ private:
+  struct Built {
+    Call call;
+    const Spelling* spelling;
+    bool in_place = false;
+  };
+
+  struct ModuleUses {
+    int since_gradient = 0;
+    int gradient_entries = 0;
+    std::string_view latest;  ///< The key of its forward entry
+  };
+
+  struct Owners {
+    std::string_view first;  ///< A module's path
+    bool are_several = false;
+  };
+
+  [[nodiscard]] Json parsed(std::size_t position) const {
+    try {
+      return entries_[position].text.empty() ? Json() : parse_json(entries_[position].text);
+    } catch (const Error& error) {
+      reject_index(index_, error.what());
+    }
+  }
+
+  [[nodiscard]] bool needs(const EntryName& name, std::string_view text) const {
     const Spelling* spelling = spelling_of(name);
     // Any module's parameter may be tied to that of a chosen one.
     return !is_left_out(spelling != nullptr ? spelling->op : nullptr) ||
            (name.is_module && text.find("\"parameters\"") != std::string_view::npos);
   }
 
-  void add(const std::string& prefix, const std::string& key, const Json& entry) override {
-    const EntryName name(key);
-    const Spelling* spelling = spelling_of(name);
-    Call call;
-    call.id = prefix + key;
+  /// For a forward entry, this changes nothing, and gives the same whenever it is called.
+  Built build(std::size_t position, const EntryName& name, const Json& entry) {
+    Built built{{}, spelling_of(name)};
+    Call& call = built.call;
+    call.id = prefix_ + std::string(entries_[position].key);
     call.origin = context_.origin(name);
-    call.op = spelling != nullptr ? spelling->op : nullptr;
-    call.op_name = spelling != nullptr ? spelling->op->name : name.api;
+    call.op = built.spelling != nullptr ? built.spelling->op : nullptr;
+    call.op_name = built.spelling != nullptr ? built.spelling->op->name : name.api;
     call.backward = !name.direction.empty() && name.direction != "forward";
     call.is_custom = is_custom(name);
     call.output_form = output_form_of(name, entry);
-    if (name.is_module && name.direction == "forward") note_parameters(name, entry);
     call.obstacle = is_left_out(call.op) ? Obstacle{Verdict::skip, "not chosen", true} : attempt([&] {
       if (!entry.is_object()) malformed(index_, "the entry");
       if (name.direction.empty()) decline("its name is not of a form that msProbe writes");
       if (name.api == "__setitem__" || name.api == "__bool__")
         nothing_to_check("msProbe records no tensor as its result");
-      if (spelling == nullptr) decline_unknown(name);
-      call.backward ? fill_backward(call, name, entry) : fill_forward(call, name, *spelling, entry);
+      if (built.spelling == nullptr) decline_unknown(name);
+      call.backward ? fill_backward(call, position, name, entry) : fill_forward(built, position, name, entry);
     });
-    if (hints_.traces || call.is_unchecked()) {
-      Trace trace = trace_of(name, entry, index_);
-      if (const std::string parent = context_.parent(key); !parent.empty()) trace.parent = prefix + parent;
-      call.trace = memory::make_record(std::move(trace));
-    }
-    positions_[key] = dump_.calls.size();
-    dump_.calls.push_back(std::move(call));
-    if (name.direction == "backward") complete_parameter_gradients(name);
+    return built;
   }
 
- private:
-  /// What is kept of a forward entry, and of its backward entries until both have come.
-  struct Record {
-    const Spelling* spelling;
-    bool in_place;
-    std::vector<std::string> fingerprints;
-    Json backward;
-    Json parameter_gradients;
-    std::size_t waiting = 0;  ///< The position of the call for the parameters' gradients
-  };
+  /// The position of an entry, if there is one of that key before `end`.
+  [[nodiscard]] std::optional<std::size_t> position_of(std::string_view key, std::size_t end) const {
+    const std::size_t* position = positions_.find(key);
+    return position != nullptr && *position < end ? std::optional(*position) : std::nullopt;
+  }
 
   /// Under --op, a check needs no more than the name of a call of another operator, or of none.
   [[nodiscard]] bool is_left_out(const Operator* op) const {
@@ -133,52 +163,54 @@ class Reader final : public EntryReader {
   [[noreturn]] void decline_unknown(const EntryName& name) const {
     if (is_collective(name)) nothing_to_check("a collective, whose other operands are on other ranks");
     if (!name.is_module) decline("unknown operator");
-    if (containers_.contains(name.path) || !context_.children(name.forward).empty())
+    if (containers_.find(name.path) != nullptr || !context_.children(name.forward).empty())
       nothing_to_check("a module whose calls are checked one by one");
     throw Unsupported("a module that is not one known operator",
                       "Capture at level L1 or mix, so that the calls inside it are recorded");
   }
 
   void note_parameters(const EntryName& name, const Json& entry) {
-    ++uses_[name.path];
-    latest_use_[name.path] = name.forward;
+    ModuleUses& uses = uses_[name.path];
+    ++uses.since_gradient;
+    uses.latest = uses_.keep(name.forward);
     for (std::string path = name.path; !path.empty();) {
       path.resize(path.find('.') == std::string::npos ? 0 : path.rfind('.'));
-      if (!containers_.insert(path).second) break;
+      if (std::exchange(containers_[path], true)) break;
     }
-    for (const Json& parameter : member(entry, "parameters"))
-      owners_[fingerprint(parameter)].insert(name.path);
+    for (const Json& parameter : member(entry, "parameters")) {
+      const std::string print = fingerprint(parameter);
+      if (owners_.find(print) == nullptr) owners_[print].first = owners_.keep(name.path);
+      if (owners_[print].first != name.path) owners_[print].are_several = true;
+    }
   }
 
-  void fill_forward(Call& call, const EntryName& name, const Spelling& spelling, const Json& entry) {
-    call.attributes = spelling.presets;
-    if (name.is_module) adopt_module_attributes(call, name);
-    const bool has_inplace_flag = bind_forward_entry(call, spelling, entry, name.is_module, index_);
-    const bool in_place = name.api.starts_with("__i") ||
-                          (name.api.ends_with('_') && !name.api.ends_with("__")) || has_inplace_flag;
-    Record record{&spelling, in_place, {}, {}, {}};
-    for (const Json& parameter : member(entry, "parameters"))
-      record.fingerprints.push_back(fingerprint(parameter));
-    records_.insert_or_assign(name.forward, std::move(record));
+  void fill_forward(Built& built, std::size_t position, const EntryName& name, const Json& entry) {
+    built.call.attributes = built.spelling->presets;
+    if (name.is_module) adopt_module_attributes(built.call, position, name);
+    const bool has_inplace_flag =
+        bind_forward_entry(built.call, *built.spelling, entry, name.is_module, index_);
+    built.in_place = name.api.starts_with("__i") || (name.api.ends_with('_') && !name.api.ends_with("__")) ||
+                     has_inplace_flag;
   }
 
   /// A module records no attribute. The one call that it made does; without that, they are guessed.
-  void adopt_module_attributes(Call& call, const EntryName& name) {
-    std::vector<const Call*> parts;
-    for (const std::string& child : context_.children(name.forward)) {
-      if (EntryName(child).is_module) nothing_to_check("a module whose calls are checked one by one");
-      const auto position = positions_.find(child);
+  void adopt_module_attributes(Call& call, std::size_t position, const EntryName& name) {
+    std::vector<Call> parts;
+    for (const std::string_view key : context_.children(name.forward)) {
+      const EntryName child{std::string(key)};
+      if (child.is_module || parts.size() > 1)
+        nothing_to_check("a module whose calls are checked one by one");
+      const std::optional<std::size_t> at = position_of(key, position);
+      if (!at) continue;
+      Call part = build(*at, child, parsed(*at)).call;
       // A batch norm also counts its batches.
-      if (position != positions_.end() &&
-          !(call.op_name == "batch_norm" && dump_.calls[position->second].op_name == "add")) {
-        parts.push_back(&dump_.calls[position->second]);
-      }
+      if (call.op_name != "batch_norm" || part.op_name != "add") parts.push_back(std::move(part));
     }
     const bool alone =
         parts.size() == 1 && (context_.children(name.forward).size() == 1 || call.op_name == "batch_norm");
-    if (alone && parts[0]->op == call.op && !parts[0]->obstacle) {
-      call.attributes = parts[0]->attributes;
-      if (call.op_name == "batch_norm") call.inputs = parts[0]->inputs;
+    if (alone && parts[0].op == call.op && !parts[0].obstacle) {
+      call.attributes = parts[0].attributes;
+      if (call.op_name == "batch_norm") call.inputs = parts[0].inputs;
       return;
     }
     if (!parts.empty()) nothing_to_check("a module whose calls are checked one by one");
@@ -197,106 +229,90 @@ class Reader final : public EntryReader {
     }
   }
 
-  Forward forward_of(const EntryName& name) {
-    const auto record = records_.find(name.forward);
-    if (record == records_.end()) {
-      const auto position = positions_.find(name.forward);
-      const Call* forward = position != positions_.end() ? &dump_.calls[position->second] : nullptr;
-      const bool is_unchecked = forward != nullptr && forward->is_unchecked();
-      throw_obstacle({Verdict::skip, "its forward entry is missing, or cannot be checked", !is_unchecked,
-                      is_unchecked ? "See the remedy for its forward entry" : ""});
-    }
-    return {dump_.calls[positions_.at(name.forward)], *record->second.spelling, record->second.in_place};
+  void fill_backward(Call& call, std::size_t position, const EntryName& name, const Json& entry) {
+    constexpr const char* kNoForward = "its forward entry is missing, or cannot be checked";
+    const std::optional<std::size_t> at = position_of(name.forward, position);
+    if (!at) nothing_to_check("{}", kNoForward);
+    const Json forward_entry = parsed(*at);
+    const Built built = build(*at, EntryName(name.forward), forward_entry);
+    if (built.call.is_unchecked()) throw Unsupported(kNoForward, "See the remedy for its forward entry");
+    if (built.call.obstacle) nothing_to_check("{}", kNoForward);
+    const Forward forward{built.call, *built.spelling, built.in_place};
+    if (!name.is_module) return bind_function_gradients(call, forward, entry, index_);
+    if (name.direction == "backward") return bind_module_gradient(call, forward, entry, index_);
+
+    const Json& parameters = member(forward_entry, "parameters");
+    require_one_use(name, entry, parameters);
+    // A module's parameters may get their gradients before its backward entry is written.
+    constexpr std::string_view kForward = ".forward.";
+    const std::optional<std::size_t> backward = position_of(
+        std::string(name.forward).replace(name.forward.rfind(kForward), kForward.size(), ".backward."),
+        entries_.size());
+    if (!backward || parameters.empty())
+      nothing_to_check("the module has no backward entry, which would hold the incoming gradient");
+    bind_parameter_gradients(call, forward, entry, parsed(*backward), index_);
+    // msProbe records a parameter's gradient after it has been added to that of the last backward pass,
+    // unless that was cleared. That pass may be in this index, or in the previous step's.
+    const auto& latest = gradients.contains(name.path) ? gradients : earlier_gradients;
+    if (latest.contains(name.path)) add_earlier_gradients(call, latest.at(name.path));
+    Call& kept = gradients[name.path];
+    kept.attributes = call.attributes;
+    kept.outputs = call.outputs;
   }
 
-  void fill_backward(Call& call, const EntryName& name, const Json& entry) {
-    const Forward forward = forward_of(name);
-    if (!name.is_module) return bind_function_gradients(call, forward, entry, index_);
-    Record& record = records_.at(name.forward);
-    if (name.direction == "backward") {
-      if (!record.fingerprints.empty()) record.backward = entry;
-      return bind_module_gradient(call, forward, entry, index_);
-    }
-    const auto is_tied = [&](const std::string& print) {
-      return !print.empty() && owners_[print].size() > 1;
+  /// Declines gradients of parameters that more than the module's one forward call has contributed to.
+  void require_one_use(const EntryName& name, const Json& entry, const Json& parameters) {
+    const auto is_tied = [&](const Json& parameter) {
+      const std::string print = fingerprint(parameter);
+      return !print.empty() && owners_[print].are_several;
     };
-    const int uses = std::exchange(uses_[name.path], 0);
-    const bool is_first = ++gradient_entries_[name.path] == 1;
+    ModuleUses& module = uses_[name.path];
+    const int uses = std::exchange(module.since_gradient, 0);
+    const bool is_first = ++module.gradient_entries == 1;
     // Several uses hardly cancel, so a gradient of zeros is judged all the same.
     if (!std::ranges::all_of(entry, is_all_zeros)) {
-      if (std::ranges::any_of(record.fingerprints, is_tied) || (uses > 1 && is_first)) {
+      if (std::ranges::any_of(parameters, is_tied) || (uses > 1 && is_first)) {
         const bool has_nan = std::ranges::any_of(entry, holds_nan);
         throw_obstacle(
             {Verdict::skip,
              "a parameter that is tied, or used more than once, holds the sum of all its gradients", !has_nan,
              has_nan ? "Find the call where NaN began, with `opcheck overflow`" : ""});
       }
-      if (uses != 1 || !is_latest_use(name)) {
+      if (uses != 1 || module.latest != name.forward) {
         throw Unsupported(
             "several micro-batches were under way, and the dump does not say whose gradient this is",
             "Capture a step of one micro-batch");
       }
     }
-    if (!record.backward.is_null()) return bind_parameters(call, name, entry, record.backward);
-    record.parameter_gradients = entry;
-    record.waiting = dump_.calls.size();
-    nothing_to_check("the module has no backward entry, which would hold the incoming gradient");
-  }
-
-  /// A module's parameters may get their gradients before its backward entry is written.
-  void complete_parameter_gradients(const EntryName& name) {
-    const auto found = records_.find(name.forward);
-    if (found == records_.end() || found->second.parameter_gradients.is_null()) return;
-    const Record& record = found->second;
-    Call& call = dump_.calls[record.waiting];
-    call.obstacle =
-        attempt([&] { bind_parameters(call, name, record.parameter_gradients, record.backward); });
-  }
-
-  [[nodiscard]] bool is_latest_use(const EntryName& name) const {
-    return latest_use_.at(name.path) == name.forward;
-  }
-
-  /// msProbe records a parameter's gradient after it has been added to that of the last backward pass, unless
-  /// that was cleared. That pass may be in this index, or in the previous step's.
-  void bind_parameters(Call& call, const EntryName& name, const Json& entry, const Json& incoming) {
-    bind_parameter_gradients(call, forward_of(name), entry, incoming, index_);
-    if (const auto earlier = last_gradients_.find(name.path); earlier != last_gradients_.end())
-      add_earlier_gradients(call, dump_.calls[earlier->second]);
-    // The call is either waiting in the dump, or about to be added to it.
-    const Record& record = records_.at(name.forward);
-    last_gradients_[name.path] = record.parameter_gradients.is_null() ? dump_.calls.size() : record.waiting;
-  }
-
-  void find_gradients_of_previous_step() {
-    const Origin here = context_.origin(EntryName(""));
-    for (std::size_t i = dump_.calls.size(); here.step && i-- > 0;) {
-      const Call& call = dump_.calls[i];
-      if (!call.origin.step || *call.origin.step < *here.step - 1) break;
-      if (call.origin.step == *here.step - 1 && call.origin.rank == here.rank && !call.obstacle &&
-          call.attributes.contains("accumulated"))
-        last_gradients_.emplace(call.origin.module, i);
-    }
   }
 
   const fs::path& index_;
+  std::span<const Entry> entries_;
+  const std::string& prefix_;
   const DumpHints& hints_;
-  Dump& dump_;
   Context context_;
-  std::unordered_map<std::string, std::size_t> positions_;
-  std::unordered_map<std::string, Record> records_;
-  std::set<std::string> containers_;           ///< The paths of the modules that hold others
-  std::unordered_map<std::string, int> uses_;  ///< By module path, since its last gradient
-  std::unordered_map<std::string, int> gradient_entries_;
-  std::unordered_map<std::string, std::string> latest_use_;        ///< The forward entry, by module path
-  std::unordered_map<std::string, std::size_t> last_gradients_;    ///< The call's position, by module path
-  std::unordered_map<std::string, std::set<std::string>> owners_;  ///< Module paths by fingerprint
+  memory::NameTable<std::size_t> positions_;
+  memory::NameTable<bool> containers_;  ///< The paths of the modules that hold others
+  memory::NameTable<ModuleUses> uses_;  ///< By module path
+  memory::NameTable<Owners> owners_;    ///< By a parameter's fingerprint
 };
 
 }  // namespace
 
-std::unique_ptr<EntryReader> make_entry_reader(const fs::path& index, const DumpHints& hints, Dump& dump) {
-  return std::make_unique<Reader>(index, hints, dump);
+void read_entries(const fs::path& index, std::span<const Entry> entries, const std::string& prefix,
+                  const DumpHints& hints, DumpSink& dump) {
+  Reader reader(index, entries, prefix, hints, dump);
+  const Origin here = place_of(fs::absolute(index).parent_path());
+  auto& kept = dump.parameter_gradients;
+  if (here.step) reader.earlier_gradients = std::exchange(kept[{*here.step - 1, here.rank}], {});
+  for (std::size_t i = 0; i < entries.size(); ++i) dump.add(reader.read(i));
+  std::erase_if(kept, [&](const auto& item) { return !here.step || item.first.first < *here.step - 1; });
+  if (here.step) kept[{*here.step, here.rank}] = std::move(reader.gradients);
+}
+
+void reject_index(const fs::path& index, std::string_view cause) {
+  reject("{}: {}. Expected {}the dump.json that msProbe writes: copy or capture it again", index.string(),
+         cause, index.filename() == "dump.json" ? "" : "a suite, or ");
 }
 
 }  // namespace opcheck::msprobe

@@ -1,23 +1,23 @@
 #pragma once
 
-#include <memory>
+#include <span>
+#include <string_view>
 
-#include "base/json.hpp"
 #include "dumps/dump.hpp"
 
 namespace opcheck::msprobe {
 
-/// Adds a Call to the dump for each entry of one dump.json. Entries come in the file's order.
-class EntryReader {
- public:
-  virtual ~EntryReader() = default;
-
-  /// If not, add() may be given an empty object for the entry that has this text.
-  [[nodiscard]] virtual bool needs(const std::string& key, std::string_view text) const = 0;
-  virtual void add(const std::string& prefix, const std::string& key, const Json& entry) = 0;
+/// A member of the "data" of a dump.json, not yet parsed.
+struct Entry {
+  std::string_view key;
+  std::string_view text;  ///< Empty unless it is an object or an array
 };
 
-std::unique_ptr<EntryReader> make_entry_reader(const std::filesystem::path& index, const DumpHints& hints,
-                                               Dump& dump);
+/// Adds a Call to the dump for each entry of one dump.json, in order.
+void read_entries(const std::filesystem::path& index, std::span<const Entry> entries,
+                  const std::string& prefix, const DumpHints& hints, DumpSink& dump);
+
+/// Throws the Error for a file that is not msProbe's index.
+[[noreturn]] void reject_index(const std::filesystem::path& index, std::string_view cause);
 
 }  // namespace opcheck::msprobe

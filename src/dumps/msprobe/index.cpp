@@ -6,6 +6,7 @@
 #include "base/files.hpp"
 #include "base/json.hpp"
 #include "base/listing.hpp"
+#include "base/name_table.hpp"
 #include "dumps/msprobe/context.hpp"
 #include "dumps/msprobe/entries.hpp"
 
@@ -15,10 +16,10 @@ namespace {
 namespace fs = std::filesystem;
 
 /// The hashes of file names.
-using Listed = std::vector<std::size_t>;
+using Listed = memory::List<std::size_t>;
 
 /// msProbe rewrites its index only now and then, so a killed job leaves files that it does not list.
-void note_unlisted_files(const fs::path& index, Listed listed, Dump& dump) {
+void note_unlisted_files(const fs::path& index, Listed listed, DumpSink& dump) {
   std::ranges::sort(listed);
   const fs::path folder = index.parent_path() / "dump_tensor_data";
   Index count = 0;
@@ -36,7 +37,7 @@ void note_unlisted_files(const fs::path& index, Listed listed, Dump& dump) {
                   folder.string(), count, first));
 }
 
-Call gap_after(const fs::path& index, const std::string& prefix, Index entries, const std::string& last) {
+Call gap_after(const fs::path& index, const std::string& prefix, Index entries, std::string_view last) {
   Call gap = gap_in_dump(
       prefix + index.filename().string(),
       fmt::format("{}: the file is cut short, as when a job is killed. It has {} whole entries, up "
@@ -49,10 +50,12 @@ Call gap_after(const fs::path& index, const std::string& prefix, Index entries, 
 }  // namespace
 
 void read_msprobe_index(const fs::path& index, const std::string& prefix, const DumpHints& hints,
-                        Dump& dump) {
-  const auto reader = msprobe::make_entry_reader(index, hints, dump);
-  std::string last_whole;
-  Index entries = 0;
+                        DumpSink& dump) {
+  memory::LongText text;
+  memory::TextStore keys;
+  memory::List<msprobe::Entry> entries;
+  Index objects = 0;
+  bool is_cut_short = false;
   Listed files;
   std::size_t files_of_whole_entries = 0;
   bool has_data = false;
@@ -66,21 +69,22 @@ void read_msprobe_index(const fs::path& index, const std::string& prefix, const 
   };
   const auto take_entry = [&](const JsonPart& entry) {
     if (!has_data) return;
-    reader->add(prefix, entry.key, reader->needs(entry.key, entry.text) ? entry.parse() : Json::object());
-    if (entry.text.starts_with('{')) ++entries;
-    last_whole = entry.key;
+    entries.push_back({keys.keep(entry.key), entry.text});
+    if (entry.text.starts_with('{')) ++objects;
     files_of_whole_entries = files.size();
   };
   try {
-    parse_json_in_parts(read_text(index), "data", take_entry, observe);
+    text = read_long_text(index);
+    parse_json_in_parts(text, "data", take_entry, observe);
     if (!has_data) reject("it has no \"data\" object");
   } catch (const Error& error) {
     const auto* syntax = dynamic_cast<const JsonSyntaxError*>(&error);
-    if (entries == 0 || syntax == nullptr || !syntax->is_cut_short) {
-      reject("{}: {}. Expected {}the dump.json that msProbe writes: copy or capture it again", index.string(),
-             error.what(), index.filename() == "dump.json" ? "" : "a suite, or ");
-    }
-    dump.calls.push_back(gap_after(index, prefix, entries, last_whole));
+    is_cut_short = objects > 0 && syntax != nullptr && syntax->is_cut_short;
+    if (!is_cut_short) msprobe::reject_index(index, error.what());
+  }
+  msprobe::read_entries(index, entries, prefix, hints, dump);
+  if (is_cut_short) {
+    dump.add(gap_after(index, prefix, objects, entries.back().key));
     dump.notes.push_back(fmt::format("{} is cut short, so this run is incomplete", index.string()));
   }
   files.resize(files_of_whole_entries);

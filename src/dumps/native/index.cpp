@@ -1,11 +1,11 @@
 // The lines of an opcheck.jsonl: a header, records, and an end mark.
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/name_table.hpp"
 #include "base/text.hpp"
 #include "dumps/native/format.hpp"
 #include "dumps/native/record.hpp"
@@ -16,19 +16,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
-}
-
-/// The text after the header.
-std::string read_records(const fs::path& index, Json& header) {
-  std::string text;
+/// Reads the file into `text`, and returns what follows the header.
+std::string_view read_records(const fs::path& index, memory::LongText& text, Json& header) {
   std::string_view rest;
   Json version;
   try {
-    text = read_text(index);
+    text = read_long_text(index);
     rest = text;
     header = parse_json(take_line(rest));
     version = member(header, "version");
@@ -44,7 +37,7 @@ std::string read_records(const fs::path& index, Json& header) {
         "opcheck",
         index.string(), version.dump(), native::kVersion);
   }
-  return std::string(rest);
+  return rest;
 }
 
 /// Each rank writes a folder of its own, which ids such as step0/rank1/gelu.0.forward need not repeat.
@@ -58,16 +51,21 @@ std::string full_id(const std::string& prefix, const std::string& id) {
 /// `text` is what follows the header. `index` is empty if it is in no file.
 void read_lines(const fs::path& index, const Json& header, std::string_view text,
                 const native::TensorReader& read_tensor, const std::string& prefix, const DumpHints& hints,
-                Dump& dump) {
-  const auto add = [&](Call call) {
-    call.id = full_id(prefix, call.id);
-    if (call.has_unsaved_input() && !call.is_custom) dump.statistics_only = true;
-    dump.calls.push_back(std::move(call));
+                DumpSink& dump) {
+  native::Tracer tracer(read_tensor, hints.traces);
+  const auto add = [&](const Json& record, std::vector<Call> calls) {
+    for (Call& call : calls) {
+      call.id = full_id(prefix, call.id);
+      if (call.has_unsaved_input() && !call.is_custom) dump.statistics_only = true;
+    }
+    if (std::ranges::none_of(calls, &Call::is_gap) &&
+        (hints.traces || std::ranges::any_of(calls, &Call::is_unchecked)))
+      tracer.trace(record, calls);
+    for (Call& call : calls) dump.add(std::move(call));
   };
-  native::Tracer tracer(read_tensor);
   tracer.set(member(header, "environment"));
   std::set<std::string> unknown_kinds;
-  std::map<std::string, Index> lines_of_ids;
+  memory::NameTable<Index> lines_of_ids;
   Index whole_lines = 1;
   bool ended = false;
   for (std::string_view rest = text; !rest.empty(); ++whole_lines) {
@@ -82,21 +80,18 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
     call.obstacle = attempt([&] { record = parse_json(line); });
     if (call.obstacle && rest.empty() && !text.ends_with('\n')) break;
     const Json& kind = member(record, "record");
-    const std::size_t first_call = dump.calls.size();
-    const auto add_traces = [&] {
-      const std::span<Call> calls = std::span(dump.calls).subspan(first_call);
-      if (hints.traces || std::ranges::any_of(calls, &Call::is_unchecked)) tracer.trace(record, calls);
-    };
     if (kind == "call") {
+      std::vector<Call> calls;
       call.obstacle = attempt([&] {
         if (const Json& id = member(record, "id"); id.is_string()) {
-          const auto [first, is_new] = lines_of_ids.emplace(id.get<std::string>(), whole_lines + 1);
-          if (!is_new) reject("its id '{}' is also that of line {}", first->first, first->second);
+          Index& first = lines_of_ids[id.get<std::string>()];
+          if (first != 0) reject("its id '{}' is also that of line {}", id.get<std::string>(), first);
+          first = whole_lines + 1;
         }
-        for (Call& read : native::read_call(record, read_tensor, hints, call)) add(std::move(read));
+        calls = native::read_call(record, read_tensor, hints, call);
       });
       if (!call.obstacle) {
-        add_traces();
+        add(record, std::move(calls));
         continue;
       }
     } else if (kind.is_string()) {
@@ -117,12 +112,11 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
                                            index.string(), whole_lines + 1, call.obstacle->message);
     }
     call.is_gap = call.id == place;
-    add(std::move(call));
-    if (!dump.calls.back().is_gap) add_traces();
+    add(record, {call});
   }
   if (ended) return;
-  add(gap_in_dump(
-      index.filename().string(),
+  dump.add(gap_in_dump(
+      full_id(prefix, index.filename().string()),
       fmt::format("{}: the file is cut short, as when a job is killed. It has {} whole lines; later "
                   "calls were not checked. Copy or capture it again",
                   index.string(), whole_lines)));
@@ -130,9 +124,11 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
 
 }  // namespace
 
-void read_native_index(const fs::path& index, const std::string& prefix, const DumpHints& hints, Dump& dump) {
+void read_native_index(const fs::path& index, const std::string& prefix, const DumpHints& hints,
+                       DumpSink& dump) {
   Json header;
-  const std::string text = read_records(index, header);
+  memory::LongText whole;
+  const std::string_view text = read_records(index, whole, header);
   const auto read_tensor = [folder = fs::canonical(fs::absolute(index).parent_path())](
                                const Json& reference) { return native::source_of(reference, folder); };
   read_lines(index, header, text, read_tensor, prefix, hints, dump);
@@ -141,7 +137,9 @@ void read_native_index(const fs::path& index, const std::string& prefix, const D
 Dump native::read_index_in_memory(std::string_view text, const TensorReader& read_tensor) {
   const Json header = parse_json(take_line(text));
   Dump dump;
-  read_lines({}, header, text, read_tensor, "", {}, dump);
+  DumpSink sink;
+  sink.add = [&](Call call) { dump.calls.push_back(std::move(call)); };
+  read_lines({}, header, text, read_tensor, "", {}, sink);
   return dump;
 }
 

@@ -4,7 +4,6 @@
 
 #include <utility>
 
-#include "base/record_memory.hpp"
 #include "base/text.hpp"
 #include "dumps/native/record.hpp"
 
@@ -63,26 +62,29 @@ void Tracer::trace(const Json& record, std::span<Call> calls) {
   const Json& outputs = member(record, "outputs");
   std::vector<std::string> ids;
   for (std::size_t item = 0; item < calls.size(); ++item) {
-    Trace trace{.name = op, .settings = std::exchange(settings_, {})};
-    if (op.substr(0, op.find("::")).find("c10d") != std::string::npos) trace.kind = Trace::Kind::collective;
+    Call& call = calls[item];
+    call.is_traced = true;
+    call.dump_name = op;
+    call.settings = std::exchange(settings_, {});
+    if (op.substr(0, op.find("::")).find("c10d") != std::string::npos) call.kind = Call::Kind::collective;
     if (const Json& token = member(record, "token"); token.is_number_unsigned())
-      trace.token = token.get<int>();
+      call.token = token.get<int>();
     for (const auto& input : inputs.items()) {
       const bool is_read = !input.value().is_null() && member(input.value(), "overwritten") != true;
       if (is_read && (calls.size() == 1 || belongs_to(input.key(), item)))
-        trace.add(trace.inputs, input.key(), [&] { return described(input.key(), input.value()); });
+        call.trace(call.traced_inputs, input.key(), [&] { return described(input.key(), input.value()); });
     }
     for (std::size_t i = item; outputs.is_array() && i < outputs.size(); i += calls.size()) {
       const std::string name = fmt::format("output.{}", i / calls.size());
-      if (!outputs[i].is_null()) trace.add(trace.outputs, name, [&] { return described(name, outputs[i]); });
+      if (!outputs[i].is_null())
+        call.trace(call.traced_outputs, name, [&] { return described(name, outputs[i]); });
     }
     // A broken attribute is already the call's error.
     for (const auto& scalar : member(record, "attributes").items())
-      attempt([&] { trace.scalars.emplace(scalar.key(), attribute_of(scalar.key(), scalar.value())); });
-    calls[item].trace = memory::make_record(std::move(trace));
-    ids.push_back(calls[item].id);
+      attempt([&] { call.scalars.emplace(scalar.key(), attribute_of(scalar.key(), scalar.value())); });
+    ids.push_back(call.id);
   }
-  if (!ids.empty()) ids_.emplace(text_or_empty(member(record, "id")), std::move(ids));
+  if (with_producers_ && !ids.empty()) ids_.emplace(text_or_empty(member(record, "id")), std::move(ids));
 }
 
 }  // namespace opcheck::native

@@ -4,15 +4,16 @@
 #include <unordered_map>
 
 #include "base/json.hpp"
+#include "dumps/call.hpp"
 #include "dumps/native/record.hpp"
-#include "dumps/trace.hpp"
 
 namespace opcheck::native {
 
-/// Gives the calls of one index their traces. Records come in the file's order.
+/// Traces the calls of one index. Records come in the file's order.
 class Tracer {
  public:
-  explicit Tracer(TensorReader read_tensor) : read_tensor_(std::move(read_tensor)) {}
+  Tracer(TensorReader read_tensor, bool with_producers)
+      : read_tensor_(std::move(read_tensor)), with_producers_(with_producers) {}
 
   /// `calls` are those that the record stands for, with their final ids: one, or one for each item of its
   /// lists.
@@ -25,6 +26,7 @@ class Tracer {
   [[nodiscard]] TracedTensor described(const std::string& name, const Json& reference) const;
 
   TensorReader read_tensor_;
+  bool with_producers_;
   std::map<std::string, std::string> settings_;
   std::unordered_map<std::string, std::vector<std::string>> ids_;  ///< Of the calls, by their record's id
 };

@@ -3,11 +3,11 @@
 #include "dumps/suite/suite.hpp"
 
 #include <tuple>
-#include <unordered_map>
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/input_guard.hpp"
+#include "base/name_table.hpp"
 #include "base/text.hpp"
 #include "dumps/suite/matrix.hpp"
 
@@ -39,7 +39,7 @@ void check_header(const StrictJson& root) {
 
 class Reader {
  public:
-  Reader(const std::string& prefix, const DumpHints& hints, Dump& dump)
+  Reader(const std::string& prefix, const DumpHints& hints, DumpSink& dump)
       : prefix_(prefix), hints_(hints), dump_(dump) {}
 
   void read(const fs::path& file) {
@@ -95,20 +95,20 @@ class Reader {
     if (++cases_of_file_ > kMostCases)
       entry.refuse(
           fmt::format("the file makes more than {} cases. Shorten its lists, or split it", kMostCases));
-    if (const auto [first, added] = places_.emplace(call.id, dump_.calls.size()); !added) {
-      const SourceLine& earlier = *dump_.calls[first->second].origin.source;
+    if (const std::string_view* earlier = places_.find(call.id)) {
       entry.refuse(
-          fmt::format("the id {} is made twice, first at {}:{}. Remove one, or give it another \"name\"",
-                      call.id, earlier.file, earlier.line));
+          fmt::format("the id {} is made twice, first at {}. Remove one, or give it another \"name\"",
+                      call.id, *earlier));
     }
+    places_[call.id] = places_.keep(fmt::format("{}:{}", call.origin.source->file, call.origin.source->line));
     call.id.insert(0, prefix_);
-    dump_.calls.push_back(std::move(call));
+    dump_.add(std::move(call));
   }
 
   const std::string& prefix_;
   const DumpHints& hints_;
-  Dump& dump_;
-  std::unordered_map<std::string, std::size_t> places_;
+  DumpSink& dump_;
+  memory::NameTable<std::string_view> places_;  ///< The file and line that made each id
   Index cases_of_file_ = 0;
 };
 
@@ -138,7 +138,7 @@ bool is_suite(const fs::path& file) {
 }
 
 void read_suites(const std::vector<fs::path>& files, const std::string& prefix, const DumpHints& hints,
-                 Dump& dump) {
+                 DumpSink& dump) {
   Reader reader(prefix, hints, dump);
   for (const fs::path& file : files) reader.read(file);
 }

@@ -13,6 +13,6 @@ bool is_suite(const std::filesystem::path& file);
 
 /// Adds the cases of one folder's suites, whose tensors are generated when loaded. `prefix` starts each id.
 void read_suites(const std::vector<std::filesystem::path>& files, const std::string& prefix,
-                 const DumpHints& hints, Dump& dump);
+                 const DumpHints& hints, DumpSink& dump);
 
 }  // namespace opcheck::suite

@@ -40,7 +40,8 @@ std::vector<double> source_places(const Stretch& s, const std::string& mode) {
     return length > 1 ? start * (from - 1) + i * (end - start) * (from - 1) / (length - 1)
                       : half * (start + end) * (from - 1);
   };
-  std::vector<double> places(table_size(s.to));
+  memory::require_available(1.0L * table_size(s.to) * sizeof(double));
+  std::vector<double> places(s.to);
   for (Index i = 0; i < s.to; ++i) places[i] = place(static_cast<Real>(i));
   return places;
 }

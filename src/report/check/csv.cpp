@@ -11,10 +11,10 @@ namespace opcheck {
 namespace {
 
 std::vector<std::string> cells(const Result& r) {
-  const auto metric = [&](auto Metrics::*member) {
+  const auto metric = [&](auto Metrics::* member) {
     return r.metrics ? fmt::format("{}", *r.metrics.*member) : "";
   };
-  const auto worst = [&](double WorstElement::*member) {
+  const auto worst = [&](double WorstElement::* member) {
     return r.worst ? fmt::format("{}", *r.worst.*member) : "";
   };
   return {text_cell(r.id),
@@ -50,7 +50,7 @@ std::vector<std::string> cells(const Result& r) {
 
 }  // namespace
 
-void write_check_csv(const Report& report, const CsvWriter& csv) {
+void write_check_csv(const PackedReport& report, const CsvWriter& csv) {
   csv.row(split(
       "id,op,backend,verdict,cause,dtype,shape,elements,beyond,max_ulp,max_abs,max_rel,cosine,budget_used,"
       "worst_index,got,exact,allowed,variant,implementation,module,source,message,direction,"

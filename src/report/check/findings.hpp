@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "opcheck/report.hpp"
+#include "runner/check/packed_report.hpp"
 
 namespace opcheck {
 
@@ -14,9 +14,9 @@ struct FindingGroup {
 };
 
 /// Failures before warnings, each in order of first appearance.
-std::vector<FindingGroup> findings_of(const Report& report);
+std::vector<FindingGroup> findings_of(const PackedReport& report);
 
 /// For each result, whether its evidence is written. Only a few of each finding are, to keep reports small.
-std::vector<bool> results_with_plots(const Report& report, const std::vector<FindingGroup>& findings);
+std::vector<bool> results_with_plots(const PackedReport& report, const std::vector<FindingGroup>& findings);
 
 }  // namespace opcheck

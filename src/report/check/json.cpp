@@ -10,26 +10,29 @@
 namespace opcheck {
 namespace {
 
-OrderedJson finding_json(const Report& report, const FindingGroup& finding) {
-  std::set<std::string> ids;
+OrderedJson finding_json(const PackedReport& report, const FindingGroup& finding) {
+  std::size_t calls = 0;
+  std::string last_id;  // The results of a call are neighbours
   std::set<std::string> backends;
   for (const std::size_t i : finding.results) {
-    ids.insert(report.results[i].id);
-    backends.insert(report.results[i].backend);
+    const Result result = report.results[i];
+    if (calls == 0 || result.id != last_id) ++calls;
+    last_id = result.id;
+    backends.insert(result.backend);
   }
-  const Result& example = report.results[finding.example];
+  const Result example = report.results[finding.example];
   return {{"op", example.op},
           {"direction", direction_of(example)},
           {"cause", or_null(example.cause)},
           {"verdict", to_string(example.verdict)},
-          {"calls", ids.size()},
+          {"calls", calls},
           {"backends", backends},
           {"example", finding.example},
           {"results", finding.results}};
 }
 
-OrderedJson unchecked_group_json(const Report& report, const UncheckedGroup& group) {
-  const Result& largest = report.results[group.example];
+OrderedJson unchecked_group_json(const PackedReport& report, const UncheckedGroup& group) {
+  const Result largest = report.results[group.example];
   return {{"op", largest.op},
           {"direction", direction_of(largest)},
           {"calls", group.calls},
@@ -55,7 +58,7 @@ OrderedJson page_result_json(const Result& result) {
   return kept;
 }
 
-OrderedJson backends_json(const Report& report) {
+OrderedJson backends_json(const PackedReport& report) {
   OrderedJson backends = OrderedJson::array();
   for (const BackendInfo& backend : report.backends)
     backends.push_back({{"name", backend.name}, {"version", or_null(backend.version)}});
@@ -74,7 +77,8 @@ OrderedJson run_record_json(const RunRecord& run_record) {
 
 }  // namespace
 
-void write_check_json(const Report& report, int exit_status, const RunRecord* run_record, JsonWriter& json) {
+void write_check_json(const PackedReport& report, int exit_status, const RunRecord* run_record,
+                      JsonWriter& json) {
   OrderedJson summary = {
       {"calls", report.calls}, {"not_selected", report.not_selected}, {"results", report.results.size()}};
   for (const Verdict verdict : kVerdicts) summary[std::string(to_string(verdict))] = report.count(verdict);
@@ -101,9 +105,10 @@ void write_check_json(const Report& report, int exit_status, const RunRecord* ru
             [&](std::size_t i) { return unchecked_group_json(report, unchecked[i]); });
   const std::vector<bool> with_evidence = results_with_plots(report, findings);
   json.list("results", report.results.size(), [&](std::size_t i) {
-    OrderedJson result = result_json(report.results[i]);
-    result["evidence"] = with_evidence[i] ? evidence_json(report.results[i].evidence) : OrderedJson();
-    return result;
+    const Result result = report.results[i];
+    OrderedJson item = result_json(result);
+    item["evidence"] = with_evidence[i] ? evidence_json(result.evidence) : OrderedJson();
+    return item;
   });
   if (const auto& shard = report.shard) {
     json.line("shard", {{"index", shard->index},
@@ -115,7 +120,7 @@ void write_check_json(const Report& report, int exit_status, const RunRecord* ru
   if (run_record != nullptr) json.line("ledger", run_record_json(*run_record));
 }
 
-void write_page_json(const Report& report, JsonWriter& json) {
+void write_page_json(const PackedReport& report, JsonWriter& json) {
   json.members({{"input", report.input}, {"backends", backends_json(report)}});
   const std::vector<FindingGroup> findings = findings_of(report);
   json.list("findings", findings.size(), [&](std::size_t i) { return finding_json(report, findings[i]); });

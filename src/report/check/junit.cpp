@@ -6,7 +6,7 @@
 namespace opcheck {
 namespace {
 
-JunitCase incomplete_check(const Report& report) {
+JunitCase incomplete_check(const PackedReport& report) {
   JunitCase test{"opcheck",
                  "summary",
                  "work_checked",
@@ -15,7 +15,7 @@ JunitCase incomplete_check(const Report& report) {
                  fmt::format("the check is incomplete: {} of the work was checked",
                              percentage(report.work_checked().value_or(0)))};
   for (const UncheckedGroup& group : unchecked_work(report)) {
-    const Result& largest = report.results[group.example];
+    const Result largest = report.results[group.example];
     test.lines.push_back(fmt::format("{}, {} of the work: {}. {}", largest.op, percentage(group.share),
                                      largest.message, group.unchecked.remedy));
   }
@@ -40,24 +40,27 @@ JunitCase junit_case(const Result& result) {
   return test;
 }
 
-JunitRun junit_run(std::vector<JunitCase> cases, const Report& report) {
-  JunitRun run{std::move(cases), report.seconds, {{"input", report.input}, {"processor", report.processor}}};
-  if (const auto checked = report.work_checked())
-    run.properties.emplace_back("work_checked", fmt::format("{}", *checked));
+JunitRun junit_run(std::size_t count, std::function<JunitCase(std::size_t)> cases, const RunInfo& report,
+                   std::optional<double> work_checked) {
+  JunitRun run{
+      count, std::move(cases), report.seconds, {{"input", report.input}, {"processor", report.processor}}};
+  if (work_checked) run.properties.emplace_back("work_checked", fmt::format("{}", *work_checked));
   return run;
 }
 
-JunitRun check_junit(const Report& report, const ExitPolicy& policy) {
-  std::vector<JunitCase> cases;
-  for (const Result& result : report.results) {
-    JunitCase& test = cases.emplace_back(junit_case(result));
+JunitRun check_junit(const PackedReport& report, const ExitPolicy& policy) {
+  const auto case_at = [&report, policy](std::size_t i) {
+    if (i == report.results.size()) return incomplete_check(report);
+    const Result result = report.results[i];
+    JunitCase test = junit_case(result);
     if (policy.fail_on_warn && test.verdict == Verdict::warn) test.verdict = Verdict::fail;
     if (policy.fail_on_skip && test.verdict == Verdict::skip && result.unchecked)
       test.verdict = Verdict::fail;
-  }
+    return test;
+  };
   // Viewers show skipped tests as harmless, so an incomplete check is an error of its own.
-  if (!policy.allow_unchecked && report.unchecked_work_matters()) cases.push_back(incomplete_check(report));
-  return junit_run(std::move(cases), report);
+  const bool is_incomplete = !policy.allow_unchecked && report.unchecked_work_matters();
+  return junit_run(report.results.size() + (is_incomplete ? 1 : 0), case_at, report, report.work_checked());
 }
 
 }  // namespace opcheck

@@ -7,6 +7,7 @@
 #include <cfloat>
 #include <map>
 
+#include "base/name_table.hpp"
 #include "base/text.hpp"
 #include "dumps/msprobe/context.hpp"
 #include "judge/legacy/legacy.hpp"
@@ -74,83 +75,92 @@ std::string message_of(const Result& result) {
   return result.message + (result.message.empty() ? "" : ". ") + "Made from generated inputs";
 }
 
-/// The tables of one dump.json on one backend.
-class Tables {
- public:
-  void add(const std::string& api, const Result& result) {
-    const auto [place, added] = places_.emplace(api, rows_.size());
-    if (added) rows_.push_back({api, " ", " ", {}});
-    Row& row = rows_[place->second];
-    (result.backward ? row.backward : row.forward) = status(result.verdict);
-    const std::string message = message_of(result);
-    if (!message.empty()) row.messages.push_back(message);
-
-    for (std::size_t i = 0; i < std::max<std::size_t>(result.details.size(), 1); ++i) {
-      const bool measured = i < result.details.size();
-      std::vector<std::string> cells =
-          measured ? measure_cells(result.details[i]) : std::vector<std::string>();
-      cells.resize(kColumnsBetweenNameAndStatus, " ");
-      const Verdict verdict = measured ? result.details[i].verdict : result.verdict;
-      row.details += fmt::format("{},{},{},{}\r\n",
-                                 text_cell(fmt::format("{}.{}.output.{}", api, direction_of(result), i)),
-                                 join(cells, ","), status(verdict), text_cell(message));
-    }
-  }
-
-  [[nodiscard]] MsprobeTables text(const std::string& folder) const {
-    MsprobeTables tables{folder, std::string(kResultHeader), std::string(kDetailsHeader)};
-    for (const Row& row : rows_) {
-      tables.result += join({text_cell(row.api), row.forward, row.backward}, ",");
-      if (!row.messages.empty()) tables.result += "," + text_cell(join(row.messages, ". "));
-      tables.result += "\r\n";
-      tables.details += row.details;
-    }
-    return tables;
-  }
-
- private:
-  struct Row {
-    std::string api;
-    std::string forward;
-    std::string backward;
-    std::vector<std::string> messages;
-    std::string details{};
-  };
-
-  std::vector<Row> rows_;
-  std::map<std::string, std::size_t> places_;
+struct RowName {
+  std::string table;  ///< There is one for each dump.json and backend
+  std::string api;
 };
+
+RowName row_name(const Result& result) {
+  const std::string name = entry_name(result.id);
+  const msprobe::EntryName entry(name);
+  const bool from_msprobe = !entry.direction.empty() || name.ends_with(".json");
+  std::string api = from_msprobe ? name : result.id;
+  if (entry.direction == "forward" || entry.direction == "backward")
+    api.erase(api.rfind("." + entry.direction), entry.direction.size() + 1);
+  return {(from_msprobe ? result.id.substr(0, result.id.size() - name.size()) : "") + result.backend, api};
+}
+
+/// For each row, the positions of its results: those of a call's forward and backward entries.
+using Rows = std::vector<std::vector<std::size_t>>;
+
+void write_results(const PackedResults& results, const Rows& rows, const Sink& sink) {
+  sink(kResultHeader);
+  for (const std::vector<std::size_t>& row : rows) {
+    std::vector<std::string> cells{text_cell(row_name(results[row[0]]).api), " ", " "};
+    std::vector<std::string> messages;
+    for (const std::size_t position : row) {
+      const Result result = results[position];
+      cells[result.backward ? 2 : 1] = status(result.verdict);
+      if (std::string message = message_of(result); !message.empty()) messages.push_back(std::move(message));
+    }
+    if (!messages.empty()) cells.push_back(text_cell(join(messages, ". ")));
+    sink(join(cells, ",") + "\r\n");
+  }
+}
+
+void write_details(const PackedResults& results, const Rows& rows, const Sink& sink) {
+  sink(kDetailsHeader);
+  for (const std::vector<std::size_t>& row : rows) {
+    for (const std::size_t position : row) {
+      const Result result = results[position];
+      for (std::size_t i = 0; i < std::max<std::size_t>(result.details.size(), 1); ++i) {
+        const bool measured = i < result.details.size();
+        std::vector<std::string> cells =
+            measured ? measure_cells(result.details[i]) : std::vector<std::string>();
+        cells.resize(kColumnsBetweenNameAndStatus, " ");
+        sink(fmt::format(
+            "{},{},{},{}\r\n",
+            text_cell(fmt::format("{}.{}.output.{}", row_name(result).api, direction_of(result), i)),
+            join(cells, ","), status(measured ? result.details[i].verdict : result.verdict),
+            text_cell(message_of(result))));
+      }
+    }
+  }
+}
 
 /// Names come from the dump, so only letters and digits of them may reach a path.
 std::string folder_name(std::string place) {
-  std::ranges::replace_if(
-      place, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  std::ranges::replace_if(place, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
   return place;
 }
 
 }  // namespace
 
-std::vector<MsprobeTables> msprobe_tables(const Report& report) {
-  std::map<std::string, Tables> groups;
-  for (const Result& result : report.results) {
-    const std::string name = entry_name(result.id);
-    const msprobe::EntryName entry(name);
+std::vector<MsprobeTables> msprobe_tables(const PackedReport& report) {
+  std::map<std::string, Rows> tables;
+  memory::NameTable<std::size_t> row_numbers;  // From 1
+  for (std::size_t i = 0; i < report.results.size(); ++i) {
+    const Result result = report.results[i];
     // msProbe has no rows for modules. Those that were checked get one, or their failures would be lost.
-    if (entry.is_module && result.verdict == Verdict::skip) continue;
-    const bool from_msprobe = !entry.direction.empty() || name.ends_with(".json");
-    std::string api = from_msprobe ? name : result.id;
-    if (entry.direction == "forward" || entry.direction == "backward")
-      api.erase(api.rfind("." + entry.direction), entry.direction.size() + 1);
-    const std::string place = from_msprobe ? result.id.substr(0, result.id.size() - name.size()) : "";
-    groups[place + result.backend].add(api, result);
+    if (result.verdict == Verdict::skip && msprobe::EntryName(entry_name(result.id)).is_module) continue;
+    const RowName name = row_name(result);
+    Rows& rows = tables[name.table];
+    std::size_t& number = row_numbers[fmt::format("{} {}{}", name.table.size(), name.table, name.api)];
+    if (number == 0) {
+      rows.emplace_back();
+      number = rows.size();
+    }
+    rows[number - 1].push_back(i);
   }
+  if (tables.empty()) tables[""] = {};
   std::vector<MsprobeTables> all;
-  for (const auto& [place, tables] : groups) {
-    std::string folder = groups.size() > 1 ? folder_name(place) : "";
+  for (auto& [table, listed] : tables) {
+    std::string folder = tables.size() > 1 ? folder_name(table) : "";
     while (std::ranges::count(all, folder, &MsprobeTables::folder) > 0) folder += '_';
-    all.push_back(tables.text(folder));
+    const auto rows = std::make_shared<const Rows>(std::move(listed));
+    all.push_back({folder, [&report, rows](const Sink& sink) { write_results(report.results, *rows, sink); },
+                   [&report, rows](const Sink& sink) { write_details(report.results, *rows, sink); }});
   }
-  if (all.empty()) all.push_back(Tables().text(""));
   return all;
 }
 

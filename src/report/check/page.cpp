@@ -26,13 +26,13 @@ constexpr std::string_view kScript =
 #include "report/check/page.js.inc"
     ;
 
-std::string subtitle_of(const Report& report) {
+std::string subtitle_of(const PackedReport& report) {
   return fmt::format("{}{} · standard {} · reference {} · opcheck {}", counted(report.calls, "call"),
                      report.dtype.empty() ? "" : " · replayed in " + report.dtype, report.standard,
                      report.reference, version());
 }
 
-std::vector<std::string> warnings_of(const Report& report) {
+std::vector<std::string> warnings_of(const PackedReport& report) {
   std::vector<std::string> warnings;
   if (const std::int64_t errors = report.count(Verdict::error))
     warnings.push_back(counted(errors, "result") + " ended in error: the table has the reasons.");
@@ -46,20 +46,20 @@ std::vector<std::string> warnings_of(const Report& report) {
   return warnings;
 }
 
-std::pair<std::string, Verdict> check_headline(const Report& report,
+std::pair<std::string, Verdict> check_headline(const PackedReport& report,
                                                const std::vector<FindingGroup>& findings, int exit_status) {
   if (!findings.empty())
-    return {counted(std::ssize(findings), "finding"), report.results[findings[0].example].verdict};
+    return {counted(std::ssize(findings), "finding"), report.results.verdict(findings[0].example)};
   if (report.count(Verdict::pass) == 0) return {"Nothing was checked", Verdict::warn};
   if (exit_status == 3) return {"No findings, but the check is incomplete", Verdict::warn};
   return {"No findings", Verdict::pass};
 }
 
-Table unchecked_table(const Report& report) {
+Table unchecked_table(const PackedReport& report) {
   Table table;
   for (const UncheckedGroup& group : unchecked_work(report)) {
     if (table.empty()) table.push_back({"Unchecked", "Calls", "Share", "Why", "Where", "What to do"});
-    const Result& largest = report.results[group.example];
+    const Result largest = report.results[group.example];
     const std::string& concern = group.unchecked.concern;
     const std::string place = place_of(largest);
     table.push_back({operator_of(largest) + (report.backends.size() > 1 ? " on " + largest.backend : ""),
@@ -70,7 +70,7 @@ Table unchecked_table(const Report& report) {
   return table;
 }
 
-void write_scripts(const Report& report, const std::vector<bool>& with_plots, const Sink& sink) {
+void write_scripts(const PackedReport& report, const std::vector<bool>& with_plots, const Sink& sink) {
   sink(R"(<script id="data" type="application/json">)");
   // Without a "<", no name can end the element that holds it.
   JsonWriter json([&](std::string_view piece) {
@@ -95,7 +95,7 @@ void write_scripts(const Report& report, const std::vector<bool>& with_plots, co
 
 }  // namespace
 
-Page check_page(const Report& report, int exit_status) {
+Page check_page(const PackedReport& report, int exit_status) {
   const std::vector<FindingGroup> findings = findings_of(report);
   const auto [headline, colour] = check_headline(report, findings, exit_status);
   const std::optional<double> checked = report.work_checked();

@@ -41,7 +41,7 @@ Result whole_result(const Json& json) {
   return result;
 }
 
-Shard shard_of(const Json& json, const Report& report) {
+Shard shard_of(const Json& json, const PackedReport& report) {
   Shard shard{json.at("index"), json.at("count"), json.at("run"), json.at("calls"), json.at("places")};
   const auto is_outside = [&](std::int64_t place) { return place < 0 || place >= shard.calls; };
   if (shard.index < 1 || shard.index > shard.count || shard.places.size() != report.results.size() ||
@@ -50,7 +50,7 @@ Shard shard_of(const Json& json, const Report& report) {
   return shard;
 }
 
-std::optional<RunRecord> run_record_of(const Json& json, const Report& report) {
+std::optional<RunRecord> run_record_of(const Json& json, const PackedReport& report) {
   if (json.is_null()) return std::nullopt;
   RunRecord run_record{
       settings_in(report, json.at("thresholds")), {}, json.at("inputs"), json.at("left_out")};
@@ -62,9 +62,9 @@ std::optional<RunRecord> run_record_of(const Json& json, const Report& report) {
   return run_record;
 }
 
-Report report_of(const SavedCheck& saved) {
+PackedReport report_of(const SavedCheck& saved) {
   const Json& document = saved.document();
-  Report report;
+  PackedReport report;
   report.input = text_of(document, "input");
   report.standard = text_of(document, "standard");
   report.reference = text_of(document, "reference");
@@ -81,14 +81,14 @@ Report report_of(const SavedCheck& saved) {
   summary.at("not_selected").get_to(report.not_selected);
   summary.at("resumed").get_to(report.resumed);
   summary.at("seconds").get_to(report.seconds);
-  report.results = saved.results(whole_result);
+  saved.for_each_result([&](const Json& item) { report.results.push_back(whole_result(item)); });
   if (const Json& shard = member(document, "shard"); !shard.is_null()) report.shard = shard_of(shard, report);
   return report;
 }
 
 }  // namespace
 
-Report read_report(const std::filesystem::path& file) { return read_recorded_report(file).report; }
+PackedReport read_report(const std::filesystem::path& file) { return read_recorded_report(file).report; }
 
 RecordedReport read_recorded_report(const std::filesystem::path& file) {
   std::string cause;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/name_table.hpp"
 #include "base/text.hpp"
 #include "opcheck/describe.hpp"
 #include "report/check/unchecked_work.hpp"
@@ -22,19 +23,8 @@ constexpr std::size_t kCallsInFull = 4;
 constexpr std::size_t kGroups = 8;
 constexpr std::size_t kNames = 6;
 
-using Group = std::vector<const Result*>;
-
-template <class Key>
-std::vector<Group> grouped(const Group& results, Key key) {
-  std::vector<Group> groups;
-  std::map<std::string, std::size_t> places;
-  for (const Result* result : results) {
-    const auto [place, added] = places.emplace(key(*result), groups.size());
-    if (added) groups.emplace_back();
-    groups[place->second].push_back(result);
-  }
-  return groups;
-}
+/// Positions among the results.
+using Group = std::vector<std::size_t>;
 
 std::string metrics_line(const Metrics& m) {
   return fmt::format("{:.3g} ULP, abs {:.3g}, rel {:.3g}, cosine {:.7g}, {:.3g}x the limit", m.max_ulp,
@@ -43,9 +33,7 @@ std::string metrics_line(const Metrics& m) {
 
 class Screen {
  public:
-  Screen(const Report& report, const TerminalStyle& style) : report_(report), style_(style) {
-    for (const Result& result : report.results) by_id_[result.id].push_back(&result);
-  }
+  Screen(const PackedReport& report, const TerminalStyle& style) : report_(report), style_(style) {}
 
   std::string text() {
     heading();
@@ -64,7 +52,7 @@ class Screen {
 
   std::string text_of(const Result& result) {
     text_ = std::string(to_string(result.verdict));
-    details(result);
+    details(result, "");
     return text_;
   }
 
@@ -77,12 +65,29 @@ class Screen {
     return coloured(verdict, text, style_.colour);
   }
 
+  [[nodiscard]] Result at(std::size_t position) const { return report_.results[position]; }
+
   [[nodiscard]] Group with(Verdict verdict) const {
     Group results;
-    for (const Result& result : report_.results) {
-      if (result.verdict == verdict) results.push_back(&result);
+    for (std::size_t i = 0; i < report_.results.size(); ++i) {
+      if (report_.results.verdict(i) == verdict) results.push_back(i);
     }
     return results;
+  }
+
+  template <class Key>
+  [[nodiscard]] std::vector<Group> grouped(const Group& results, Key key) const {
+    std::vector<Group> groups;
+    memory::NameTable<std::size_t> numbers;  // From 1
+    for (const std::size_t position : results) {
+      std::size_t& number = numbers[key(at(position))];
+      if (number == 0) {
+        groups.emplace_back();
+        number = groups.size();
+      }
+      groups[number - 1].push_back(position);
+    }
+    return groups;
   }
 
   /// How many of `count` items to show, where `most` fit.
@@ -108,14 +113,14 @@ class Screen {
                          report_.resumed > 0 ? fmt::format(" ({} from the journal)", report_.resumed) : "",
                          report_.dtype.empty() ? "" : ", replayed in " + printable(report_.dtype),
                          printable(report_.standard), printable(report_.reference), report_.seconds);
+    std::map<std::pair<std::string, Verdict>, Index> counts;
+    for (const Result& result : report_.results) ++counts[{result.backend, result.verdict}];
     Table table{{"backend"}};
     for (const Verdict verdict : kVerdicts) table[0].emplace_back(to_string(verdict));
     for (const BackendInfo& backend : report_.backends) {
       auto& row = table.emplace_back(1, printable(backend.name + " " + backend.version));
       for (const Verdict verdict : kVerdicts) {
-        const auto count =
-            std::count_if(report_.results.begin(), report_.results.end(),
-                          [&](const Result& r) { return r.verdict == verdict && r.backend == backend.name; });
+        const Index count = counts[{backend.name, verdict}];
         row.push_back(count > 0 ? painted(verdict, std::to_string(count)) : "0");
       }
     }
@@ -127,7 +132,7 @@ class Screen {
         counted(report_.generated(), "result"), report_.seed);
   }
 
-  void details(const Result& r) {
+  void details(const Result& r, const std::string& on_each_backend) {
     text_ +=
         fmt::format("  {}  {} {}{}{}\n", painted("1", printable(r.id)), printable(r.dtype),
                     to_string(r.shape), r.implementation.empty() ? "" : "  " + printable(r.implementation),
@@ -138,17 +143,22 @@ class Screen {
     if (const std::string place = place_of(r); !place.empty()) rows.push_back({"where", place});
     if (r.worst) rows.push_back({"worst", worst_line(r)});
     if (r.metrics) rows.push_back({"largest", metrics_line(*r.metrics)});
-    if (report_.backends.size() > 1) rows.push_back({"backends", side_by_side(r)});
+    if (!on_each_backend.empty()) rows.push_back({"backends", on_each_backend});
     if (!r.rerun.empty()) rows.push_back({"rerun", printable(r.rerun)});
     text_ += aligned(rows, "    ");
   }
 
-  [[nodiscard]] std::string side_by_side(const Result& result) const {
+  /// The verdicts of the same call on each backend, if there are several. A call's results are neighbours.
+  [[nodiscard]] std::string side_by_side(std::size_t position) const {
+    if (report_.backends.size() < 2) return "";
+    const std::string id = at(position).id;
+    while (position > 0 && at(position - 1).id == id) --position;
     std::vector<std::string> cells;
-    for (const Result* other : by_id_.at(result.id)) {
-      cells.push_back(printable(other->backend) + " " +
-                      painted(other->verdict, std::string(to_string(other->verdict))) +
-                      (other->metrics ? fmt::format(" ({:.3g}x)", other->metrics->budget_used) : ""));
+    for (; position < report_.results.size() && at(position).id == id; ++position) {
+      const Result other = at(position);
+      cells.push_back(printable(other.backend) + " " +
+                      painted(other.verdict, std::string(to_string(other.verdict))) +
+                      (other.metrics ? fmt::format(" ({:.3g}x)", other.metrics->budget_used) : ""));
     }
     return join(cells, " | ");
   }
@@ -160,7 +170,7 @@ class Screen {
     const std::size_t listed = shown(groups.size(), kGroups);
     for (std::size_t g = 0; g < listed; ++g) {
       const Group& group = groups[g];
-      const Result& first = *group[0];
+      const Result first = at(group[0]);
       const std::size_t reserved = listed - g - 1;
       const std::size_t in_full =
           shown(group.size(), room > reserved ? room - reserved : std::min<std::size_t>(room, 1));
@@ -169,7 +179,7 @@ class Screen {
                            painted(verdict, verdict == Verdict::fail ? "FAIL" : "WARN"),
                            printable(operator_of(first)), on_backend(first), counted(group.size(), "call"));
       text_ += in_full == 0 ? fmt::format(" (first: {})\n", printable(first.id)) : "\n";
-      for (std::size_t i = 0; i < in_full; ++i) details(*group[i]);
+      for (std::size_t i = 0; i < in_full; ++i) details(at(group[i]), side_by_side(group[i]));
       if (in_full > 0 && in_full < group.size())
         text_ += fmt::format("  and {} more\n", group.size() - in_full);
     }
@@ -183,7 +193,8 @@ class Screen {
     text_ += fmt::format("\n{} {}\n", painted(Verdict::error, "ERROR"), counted(groups.size(), "call"));
     const std::size_t listed = shown(groups.size(), kCallsInFull);
     for (std::size_t i = 0; i < listed; ++i)
-      text_ += fmt::format("  {}\n    {}\n", printable(groups[i][0]->id), printable(groups[i][0]->message));
+      text_ +=
+          fmt::format("  {}\n    {}\n", printable(at(groups[i][0]).id), printable(at(groups[i][0]).message));
     if (listed < groups.size()) text_ += fmt::format("  and {} more\n", groups.size() - listed);
   }
 
@@ -192,10 +203,12 @@ class Screen {
     if (!passed.empty() && (style_.everything || report_.calls == 1)) {
       text_ += "\n" + painted(Verdict::pass, "PASS") + "\n";
       Table table;
-      for (const Result* r : passed)
-        table.push_back({printable(r->id) + on_backend(*r), printable(r->dtype),
-                         r->metrics ? metrics_line(*r->metrics) : "", printable(r->implementation),
-                         r->generated_inputs ? "generated inputs" : ""});
+      for (const std::size_t position : passed) {
+        const Result r = at(position);
+        table.push_back({printable(r.id) + on_backend(r), printable(r.dtype),
+                         r.metrics ? metrics_line(*r.metrics) : "", printable(r.implementation),
+                         r.generated_inputs ? "generated inputs" : ""});
+      }
       text_ += aligned(table, "  ");
     }
     qualified(passed, &Result::variant, "Passed under an assumption that the dump does not record");
@@ -203,15 +216,15 @@ class Screen {
   }
 
   /// The passes that come with a remark.
-  void qualified(Group passed, std::string Result::*remark, const std::string& title) {
-    std::erase_if(passed, [&](const Result* r) { return (r->*remark).empty(); });
+  void qualified(Group passed, std::string Result::* remark, const std::string& title) {
+    std::erase_if(passed, [&](std::size_t i) { return (at(i).*remark).empty(); });
     const std::vector<Group> groups =
         grouped(passed, [&](const Result& r) { return operator_of(r) + r.backend + r.*remark; });
     if (groups.empty()) return;
     text_ += "\n" + title + "\n";
     Table table;
     for (std::size_t i = 0, listed = shown(groups.size(), kGroups); i < listed; ++i) {
-      const Result& first = *groups[i][0];
+      const Result first = at(groups[i][0]);
       table.push_back({std::to_string(groups[i].size()),
                        printable(operator_of(first) + on_backend(first) + ": " + first.*remark)});
     }
@@ -220,7 +233,7 @@ class Screen {
 
   void skips() {
     Group skipped = with(Verdict::skip);
-    std::erase_if(skipped, [](const Result* r) { return r->unchecked.has_value(); });
+    std::erase_if(skipped, [&](std::size_t i) { return at(i).unchecked.has_value(); });
     const std::vector<Group> groups = grouped(skipped, [](const Result& r) { return r.message; });
     if (groups.empty()) return;
     text_ += "\n" + painted(Verdict::skip, "SKIP") + (report_.work_checked() ? ": nothing to check\n" : "\n");
@@ -230,10 +243,10 @@ class Screen {
       const std::vector<Group> by_op = grouped(groups[g], [](const Result& r) { return r.op; });
       std::vector<std::string> names;
       for (std::size_t i = 0; i < by_op.size() && (i < kNames || style_.everything); ++i)
-        names.push_back(by_op[i][0]->op);
+        names.push_back(at(by_op[i][0]).op);
       if (names.size() < by_op.size()) names.emplace_back("...");
       table.push_back({std::to_string(groups[g].size()),
-                       printable(groups[g][0]->message + " (" + join(names, ", ") + ")")});
+                       printable(at(groups[g][0]).message + " (" + join(names, ", ") + ")")});
     }
     text_ += aligned(table, "  ");
     if (listed < groups.size()) text_ += fmt::format("  and {} more reasons\n", groups.size() - listed);
@@ -243,7 +256,7 @@ class Screen {
   void unchecked() {
     std::vector<UncheckedGroup> groups = unchecked_work(report_);
     std::erase_if(groups, [&](const UncheckedGroup& group) {
-      return report_.results[group.example].verdict == Verdict::error;
+      return report_.results.verdict(group.example) == Verdict::error;
     });
     if (groups.empty()) return;
     const bool matters = report_.unchecked_work_matters();
@@ -259,7 +272,7 @@ class Screen {
         ++left;
         continue;
       }
-      const Result& largest = report_.results[group.example];
+      const Result largest = report_.results[group.example];
       text_ += fmt::format("  {}{}: {}, {} of the work\n", painted("1", printable(operator_of(largest))),
                            on_backend(largest), counted(group.calls, "call"), percentage(group.share));
       Table rows{{"why", printable(largest.message)}};
@@ -292,9 +305,8 @@ class Screen {
     text_ += shortened_ ? " Add --verbose or --json FILE to see every result.\n" : "\n";
   }
 
-  const Report& report_;
+  const PackedReport& report_;
   const TerminalStyle& style_;
-  std::map<std::string_view, Group> by_id_;
   std::string text_;
   bool shortened_ = false;
 };
@@ -323,12 +335,12 @@ std::string worst_line(const Result& result) {
                             worst.allowed);
 }
 
-std::string terminal_report(const Report& report, const TerminalStyle& style) {
+std::string terminal_report(const PackedReport& report, const TerminalStyle& style) {
   return Screen(report, style).text();
 }
 
 std::string describe(const Report& report) { return terminal_report(report, {}); }
 
-std::string describe(const Result& result) { return Screen({}, {}).text_of(result); }
+std::string describe(const Result& result) { return Screen(PackedReport(), {}).text_of(result); }
 
 }  // namespace opcheck

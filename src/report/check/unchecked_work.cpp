@@ -9,13 +9,12 @@
 
 namespace opcheck {
 
-std::vector<UncheckedGroup> unchecked_work(const Report& report) {
-  double all = 0;
-  for (const Result& result : report.results) all += result.work;
+std::vector<UncheckedGroup> unchecked_work(const PackedReport& report) {
+  const double all = report.results.totals().work();
   std::vector<UncheckedGroup> groups;
   std::map<std::string, std::size_t> places;
   for (std::size_t i = 0; i < report.results.size(); ++i) {
-    const Result& result = report.results[i];
+    const Result result = report.results[i];
     if (!result.unchecked) continue;
     // A measured call's message holds its own counts, and an error's its own file.
     const bool has_own_message = result.metrics || result.verdict == Verdict::error;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "opcheck/report.hpp"
+#include "runner/check/packed_report.hpp"
 
 namespace opcheck {
 
@@ -16,7 +16,7 @@ struct UncheckedGroup {
 };
 
 /// Largest first.
-std::vector<UncheckedGroup> unchecked_work(const Report& report);
+std::vector<UncheckedGroup> unchecked_work(const PackedReport& report);
 
 /// "12.5%", and never "100%" or "0%" for a share that is only close to that.
 std::string percentage(double share);

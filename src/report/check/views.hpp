@@ -8,35 +8,37 @@
 #include <string>
 #include <vector>
 
-#include "opcheck/report.hpp"
 #include "report/document.hpp"
+#include "runner/check/packed_report.hpp"
 #include "runner/check/run_record.hpp"
 
 namespace opcheck {
 
 /// A shard's JSON also holds its RunRecord, which `merge` needs.
-Document check_document(const Report& report, const ExitPolicy& policy = {},
+Document check_document(PackedReport report, const ExitPolicy& policy = {},
                         const RunRecord* run_record = nullptr);
 
-std::string terminal_report(const Report& report, const TerminalStyle& style);
-void write_check_csv(const Report& report, const CsvWriter& csv);
-JunitRun check_junit(const Report& report, const ExitPolicy& policy);
-Page check_page(const Report& report, int exit_status);
+std::string terminal_report(const PackedReport& report, const TerminalStyle& style);
+void write_check_csv(const PackedReport& report, const CsvWriter& csv);
+JunitRun check_junit(const PackedReport& report, const ExitPolicy& policy);
+Page check_page(const PackedReport& report, int exit_status);
 
 /// The members that follow "schema" and "opcheck".
-void write_check_json(const Report& report, int exit_status, const RunRecord* run_record, JsonWriter& json);
+void write_check_json(const PackedReport& report, int exit_status, const RunRecord* run_record,
+                      JsonWriter& json);
 
 /// The part of that JSON which the page's script shows. The rest would only slow the page's loading.
-void write_page_json(const Report& report, JsonWriter& json);
+void write_page_json(const PackedReport& report, JsonWriter& json);
 
-/// The report's results must have their details.
-std::vector<MsprobeTables> msprobe_tables(const Report& report);
+/// The report's results must have their details. It must outlive the tables.
+std::vector<MsprobeTables> msprobe_tables(const PackedReport& report);
 
 /// The test case of one result, as a check without a baseline sees it.
 JunitCase junit_case(const Result& result);
 
 /// `report` gives the time and the properties.
-JunitRun junit_run(std::vector<JunitCase> cases, const Report& report);
+JunitRun junit_run(std::size_t count, std::function<JunitCase(std::size_t)> cases, const RunInfo& report,
+                   std::optional<double> work_checked);
 
 /// The result's operator, marked if it is a backward pass.
 std::string operator_of(const Result& result);
@@ -51,7 +53,7 @@ std::string worst_line(const Result& result);
 std::string evidence_figures(const Result& result);
 
 /// These read a JSON report.
-Report read_report(const std::filesystem::path& file);
+PackedReport read_report(const std::filesystem::path& file);
 RecordedReport read_recorded_report(const std::filesystem::path& file);
 
 /// The lists in a RunRecord's selection, with their names in JSON.

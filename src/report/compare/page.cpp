@@ -108,7 +108,7 @@ void add_to_tree(const Pair& pair, TreeNode& pass) {
   }
   if (severity(colour_of(pair)) > severity(node->colour)) node->colour = colour_of(pair);
   node->note =
-      fmt::format("{}{}{}", is_module(call) && !is_atb(call) ? call.trace->name + ": " : "",
+      fmt::format("{}{}{}", is_module(call) && !is_atb(call) ? call.dump_name + ": " : "",
                   to_string(pair.role), pair.outputs_differ() ? ", " + figure(pair.output_distance()) : "");
   node->facts = facts_of(pair);
 }

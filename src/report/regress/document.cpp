@@ -58,7 +58,7 @@ bool is_news(const Outcome* outcome) {
 
 OrderedJson entry_json(const std::optional<Entry>& entry) {
   if (!entry) return nullptr;
-  const auto figure = [&](double Figures::*member) {
+  const auto figure = [&](double Figures::* member) {
     return entry->figures ? json_number(*entry->figures.*member) : OrderedJson();
   };
   return {{"verdict", to_string(entry->verdict)},
@@ -133,15 +133,14 @@ std::string regression_markdown(const Regression& regression) {
 }
 
 JunitRun regression_junit(const Regression& regression) {
-  std::vector<JunitCase> cases;
-  for (const Outcome& outcome : regression.comparison.outcomes) {
+  const auto case_at = [&regression](std::size_t i) {
+    const Outcome& outcome = regression.comparison.outcomes[i];
     const Entry& entry = outcome.latest();
-    JunitCase& test =
-        cases.emplace_back(outcome.result != nullptr ? junit_case(*outcome.result) : JunitCase());
+    JunitCase test = outcome.result != nullptr ? junit_case(*outcome.result) : JunitCase();
     test.backend = entry.backend;
     test.op = entry.backward ? entry.op + "_backward" : entry.op;
     test.id = entry.id;
-    if (outcome.change == Change::unchanged) continue;
+    if (outcome.change == Change::unchanged) return test;
     if (!test.message.empty()) test.lines.insert(test.lines.begin(), test.message);
     test.type = names_of(outcome.change).key;
     test.message = outcome.detail;
@@ -153,8 +152,10 @@ JunitRun regression_junit(const Regression& regression) {
     } else if (test.verdict == Verdict::fail || test.verdict == Verdict::error) {
       test.verdict = Verdict::skip;
     }
-  }
-  return junit_run(std::move(cases), regression.report);
+    return test;
+  };
+  return junit_run(regression.comparison.outcomes.size(), case_at, regression.report,
+                   regression.report.work_checked());
 }
 
 void write_regression_csv(const Regression& regression, const CsvWriter& csv) {
@@ -163,7 +164,7 @@ void write_regression_csv(const Regression& regression, const CsvWriter& csv) {
   const auto verdict = [](const std::optional<Entry>& entry) {
     return std::string(entry ? to_string(entry->verdict) : "");
   };
-  const auto figure = [](const std::optional<Entry>& entry, double Figures::*member) {
+  const auto figure = [](const std::optional<Entry>& entry, double Figures::* member) {
     return entry && entry->figures ? fmt::format("{}", *entry->figures.*member) : "";
   };
   for (const Outcome& o : regression.comparison.outcomes) {

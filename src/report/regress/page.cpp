@@ -19,7 +19,7 @@ constexpr std::size_t kPlottedRegressions = 8;
 constexpr std::size_t kPlottedPerOperator = 2;
 constexpr std::size_t kSeriesInPlot = 4;
 
-PastRun past_run_of(const Report& report, const RunRecord* run_record) {
+PastRun past_run_of(const PackedReport& report, const RunRecord* run_record) {
   PastRun run{report.started, report.started, {}};
   for (const BackendInfo& backend : report.backends)
     run.label += fmt::format(", {} {}", backend_key(backend.name), backend.version);
@@ -99,7 +99,7 @@ class Trends {
   }
 
   /// Runs in which the case had other inputs are left out.
-  [[nodiscard]] Series series_of(const Entry& latest, std::string name, double Figures::*figure) const {
+  [[nodiscard]] Series series_of(const Entry& latest, std::string name, double Figures::* figure) const {
     Series series{std::move(name), {}};
     for (const PastRun& run : runs_) {
       const auto found = run.entries.find({latest.id, latest.backend});

@@ -32,9 +32,8 @@ OrderedJson call_json(const Call& call, const std::function<OrderedJson(const Tr
                       {"step", or_null(call.origin.step)},
                       {"rank", or_null(call.origin.rank)},
                       {"not_checked", call.obstacle ? OrderedJson(call.obstacle->message) : OrderedJson()}};
-  const Trace none;
-  const Trace& trace = call.trace ? *call.trace : none;
-  for (const auto& [key, side] : {std::pair("inputs", &trace.inputs), std::pair("outputs", &trace.outputs)}) {
+  for (const auto& [key, side] :
+       {std::pair("inputs", &call.traced_inputs), std::pair("outputs", &call.traced_outputs)}) {
     json[key] = OrderedJson::array();
     for (const TracedTensor& tensor : *side) {
       OrderedJson item = {{"name", tensor.name}, {"saved", tensor.source.saved}};
@@ -44,7 +43,7 @@ OrderedJson call_json(const Call& call, const std::function<OrderedJson(const Tr
       json[key].push_back(std::move(item));
     }
   }
-  json["unreadable"] = trace.unreadable;
+  json["unreadable"] = call.unreadable;
   return json;
 }
 
@@ -60,15 +59,15 @@ struct CallList {
   std::vector<std::string> notes;
 
   [[nodiscard]] static std::vector<std::string> row(const Call& call) {
-    if (!call.trace) return {call.id, call.op_name, "", call.obstacle ? call.obstacle->message : "", ""};
-    std::string outputs = kinds_text(call.trace->outputs);
-    for (const TracedTensor& output : call.trace->outputs) {
+    if (!call.is_traced) return {call.id, call.op_name, "", call.obstacle ? call.obstacle->message : "", ""};
+    std::string outputs = kinds_text(call.traced_outputs);
+    for (const TracedTensor& output : call.traced_outputs) {
       if (const Summary summary = listed_summary(output); !summary.is_finite()) {
         outputs += summary.has_nan ? " NaN" : " inf";
         break;
       }
     }
-    return {call.id, call.op_name, kinds_text(call.trace->inputs), outputs, call.origin.module};
+    return {call.id, call.op_name, kinds_text(call.traced_inputs), outputs, call.origin.module};
   }
 
   [[nodiscard]] Table rows(std::size_t most) const {
@@ -107,8 +106,8 @@ struct CallList {
 
 class CallView {
  public:
-  explicit CallView(const Call& call) : call_(call), problems_(call.trace->unreadable) {
-    for (const auto* side : {&call.trace->inputs, &call.trace->outputs}) {
+  explicit CallView(const Call& call) : call_(call), problems_(call.unreadable) {
+    for (const auto* side : {&call.traced_inputs, &call.traced_outputs}) {
       for (const TracedTensor& tensor : *side) {
         Summary& summary = summaries_[&tensor] = listed_summary(tensor);
         if (const std::optional<Obstacle> obstacle = attempt([&] { summary = summarize(tensor); })) {
@@ -134,10 +133,10 @@ class CallView {
     const auto add = [&](const char* label, const std::string& text) {
       if (!text.empty()) lines.push_back(fmt::format("{}: {}", label, text));
     };
-    add("Operator", fmt::format("{} ({})", call_.op_name, call_.trace->name));
+    add("Operator", fmt::format("{} ({})", call_.op_name, call_.dump_name));
     add("Module", call_.origin.module);
     add("Source", source_text(call_.origin));
-    add("Arguments", to_string(call_.obstacle ? call_.trace->scalars : call_.attributes));
+    add("Arguments", to_string(call_.obstacle ? call_.scalars : call_.attributes));
     add("Not checked", call_.obstacle ? call_.obstacle->message : "");
     for (const std::string& problem : problems_) add("Not read", problem);
     return lines;

@@ -30,15 +30,14 @@
 namespace opcheck {
 namespace {
 
-void require_tensors_or_backend(const Dump& dump, const std::vector<const Backend*>& backends,
-                                const Options& options) {
-  const auto has_files = [](const Call& call) {
-    return std::ranges::any_of(call.inputs,
-                               [](const auto& input) { return is_tensor_file(input.second.file); });
-  };
-  if (!dump.statistics_only || std::ranges::any_of(dump.calls, has_files) ||
-      std::ranges::any_of(backends, [](const Backend* backend) { return backend != nullptr; }))
-    return;
+bool has_tensor_file(const Call& call) {
+  return std::ranges::any_of(call.inputs,
+                             [](const auto& input) { return is_tensor_file(input.second.file); });
+}
+
+/// For a dump that holds statistics only.
+void require_backend(const std::vector<const Backend*>& backends, const Options& options) {
+  if (std::ranges::any_of(backends, [](const Backend* backend) { return backend != nullptr; })) return;
   reject(
       "{}: this dump holds statistics only, so its device's outputs cannot be checked. Capture it again with "
       "\"task\": \"tensor\", or compare its statistics with those of a good run (`opcheck compare --input "
@@ -47,11 +46,11 @@ void require_tensors_or_backend(const Dump& dump, const std::vector<const Backen
       options.input.string());
 }
 
-std::vector<Result> dropped(const Call& call, const Call& original, const Procedure& procedure) {
+std::vector<Result> dropped(const Call& call, std::string_view original, const Procedure& procedure) {
   std::vector<Result> results = blank_results(call, procedure);
   for (Result& result : results) {
     result.message = "dropped by --unique: an earlier call has the same attributes, dtypes and shapes";
-    result.repeats = original.id;
+    result.repeats = original;
   }
   return results;
 }
@@ -67,32 +66,44 @@ std::vector<Result> errors_for(const Call& call, const std::string& cause, const
 
 /// The selected calls that this process checks: all of them, or its shard's.
 struct Part {
-  std::vector<const Call*> calls;
-  std::vector<const Call*>
-      originals;                    ///< The earlier call that each repeats, if --unique drops it; else null
+  Part(const CallSequence& selected, const std::vector<const Backend*>& backends, const ShardChoice& shard,
+       bool unique)
+      : places(selected.size) {
+    if (unique) repeats.find_in(selected);
+    std::iota(places.begin(), places.end(), 0);
+    if (shard.count > 1) places = share_of(costs_of(selected, repeats, backends), shard);
+    calls = shard.count > 1 ? selected.only(places) : selected;
+  }
+
   std::vector<std::size_t> places;  ///< The position of each among all the selected calls
+  Repeats repeats;                  ///< By place
+  CallSequence calls;
 };
 
-Part part_of(const std::vector<const Call*>& selected, const std::vector<const Backend*>& backends,
-             const ShardChoice& shard, bool unique) {
-  const std::vector<const Call*> originals =
-      unique ? find_repeats(selected) : std::vector<const Call*>(selected.size());
-  Part part{{}, {}, std::vector<std::size_t>(selected.size())};
-  std::iota(part.places.begin(), part.places.end(), 0);
-  if (shard.count > 1) part.places = share_of(costs_of(selected, originals, backends), shard);
-  for (const std::size_t place : part.places) {
-    part.calls.push_back(selected[place]);
-    part.originals.push_back(originals[place]);
-  }
-  return part;
-}
+/// The id of each call of a dump, and whether it is selected.
+using CallIds = std::vector<std::pair<std::string, bool>>;
 
-std::vector<std::string> ids_outside(const Part& part, const Dump& dump) {
+std::vector<std::string> ids_outside(const Part& part, CallIds all) {
   std::vector<std::string> ids;
-  for (const Call& call : dump.calls) {
-    if (!std::ranges::binary_search(part.calls, &call)) ids.push_back(call.id);
+  std::size_t place = 0;
+  for (auto& [id, is_selected] : all) {
+    if (!is_selected || !std::ranges::binary_search(part.places, place++)) ids.push_back(std::move(id));
   }
   return ids;
+}
+
+/// Runs `body` on every call. Calls are gathered in batches, and those of a batch run in parallel.
+void for_each_in_parallel(const CallSequence& calls, ThreadPool& pool,
+                          const std::function<void(Index, Call)>& body) {
+  constexpr std::size_t kLargestBatch = 4096;
+  std::vector<Call> batch;
+  calls.for_each([&](std::size_t position, const Call& call) {
+    batch.push_back(call);
+    if (batch.size() < std::min(kLargestBatch, most_calls_held()) && position + 1 < calls.size) return;
+    const auto first = static_cast<Index>(position + 1 - batch.size());
+    pool.for_each(std::ssize(batch), [&](Index i) { body(first + i, std::move(batch[i])); });
+    batch.clear();
+  });
 }
 
 /// Receives a call's number within the part, and its results. The digest of its inputs is empty unless it was
@@ -106,24 +117,22 @@ Index check_all(const Part& part, const Procedure& procedure, const Options& opt
                 const ResultSink& sink) {
   std::optional<Journal> journal;
   if (!options.resume.empty()) journal.emplace(options, part.calls, procedure.backends);
-  Turns turns(procedure.backends, part.calls.size());
+  Turns turns(procedure.backends, part.calls.size);
   std::mutex finishing;
   std::map<Index, std::pair<std::vector<Result>, std::string>> waiting;  // For an earlier call to finish
   Index delivered = 0;
   Index done = 0;
   Index resumed = 0;
-  procedure.context.pool.for_each(std::ssize(part.calls), [&](Index i) {
+  for_each_in_parallel(part.calls, procedure.context.pool, [&](Index i, Call read) {
     Turn turn(turns, i);
-    const Call* original = part.originals[i];
-    const std::vector<Result>* earlier = journal ? journal->earlier(i) : nullptr;
+    const std::string_view* original = part.repeats.original(part.places[i]);
+    std::vector<Result> results = journal ? journal->earlier(i, read) : std::vector<Result>();
+    const bool is_resumed = !results.empty();
     const FileWatch watch;
-    const Call call = keeping_inputs(*part.calls[i]);
-    std::vector<Result> results;
+    const Call call = keeping_inputs(std::move(read));
     if (original != nullptr) {
       results = dropped(call, *original, procedure);
-    } else if (earlier != nullptr && !journal->is_incomplete(i)) {
-      results = *earlier;
-    } else {
+    } else if (!is_resumed || journal->is_incomplete(i)) {
       results = check_call(call, procedure, &turn);
       add_file_dtype_hint(call, results);
     }
@@ -132,22 +141,21 @@ Index check_all(const Part& part, const Procedure& procedure, const Options& opt
         with_digests && std::ranges::any_of(results, is_measured) ? digest_of_inputs(call) : "";
     if (const auto change = watch.change()) results = errors_for(call, *change, procedure);
     const std::lock_guard lock(finishing);
-    if (earlier != nullptr) ++resumed;
-    if (journal && earlier == nullptr && original == nullptr) journal->record(i, results);
+    if (is_resumed) ++resumed;
+    if (journal && !is_resumed && original == nullptr) journal->record(i, results);
     waiting.try_emplace(i, std::move(results), std::move(digest));
     while (auto next = waiting.extract(delivered))
       sink(delivered++, next.mapped().first, next.mapped().second);
-    if (options.progress) options.progress(++done, std::ssize(part.calls));
+    if (options.progress) options.progress(++done, static_cast<Index>(part.calls.size));
   });
   return resumed;
 }
 
-void list_backends(std::vector<const Backend*> known, Report& report) {
+void list_backends(std::vector<const Backend*> known, PackedReport& report) {
   known.insert(known.end(), replay_backends().begin(), replay_backends().end());
   std::erase(known, nullptr);
   for (const Result& result : report.results) {
-    const auto is_listed = [&](const BackendInfo& listed) { return listed.name == result.backend; };
-    if (std::any_of(report.backends.begin(), report.backends.end(), is_listed)) continue;
+    if (std::ranges::count(report.backends, result.backend, &BackendInfo::name) > 0) continue;
     const auto backend = std::ranges::find(known, result.backend, &Backend::name);
     report.backends.push_back({result.backend, backend != known.end() ? (*backend)->version() : ""});
   }
@@ -155,27 +163,34 @@ void list_backends(std::vector<const Backend*> known, Report& report) {
 
 }  // namespace
 
-Report check(const Options& options) { return check_and_visit(options, nullptr); }
+Report check(const Options& options) { return check_and_visit(options, nullptr).unpacked(); }
 
-Report check_and_visit(const Options& options, const ResultVisitor& visit, RunRecord* run_record) {
+PackedReport check_and_visit(const Options& options, const ResultVisitor& visit, RunRecord* run_record) {
   const auto start = std::chrono::steady_clock::now();
   const std::time_t started = std::time(nullptr);
   const ShardChoice shard = choose_shard(options.shard);
   const CheckSetup setup(options);
   const DumpHints hints = hints_from(options);
-  Dump dump = read_dump(options.input, hints);
+  Selection selection(options, hints);
+  bool has_tensor_files = false;
+  CallIds ids;
+  StreamedDump dump(options.input, hints, [&](const Call& call) {
+    const bool is_selected = selection.admits(call);
+    has_tensor_files = has_tensor_files || has_tensor_file(call);
+    if (run_record != nullptr && shard.index == 1) ids.emplace_back(call.id, is_selected);
+    return is_selected;
+  });
   const OpenBackends backends = open_backends(options);
-  require_tensors_or_backend(dump, backends.list, options);
-  const std::vector<const Call*> selected = select_calls(dump, hints, options);
-  const Part part = part_of(selected, backends.list, shard, options.unique);
+  if (dump.summary.statistics_only && !has_tensor_files) require_backend(backends.list, options);
+  selection.finish(dump.summary);
+  const Part part(dump.chosen, backends.list, shard, options.unique);
   const Procedure procedure = setup.procedure(backends.list);
 
-  Report report;
-  report.results.reserve(part.calls.size() * std::max<std::size_t>(backends.list.size(), 1));
+  PackedReport report;
   if (run_record != nullptr) {
     *run_record = {settings_of(options), options, {}, {}};
     run_record->selection.progress = nullptr;
-    if (shard.index == 1) run_record->left_out = ids_outside(part, dump);
+    if (shard.index == 1) run_record->left_out = ids_outside(part, std::move(ids));
   }
   std::vector<Index> places;  // For each result, the place of its call among the selected ones
   EvidenceLimit evidence_limit;
@@ -190,12 +205,17 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit, RunRe
     }
   };
   report.resumed = check_all(part, procedure, options, run_record != nullptr, add_results);
-  for (std::size_t i = 0; visit && i < places.size(); ++i)
-    visit(*selected[places[i]], report.results[i], procedure);
+  if (visit) {
+    std::size_t next = 0;
+    dump.chosen.for_each([&](std::size_t place, const Call& call) {
+      while (next < places.size() && std::cmp_equal(places[next], place))
+        visit(call, report.results[next++], procedure);
+    });
+  }
 
   if (!options.shard.empty()) {
-    report.shard = {shard.index, shard.count, digest_of_run(options, selected, backends.list),
-                    std::ssize(selected), std::move(places)};
+    report.shard = {shard.index, shard.count, digest_of_run(options, dump.chosen, backends.list),
+                    static_cast<Index>(dump.chosen.size), std::move(places)};
   }
   report.processor = processor_name();
   report.started = fmt::format("{:%FT%TZ}", fmt::gmtime(started));
@@ -205,9 +225,9 @@ Report check_and_visit(const Options& options, const ResultVisitor& visit, RunRe
   report.instruction_set = procedure.context.instruction_set.name;
   report.dtype = procedure.dtype ? name(*procedure.dtype) : "";
   report.seed = options.seed;
-  report.notes = dump.notes;
-  report.calls = std::ssize(part.calls);
-  report.not_selected = std::ssize(dump.calls) - std::ssize(selected);
+  report.notes = dump.summary.notes;
+  report.calls = std::ssize(part.places);
+  report.not_selected = static_cast<Index>(dump.summary.call_count - dump.chosen.size);
   list_backends(backends.list, report);
   if (options.repeat > 1 && report.backends.size() == 1 && report.backends[0].name == kCaptured)
     report.notes.emplace_back(kIdleRepeatNote);

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "opcheck/opcheck.hpp"
+#include "runner/check/packed_report.hpp"
 #include "runner/check_call.hpp"
 
 namespace opcheck {
@@ -17,6 +18,7 @@ using ResultVisitor = std::function<void(const Call&, const Result&, const Proce
 
 /// Like check(), but then passes each result and its call to `visit`, in order, while the dump is still open.
 /// It also fills `run_record`, if there is one.
-Report check_and_visit(const Options& options, const ResultVisitor& visit, RunRecord* run_record = nullptr);
+PackedReport check_and_visit(const Options& options, const ResultVisitor& visit,
+                             RunRecord* run_record = nullptr);
 
 }  // namespace opcheck

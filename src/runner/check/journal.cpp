@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "base/input_guard.hpp"
+#include "base/output_file.hpp"
 #include "base/text.hpp"
 #include "dumps/work.hpp"
 #include "runner/check/run_record.hpp"
@@ -30,28 +31,25 @@ std::string of_each_tensor(const Call& call, Describe describe) {
 }
 
 /// Sizes and times tell a changed file without reading it.
-std::string stamp_of(const Call& call) {
-  return hexadecimal(stable_hash(of_each_tensor(call, [](const TensorSource& source) {
+std::uint64_t stamp_of(const Call& call) {
+  return stable_hash(of_each_tensor(call, [](const TensorSource& source) {
     std::error_code ignored;
     return fmt::format("{} {};", fs::file_size(source.file, ignored),
                        fs::last_write_time(source.file, ignored).time_since_epoch().count());
-  })));
+  }));
 }
 
-std::string fingerprint(const std::vector<const Call*>& calls) {
-  std::uint64_t hash = stable_hash("");
-  for (const Call* call : calls) {
-    hash = stable_hash(join({call->id, call->op_name, to_string(call->attributes),
-                             of_each_tensor(*call, recorded_statistics)},
-                            "\n"),
-                       hash);
-  }
-  return hexadecimal(hash);
+/// Adds a call to the hash of those before it.
+std::uint64_t fingerprint_with(const Call& call, std::uint64_t hash) {
+  return stable_hash(
+      join({call.id, call.op_name, to_string(call.attributes), of_each_tensor(call, recorded_statistics)},
+           "\n"),
+      hash);
 }
 
 /// All that results depend on. Each key ends the sentence "it was written with another ...".
 /// Keys that older journals lack are null where those runs had no choice.
-OrderedJson description(const Options& options, const std::vector<const Call*>& calls,
+OrderedJson description(const Options& options, std::uint64_t fingerprint,
                         const std::vector<const Backend*>& backends) {
   OrderedJson code;
   for (const Backend* backend : backends) {
@@ -77,7 +75,7 @@ OrderedJson description(const Options& options, const std::vector<const Call*>& 
           {"--thresholds", hexadecimal(stable_hash(thresholds))},
           {"--set", options.threshold_overrides},
           {"--isa", options.instruction_set},
-          {"dump or selection of calls", fingerprint(calls)}};
+          {"dump or selection of calls", hexadecimal(fingerprint)}};
 }
 
 /// Whether `text` is no more than a part of a header that begins as `header` does.
@@ -86,7 +84,7 @@ bool is_torn_header(std::string_view text, std::string_view header) {
   return header.starts_with(text) || (text.starts_with(header) && text.find('\n') == std::string_view::npos);
 }
 
-void require_same_run(const std::string& line, const std::string& header) {
+void require_same_run(std::string_view line, const std::string& header) {
   const Json found = Json::parse(line, nullptr, false);
   const Json& version = member(found, "opcheck_journal");
   if (!version.is_number_integer()) reject("it is not a journal that --resume wrote");
@@ -99,65 +97,71 @@ void require_same_run(const std::string& line, const std::string& header) {
 }
 
 /// A journal that is written anew has all of that state in its header.
-std::string without_replay_state(const std::string& line) {
-  if (line.find(kReplayKey) == std::string::npos) return line;
+std::string without_replay_state(std::string_view line) {
+  if (line.find(kReplayKey) == std::string::npos) return std::string(line);
   OrderedJson entry = OrderedJson::parse(line);
   entry.erase(kReplayKey);
   return json_line(entry);
 }
 
-bool has_replay(const std::vector<Result>& results) {
-  return std::ranges::any_of(results, [](const Result& result) { return result.backend != kCaptured; });
-}
-
 }  // namespace
 
-std::string digest_of_run(const Options& options, const std::vector<const Call*>& calls,
+std::string digest_of_run(const Options& options, const CallSequence& calls,
                           const std::vector<const Backend*>& backends) {
-  OrderedJson run = description(options, calls, backends);
+  // A suite's file says what its inputs are, and opcheck's own dumps name each tensor for its content.
+  std::set<std::string> suites;
+  const auto name_or_text = [&](const TensorSource& source) {
+    if (!source.saved) return std::string();
+    const fs::path file = source.file;
+    if (lowercase(file.extension().string()) != ".json") return file.filename().string();
+    return suites.insert(source.file).second ? read_text(file) : "";
+  };
+  std::uint64_t hash = stable_hash("");
+  calls.for_each([&](std::size_t, const Call& call) {
+    hash = stable_hash(of_each_tensor(call, name_or_text), fingerprint_with(call, hash));
+  });
+  OrderedJson run = description(options, hash, backends);
   for (const char* local : {"--input", "--python", "--isa"}) run.erase(local);
   for (const Backend* backend : backends)
     run["versions"].push_back(backend != nullptr ? backend->version() : "");
-  // A suite's file says what its inputs are, and opcheck's own dumps name each tensor for its content.
-  std::set<std::string> seen;
-  const auto name_or_text = [&](const TensorSource& source) {
-    if (!source.saved || !seen.insert(source.file).second) return std::string();
-    const fs::path file = source.file;
-    return lowercase(file.extension().string()) == ".json" ? read_text(file) : file.filename().string();
-  };
-  std::uint64_t hash = stable_hash(json_line(run));
-  for (const Call* call : calls) hash = stable_hash(of_each_tensor(*call, name_or_text), hash);
-  return hexadecimal(hash);
+  return hexadecimal(stable_hash(json_line(run)));
 }
 
-Journal::Journal(const Options& options, const std::vector<const Call*>& calls,
+Journal::Journal(const Options& options, const CallSequence& calls,
                  const std::vector<const Backend*>& backends)
-    : calls_(calls),
-      earlier_(calls.size()),
-      replay_state_(backends),
-      file_(std::make_unique<AppendedFile>(options.resume)) {
-  for (const Call* call : calls) stamps_.push_back(stamp_of(*call));
-  OrderedJson header{{"opcheck_journal", kVersion}, {"run", description(options, calls, backends)}};
-  std::vector<std::string> lines;
+    : replay_state_(backends), file_(std::make_unique<AppendedFile>(options.resume)) {
+  std::uint64_t fingerprint = stable_hash("");
+  calls.for_each([&](std::size_t, const Call& call) {
+    calls_.push_back({stamp_of(call)});
+    fingerprint = fingerprint_with(call, fingerprint);
+  });
+  OrderedJson header{{"opcheck_journal", kVersion}, {"run", description(options, fingerprint, backends)}};
+  memory::LongText text;
+  memory::List<std::string_view> lines;
   try {
     const UnnotedReads its_own;
-    const std::string text = fs::is_empty(options.resume) ? "" : read_text(options.resume);
-    if (!is_torn_header(text, json_line(header))) lines = split(text, '\n');
-    std::erase(lines, "");
+    if (!fs::is_empty(options.resume)) text = read_long_text(options.resume);
+    if (is_torn_header(text, json_line(header))) text.clear();
+    for (std::string_view rest = text; !rest.empty();) {
+      if (const std::string_view line = trimmed(take_line(rest)); !line.empty()) lines.push_back(line);
+    }
     if (!lines.empty()) require_same_run(lines[0], json_line(header));
   } catch (const Error& error) {
     reject("{}: {}. Repeat the command that wrote it, or name a new file to start afresh",
            options.resume.string(), error.what());
   }
-  const std::string kept = adopt_all(lines, options.resume);
+  const memory::LongText kept = adopt_all(lines, options.resume);
   require_no_output_is_input();
   header[kReplayKey] = replay_state_.whole();
-  write_atomically(options.resume, json_line(header) + "\n" + kept);
+  OutputFile whole(options.resume);
+  whole.write(json_line(header) + "\n");
+  whole.write(kept);
+  whole.commit();
   file_ = std::make_unique<AppendedFile>(options.resume);
 }
 
-std::string Journal::adopt_all(const std::vector<std::string>& lines, const fs::path& file) {
-  std::vector<std::pair<std::size_t, std::size_t>> adopted;  // Each line, and its call
+memory::LongText Journal::adopt_all(const memory::List<std::string_view>& lines, const fs::path& file) {
+  memory::List<std::pair<std::size_t, std::size_t>> adopted;  // Each line, and its call
   std::vector<OrderedJson> state;
   std::size_t first_damaged = lines.size();
   for (std::size_t i = 0; i < lines.size(); ++i) {
@@ -170,12 +174,12 @@ std::string Journal::adopt_all(const std::vector<std::string>& lines, const fs::
     if (const std::optional<std::size_t> call = adopt(entry)) adopted.emplace_back(i, *call);
   }
   const std::optional<std::string> change = replay_state_.adopt(state);
-  std::string kept;
+  memory::LongText kept;
   std::size_t dropped = 0;
   for (const auto& [line, call] : adopted) {
     // A damaged line may have named files that the later ones depend on.
-    if (has_replay(earlier_[call]) && (change || line > first_damaged)) {
-      earlier_[call].clear();
+    if (calls_[call].has_replay && (change || line > first_damaged)) {
+      calls_[call].results = 0;
       ++dropped;
     } else {
       kept += without_replay_state(lines[line]) + "\n";
@@ -193,24 +197,36 @@ std::optional<std::size_t> Journal::adopt(const OrderedJson& entry) {
   std::size_t call = 0;
   const auto damage = attempt([&] {
     entry.at("call").get_to(call);
-    if (entry.at("files") != stamps_.at(call)) return;
+    if (entry.at("files") != hexadecimal(calls_.at(call).stamp)) return;
     for (const OrderedJson& result : entry.at("results")) {
       results.push_back(result_from_json(result));
       // The first journals do not say whether a skipped call had something to check.
-      if (results.back().verdict == Verdict::skip && !result.contains("unchecked")) incomplete_.insert(call);
+      if (results.back().verdict == Verdict::skip && !result.contains("unchecked"))
+        calls_[call].is_incomplete = true;
       if (result.contains("evidence"))
         results.back().evidence = evidence_from_json(Json(result.at("evidence")));
     }
   });
-  if (damage || results.empty() || !earlier_[call].empty()) return std::nullopt;
+  if (damage || results.empty() || calls_[call].results > 0) return std::nullopt;
+  calls_[call].first_result = earlier_.size();
+  calls_[call].results = results.size();
   for (Result& result : results) {
-    result.id = calls_[call]->id;
-    result.origin = calls_[call]->origin;
-    // The first journals do not record work.
-    if (result.verdict < Verdict::skip && result.work == 0) result.work = estimated_work(*calls_[call]);
+    if (result.backend != kCaptured) calls_[call].has_replay = true;
+    earlier_.push_back(std::move(result));
   }
-  earlier_[call] = std::move(results);
   return call;
+}
+
+std::vector<Result> Journal::earlier(std::size_t position, const Call& call) const {
+  std::vector<Result> results;
+  for (std::size_t i = 0; i < calls_[position].results; ++i) {
+    Result& result = results.emplace_back(earlier_[calls_[position].first_result + i]);
+    result.id = call.id;
+    result.origin = call.origin;
+    // The first journals do not record work.
+    if (result.verdict < Verdict::skip && result.work == 0) result.work = estimated_work(call);
+  }
+  return results;
 }
 
 void Journal::record(std::size_t call, const std::vector<Result>& results) {
@@ -220,7 +236,7 @@ void Journal::record(std::size_t call, const std::vector<Result>& results) {
     list.push_back(result_json(result));
     if (result.evidence) list.back()["evidence"] = evidence_json(result.evidence);
   }
-  OrderedJson entry{{"call", call}, {"files", stamps_[call]}, {"results", list}};
+  OrderedJson entry{{"call", call}, {"files", hexadecimal(calls_[call].stamp)}, {"results", list}};
   // If this line cannot be written, the next must still name these files.
   for (OrderedJson& used : replay_state_.additions()) unwritten_files_.push_back(std::move(used));
   if (!unwritten_files_.empty()) entry[kReplayKey]["files"] = unwritten_files_;

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <memory>
-#include <set>
 #include <vector>
 
 #include "backends/backend.hpp"
 #include "base/files.hpp"
-#include "dumps/call.hpp"
+#include "dumps/streamed_dump.hpp"
 #include "opcheck/opcheck.hpp"
+#include "runner/check/packed_report.hpp"
 #include "runner/check/replay_state.hpp"
 
 namespace opcheck {
@@ -19,38 +19,41 @@ class Journal {
   static constexpr int kVersion = 1;
 
   /// Starts the file or goes on with it. An Error, with the file untouched, if it is of another run.
-  Journal(const Options& options, const std::vector<const Call*>& calls,
-          const std::vector<const Backend*>& backends);
+  Journal(const Options& options, const CallSequence& calls, const std::vector<const Backend*>& backends);
 
-  /// The results of a call from an earlier run, or null if there are none or they may no longer hold.
-  [[nodiscard]] const std::vector<Result>* earlier(std::size_t call) const {
-    return earlier_[call].empty() ? nullptr : &earlier_[call];
-  }
+  /// The results of a call from an earlier run. Empty if there are none, or they may no longer hold.
+  [[nodiscard]] std::vector<Result> earlier(std::size_t position, const Call& call) const;
 
   /// Whether those results lack something that a report needs, so that the call must be looked at again.
-  [[nodiscard]] bool is_incomplete(std::size_t call) const { return incomplete_.contains(call); }
+  [[nodiscard]] bool is_incomplete(std::size_t call) const { return calls_[call].is_incomplete; }
 
   /// For one thread at a time. Errors are not kept, since their cause may be gone by the next run.
   void record(std::size_t call, const std::vector<Result>& results);
 
  private:
+  struct CallState {
+    std::uint64_t stamp;           ///< Of its files
+    std::size_t first_result = 0;  ///< In `earlier_`
+    std::size_t results = 0;
+    bool has_replay = false;
+    bool is_incomplete = false;
+  };
+
   /// Takes the results that still hold, and returns their lines.
-  std::string adopt_all(const std::vector<std::string>& lines, const std::filesystem::path& file);
+  memory::LongText adopt_all(const memory::List<std::string_view>& lines, const std::filesystem::path& file);
 
   /// The entry's call, if its results were taken.
   std::optional<std::size_t> adopt(const OrderedJson& entry);
 
-  const std::vector<const Call*>& calls_;
-  std::vector<std::string> stamps_;
-  std::vector<std::vector<Result>> earlier_;
-  std::set<std::size_t> incomplete_;
+  memory::List<CallState> calls_;
+  PackedResults earlier_;
   ReplayState replay_state_;
   std::vector<OrderedJson> unwritten_files_;
   std::unique_ptr<AppendedFile> file_;
 };
 
 /// Of all that a run's results depend on, but for the machine and where it has the files.
-std::string digest_of_run(const Options& options, const std::vector<const Call*>& calls,
+std::string digest_of_run(const Options& options, const CallSequence& calls,
                           const std::vector<const Backend*>& backends);
 
 }  // namespace opcheck

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <unordered_map>
 
 namespace opcheck {
 namespace {
@@ -29,17 +28,15 @@ std::string kind_of(const Call& call) {
 
 }  // namespace
 
-std::vector<const Call*> find_repeats(const std::vector<const Call*>& calls) {
-  std::unordered_map<std::string, const Call*> firsts;
-  std::vector<const Call*> originals(calls.size());
-  for (std::size_t i = 0; i < calls.size(); ++i) {
+void Repeats::find_in(const CallSequence& calls) {
+  originals_.resize(calls.size);
+  calls.for_each([&](std::size_t position, const Call& call) {
     // A call that cannot be read repeats nothing, and gets its own error when it is checked.
     std::string kind;
-    if (calls[i]->obstacle || attempt([&] { kind = kind_of(*calls[i]); })) continue;
-    const auto [first, added] = firsts.emplace(kind, calls[i]);
-    if (!added) originals[i] = first->second;
-  }
-  return originals;
+    if (call.obstacle || attempt([&] { kind = kind_of(call); })) return;
+    originals_[position] = firsts_.find(kind);
+    if (originals_[position] == nullptr) firsts_[kind] = firsts_.keep(call.id);
+  });
 }
 
 }  // namespace opcheck

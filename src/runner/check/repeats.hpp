@@ -1,13 +1,24 @@
 #pragma once
 
-#include <vector>
-
-#include "dumps/call.hpp"
+#include "base/name_table.hpp"
+#include "dumps/streamed_dump.hpp"
 
 namespace opcheck {
 
-/// For each call, the first one with the same operator, direction, attributes, dtypes and shapes, or null
-/// if it is that itself.
-std::vector<const Call*> find_repeats(const std::vector<const Call*>& calls);
+/// Which calls --unique drops.
+class Repeats {
+ public:
+  void find_in(const CallSequence& calls);
+
+  /// The id of the first call with the same operator, direction, attributes, dtypes and shapes. Null if the
+  /// call is that itself, or if find_in() was not called.
+  [[nodiscard]] const std::string_view* original(std::size_t position) const {
+    return position < originals_.size() ? originals_[position] : nullptr;
+  }
+
+ private:
+  memory::NameTable<std::string_view> firsts_;
+  memory::List<const std::string_view*> originals_;
+};
 
 }  // namespace opcheck

@@ -55,14 +55,14 @@ Settings settings_of(const Options& options) {
   return settings;
 }
 
-Settings settings_in(const Report& report, std::string thresholds) {
+Settings settings_in(const RunInfo& report, std::string thresholds) {
   return {report.standard, report.reference, std::move(thresholds),
           report.dtype.empty() ? Settings().dtype : report.dtype, report.seed};
 }
 
 std::string difference(const Settings& theirs, const Settings& ours) {
   std::vector<std::string> parts;
-  const auto compare = [&](std::string_view option, auto Settings::*member) {
+  const auto compare = [&](std::string_view option, auto Settings::* member) {
     if (theirs.*member != ours.*member)
       parts.push_back(fmt::format("{} {}, not {}", option, theirs.*member, ours.*member));
   };

@@ -6,6 +6,7 @@
 
 #include "dumps/call.hpp"
 #include "opcheck/opcheck.hpp"
+#include "runner/check/packed_report.hpp"
 
 namespace opcheck {
 
@@ -21,7 +22,7 @@ struct Settings {
 Settings settings_of(const Options& options);
 
 /// A report holds them all but the thresholds.
-Settings settings_in(const Report& report, std::string thresholds);
+Settings settings_in(const RunInfo& report, std::string thresholds);
 
 /// Such as "--seed 0, not 1". Empty if they agree.
 std::string difference(const Settings& theirs, const Settings& ours);
@@ -36,7 +37,7 @@ struct RunRecord {
 };
 
 struct RecordedReport {
-  Report report;
+  PackedReport report;
   std::optional<RunRecord> run_record;
 };
 

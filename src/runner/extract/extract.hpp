@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "opcheck/opcheck.hpp"
+#include "runner/check/packed_report.hpp"
 
 namespace opcheck {
 
@@ -28,7 +29,7 @@ struct Extracted {
 };
 
 struct Extraction {
-  Report report;  ///< Of the whole dump
+  PackedReport report;  ///< Of the whole dump
   std::vector<Extracted> written;
   std::vector<std::pair<std::string, std::string>> left_out;  ///< The id of a failing call, and the reason
 };

@@ -111,15 +111,15 @@ RecordedReport merge_shards(std::vector<SavedShard> shards) {
   require_each_once(shards);
   const std::vector<Source> sources = sources_of(shards);
 
-  Report report = shards.at(0).second.report;
+  PackedReport report;
+  static_cast<RunInfo&>(report) = shards.at(0).second.report;
   RunRecord run_record = shards[0].second.run_record.value();
   report.calls = shard_of(shards[0]).calls;
   report.shard.reset();
-  report.results.clear();
   report.backends.clear();
   run_record.inputs.clear();
   for (const SavedShard& saved : std::span(shards).subspan(1)) {
-    const Report& part = saved.second.report;
+    const RunInfo& part = saved.second.report;
     report.resumed += part.resumed;
     report.seconds = std::max(report.seconds, part.seconds);
     report.started = std::min(report.started, part.started);
@@ -129,7 +129,8 @@ RecordedReport merge_shards(std::vector<SavedShard> shards) {
   std::set<std::string> ids;
   for (const Source& source : sources) {
     RecordedReport& part = source.shard->second;
-    const Result& result = report.results.emplace_back(std::move(part.report.results[source.result]));
+    const Result result = part.report.results[source.result];
+    report.results.push_back(result);
     run_record.inputs.push_back(part.run_record.value().inputs[source.result]);
     ids.insert(result.id);
     const auto backend = std::ranges::find(part.report.backends, result.backend, &BackendInfo::name);

@@ -112,12 +112,13 @@ class Estimator {
 
 }  // namespace
 
-std::vector<double> costs_of(const std::vector<const Call*>& calls, const std::vector<const Call*>& originals,
+std::vector<double> costs_of(const CallSequence& calls, const Repeats& repeats,
                              const std::vector<const Backend*>& backends) {
   Estimator estimator(backends);
-  std::vector<double> costs(calls.size());
-  for (std::size_t i = 0; i < calls.size(); ++i)
-    costs[i] = originals[i] != nullptr ? 1 : estimator.cost(*calls[i]);
+  std::vector<double> costs(calls.size);
+  calls.for_each([&](std::size_t i, const Call& call) {
+    costs[i] = repeats.original(i) != nullptr ? 1 : estimator.cost(call);
+  });
   return costs;
 }
 

@@ -3,14 +3,13 @@
 #include <vector>
 
 #include "backends/backend.hpp"
-#include "dumps/call.hpp"
+#include "runner/check/repeats.hpp"
 #include "runner/shards/shard.hpp"
 
 namespace opcheck {
 
-/// An estimate of the time that each call takes to check, from its operator and shapes. A call with an
-/// original is a repeat that --unique drops.
-std::vector<double> costs_of(const std::vector<const Call*>& calls, const std::vector<const Call*>& originals,
+/// An estimate of the time that each call takes to check, from its operator and shapes.
+std::vector<double> costs_of(const CallSequence& calls, const Repeats& repeats,
                              const std::vector<const Backend*>& backends);
 
 /// The places, ascending, of the calls that fall to a shard. The dearest call goes first, each to the shard

@@ -19,7 +19,8 @@ namespace fs = std::filesystem;
 std::vector<Result> read_results(const fs::path& file) {
   std::vector<Result> results;
   try {
-    results = SavedCheck(file).results([](const Json& item) { return result_from_json(OrderedJson(item)); });
+    SavedCheck(file).for_each_result(
+        [&](const Json& item) { results.push_back(result_from_json(OrderedJson(item))); });
     if (std::ranges::all_of(results, [](const Result& result) { return result.details.empty(); }))
       reject("none of its results has details");
   } catch (const Error& error) {
