@@ -20,8 +20,19 @@ extern "C" {
 #define OPCHECK_PLUGIN_VERSION 1
 #define OPCHECK_MESSAGE_SIZE 1024
 
-/// DLPack's own codes for these 8-bit dtypes, which its older headers do not name.
-enum { OPCHECK_DL_BOOL = 6, OPCHECK_DL_FP8_E4M3 = 10, OPCHECK_DL_FP8_E5M2 = 12 };
+/// DLPack's own codes for these dtypes, which its older headers do not name. An element of 4 or 6 bits, int4
+/// included, lies in the low bits of a byte of its own: what DLPack calls a padded sub-byte type.
+enum {
+  OPCHECK_DL_BOOL = 6,
+  OPCHECK_DL_FP8_E4M3 = 10,
+  OPCHECK_DL_FP8_E4M3FNUZ = 11,
+  OPCHECK_DL_FP8_E5M2 = 12,
+  OPCHECK_DL_FP8_E5M2FNUZ = 13,
+  OPCHECK_DL_FP8_E8M0 = 14,
+  OPCHECK_DL_FP6_E2M3 = 15,
+  OPCHECK_DL_FP6_E3M2 = 16,
+  OPCHECK_DL_FP4_E2M1 = 17,
+};
 
 typedef enum {
   OPCHECK_DONE = 0,      ///< The outputs are written, and the device has finished

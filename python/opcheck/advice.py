@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Union
 
 VERSION = 1
-DTYPES = ("fp16", "bf16", "fp8_e4m3", "fp8_e5m2")
+DTYPES = ("fp16", "bf16", "fp8_e4m3", "fp8_e5m2", "fp8_e4m3fnuz", "fp8_e5m2fnuz")
 
 # By rising caution.
 SAFE, FP32_INSIDE, NOT_ASSESSED, FP32 = LISTS = (

@@ -194,7 +194,8 @@ void add_check_options(const Flags& flags, Invocation& invocation) {
   add_file_dtype_option(flags, options);
   add_backend_options(flags, options);
   flags.add("--dtype", &options.dtype, "NAME",
-            "Replay with floating-point inputs converted to this, such as bf16", dtype_choices(is_float));
+            "Replay with floating-point inputs converted to this, such as bf16",
+            dtype_choices([](DType dtype) { return is_float(dtype) && !is_scale_float(dtype); }));
   flags.add("--seed", &options.seed, "N", "Seed of generated inputs, a suite's too (default: 0)");
   add_judging_options(flags, invocation);
   add_fail_on(flags, invocation);

@@ -16,8 +16,9 @@ Run sweep_command(const Flags& flags, Invocation& invocation) {
   const auto own = std::make_shared<Own>();
   flags.add("--op", &invocation.options.ops, "NAMES", "Operators of one input, such as gelu,exp",
             operator_choices());
-  flags.add("--dtype", &own->dtypes, "NAMES", "The input's: {choices}",
-            dtype_choices([](DType dtype) { return dtype == DType::fp32 || is_narrow_float(dtype); }));
+  flags.add("--dtype", &own->dtypes, "NAMES", "The input's: {choices}", dtype_choices([](DType dtype) {
+              return dtype == DType::fp32 || (is_narrow_float(dtype) && !is_scale_float(dtype));
+            }));
   flags.add("--attr", &invocation.options.attributes, "NAME=VALUE",
             "Such as approximate=tanh, exponent=3, or a cast's dtype=bf16");
   flags.add("--direction", &own->direction, "WAY", "{choices} (default: forward)",

@@ -6,18 +6,33 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "tensor/packing.hpp"
 #include "tensor/retype.hpp"
 
 namespace opcheck {
 namespace {
 
+constexpr std::string_view kPacked = "packed_";
+
+bool says_packed(std::string_view typed) { return lowercase(trimmed(typed)).starts_with(kPacked); }
+
 DType stated_dtype(const std::string& option, std::string_view typed) {
+  if (says_packed(typed)) {
+    const std::optional<DType> dtype = parse_dtype(trimmed(typed).substr(kPacked.size()));
+    if (!dtype || !is_sub_byte(*dtype))
+      reject("--file-dtype {}: only elements of 4 or 6 bits are packed, as in packed_fp4 or packed_int4",
+             option);
+    return *dtype;
+  }
   if (const std::optional<DType> dtype = parse_dtype(typed)) return *dtype;
   const std::string word = lowercase(trimmed(typed));
   if (word == "fp8" || word == "float8")
-    reject("--file-dtype {}: there are several kinds of fp8. Give fp8_e4m3 (e4m3fn) or fp8_e5m2", option);
+    reject(
+        "--file-dtype {}: there are several kinds of fp8. Give fp8_e4m3 (e4m3fn), fp8_e5m2, or one of their "
+        "fnuz forms",
+        option);
   // ml_dtypes' float8_e4m3 has infinities, unlike e4m3fn.
-  const auto lacking = split("fnuz e8m0 e3m4 e3m2 e2m3 e2m1 fp6 fp4 float6 float4 nf4 int4 int2 hif", ' ');
+  const auto lacking = split("b11 e3m4 nf4 int2 hif", ' ');
   if (word.ends_with("float8_e4m3") ||
       std::ranges::any_of(lacking, [&](const std::string& part) { return word.find(part) != word.npos; })) {
     reject(
@@ -54,10 +69,31 @@ bool holds_bits_of(const NamedTensor& stored, DType dtype) {
   return size_of(own) == size_of(dtype) && (stored.untyped || (is_integer && is_float(dtype)));
 }
 
-Tensor in_stated_dtype(const PlainTensor& plain, std::optional<DType> dtype) {
+/// Reading packed bytes as one element each would drop half of the data unseen.
+void require_one_in_each_byte(const Tensor& stored, DType dtype, const std::string& file) {
+  const Tensor bytes = stored.contiguous();
+  const auto has_high_bits = [&](std::byte byte) { return byte >> format_of(dtype).bits != std::byte{0}; };
+  if (std::any_of(bytes.data(), bytes.data() + bytes.size(), has_high_bits)) {
+    reject(
+        "{0}: its bytes hold more than one {1} each. If they are packed, state packed_{1} with --file-dtype",
+        file, name(dtype));
+  }
+}
+
+Tensor in_stated_dtype(const PlainTensor& plain, std::optional<DType> dtype, bool is_packed) {
   const NamedTensor stored = plain.read();
   if (!dtype) return typed(stored, plain.file);
-  if (holds_bits_of(stored, *dtype)) return reinterpreted(stored.tensor, *dtype);
+  if (is_packed && stored.tensor.dtype() != *dtype) {
+    try {
+      return unpacked(stored.tensor, *dtype, innermost_axis(stored.tensor));
+    } catch (const Error& error) {
+      reject("{}: {}. Correct --file-dtype", plain.file, error.what());
+    }
+  }
+  if (holds_bits_of(stored, *dtype)) {
+    if (is_sub_byte(*dtype) && !stored.untyped) require_one_in_each_byte(stored.tensor, *dtype, plain.file);
+    return reinterpreted(stored.tensor, *dtype);
+  }
   if (stored.untyped && size_of(stored.tensor.dtype()) == 1) {
     reject("{}: its elements have one byte, so they cannot be {}. Correct --file-dtype", plain.file,
            name(*dtype));
@@ -81,12 +117,12 @@ FileDtypes::FileDtypes(const std::vector<std::string>& options) {
     if (equals == 0 || equals + 1 == text.size())
       reject("--file-dtype '{}' must read DTYPE or NAME=DTYPE, as in input_0=bf16", text);
     if (equals != std::string::npos) {
-      named_.push_back(
-          {text, std::string(trimmed(text.substr(0, equals))), stated_dtype(text, text.substr(equals + 1))});
+      named_.push_back({text, std::string(trimmed(text.substr(0, equals))),
+                        stated_dtype(text, text.substr(equals + 1)), says_packed(text.substr(equals + 1))});
       continue;
     }
     const DType dtype = stated_dtype(text, text);
-    if (!is_narrow_float(dtype))
+    if (!is_narrow_float(dtype) || says_packed(text))
       reject("--file-dtype {0}: say which files hold it, as in --file-dtype input_0={0}", text);
     const auto rival =
         std::ranges::find(unnamed_, size_of(dtype), [](const Statement& s) { return size_of(s.dtype); });
@@ -101,26 +137,30 @@ FileDtypes::FileDtypes(const std::vector<std::string>& options) {
 }
 
 std::vector<TensorSource> FileDtypes::sources(const std::vector<PlainTensor>& tensors) const {
-  std::vector<std::optional<DType>> dtypes(tensors.size());
+  std::vector<const Statement*> statements(tensors.size());
   for (const Statement& statement : named_) {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       if (!names_tensor(statement.pattern, tensors[i])) continue;
-      dtypes[i] = statement.dtype;
+      statements[i] = &statement;
       *statement.used = true;
     }
   }
-  if (!unnamed_.empty()) apply_unnamed(tensors, dtypes);
+  if (!unnamed_.empty()) apply_unnamed(tensors, statements);
   std::vector<TensorSource> sources;
   sources.reserve(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    sources.push_back(
-        {tensors[i].file, [plain = tensors[i], dtype = dtypes[i]] { return in_stated_dtype(plain, dtype); }});
+    const Statement* said = statements[i];
+    const std::optional<DType> dtype = said != nullptr ? std::optional(said->dtype) : std::nullopt;
+    const bool is_packed = said != nullptr && said->is_packed;
+    sources.push_back({tensors[i].file, [plain = tensors[i], dtype, is_packed] {
+                         return in_stated_dtype(plain, dtype, is_packed);
+                       }});
   }
   return sources;
 }
 
 void FileDtypes::apply_unnamed(const std::vector<PlainTensor>& tensors,
-                               std::vector<std::optional<DType>>& dtypes) const {
+                               std::vector<const Statement*>& statements) const {
   std::vector<NamedTensor> stored;
   stored.reserve(tensors.size());
   for (const PlainTensor& tensor : tensors) stored.push_back(tensor.read());
@@ -128,9 +168,10 @@ void FileDtypes::apply_unnamed(const std::vector<PlainTensor>& tensors,
     const auto apply_to = [&](const auto& is_meant) {
       bool found = false;
       for (std::size_t i = 0; i < tensors.size(); ++i) {
-        if (dtypes[i] || (tensors[i].is_index_or_mask && !stored[i].untyped) || !is_meant(stored[i]))
+        if (statements[i] != nullptr || (tensors[i].is_index_or_mask && !stored[i].untyped) ||
+            !is_meant(stored[i]))
           continue;
-        dtypes[i] = statement.dtype;
+        statements[i] = &statement;
         found = true;
       }
       if (found) *statement.used = true;
@@ -184,8 +225,9 @@ bool is_index_or_mask(const Operator& op, const std::string& argument) {
     return family.ends_with("nll_loss") ||
            (family.ends_with("cross_entropy") && !family.starts_with("binary"));
   const std::string parameter = argument.substr(0, argument.find('.'));
-  return std::ranges::any_of(split("index indices mask condition _ids lengths slots repeats zero_point", ' '),
-                             [&](const std::string& ending) { return parameter.ends_with(ending); });
+  return std::ranges::any_of(
+      split("index indices mask condition _ids lengths slots repeats zero_point offs", ' '),
+      [&](const std::string& ending) { return parameter.ends_with(ending); });
 }
 
 }  // namespace opcheck

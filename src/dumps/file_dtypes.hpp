@@ -43,12 +43,13 @@ class FileDtypes {
     std::string text;
     std::string pattern;  ///< Empty for a dtype without a name
     DType dtype;
+    bool is_packed = false;  ///< Several elements share each byte or word, along the last axis
     std::shared_ptr<std::atomic<bool>> used = std::make_shared<std::atomic<bool>>(false);
   };
 
-  /// Fills in the `dtypes` that no name has settled.
+  /// Fills in the `statements` for the tensors that no name has settled.
   void apply_unnamed(const std::vector<PlainTensor>& tensors,
-                     std::vector<std::optional<DType>>& dtypes) const;
+                     std::vector<const Statement*>& statements) const;
 
   std::vector<Statement> named_;
   std::vector<Statement> unnamed_;  ///< At most one of each width, the widest first

@@ -15,6 +15,12 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// Integers differ by 1 or not at all; the rest of the gap absorbs the reference's rounding.
 constexpr double kIntegerSlack = 0.25;
 
+/// A format without NaN gives its largest value there.
+bool is_out_of_range(DType dtype, long double x) {
+  const Format& format = format_of(dtype);
+  return format.specials == Specials::none ? std::abs(x) > format.max : !std::isfinite(round_to(dtype, x));
+}
+
 double times(double factor, double error) { return factor == 0 ? 0 : factor * error; }
 
 }  // namespace
@@ -58,7 +64,7 @@ Status Rule::status_beyond_range(const Element& element, double reach) const {
       format.has_infinity ? element.got == std::copysign(kInfinity, element.exact) : std::isnan(element.got);
   const bool saturated = may_saturate(dtype_) && element.got == std::copysign(format.max, element.exact);
   if (!overflowed && !saturated) return Status::special;
-  return std::isfinite(round_to(dtype_, reach)) ? Status::special : Status::out_of_range;
+  return is_out_of_range(dtype_, reach) ? Status::out_of_range : Status::special;
 }
 
 Element Rule::assess(const Estimate& estimate, ErrorFactors factors, long double got) const {
@@ -74,8 +80,10 @@ Element Rule::assess(const Estimate& estimate, ErrorFactors factors, long double
 
   if (!std::isfinite(estimate.value)) {
     if (!is_float(dtype_)) return with(Status::unprovable);
-    if (std::isnan(estimate.value))
-      return with(std::isnan(element.got) ? Status::unprovable : Status::special);
+    if (std::isnan(estimate.value)) {
+      const bool has_nan = format_of(dtype_).specials != Specials::none;
+      return with(std::isnan(element.got) || !has_nan ? Status::unprovable : Status::special);
+    }
     const Status status = status_beyond_range(element, kInfinity);
     const bool truly_infinite =
         estimate.rest == 0 && format_of(dtype_).has_infinity && std::isinf(element.got);
@@ -96,10 +104,8 @@ Element Rule::assess(const Estimate& estimate, ErrorFactors factors, long double
   element.miss = static_cast<double>((got - estimate.value) - estimate.rest);
   const bool within =
       limits_.exact ? got == round_to(dtype_, exact) : std::abs(element.miss) <= element.allowed;
-  if (!within && is_float(dtype_) && size > format_of(dtype_).max &&
-      !std::isfinite(round_to(dtype_, exact))) {
+  if (!within && is_float(dtype_) && size > format_of(dtype_).max && is_out_of_range(dtype_, exact))
     return with(status_beyond_range(element, size));
-  }
   element.status = within ? Status::within : Status::beyond;
   element.certain = margin == 0 || std::abs(std::abs(element.miss) - element.allowed) > margin;
   return element;

@@ -97,8 +97,16 @@ Output power(const Arguments& a) {
 }
 
 /// A float that an integer dtype cannot hold converts to anything.
+/// E8M0 has no zero and no sign. PyTorch casts the magnitude, and ml_dtypes gives NaN.
+Output cast_to_scale(const Expr& x, const Format& format) {
+  Output output = exactly(maximum(abs(x), format.lowest));
+  output.also = where(less(0, x), output.value, kNaN);
+  return output;
+}
+
 Output cast(const Arguments& a) {
   const TypedExpr x = a.expr("input");
+  if (is_scale_float(a.dtype)) return cast_to_scale(x, format_of(a.dtype));
   if (is_float(a.dtype) || !is_float(x.dtype()) || a.dtype == DType::boolean) return exactly(Expr(x));
   const Format& range = format_of(a.dtype);
   const Expr whole = trunc(x);

@@ -1,7 +1,10 @@
 // Comparisons, and choices made element by element.
 
+#include <cmath>
+
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "ops/host.hpp"
 
 namespace opcheck {
 namespace {
@@ -37,6 +40,24 @@ Operator bitwise(std::string name, Function function) {
     const Shape other = integers_of(a.tensor("other").expanded(shape));
     for (std::size_t i = 0; i < bits.size(); ++i) bits[i] = function(bits[i], other[i]);
     return exactly(Expr(Tensor::of_indices(shape, bits)));
+  };
+  return elementwise_operator(std::move(name), "Operand input, Operand other", formula, Yields::promoted, "");
+}
+
+/// As in PyTorch, a count that is negative, or as large as the dtype is wide, shifts every bit out.
+Operator bit_shift_operator(std::string name, bool to_the_left) {
+  const auto formula = [to_the_left](const Arguments& a) {
+    const Tensor x = a.tensor("input");
+    const Tensor counts = a.tensor("other");
+    if (is_float(x.dtype()) || is_float(counts.dtype()) || is_float(a.dtype))
+      reject("only integers are shifted");
+    const int bits = format_of(a.dtype).bits;
+    const auto shifted = [&](long double value, long double count) {
+      const int places = count >= 0 && count < bits ? static_cast<int>(count) : bits;
+      return to_the_left ? std::fmod(std::ldexp(value, places), 0x1p64L)
+                         : std::floor(std::ldexp(value, -places));
+    };
+    return exactly(constants(pairwise(x, counts, a.dtype, shifted)));
   };
   return elementwise_operator(std::move(name), "Operand input, Operand other", formula, Yields::promoted, "");
 }
@@ -111,6 +132,8 @@ std::vector<Operator> logic_operators() {
       bitwise("bitwise_and", std::bit_and<>()),
       bitwise("bitwise_or", std::bit_or<>()),
       bitwise("bitwise_xor", std::bit_xor<>()),
+      bit_shift_operator("bitwise_left_shift", true),
+      bit_shift_operator("bitwise_right_shift", false),
       elementwise_operator("bitwise_not", "Tensor input", bitwise_not, Yields::promoted, ""),
       pairwise_extreme("maximum", maximum).with(Trait::selects | Trait::piecewise),
       pairwise_extreme("minimum", minimum).with(Trait::selects | Trait::piecewise),

@@ -114,6 +114,8 @@ class MpfrArithmetic final : public Arithmetic {
     fill(values, n, [&](mpfr_ptr y, Count i) {
       const __mpfr_struct x = view(values, i);
       mpfr_set(y, &x, kNearest);
+      if (format.specials == Specials::none && std::abs(mpfr_get_d(y, kNearest)) > format.max)
+        mpfr_set_d(y, std::copysign(format.max, mpfr_get_d(y, kNearest)), kNearest);
       if (!mpfr_regular_p(y)) return;
       const long step = std::max<long>(mpfr_get_exp(y) - 1, least_exponent) - format.fraction_bits;
       mpfr_mul_2si(y, y, -step, kNearest);

@@ -44,6 +44,17 @@ PerAxis product_block(const Node& product) {
   return fill_from_last_axis(whole, matrices * block[whole.rank - 2] * block[whole.rank - 1], block);
 }
 
+/// Whether a step only moves the results of matrix products, as when those of several experts are joined.
+bool moves_products(const Program& program, int step) {
+  return std::ranges::any_of(program.aligned(step, Kind::combine), [&](int number) {
+    const Program::Step& move = program.steps()[number];
+    if (move.node->terms != 1) return false;
+    const Program::Step& moved = program.steps()[move.inputs[0]];
+    const int source = moved.node->kind == Kind::reshape ? moved.inputs[0] : move.inputs[0];
+    return !program.aligned(source, Kind::contract).empty() || moves_products(program, source);
+  });
+}
+
 }  // namespace
 
 Program::Program(Expr root) : root_(std::move(root)) {
@@ -123,6 +134,14 @@ Tiling Program::tiling(int step) const {
   const Box whole = Box::whole(steps_[step].node->shape);
   if (const auto products = aligned(step, Kind::contract); !products.empty()) {
     return {Partition(whole, product_block(*steps_[products[0]].node)), kTileElements};
+  }
+  if (whole.rank >= 2 && moves_products(*this, step)) {
+    // Such products are computed tile by tile, so each tile must be large.
+    constexpr Index kSide = 256;
+    PerAxis block{};
+    for (int axis = whole.rank - 2; axis < whole.rank; ++axis)
+      block[axis] = std::min(whole.extent[axis], kSide);
+    return {Partition(whole, fill_from_last_axis(whole, 1, block)), kSide * kSide};
   }
   if (const auto scans = aligned(step, Kind::scan); !scans.empty()) {
     // A tile that starts part-way along the axis has to add up all that comes before.

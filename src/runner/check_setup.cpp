@@ -26,6 +26,8 @@ std::optional<DType> replay_dtype(const Options& options) {
   const std::optional<DType> dtype = parse_dtype(options.dtype);
   if (!dtype || !is_float(*dtype))
     reject("--dtype '{}' is not a floating-point dtype. Name one such as fp32, fp16 or bf16", options.dtype);
+  if (is_scale_float(*dtype))
+    reject("--dtype {} holds only scales. Name one for data, such as bf16", options.dtype);
   return dtype;
 }
 

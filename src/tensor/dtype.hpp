@@ -1,7 +1,8 @@
 #pragma once
 
 // A dtype is a number format with a name and a way to store its elements. Ask the format what the numbers
-// mean, and use size_of() only to find them in memory.
+// mean, and use size_of() only to find them in memory. An element of fewer than 8 bits lies in the low bits
+// of a byte of its own; packing.hpp converts from the forms in which files and kernels pack several into one.
 
 #include <cstdint>
 #include <optional>
@@ -30,6 +31,12 @@ bool is_narrow_float(DType dtype);
 
 /// Whether it is a float that tensors are quantized to, such as fp8. It holds only the factors of products.
 inline bool is_quantized_float(DType dtype) { return is_float(dtype) && format_of(dtype).bits <= 8; }
+
+/// Whether it is E8M0, which holds only powers of two: the scales of blocks, and never data.
+inline bool is_scale_float(DType dtype) { return is_float(dtype) && !format_of(dtype).is_signed; }
+
+/// Whether it is a number of 4 or 6 bits.
+inline bool is_sub_byte(DType dtype) { return dtype != DType::boolean && format_of(dtype).bits < 8; }
 
 /// Whether a product of such factors may run on tensor cores, which truncate as they add.
 inline bool runs_on_tensor_cores(DType factors) { return is_narrow_float(factors); }

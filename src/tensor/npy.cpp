@@ -30,7 +30,7 @@ DType dtype_of(std::string_view code) {
   if (code == "V1") return DType::uint8;
   if (code == "f1") return DType::fp8_e5m2;
   if (code == "b1") return DType::boolean;
-  if (code.starts_with('c')) decline("complex tensors are not supported");
+  if (code.starts_with('c')) decline_complex_file();
   if (code.size() == 2) {
     if (const auto dtype = parse_dtype(fmt::format("{}{}", code[0], 8 * (code[1] - '0')))) return *dtype;
   }

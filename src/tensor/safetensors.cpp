@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/json.hpp"
+#include "tensor/packing.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -39,14 +40,21 @@ NamedTensors parse_safetensors(const MappedFile& file) {
     const Shape range = integers(member(item.value(), "data_offsets"), key);
     if (!dtype_name.is_string() || range.size() != 2) reject("its header describes '{}' wrongly", key);
     const auto dtype = parse_dtype(dtype_name.get<std::string>());
+    if (dtype_name == "C64") decline_complex_file();
     if (!dtype) decline("the dtype {} is not supported", dtype_name.get<std::string>());
+    const int bits = is_sub_byte(*dtype) ? format_of(*dtype).bits : 8 * size_of(*dtype);
     if (range[0] < 0 || range[1] < range[0] ||
-        range[1] - range[0] != element_count(shape) * size_of(*dtype)) {
+        8.0L * (range[1] - range[0]) != 1.0L * element_count(shape) * bits) {
       reject("the bytes of '{}' do not match its shape {}", key, to_string(shape));
     }
     if (range[1] > static_cast<Index>(data.size())) reject("it is truncated");
-    tensors.push_back({key, Tensor::over(data.substr(range[0], range[1] - range[0]), file.owner, *dtype,
-                                         shape, row_major_strides(shape))});
+    const std::string_view bytes = data.substr(range[0], range[1] - range[0]);
+    if (is_sub_byte(*dtype)) {
+      const Tensor packed = Tensor::over(bytes, file.owner, DType::uint8, {std::ssize(bytes)}, {1});
+      tensors.push_back({key, unpacked(packed, *dtype).reshaped(shape)});
+    } else {
+      tensors.push_back({key, Tensor::over(bytes, file.owner, *dtype, shape, row_major_strides(shape))});
+    }
   }
   return tensors;
 }

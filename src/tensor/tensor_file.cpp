@@ -25,6 +25,12 @@ bool is_tensor_file(const std::filesystem::path& path) {
   return extension == ".npy" || extension == ".pt" || extension == ".pth" || extension == ".safetensors";
 }
 
+void decline_complex_file() {
+  decline(
+      "complex tensors are read only from captures. Save the real and imaginary parts along a last axis, as "
+      "torch.view_as_real gives them, and check those with --op complex_mul, polar or add");
+}
+
 NamedTensors read_tensors(const std::filesystem::path& path) {
   try {
     return parse(map_file(path));
@@ -44,7 +50,9 @@ NamedTensor read_only_tensor(const std::filesystem::path& path) {
 
 Tensor typed(const NamedTensor& stored, const std::filesystem::path& path, std::optional<DType> recorded) {
   const int width = size_of(stored.tensor.dtype());
-  if (stored.untyped && recorded && size_of(*recorded) == width)
+  // safetensors has no name for a byte that holds one smaller element.
+  const bool is_padded = recorded && is_sub_byte(*recorded) && stored.tensor.dtype() == DType::uint8;
+  if (is_padded || (stored.untyped && recorded && size_of(*recorded) == width))
     return reinterpreted(stored.tensor, *recorded);
   if (stored.untyped && width == 1 && !recorded) {
     reject(

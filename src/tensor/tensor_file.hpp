@@ -41,6 +41,7 @@ inline Tensor read_tensor(const std::filesystem::path& path, std::optional<DType
 }
 
 // The formats. Their errors give the cause alone.
+[[noreturn]] void decline_complex_file();
 NamedTensor parse_npy(const MappedFile& file);
 NamedTensors parse_safetensors(const MappedFile& file);
 NamedTensors parse_torch_archive(const MappedFile& file);

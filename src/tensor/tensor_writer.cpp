@@ -11,8 +11,11 @@ std::string safetensors_name(DType dtype) {
   if (dtype == DType::boolean) return "BOOL";
   if (dtype == DType::bf16) return "BF16";
   const Format& format = format_of(dtype);
-  if (is_quantized_float(dtype))
-    return fmt::format("F{}_E{}M{}", format.bits, format.exponent_bits, format.fraction_bits);
+  if (is_sub_byte(dtype)) return "U8";
+  if (is_quantized_float(dtype)) {
+    return fmt::format("F8_E{}M{}{}", format.exponent_bits, format.fraction_bits,
+                       format.specials == Specials::fnuz ? "FNUZ" : "");
+  }
   return fmt::format("{}{}", is_float(dtype) ? 'F' : format.is_signed ? 'I' : 'U', format.bits);
 }
 
@@ -34,10 +37,14 @@ memory::String safetensors_bytes(const std::string& key, const Tensor& tensor) {
   return bytes;
 }
 
-bool numpy_has(DType dtype) { return dtype != DType::bf16 && !is_quantized_float(dtype); }
+bool numpy_has(DType dtype) {
+  return dtype != DType::bf16 && !is_quantized_float(dtype) && !is_sub_byte(dtype);
+}
 
 memory::String npy_bytes(const Tensor& tensor) {
-  const DType dtype = numpy_has(tensor.dtype()) ? tensor.dtype() : DType::fp32;
+  const DType dtype = numpy_has(tensor.dtype())  ? tensor.dtype()
+                      : is_float(tensor.dtype()) ? DType::fp32
+                                                 : DType::int8;
   const Tensor dense = tensor.converted(dtype).contiguous();
   const char kind = is_float(dtype)              ? 'f'
                     : dtype == DType::boolean    ? 'b'

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "tensor/packing.hpp"
 #include "tensor/pickle.hpp"
 #include "tensor/tensor_file.hpp"
 #include "tensor/zip.hpp"
@@ -37,6 +38,7 @@ const std::string& name_of(const Value* key) {
 DType dtype_of(const Value* global) {
   const std::string& text = expect(global, Kind::global).text;
   const auto dtype = parse_dtype(text.substr(0, text.rfind("Storage")));
+  if (text.starts_with("torch.Complex") || text.starts_with("torch.complex")) decline_complex_file();
   if (!dtype) decline("tensors of {} are not supported", text);
   return *dtype;
 }
@@ -100,12 +102,14 @@ class TorchArchive {
     }
     // ("storage", class, key, device, size)
     const auto& id = expect(expect(arguments[0], Kind::persistent, 1).items[0], Kind::sequence, 3).items;
-    const DType dtype = dtype_of(names_dtype ? arguments[6] : id[1]);
+    const bool holds_pairs = names_dtype && arguments[6]->text == "torch.float4_e2m1fn_x2";
+    const DType dtype = holds_pairs ? DType::uint8 : dtype_of(names_dtype ? arguments[6] : id[1]);
     const std::string& key = expect(id[2], Kind::text).text;
     if (!storages_.contains(key)) storages_[key] = zip_.read(folder_ + "data/" + key);
     const MappedFile& storage = storages_[key];
-    return Tensor::over(storage.bytes, storage.owner, dtype, integers(arguments[2]), integers(arguments[3]),
-                        expect(arguments[1], Kind::integer).integer);
+    const Tensor stored = Tensor::over(storage.bytes, storage.owner, dtype, integers(arguments[2]),
+                                       integers(arguments[3]), expect(arguments[1], Kind::integer).integer);
+    return holds_pairs ? unpacked(stored, DType::fp4_e2m1, innermost_axis(stored)) : stored;
   }
 
   ZipArchive zip_;

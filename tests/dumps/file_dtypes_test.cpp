@@ -127,7 +127,7 @@ TEST_F(FileDtype, MistakesAreRefused) {
   EXPECT_TRUE(contains(refusal("int32"), "say which files"));
   EXPECT_TRUE(contains(refusal("bf16,fp16"), "the same files"));
   EXPECT_TRUE(contains(refusal("input_0="), "NAME=DTYPE"));
-  for (const char* lacking : {"float8_e4m3fnuz", "e8m0", "input_0=fp4", "uint4", "float8_e4m3"})
+  for (const char* lacking : {"float8_e4m3b11fnuz", "input_0=nf4", "uint2", "float8_e4m3"})
     EXPECT_TRUE(contains(refusal(lacking), "does not have the dtype")) << lacking;
 }
 

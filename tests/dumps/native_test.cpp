@@ -137,7 +137,7 @@ TEST_F(NativeDump, WhatIsWrittenReadsBackAndEqualTensorsShareAFile) {
                      {"e", {}},          {"f", std::vector<double>{kInf, 2}},
                      {"g", Shape{1, 2}}, {"h", true}};
   for (const DType dtype : all_dtypes())
-    call.outputs.push_back({"", [dtype] { return Tensor::of(dtype, {2, 2}, {0, 1, 0, 0}).transposed(); }});
+    call.outputs.push_back({"", [dtype] { return Tensor::of(dtype, {2, 2}, {1, 2, 1, 1}).transposed(); }});
   call.inputs["input"] = call.outputs[0];
   native::Writer writer(scratch.path() / "new");
   writer.add(call);
@@ -149,10 +149,11 @@ TEST_F(NativeDump, WhatIsWrittenReadsBackAndEqualTensorsShareAFile) {
   for (std::size_t i = 0; i < all_dtypes().size(); ++i) {
     const Tensor tensor = dump.calls[0].outputs.at(i).load();
     EXPECT_EQ(tensor.dtype(), all_dtypes()[i]);
-    EXPECT_EQ(tensor.values(), (std::vector<double>{0, 0, 1, 0}));
+    EXPECT_EQ(tensor.values(), (std::vector<double>{1, 1, tensor.dtype() == DType::boolean ? 1.0 : 2.0, 1}));
   }
+  // int4, uint4 and uint8 hold these values in the same bytes, and share a file.
   EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path() / "new/tensors"), {}),
-            std::ssize(all_dtypes()));
+            std::ssize(all_dtypes()) - 2);
 }
 
 }  // namespace

@@ -311,7 +311,11 @@ def test_what_a_dump_cannot_hold_is_a_skip(tmp_path):
         torch.ones(2, device="meta") + 1
     sparse, complex_product = calls(tmp_path, "mul")
     assert "sparse" in sparse["skip"]
-    assert complex_product["outputs"] == [{"dtype": "complex64", "shape": [2]}]
+    assert [complex_product["outputs"][0][key] for key in ("dtype", "shape", "complex")] == [
+        "fp32",
+        [2, 2],
+        True,
+    ]
     assert not calls(tmp_path, "add") and not notes(tmp_path)
 
 

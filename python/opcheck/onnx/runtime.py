@@ -7,6 +7,7 @@ shows are not those that its kernels read. Alone, a node reads exactly what is r
 from __future__ import annotations
 
 import ctypes
+import math
 import platform
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +20,7 @@ from onnx import helper
 
 from ..arrays import DTYPES, Array
 from .model import Model
-from .values import CODE_OF_DTYPE, DTYPE_OF_CODE, Opaque, Value, to_proto
+from .values import CODE_OF_DTYPE, DTYPE_OF_CODE, Opaque, Value, from_proto, to_proto
 
 CPU = "CPUExecutionProvider"
 
@@ -50,6 +51,11 @@ def _from_runtime(value: Any) -> Value:
     dtype = DTYPE_OF_CODE.get(value.element_type()) if value.is_tensor() else None
     if dtype is None:
         return Opaque(value.data_type(), value)
+    if DTYPES[dtype].is_sub_byte:
+        packed = ctypes.string_at(value.data_ptr(), (math.prod(value.shape()) + 1) // 2)
+        return from_proto(
+            onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=packed)
+        )
     data = np.empty(value.shape(), DTYPES[dtype].storage)
     ctypes.memmove(data.ctypes.data, value.data_ptr(), data.nbytes)
     return Array(dtype, data)
@@ -116,7 +122,8 @@ class Runtime:
         )
         feeds = {}
         for name, value in values.items():
-            if isinstance(value, Array) and name in constants:  # Kernels pack constant weights in advance
+            # Kernels pack constant weights in advance, and NumPy cannot feed 4-bit elements.
+            if isinstance(value, Array) and (name in constants or DTYPES[value.dtype].is_sub_byte):
                 graph.initializer.append(to_proto(value, name))
             elif isinstance(value, Array):
                 graph.input.append(

@@ -14,7 +14,11 @@ from onnx import helper, numpy_helper
 
 from ..arrays import DTYPES, Array
 
-DTYPE_OF_CODE = {onnx.TensorProto.DataType.Value(dtype.onnx): name for name, dtype in DTYPES.items()}
+DTYPE_OF_CODE = {
+    getattr(onnx.TensorProto, dtype.onnx): name
+    for name, dtype in DTYPES.items()
+    if hasattr(onnx.TensorProto, dtype.onnx)
+}
 CODE_OF_DTYPE = {name: code for code, name in DTYPE_OF_CODE.items()}
 
 
@@ -36,7 +40,7 @@ def from_proto(tensor: Any) -> Value:
 
 
 def widened(value: Value) -> Value:
-    """Integers of 2 or 4 bits as int8, and the floats that a dump lacks as fp32. No number changes."""
+    """Integers of 2 bits as int8, and the floats that a dump lacks as fp32. No number changes."""
     if isinstance(value, Array) or not isinstance(value.content, onnx.TensorProto):
         return value
     for part, dtype in (("int", "int8"), ("float", "fp32")):
@@ -46,6 +50,9 @@ def widened(value: Value) -> Value:
 
 
 def to_proto(array: Array, name: str) -> Any:
+    if DTYPES[array.dtype].is_sub_byte:  # ONNX packs these
+        typed = array.data.view(helper.tensor_dtype_to_np_dtype(CODE_OF_DTYPE[array.dtype]))
+        return numpy_helper.from_array(typed, name)
     return helper.make_tensor(
         name, CODE_OF_DTYPE[array.dtype], array.data.shape, array.data.tobytes(), raw=True
     )

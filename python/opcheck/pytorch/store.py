@@ -11,7 +11,7 @@ from ..dump import DumpWriter, checksum
 from .modules import Modules
 from .statistics import fingerprint, statistics
 from .storages import ByStorage
-from .tensors import DTYPE_NAMES, dtype_name, span, to_array
+from .tensors import DTYPE_NAMES, TORCH_DTYPES, dtype_name, span, to_array
 
 Region = tuple[int, int]  # Of bytes in a storage
 
@@ -89,6 +89,9 @@ class Store:
         return next((by for at, by in writes if at[0] < end and start < at[1]), None)
 
     def _reference(self, writer: DumpWriter, tensor: torch.Tensor, is_input: bool = False) -> dict[str, Any]:
+        if tensor.is_complex():
+            parts = torch.view_as_real(tensor.detach().resolve_conj())
+            return {**self._reference(writer, parts, is_input), "complex": True}
         reference: dict[str, Any] = {"dtype": dtype_name(tensor.dtype), "shape": list(tensor.shape)}
         if tensor.dtype not in DTYPE_NAMES:
             return reference
@@ -98,6 +101,8 @@ class Store:
             reference["strides"] = list(tensor.stride())
         if name := self._modules.weight_name(tensor):
             reference["parameter"] = name
+        if (stored_as := TORCH_DTYPES[reference["dtype"]]) != tensor.dtype:
+            tensor = tensor.view(stored_as)
         ordered = _in_memory_order(tensor)
         flat = ordered.resolve_neg().contiguous().as_strided((ordered.numel(),), (1,))
         repeats = tensor.numel() // max(flat.numel(), 1)

@@ -10,9 +10,14 @@ import torch
 from ..arrays import DTYPES, Array
 
 TORCH_DTYPES: dict[str, torch.dtype] = {
-    name: getattr(torch, dtype.torch) for name, dtype in DTYPES.items() if hasattr(torch, dtype.torch)
+    name: getattr(torch, dtype.torch)
+    for name, dtype in DTYPES.items()
+    if hasattr(torch, dtype.torch) and not dtype.is_sub_byte
 }
 DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
+# PyTorch moves pairs of fp4 as bytes. The products that read them unpack uint8.
+if hasattr(torch, "float4_e2m1fn_x2"):
+    DTYPE_NAMES[torch.float4_e2m1fn_x2] = "uint8"
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -36,6 +36,11 @@ class Call:
     buffers: Sequence[Array] = ()  # Guarded room for each result. An adapter may fill these, and return them
     memory: NDArray[Any] | None = None  # The bytes that hold the inputs, the buffers and their guards
 
+    def require_dtypes(self, known: Collection[str]) -> None:
+        for dtype in [self.dtype, *(array.dtype for array in self.inputs.values())]:
+            if dtype not in known:
+                raise Declined(f"it has no tensors of {dtype}")
+
 
 class Adapter(Protocol):
     """After `run` raises anything but Declined, the worker is restarted, since the device may be poisoned.

@@ -20,7 +20,11 @@ from .frameworks import attributes_of, with_lists
 
 Values = NDArray[Any]
 
-ELEMENT_TYPES = {name: getattr(onnx.TensorProto, dtype.onnx) for name, dtype in DTYPES.items()}
+ELEMENT_TYPES = {
+    name: getattr(onnx.TensorProto, dtype.onnx)
+    for name, dtype in DTYPES.items()
+    if hasattr(onnx.TensorProto, dtype.onnx) and not dtype.is_sub_byte
+}
 NUMPY_DTYPES = {name: np.dtype(helper.tensor_dtype_to_np_dtype(code)) for name, code in ELEMENT_TYPES.items()}
 DTYPE_NAMES = {dtype: name for name, dtype in NUMPY_DTYPES.items()}
 
@@ -91,6 +95,7 @@ class Operands:
     def __init__(self, call: Call) -> None:
         self.op = call.op
         self.shape = call.shape
+        call.require_dtypes(NUMPY_DTYPES)
         self.dtype = NUMPY_DTYPES[call.dtype]
         tensors = {name: array.data.view(NUMPY_DTYPES[array.dtype]) for name, array in call.inputs.items()}
         self._arguments = {**attributes_of(call), **with_lists(tensors)}

@@ -73,6 +73,7 @@ class TorchOperands:
         """The memory goes to the device and back in one piece, so the guards work there too."""
         from ..pytorch.tensors import TORCH_DTYPES, span
 
+        call.require_dtypes(TORCH_DTYPES)
         assert call.memory is not None
         start = call.memory.ctypes.data
         on_host = self._torch.from_numpy(call.memory)

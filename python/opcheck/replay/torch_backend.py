@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..arrays import DTYPES, Array
+from ..arrays import Array
 from .adapter import Call, Declined
 from .frameworks import attributes_of, first_line, importing, with_lists
 
@@ -19,7 +19,7 @@ with importing("torch"):
     import torch
     from torch import Tensor
 
-    from ..pytorch.tensors import from_array, to_array
+    from ..pytorch.tensors import TORCH_DTYPES, from_array, to_array
     from . import torch_functions as table
     from .torch_device import FallbackWatch, describe, open_device, synchronize
     from .torch_saved import gradients_from_saved, results_with_saved
@@ -48,7 +48,8 @@ class TorchAdapter:
         self.version = describe(self._device)
 
     def run(self, call: Call) -> tuple[Sequence[Array], str]:
-        dtype = getattr(torch, DTYPES[call.dtype].torch)
+        call.require_dtypes(TORCH_DTYPES)
+        dtype = TORCH_DTYPES[call.dtype]
         attributes = attributes_of(call)
         try:
             with self._fallbacks.watching():

@@ -144,9 +144,10 @@ Target target_from(const std::string& dtype, bool unscaled, Target limits) {
   constexpr double kRoundoffs = 8;
   constexpr double kMostTolerance = 0.125;
   const std::optional<DType> parsed = lowercase(dtype) == "fp8" ? DType::fp8_e4m3 : parse_dtype(dtype);
-  if (!parsed || !is_narrow_float(*parsed)) {
-    reject("name the narrower type with --dtype fp16, bf16, fp8_e4m3 (or fp8) or fp8_e5m2{}",
-           dtype.empty() ? "" : fmt::format(", not '{}'", dtype));
+  if (!parsed || !is_narrow_float(*parsed) || is_scale_float(*parsed) || is_sub_byte(*parsed)) {
+    reject(
+        "name the narrower type with --dtype fp16, bf16, fp8_e4m3 (or fp8), fp8_e5m2 or their fnuz forms{}",
+        dtype.empty() ? "" : fmt::format(", not '{}'", dtype));
   }
   Target target = limits;
   target.dtype = *parsed;

@@ -7,6 +7,7 @@
 #include "base/record_memory.hpp"
 #include "base/text.hpp"
 #include "dumps/aten/aten.hpp"
+#include "dumps/aten/complex.hpp"
 #include "dumps/foreign_call.hpp"
 #include "dumps/native/layout.hpp"
 #include "dumps/onnx/onnx.hpp"
@@ -167,6 +168,15 @@ ForeignCall read_arguments(const Json& record, const TensorReader& read_tensor, 
   return foreign;
 }
 
+aten::ComplexTensors complex_tensors(const Json& record) {
+  aten::ComplexTensors marked;
+  for (const auto& item : member(record, "inputs").items()) {
+    if (member(item.value(), "complex") == true) marked.inputs.insert(item.key());
+  }
+  for (const Json& output : member(record, "outputs")) marked.result |= member(output, "complex") == true;
+  return marked;
+}
+
 }  // namespace
 
 Attribute attribute_of(const std::string& name, const Json& value) {
@@ -248,7 +258,11 @@ std::vector<Call> read_call(const Json& record, const TensorReader& read_tensor,
     const Binder binder = binder_of(space);
     if (binder == nullptr) decline_namespace(space, skip);
     std::vector<Call> bound{blank};
-    const std::optional<Obstacle> unbound = attempt([&] { binder(foreign, bound); });
+    const std::optional<Obstacle> unbound = attempt([&] {
+      if (const aten::ComplexTensors marked = complex_tensors(record); marked.any())
+        aten::restate_for_real_parts(foreign, marked);
+      binder(foreign, bound);
+    });
     call.op = bound.back().op;
     if (skip.empty() && !unreadable && !unbound) return bound;
     if (skip.empty() && !unreadable) throw_obstacle(*unbound);

@@ -114,8 +114,20 @@ void is_inf(Binding& b) {
 }
 
 void cast_to(Binding& b, const Attribute& dtype) {
-  b.ignore("round_mode");  // Only for a type that is not supported
-  const bool saturates = b.flag("saturate", true) && to_string(dtype).starts_with("fp8");
+  const std::string round_mode = b.text("round_mode", "up");
+  if (to_string(dtype) == "fp8_e8m0") {
+    b.use("onnx_cast_to_scale", "cast")
+        .set("round_mode", round_mode)
+        .set("saturate", b.flag("saturate", true));
+    return;
+  }
+  if (to_string(dtype).ends_with("int4")) {
+    b.ignore("saturate");
+    b.use("onnx_cast_to_int4", "cast").set("dtype", dtype);
+    return;
+  }
+  const bool saturates =
+      (b.flag("saturate", true) && to_string(dtype).starts_with("fp8")) || to_string(dtype) == "fp4_e2m1";
   b.use(saturates ? "onnx_saturating_cast" : "cast", "cast").set("dtype", dtype);
 }
 

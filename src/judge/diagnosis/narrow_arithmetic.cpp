@@ -94,7 +94,7 @@ class Narrowings {
       }
     }
     std::vector<DType> dtypes = narrow_;
-    std::ranges::copy_if(all_dtypes(), std::back_inserter(dtypes), is_quantized_float);
+    dtypes.insert(dtypes.end(), {DType::fp8_e4m3, DType::fp8_e5m2});
     for (const DType dtype : dtypes) {
       if (!is_wider(dtype)) continue;
       for (const Mode mode : {Mode::nearest, Mode::toward_zero}) {

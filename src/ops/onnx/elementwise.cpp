@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "base/text.hpp"
 #include "ops/host.hpp"
 #include "ops/onnx/families.hpp"
 
@@ -51,7 +52,41 @@ Output integer_power(const Arguments& a) {
 }
 
 Output saturating_cast(const Arguments& a) {
-  return exactly(minimum(maximum(a.tensor("input"), -format_of(a.dtype).max), format_of(a.dtype).max));
+  const Expr x = a.tensor("input");
+  const Format& format = format_of(a.dtype);
+  Output output = exactly(minimum(maximum(x, -format.max), format.max));
+  // Before opset 24, infinity becomes NaN in the fnuz formats.
+  if (format.specials == Specials::fnuz) output.also = where(equal(abs(x), kInfinity), kNaN, output.value);
+  return output;
+}
+
+/// The power of two above, below or nearest to the input. ONNX leaves the result for a negative one open.
+Output onnx_cast_to_scale(const Arguments& a) {
+  const std::size_t mode = choose(a.text("round_mode"), {"up", "down", "nearest"}, "round_mode");
+  const bool saturates = a.flag("saturate");
+  const Format& format = format_of(DType::fp8_e8m0);
+  const Tensor x = a.tensor("input");
+  const Tensor powers = pairwise(x, x, DType::fp64, [&](long double value, long double) -> long double {
+    const long double size = std::abs(value);
+    const long double below = size > 0 && std::isfinite(size) ? std::ldexp(1.0L, std::ilogb(size)) : size;
+    const bool goes_up = mode == 0 ? size > below : mode == 2 && size >= 1.5L * below;
+    const long double power = goes_up ? 2 * below : below;
+    const long double within = std::clamp<long double>(power, format.lowest, format.max);
+    return saturates || power == within ? within : kNaN;
+  });
+  Output output = exactly(constants(powers));
+  const Tensor* claimed = claimed_output(a, 0);
+  if (claimed != nullptr && claimed->shape() == x.shape())
+    output.also = where(less(0, x), output.value, *claimed);
+  return output;
+}
+
+/// ONNX's reference and tests keep the low bits, and ONNX Runtime rounds to nearest where they truncate.
+Output onnx_cast_to_int4(const Arguments& a) {
+  const Expr x = a.tensor("input");
+  Output output = exactly(trunc(x));
+  output.also = sign(x) * floor(abs(x) + 0.5);
+  return output;
 }
 
 /// Where the input is 0, the first output does not show what the mask should be.
@@ -102,6 +137,9 @@ std::vector<Operator> elementwise_family() {
       {"onnx_mod", "Tensor input, Tensor other, fmod=False", mod, Yields::promoted},
       {"onnx_bit_shift", "Tensor input, Tensor other, direction", bit_shift, Yields::promoted},
       {"onnx_integer_pow", "Tensor input, Tensor exponent, dtype=None", integer_power, Yields::promoted},
+      {"onnx_cast_to_scale", "Tensor input, round_mode=up, saturate=True, dtype=fp8_e8m0",
+       onnx_cast_to_scale},
+      {"onnx_cast_to_int4", "Tensor input, dtype=int4", onnx_cast_to_int4, Yields::promoted},
       {"onnx_saturating_cast", "Tensor input, dtype", saturating_cast, Yields::promoted,
        WideOperands::via_fp32},
       Operator{"onnx_dropout", "Tensor input, p=0.5, training=False", dropout_with_mask}

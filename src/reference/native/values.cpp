@@ -105,6 +105,14 @@ void Kernels<T>::load(void* out, DType dtype, const void* in, Count stride, Coun
           to, in, stride, n, [](std::uint32_t bits) { return __builtin_bit_cast(float, bits << 16U); });
     case DType::fp8_e4m3:
     case DType::fp8_e5m2:
+    case DType::fp8_e4m3fnuz:
+    case DType::fp8_e5m2fnuz:
+    case DType::fp8_e8m0:
+    case DType::fp6_e2m3:
+    case DType::fp6_e3m2:
+    case DType::fp4_e2m1:
+    case DType::int4:
+    case DType::uint4:
       return convert<std::uint8_t>(to, in, stride, n,
                                    [table = decoding_table(dtype)](int bits) { return table[bits]; });
     case DType::int64: return convert<std::int64_t>(to, in, stride, n);
@@ -131,9 +139,10 @@ void Kernels<T>::round(const Format& format, void* values, Count n) const {
   const Grid<T> grid(format);
   const auto max = static_cast<T>(format.max);
   const T overflow = format.has_infinity ? kInfinity<T> : static_cast<T>(__builtin_nan(""));
+  const T beyond = format.specials == Specials::none ? max : overflow;
   const auto to_format = [&](Vector<T> x) {
     const Vector<T> rounded = grid.round(x);
-    return magnitude(rounded) > max ? rounded * overflow : rounded;
+    return magnitude(rounded) > max ? (x < 0 ? Vector<T>{} - beyond : Vector<T>{} + beyond) : rounded;
   };
   map_vectors<T>(values, n, to_format, values);
 }

@@ -30,7 +30,8 @@ NumberLine::NumberLine(DType dtype) : dtype_(dtype), half_(Index{1} << (format_o
   for (std::size_t i = 0; i < largest.size(); ++i) {
     const Index least = i + 1 < largest.size() ? largest.at(i + 1) + 1 : 0;
     if (least > largest.at(i)) continue;
-    segments_.push_back({half_ - 1 - least, static_cast<InputKind>(i)});
+    const bool is_nan = least == 0 && format_of(dtype).specials == Specials::fnuz;  // In the place of -0
+    segments_.push_back({half_ - 1 - least, is_nan ? InputKind::nan : static_cast<InputKind>(i)});
     segments_.push_back({half_ + largest.at(i), static_cast<InputKind>(i)});
   }
   std::ranges::sort(segments_, {}, &Segment::last);
@@ -53,6 +54,7 @@ InputKind NumberLine::kind(Span span) const {
 Span NumberLine::between(double low, double high) const {
   const auto place = [&](double x, bool zero_is_negative) {
     const Index magnitude = magnitude_bits(dtype_, x);
+    if (magnitude == 0 && format_of(dtype_).specials == Specials::fnuz) return half_;
     return (magnitude == 0 ? zero_is_negative : x < 0) ? half_ - 1 - magnitude : half_ + magnitude;
   };
   return {place(low, true), place(high, false)};

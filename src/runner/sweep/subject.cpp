@@ -17,6 +17,7 @@ std::vector<DType> dtypes_from(const std::string& list) {
     if (!dtype || !is_float(*dtype))
       reject("--dtype '{}' is not a floating-point dtype. Name fp32, fp16, bf16, fp8_e4m3 or fp8_e5m2",
              typed);
+    if (is_scale_float(*dtype)) reject("{} holds only scales. Sweep a dtype for data, such as bf16", typed);
     if (*dtype == DType::fp64) {
       reject(
           "fp64 has 2^64 values, too many to try. Sweep fp32, or save the fp64 inputs that matter and check "
