@@ -50,7 +50,7 @@ target_link_libraries(opcheck_library PRIVATE
 target_compile_definitions(opcheck_library PRIVATE EIGEN_DONT_PARALLELIZE OPCHECK_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/tensor/shape.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-include(cmake/html_page.cmake)
+include(cmake/embedded_files.cmake)
 include(cmake/workers.cmake)
 
 # For the program, the tests and the benchmarks, which also use the headers in src/.

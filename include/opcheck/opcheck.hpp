@@ -51,6 +51,7 @@ struct Options {
   std::string shard;                     ///< "I/N" or "auto"; empty for the whole run
   std::vector<std::string> file_dtypes;  ///< Each "dtype" or "name=dtype"
   std::vector<std::string> files;        ///< Each "name=argument"
+  std::string device;                    ///< Empty for the one that the dump records
 };
 
 /// Checks every selected call. Throws Error for bad options or an unreadable dump; a call that is broken

@@ -97,6 +97,13 @@ struct Unchecked {
   std::string concern;  ///< Why it matters however small it is, such as "it made a new NaN"; often empty
 };
 
+/// A device's way of multiplying, such as TF32, which is permitted and explains the errors of a result.
+struct ProductMode {
+  std::string name;
+  double error = 0;      ///< The RMS of the errors, over that of the exact values
+  std::string turn_off;  ///< Empty if the device always works this way
+};
+
 /// The verdict on one call, as computed by one backend.
 struct Result {
   std::string id;
@@ -121,6 +128,9 @@ struct Result {
   std::optional<Unchecked> unchecked;  ///< Set for an `error`, and for a `skip` that had something to check
   std::string repeats;                 ///< The id of the call that was checked in place of this one
   std::string rerun;                   ///< A shell command that checks this call alone
+  std::string device;  ///< The profile that it was judged by; empty if the device is not known
+  std::optional<ProductMode> mode;
+  std::string stock;  ///< For a warning or a failure: the stock library whose known loss reproduces it
 };
 
 struct BackendInfo {

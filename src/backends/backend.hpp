@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "devices/device.hpp"
 #include "ops/operator.hpp"
 
 namespace opcheck {
@@ -14,6 +15,7 @@ struct Replay {
   const Operator& op;
   const Arguments& arguments;
   const Shape& shape;  ///< Of the first result
+  Device device = {};  ///< From Backend::device
 };
 
 struct Computed {
@@ -49,6 +51,11 @@ class Backend {
 
   /// Its files so far, in the order of their first use, from the one with the given index on.
   [[nodiscard]] virtual std::vector<UsedFile> used_files(std::size_t /*first*/) const { return {}; }
+
+  /// The device that it runs a call on, as far as it knows.
+  [[nodiscard]] virtual Device device(const Device& of_call) const {
+    return {.backward = of_call.backward, .may_be_stock = false};
+  }
 
   /// Runs the library's own kernel in the call's dtype, or throws Unsupported with the reason.
   [[nodiscard]] virtual Computed run(const Replay& replay) const = 0;

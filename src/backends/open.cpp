@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/emulated.hpp"
 #include "backends/worker/worker.hpp"
 #include "base/errors.hpp"
 #include "base/input_guard.hpp"
@@ -15,7 +16,8 @@ const Backend* built_in(const std::string& name) {
   std::vector<std::string> names{std::string(kCaptured)};
   for (const Backend* backend : replay_backends()) names.push_back(backend->name());
   // These are only for the message: a name of their form never comes here.
-  names.insert(names.end(), {"torch:DEVICE", "onnxruntime", "tvm", "python:FILE", "PLUGIN.so"});
+  names.insert(names.end(),
+               {"emulate:DEVICE", "torch:DEVICE", "onnxruntime", "tvm", "python:FILE", "PLUGIN.so"});
   const std::size_t which = choose(name, names, "backend");
   return which == 0 ? nullptr : replay_backends().at(which - 1);
 }
@@ -27,12 +29,19 @@ OpenBackends open_backends(const Options& options) {
     reject("--timeout must be a number of seconds, or 0 for no limit");
   // Every name is read before anything starts, so that a slip in the last costs no wait.
   std::vector<std::pair<std::optional<worker::Launch>, const Backend*>> named;
+  OpenBackends backends;
   for (const std::string& name : list_items(options.backends)) {
+    if (lowercase(name).starts_with(kEmulate)) {
+      auto emulated = emulated_backend(name.substr(kEmulate.size()), ThreadPool::shared(options.threads));
+      if (std::ranges::none_of(backends.owned,
+                               [&](const auto& open) { return open->name() == emulated->name(); }))
+        named.emplace_back(std::nullopt, backends.owned.emplace_back(std::move(emulated)).get());
+      continue;
+    }
     std::optional<worker::Launch> launch = worker::launch_of(name, options);
     const Backend* backend = launch ? nullptr : built_in(name);
     named.emplace_back(std::move(launch), backend);
   }
-  OpenBackends backends;
   for (const auto& entry : named) {
     const std::optional<worker::Launch>& launch = entry.first;
     const Backend* backend = entry.second;

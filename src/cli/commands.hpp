@@ -43,6 +43,7 @@ Run report_command(const Flags& flags, Invocation& invocation);
 Run env_command(const Flags& flags, Invocation& invocation);
 Run show_command(const Flags& flags, Invocation& invocation);
 Run ops_command(const Flags& flags, Invocation& invocation);
+Run devices_command(const Flags& flags, Invocation& invocation);
 Run thresholds_command(const Flags& flags, Invocation& invocation);
 
 // The choices of options that several commands have.
@@ -55,6 +56,7 @@ void add_threshold_options(const Flags& flags, Invocation& invocation);
 void add_selection_options(const Flags& command, Options& options);
 void add_file_dtype_option(const Flags& flags, Options& options);
 void add_backend_options(const Flags& flags, Options& options);
+void add_device_option(const Flags& flags, Options& options, const std::string& help);
 void add_judging_options(const Flags& flags, Invocation& invocation);
 void add_report_options(const Flags& flags, Invocation& invocation);
 void add_fail_on(const Flags& flags, Invocation& invocation);

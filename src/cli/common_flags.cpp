@@ -60,7 +60,7 @@ OptionChoices dtype_choices(bool (*is_accepted)(DType)) {
 }
 
 OptionChoices backend_choices(std::vector<std::string> first) {
-  first.insert(first.end(), {"onednn", "eigen", "torch:", "onnxruntime", "tvm", "python:"});
+  first.insert(first.end(), {"onednn", "eigen", "emulate:", "torch:", "onnxruntime", "tvm", "python:"});
   return {.words = std::move(first), .or_files = true};
 }
 
@@ -132,7 +132,8 @@ void add_reference_options(const Flags& flags, Options& options) {
 
 void add_backend_options(const Flags& flags, Options& options) {
   flags.add("--backend", &options.backends, "NAMES",
-            "captured, onednn, eigen, torch:DEVICE, onnxruntime[:PROVIDER], tvm[:TARGET], python:FILE or "
+            "captured, onednn, eigen, emulate:DEVICE, torch:DEVICE, onnxruntime[:PROVIDER], tvm[:TARGET], "
+            "python:FILE or "
             "PLUGIN.so (default: captured, or onednn without outputs)",
             backend_choices({"captured"}));
   add_worker_options(flags, options);
@@ -145,6 +146,9 @@ void add_judging_options(const Flags& flags, Invocation& invocation) {
             {{"auto", "fp32", "fp64", "mpfr"}});
   flags.add("--standard", &options.standard, "NAME", "{choices} (default: budget)",
             {{"budget", "tolerance", "ulp", "msprobe", "msit"}});
+  add_device_option(
+      flags, options,
+      "The device that made the outputs, such as H100 or 910B, or a profile's file (default: as recorded)");
   add_threshold_options(flags, invocation);
   add_reference_options(flags, options);
 }

@@ -51,6 +51,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"env", "Show what differs between two captures, beside their kernels", env_command},
     {"show", "List a dump's calls, or look at one tensor", show_command},
     {"ops", "List the operators, and the backends that run them", ops_command},
+    {"devices", "List the device profiles, and what each was checked against", devices_command},
     {"thresholds", "Print the table of thresholds", thresholds_command},
 });
 

@@ -11,6 +11,7 @@ Run overflow_command(const Flags& flags, Invocation& invocation) {
   flags.add("--op", &options.ops, "NAME", "For a plain folder, its operator", operator_choices());
   flags.add("--attr", &options.attributes, "NAME=VALUE", "An attribute that the dump does not record");
   add_file_dtype_option(flags, options);
+  add_device_option(flags, options, "The device that made the dump, such as 910B (default: as recorded)");
   flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
   add_report_options(flags, invocation);
   return [&invocation] {

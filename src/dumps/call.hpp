@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "devices/device.hpp"
 #include "dumps/statistics.hpp"
 #include "opcheck/report.hpp"
 #include "ops/operator.hpp"
@@ -65,6 +66,7 @@ struct Call {
   std::vector<std::string> missing_outputs;  ///< Those that it was asked for, and did not return
   Origin origin;
   std::optional<Obstacle> obstacle;
+  std::shared_ptr<const RecordedDevice> device;  ///< Null if the dump says nothing of it
 
   /// Whether the members below are filled in. Readers do that for each call that they leave unchecked, and
   /// under DumpHints::traces for every call but a gap.

@@ -20,6 +20,7 @@ struct DumpHints {
   std::int64_t seed = 0;  ///< Any other gives a suite fresh values
   FileDtypes file_dtypes = {};
   bool one_of_two = false;  ///< A stated dtype may be meant for the other dump, so the caller checks its use
+  std::string device_type = {};  ///< That of --device, such as "npu"
 };
 
 /// What is known of a dump beside its calls.

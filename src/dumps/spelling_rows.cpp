@@ -93,7 +93,7 @@ SpellingRows<> function_rows() {
        "input B:other upper left unitriangular"},
       {"_int_mm", "int_mm", "input mat2:other"},
       {"_scaled_mm", "scaled_mm",
-       "input mat2 scale_a scale_b bias scale_result out_dtype:dtype use_fast_accum:_"},
+       "input mat2 scale_a scale_b bias scale_result out_dtype:dtype use_fast_accum"},
       {"einsum", "einsum", "equation *operands gradients=?"},
       {"max_pool1d_with_indices", "max_pool1d"},
       {"max_pool2d_with_indices", "max_pool2d"},

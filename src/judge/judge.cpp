@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "judge/evidence.hpp"
 #include "judge/magnitude.hpp"
+#include "judge/modes/mode_search.hpp"
 #include "judge/output_check.hpp"
 #include "judge/output_form.hpp"
 #include "judge/unproved.hpp"
@@ -17,6 +18,15 @@
 namespace opcheck {
 namespace {
 
+/// What the search for a mode or a cause starts from.
+struct Violations {
+  Arguments arguments;
+  Output expected;
+  Rule rule;
+  Tally tally;
+  Element worst;
+};
+
 /// What a report shows of one output, beside its measurement.
 struct OutputView {
   std::optional<Element> shown;
@@ -24,7 +34,8 @@ struct OutputView {
       0;  ///< Of `shown` in the output itself, whose axes may be in another order than the formula's
   std::string reference;
   std::optional<Evidence> evidence;
-  std::function<std::optional<Diagnosis>()> diagnose;  ///< Set where elements are beyond the budget
+  std::shared_ptr<const Violations> violations;  ///< Set where elements are beyond the budget, or biased
+  std::optional<ProductMode> mode;
 };
 
 /// A call's outputs, measured under one reading.
@@ -88,6 +99,13 @@ bool rules_out_further_terms(const Tally& tally) {
          (tally.elements >= kFewestForDirection && std::abs(cosine) >= kSameLine && !is_repeated);
 }
 
+/// The errors against the exact result, with the counts of another budget.
+Metrics with_counts(Metrics errors, const Metrics& counts) {
+  errors.beyond = counts.beyond;
+  errors.budget_used = counts.budget_used;
+  return errors;
+}
+
 class CallJudge {
  public:
   CallJudge(const Operator& op, const Arguments& arguments, const Candidates& outputs,
@@ -118,29 +136,83 @@ class CallJudge {
     return whole.decision().verdict == Verdict::skip ? first : whole;
   }
 
+  /// Where a mode of the device explains an output, its budget takes the place of the ordinary one.
+  void apply_modes(MeasuredCall& call, std::size_t number) const {
+    const std::shared_ptr<const Violations> plain = call.views[number].violations;
+    if (!plain) return;
+    const Metrics errors = call.measurements[number].metrics;
+    const FaultyOutput faulty = faulty_output(call, number, *plain);
+    ModeSearch search(faulty);
+    while (const std::optional<ModeTrial> trial = search.next()) {
+      MeasuredCall tried{call.reading};
+      measure_output(plain->arguments, trial->expected, trial->rule, number, true, tried);
+      Measurement& measured = tried.measurements[0];
+      Measurement& current = call.measurements[number];
+      const bool is_explained = measured.metrics.beyond == 0;
+      if (trial->finding.verdict != Verdict::pass) {
+        if (!is_explained) continue;
+        current.diagnosis = trial->finding;
+        current.diagnosed = true;
+        current.caveat.reset();
+        return;
+      }
+      // A fault beside a permitted mode is shown by the elements that the mode leaves unexplained.
+      if (!is_explained && (!trial->is_reproduced || measured.metrics.beyond >= current.metrics.beyond))
+        continue;
+      if (trial->is_reproduced && !trial->has_own_values) measured.bias.reset();
+      // How much the ordinary budget proves does not depend on the mode.
+      measured.unproved = current.unproved;
+      measured.metrics = with_counts(errors, measured.metrics);
+      current = std::move(measured);
+      call.views[number] = std::move(tried.views[0]);
+      if (!is_explained) continue;
+      const ErrorSums& sums = plain->tally.sums;
+      call.views[number].mode = {trial->name, sums.xx > 0 ? std::sqrt(sums.dd / sums.xx) : 0,
+                                 trial->turn_off};
+      current.diagnosis = trial->finding;
+      current.diagnosed = current.mode_allowed = true;
+      return;
+    }
+  }
+
   /// Looks for causes, the worst output's first, until the call fails. A deliberate mode in one output must
   /// not hide a fault in another.
   void diagnose_outputs(MeasuredCall& call) const {
     const auto diagnose_output = [&](std::size_t i) {
       Measurement& measurement = call.measurements[i];
-      if (!call.views[i].diagnose || std::exchange(measurement.diagnosed, true)) return false;
-      measurement.diagnosis = call.views[i].diagnose();
-      if (const auto& found = measurement.diagnosis; found && found->verdict == Verdict::warn) {
-        const Thresholds thresholds = thresholds_.get(op_.name, measurement.dtype);
-        measurement.mode_allowed =
-            (found->cause == "flush-to-zero" ? thresholds.allow_flush_to_zero : thresholds.allow_tf32) > 0;
-      }
+      const Violations* violations = call.views[i].violations.get();
+      if (violations == nullptr || measurement.metrics.beyond == 0 || measurement.caveat ||
+          std::exchange(measurement.diagnosed, true))
+        return false;
+      const auto& found = measurement.diagnosis = diagnose_on_device(faulty_output(call, i, *violations));
+      measurement.mode_allowed = found && found->verdict == Verdict::warn &&
+                                 found->cause == "flush-to-zero" &&
+                                 violations->rule.thresholds().allow_flush_to_zero > 0;
       return true;
     };
     for (std::size_t next = 0; next <= call.views.size();) {
       const Decision decision = call.decision();
       if (decision.is_about_values && diagnose_output(decision.output)) continue;
-      if (decision.verdict == Verdict::fail || next == call.views.size()) return;
+      if ((decision.verdict == Verdict::fail && decision.stock.empty()) || next == call.views.size()) return;
       diagnose_output(next++);
     }
   }
 
  private:
+  [[nodiscard]] FaultyOutput faulty_output(const MeasuredCall& call, std::size_t number,
+                                           const Violations& found) const {
+    return {op_,
+            found.arguments,
+            static_cast<int>(number),
+            found.expected,
+            outputs_.list[number].tensor,
+            found.rule,
+            call.reading->operand_dtype,
+            found.tally,
+            found.worst,
+            context_};
+  }
+
   /// Unless `whole`, only the first block of each output, which is enough to tell readings apart.
   [[nodiscard]] MeasuredCall measure(const Reading& reading, bool whole) const {
     Arguments settled = arguments_.with(reading.guessed);
@@ -152,15 +224,18 @@ class CallJudge {
              outputs_.list[expected.size()].source, op_.name, expected.size());
     }
     MeasuredCall call{&reading};
-    for (std::size_t i = 0; i < outputs_.list.size(); ++i)
-      measure_output(settled, expected[i], i, whole, call);
+    for (std::size_t i = 0; i < outputs_.list.size(); ++i) {
+      const DType dtype = outputs_.list[i].tensor.dtype();
+      const Rule rule(context_.standard, thresholds_.get(op_.name, dtype), dtype, expected[i]);
+      measure_output(settled, expected[i], rule, i, whole, call);
+    }
     if (outputs_.are_all)
       call.objection = count_objection(op_, settled, expected, outputs_.form, outputs_.missing);
     return call;
   }
 
-  void measure_output(const Arguments& settled, const Output& expected, std::size_t number, bool whole,
-                      MeasuredCall& call) const {
+  void measure_output(const Arguments& settled, const Output& expected, const Rule& rule, std::size_t number,
+                      bool whole, MeasuredCall& call) const {
     const Tensor& got = outputs_.list[number].tensor;
     const DType dtype = got.dtype();
     if (got.shape() != expected.shape) {
@@ -169,7 +244,6 @@ class CallJudge {
           "attributes",
           outputs_.list[number].source, to_string(got.shape()), op_.name, to_string(expected.shape));
     }
-    const Rule rule(context_.standard, thresholds_.get(op_.name, dtype), dtype, expected);
     const std::optional<DType> operand_dtype = call.reading->operand_dtype;
     const bool wraps = expected.any_dtype || may_wrap(op_, settled, number, outputs_.form);
     OutputCheck check(wraps ? held_in(dtype, expected) : expected, got, rule, operand_dtype, context_);
@@ -205,12 +279,9 @@ class CallJudge {
     view.place = expected.place_of(shown.position);
     if (whole && (alone.verdict == Verdict::warn || alone.verdict == Verdict::fail))
       view.evidence = illustrate(op_, arguments_, expected, check, tally, shown);
-    if (!whole || tally.beyond == 0 || !has_budget || m.caveat) return;
-    view.diagnose = [this, settled, number, output = shown.by_alternative ? expected.alternative() : expected,
-                     rule, operand_dtype, tally = std::move(tally), shown] {
-      return diagnose({op_, settled, static_cast<int>(number), output, outputs_.list[number].tensor, rule,
-                       operand_dtype, tally, shown, context_});
-    };
+    if (!whole || !has_budget || (tally.beyond == 0 && !m.bias)) return;
+    view.violations = std::make_shared<Violations>(Violations{
+        settled, shown.by_alternative ? expected.alternative() : expected, rule, std::move(tally), shown});
   }
 
   const Operator& op_;
@@ -235,6 +306,7 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
            Result& result) {
   const CallJudge call_judge(op, arguments, outputs, thresholds, context);
   MeasuredCall call = call_judge.best_of(readings);
+  for (std::size_t i = 0; i < call.views.size(); ++i) call_judge.apply_modes(call, i);
   call_judge.diagnose_outputs(call);
   const Decision decision = call.decision();
   const Measurement& measurement = call.measurements.at(decision.output);
@@ -244,6 +316,11 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
   result.cause = decision.cause;
   result.message = decision.message;
   result.unchecked = decision.unchecked;
+  result.stock = decision.stock;
+  result.device = context.device.profile != nullptr ? context.device.profile->name : "";
+  for (const OutputView& each : call.views) {
+    if (each.mode && (!result.mode || each.mode->error > result.mode->error)) result.mode = each.mode;
+  }
   result.variant = variant_of(*call.reading);
   result.dtype = name(got.dtype());
   result.shape = got.shape();

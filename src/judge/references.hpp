@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "devices/device.hpp"
 #include "judge/rule.hpp"
 #include "reference/evaluator.hpp"
 #include "reference/instruction_set.hpp"
@@ -16,13 +17,14 @@ enum class ReferenceMode : unsigned char { automatic, fp32, fp64, mpfr };
 /// In the order of the enum.
 const std::vector<std::string>& reference_names();
 
-/// What all the judgements of a run share.
+/// What the judgements of a run share, and the device of the call at hand.
 struct JudgeContext {
   Standard standard;
   ReferenceMode reference;
   const InstructionSet& instruction_set;
   const Arithmetic& mpfr;
   ThreadPool& pool;
+  Device device = {};
 };
 
 struct ReferenceTier {

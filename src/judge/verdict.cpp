@@ -42,6 +42,14 @@ std::string violations_text(const Measurement& m) {
          (m.standard == Standard::ulp ? "ULP limit" : standard_names()[static_cast<int>(m.standard)]);
 }
 
+std::string explanation(const Diagnosis& found) {
+  return fmt::format("{}: {}. {}", found.claim, found.evidence, found.remedy);
+}
+
+Decision allowed(const Diagnosis& mode) {
+  return decided(Verdict::pass, "", fmt::format("{}{}", mode.claim, kIsAllowed));
+}
+
 /// The size of the errors decides, unless their cause does.
 Decision on_violations(const Measurement& m) {
   const bool fails = m.is_gross || m.must_be_exact || m.standard != Standard::budget;
@@ -57,11 +65,11 @@ Decision on_violations(const Measurement& m) {
     return decision;
   }
   const Diagnosis& found = *m.diagnosis;
-  if (m.mode_allowed) return decided(Verdict::pass, "", fmt::format("{}, which is allowed", found.claim));
+  if (m.mode_allowed) return allowed(found);
   decision.verdict = found.verdict.value_or(decision.verdict);
   decision.cause = found.cause;
-  decision.message =
-      fmt::format("{}: {}. {}. {}", found.claim, found.evidence, found.remedy, decision.message);
+  decision.stock = found.stock;
+  decision.message = fmt::format("{}. {}", explanation(found), decision.message);
   return decision;
 }
 
@@ -89,6 +97,10 @@ Decision on_elements(const Measurement& m, bool is_main) {
     return decision;
   }
   if (metrics.beyond > 0) return violations;
+  if (m.bias && m.diagnosis && !m.mode_allowed) {
+    const Diagnosis& found = *m.diagnosis;
+    return decided(found.verdict.value_or(Verdict::warn), found.cause, explanation(found));
+  }
   if (m.bias) {
     return decided(Verdict::warn, "truncation",
                    fmt::format("results lie {:.2f} ULP {} on average: they are not rounded to nearest",
@@ -99,7 +111,7 @@ Decision on_elements(const Measurement& m, bool is_main) {
                    fmt::format("the kernel is right, but the exact result of {} does not fit {}",
                                some_of(m.out_of_range, m), name(m.dtype)));
   }
-  if (metrics.unprovable == 0) return {};
+  if (metrics.unprovable == 0) return m.mode_allowed ? allowed(*m.diagnosis) : Decision();
   return decided(Verdict::pass, "",
                  some_of(metrics.unprovable, m) +
                      " prove nothing: NaN as they should be, or too ill-conditioned to bound");
@@ -136,6 +148,7 @@ int severity(Verdict verdict, bool is_unchecked) {
 
 Decision decide(std::span<const Measurement> outputs, const std::optional<Objection>& objection) {
   Decision worst;
+  Decision worst_new;  // Among those that are no known loss of a stock library
   const auto rank = [&](const Decision& decision) {
     return std::tuple(severity_of(decision), decision.verdict == Verdict::pass && !decision.message.empty(),
                       outputs[decision.output].metrics.budget_used);
@@ -143,7 +156,13 @@ Decision decide(std::span<const Measurement> outputs, const std::optional<Object
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     Decision decision = with_objection(on_elements(outputs[i], i == 0), outputs[i].objection);
     decision.output = i;
+    if (decision.stock.empty() && severity_of(decision) > severity_of(worst_new)) worst_new = decision;
     if (i == 0 || rank(decision) > rank(worst)) worst = std::move(decision);
+  }
+  // A known loss in one output must not hide what is wrong with another.
+  if (!worst.stock.empty() && worst_new.verdict == Verdict::warn) {
+    worst_new.verdict = worst.verdict;
+    worst = std::move(worst_new);
   }
   return with_objection(std::move(worst), objection);
 }

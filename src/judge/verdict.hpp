@@ -35,8 +35,11 @@ struct Measurement {
 
   bool diagnosed = false;  ///< A cause has been looked for
   std::optional<Diagnosis> diagnosis;
-  bool mode_allowed = false;  ///< The user allows the mode that the diagnosis names
+  bool mode_allowed = false;  ///< The user or the device allows the mode that the diagnosis names
 };
+
+/// How the message of a pass ends if it only names a permitted mode.
+constexpr std::string_view kIsAllowed = ", which is allowed";
 
 struct Decision {
   Verdict verdict = Verdict::pass;
@@ -44,6 +47,7 @@ struct Decision {
   std::string message;
   std::size_t output = 0;              ///< The one that decided
   std::optional<Unchecked> unchecked;  ///< For a skip that had something to check
+  std::string stock;                   ///< Set only if known losses explain all that is wrong with the call
   bool is_about_values = false;  ///< Its elements are beyond their limits, which a diagnosis may explain
 };
 

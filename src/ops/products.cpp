@@ -151,7 +151,7 @@ std::vector<Operator> product_operators() {
       {"int_mm", "Tensor input, Tensor other, dtype=int32", matmul, Yields::promoted},
       {"scaled_mm",
        "Tensor input, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor bias=None, Tensor "
-       "scale_result=None, dtype=None",
+       "scale_result=None, dtype=None, use_fast_accum=False",
        scaled_mm, Yields::like_input},
   };
 }

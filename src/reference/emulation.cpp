@@ -45,6 +45,13 @@ Expr Emulation::accumulated(const Expr& sum, const Accumulator& accumulator) {
   return Expr(std::move(node));
 }
 
+Expr Emulation::multiplied(const Expr& product, const std::optional<Expr>& start) {
+  Node node = *product.node();
+  node.inputs[0] = exact(Expr(node.inputs[0])).node();  // Only a source is multiplied a chunk at a time
+  if (start) node.inputs.push_back(broadcast(*start, node.shape).node());
+  return Expr(std::move(node));
+}
+
 void Emulation::load(void* out, DType dtype, const void* in, Count stride, Count n) const {
   work_ += n;
   fp64_.load(out, dtype, in, stride, n);
@@ -131,6 +138,10 @@ void Emulation::scan(void* out, void* carry, const void* x, Count rows, Count co
 }
 
 void Emulation::multiply_add(const Product& product) const {
+  if (multiplier_) {
+    work_ += product.rows * product.columns * product.terms;
+    return multiplier_(product);
+  }
   if (!narrow_products_) return fp64_.multiply_add(product);
   const Count count = product.rows * product.columns;
   const Count step = product.b_transposed ? 1 : product.columns;

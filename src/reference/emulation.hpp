@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "reference/expr.hpp"
@@ -41,6 +43,15 @@ class Emulation final : public Arithmetic {
   /// then all of those are affected. A formula has one kind of accumulator.
   Expr accumulated(const Expr& sum, const Accumulator& accumulator);
 
+  /// Adds a product of doubles to its result, in a device's way.
+  using Multiplier = std::function<void(const Product&)>;
+
+  /// From now on, this computes all matrix products.
+  void multiply_with(Multiplier multiplier) { multiplier_ = std::move(multiplier); }
+
+  /// A product that gives a multiplier all its terms at once, and whose sum begins with `start`.
+  static Expr multiplied(const Expr& product, const std::optional<Expr>& start);
+
   /// A measure of the time spent so far that depends on shapes alone: about one unit for each number.
   [[nodiscard]] Count work() const { return work_; }
 
@@ -65,6 +76,7 @@ class Emulation final : public Arithmetic {
   const NativeArithmetic& fp64_;
   std::vector<Rounding> roundings_;
   Accumulator accumulator_{};
+  Multiplier multiplier_;
   bool narrow_scans_ = false;
   bool narrow_products_ = false;
   mutable std::atomic<Count> work_ = 0;

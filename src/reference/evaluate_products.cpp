@@ -205,7 +205,8 @@ Tile Evaluator::contract(const Step& step, const Box& box) {
   const Index chunk_terms = is_source(*node.inputs[0])
                                 ? std::max(divide_up(kLeastChunkBytes, width_), kFactorElements / sides)
                                 : node.terms;
-  const Buffer result = zeros(count);
+  Buffer result = zeros(count);
+  if (node.inputs.size() > 2) copy_into(result, box, evaluate(step.inputs[2], box).value, box);
   std::vector<SerialSum> serial(thorough && count <= kMostFollowed ? count : 0);
   const Buffer sizes = rounds() && serial.empty() ? zeros(count) : nullptr;
   Sizes kind = Sizes::magnitudes;

@@ -175,6 +175,7 @@ Expr contract(const Expr& a, const Expr& b, Layout layout, DType factors) {
   Node node;
   node.kind = Kind::contract;
   node.b_transposed = layout == Layout::transposed;
+  node.dtype = factors;
   node.tensor_core = runs_on_tensor_cores(factors);
   if (a.rank() < 2 || b.rank() < 2 || a.shape().back() != b.shape().end()[node.b_transposed ? -1 : -2]) {
     reject("the shapes {} and {}{} cannot be multiplied", to_string(a.shape()), to_string(b.shape()),

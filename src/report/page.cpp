@@ -10,7 +10,7 @@
 namespace opcheck {
 namespace {
 
-// Made by cmake/html_page.cmake.
+// Made by cmake/embedded_files.cmake.
 constexpr std::string_view kStyle =
 #include "report/page.css.inc"
     ;

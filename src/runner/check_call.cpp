@@ -39,6 +39,14 @@ bool uses_saved(const Call& call, const Backend* backend, const Procedure& proce
          (backend->name().starts_with("torch:") && !procedure.dtype && !call.has_unsaved_input());
 }
 
+/// A backend that knows its own device needs no --device.
+Device device_for(const Call& call, const Backend* backend, const Procedure& procedure) {
+  Device device = device_of(call.device, procedure.device, call.backward);
+  if (backend != nullptr) device = backend->device(device);
+  if (device.profile == nullptr) device.profile = procedure.device;
+  return device;
+}
+
 /// A call with its tensors read.
 class LoadedCall {
  public:
@@ -76,7 +84,7 @@ class LoadedCall {
     if (recorded_.empty())
       nothing_to_check("no output was saved. Replay it with --backend onednn or --backend eigen");
     if (call_.from_module && recorded_[0].tensor.shape() != shape_) decline_unlike_namesake();
-    give_verdict(readings_, {recorded_, call_.output_form, true, call_.missing_outputs}, result);
+    give_verdict(readings_, {recorded_, call_.output_form, true, call_.missing_outputs}, nullptr, result);
   }
 
   void replay(const Backend& backend, Result& result, Turn* turn) const {
@@ -97,6 +105,7 @@ class LoadedCall {
       call.attributes = arguments_.with(reading_of(variant).guessed).attributes;
     std::erase_if(call.inputs, [&](const auto& input) { return !arguments_.tensors.contains(input.first); });
     for (auto& [name, source] : call.inputs) source = held(arguments_.tensors.at(name), source.file);
+    call.device = device_for(call_, backend, procedure_).recorded;
     call.outputs.clear();
     if (backend == nullptr) {
       for (const Candidate& output : recorded_) call.outputs.push_back(held(output.tensor, output.source));
@@ -144,7 +153,7 @@ class LoadedCall {
       Result result = blank;
       // A backend is told the recorded dtype, which it cannot be blamed for.
       const bool keeps_dtype = outputs.empty() || outputs[0].tensor.dtype() == arguments_.dtype;
-      give_verdict(readings, {outputs, keeps_dtype ? OutputForm::given : OutputForm::open}, result);
+      give_verdict(readings, {outputs, keeps_dtype ? OutputForm::given : OutputForm::open}, &backend, result);
       return result;
     };
     const bool random = forward_of(op_).traits.has(Trait::random);
@@ -154,7 +163,7 @@ class LoadedCall {
   [[nodiscard]] Computed run(const Backend& backend) const {
     const Arguments settled = arguments_.with(readings_[0].guessed);
     try {
-      const Replay replay{op_, settled, shape_};
+      const Replay replay{op_, settled, shape_, device_for(call_, &backend, procedure_)};
       Computed computed = backend.run(replay);
       if (const std::size_t asked = outputs_asked_for(replay, result_count_);
           computed.outputs.size() < asked) {
@@ -189,8 +198,11 @@ class LoadedCall {
       arguments_.dtype = dtype;
   }
 
-  void give_verdict(const std::vector<Reading>& readings, const Candidates& outputs, Result& result) const {
-    judge(op_, arguments_, readings, outputs, procedure_.thresholds, procedure_.context, result);
+  void give_verdict(const std::vector<Reading>& readings, const Candidates& outputs, const Backend* backend,
+                    Result& result) const {
+    JudgeContext context = procedure_.context;
+    context.device = device_for(call_, backend, procedure_);
+    judge(op_, arguments_, readings, outputs, procedure_.thresholds, context, result);
     if (procedure_.details || procedure_.legacy_standard)
       add_details(op_, arguments_, readings, outputs.list, procedure_.legacy_standard, procedure_.context,
                   result);

@@ -17,10 +17,11 @@ struct Procedure {
   std::vector<const Backend*> backends;  ///< Null stands for the recorded outputs. If empty, the default
   std::optional<LegacyStandard> legacy_standard;
   bool details;
-  std::optional<DType> dtype;    ///< Floating-point inputs are converted to this
-  std::int64_t seed;             ///< Of generated inputs
-  int repeat = 1;                ///< Runs of each replay
-  bool operators_named = false;  ///< The user has chosen the operators, with --op
+  std::optional<DType> dtype;             ///< Floating-point inputs are converted to this
+  std::int64_t seed;                      ///< Of generated inputs
+  int repeat = 1;                         ///< Runs of each replay
+  bool operators_named = false;           ///< The user has chosen the operators, with --op
+  const DeviceProfile* device = nullptr;  ///< From --device
 };
 
 /// One result for each backend, with what the call itself says and no verdict yet.

@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "devices/profile.hpp"
 #include "reference/mpfr_arithmetic.hpp"
 
 namespace opcheck {
@@ -51,13 +52,15 @@ CheckSetup::CheckSetup(const Options& options)
     : standard_(choose(options.standard, all_standard_names(), "standard")),
       thresholds_(options.thresholds, options.threshold_overrides),
       mpfr_(make_mpfr_arithmetic(options.mpfr_bits)),
+      device_(options.device.empty() ? nullptr : open_profile(options.device)),
       context_{legacy_of(standard_) ? Standard::budget : static_cast<Standard>(standard_),
                static_cast<ReferenceMode>(choose(options.reference, reference_names(), "reference")),
                find_instruction_set(options.instruction_set), *mpfr_,
                ThreadPool::shared(thread_count(options))},
       procedure_{thresholds_,          context_,        {},
                  legacy_of(standard_), options.details, replay_dtype(options),
-                 options.seed,         options.repeat,  !options.ops.empty()} {
+                 options.seed,         options.repeat,  !options.ops.empty(),
+                 device_.get()} {
   if (options.repeat < 1) reject("--repeat must be 1 or more");
 }
 

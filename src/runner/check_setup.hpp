@@ -42,6 +42,7 @@ class CheckSetup {
   std::size_t standard_;  ///< An index into opcheck's standards, followed by those of other tools
   ThresholdTable thresholds_;
   std::shared_ptr<const Arithmetic> mpfr_;
+  std::shared_ptr<const DeviceProfile> device_;
   JudgeContext context_;
   Procedure procedure_;
 };

@@ -80,6 +80,10 @@ OrderedJson unchecked_json(const Unchecked& u) {
   return {{"remedy", u.remedy}, {"concern", opcheck::or_null(u.concern)}};
 }
 
+OrderedJson mode_json(const ProductMode& mode) {
+  return {{"name", mode.name}, {"error", json_number(mode.error)}, {"turn_off", mode.turn_off}};
+}
+
 double real_of(const OrderedJson& json) {
   const auto word = json.is_string() ? parse_real(json.get<std::string>()) : std::nullopt;
   return word ? *word : json.get<double>();
@@ -115,6 +119,10 @@ Result read_result(const OrderedJson& json) {
   r.implementation = text("implementation");
   r.reference = text("reference");
   r.repeats = text("repeats");
+  r.device = text("device");
+  r.stock = text("stock");
+  if (has("mode"))
+    r.mode = {json["mode"].at("name"), real_of(json["mode"].at("error")), json["mode"].at("turn_off")};
   r.work = json.value("work", 0.0);
   if (has("unchecked")) {
     const OrderedJson& concern = json["unchecked"].at("concern");
@@ -162,6 +170,9 @@ OrderedJson result_json(const Result& r) {
           {"shape", r.dtype.empty() ? OrderedJson() : OrderedJson(r.shape)},
           {"implementation", or_null(r.implementation)},
           {"reference", or_null(r.reference)},
+          {"device", or_null(r.device)},
+          {"mode", or_null(r.mode, mode_json)},
+          {"stock", or_null(r.stock)},
           {"metrics", or_null(r.metrics, metrics_json)},
           {"worst", or_null(r.worst, worst_json)},
           {"details", details_json(r.details)},

@@ -4,12 +4,14 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "devices/profile.hpp"
 
 namespace opcheck {
 
 DumpHints hints_from(const Options& options) {
   DumpHints hints;
   hints.seed = options.seed;
+  if (!options.device.empty()) hints.device_type = open_profile(options.device)->type;
   hints.file_dtypes = FileDtypes(options.file_dtypes);
   for (const std::string& typed : list_items(options.ops)) {
     for (const Spelling* spelling : find_typed_name(typed)) {
@@ -103,6 +105,7 @@ std::string rerun_command(const Options& options, const Result& result) {
   if (options.timeout != defaults.timeout) add("timeout", fmt::format("{}", options.timeout));
   if (options.repeat != defaults.repeat) add("repeat", std::to_string(options.repeat));
   if (!options.dtype.empty()) add("dtype", options.dtype);
+  if (!options.device.empty()) add("device", options.device);
   if (options.seed != defaults.seed) add("seed", std::to_string(options.seed));
   if (options.reference != defaults.reference) add("reference", options.reference);
   if (options.mpfr_bits != defaults.mpfr_bits) add("mpfr-bits", std::to_string(options.mpfr_bits));

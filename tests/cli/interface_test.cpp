@@ -61,7 +61,7 @@ TEST_F(Interface, EachOptionOffersItsOwnChoices) {
   EXPECT_EQ(offered("--fail-on="), Words({"--fail-on=fail", "--fail-on=warn", "--fail-on=skip"}));
   EXPECT_EQ(offered("--allow ''"), Words({"tf32", "flush-to-zero", "unchecked"}));
   EXPECT_EQ(offered("--backend ''"),
-            Words({"captured", "onednn", "eigen", "torch:", "onnxruntime", "tvm", "python:"}));
+            Words({"captured", "onednn", "eigen", "emulate:", "torch:", "onnxruntime", "tvm", "python:"}));
   EXPECT_EQ(offered("--backend ./"), Words({"files"}));
   EXPECT_EQ(offered("--config ''"), Words({"files"}));
   for (const char* free_text : {"--shard", "--id", "--timeout", "--module", "--attr"})

@@ -31,20 +31,11 @@ std::map<std::string, Tensor> inputs_of(const Replay& replay, bool bare_kernel) 
 }
 
 std::vector<Placement> outputs_of(const Replay& replay) {
-  const Arguments& arguments = replay.arguments;
-  const Outputs expected = replay.op.formula(arguments);
-  const auto dtype_of = [&](std::size_t i) {
-    if (i == 0) return arguments.dtype;
-    if (i < arguments.outputs.size()) return arguments.outputs[i].dtype();
-    if (!replay.op.forward.empty())
-      return arguments.tensor(wanted_gradients(replay.op, arguments).at(i)).dtype();
-    const std::optional<Tensor>& positions = expected[i].value.node()->tensor;
-    return positions && !is_float(positions->dtype()) ? positions->dtype() : arguments.dtype;
-  };
+  const Outputs expected = replay.op.formula(replay.arguments);
   std::vector<Placement> outputs;
   outputs.reserve(expected.size());
   for (std::size_t i = 0; i < expected.size(); ++i)
-    outputs.push_back({dtype_of(i), expected[i].shape, {}, 0});
+    outputs.push_back({output_dtype(replay, expected, i), expected[i].shape, {}, 0});
   return outputs;
 }
 
@@ -103,6 +94,16 @@ class WorkerBackend final : public Backend {
 
   [[nodiscard]] std::string fingerprint() const override {
     return join({name(), version(), session_.launch().code_hash}, " ");
+  }
+
+  /// PyTorch's worker names its hardware between the first parentheses of its version, and keeps the default
+  /// switches.
+  [[nodiscard]] Device device(const Device& of_call) const override {
+    const std::vector<std::string> parts = split(name(), ':');
+    if (parts[0] != "torch") return Backend::device(of_call);
+    const std::vector<std::string> pieces = split(version(), '(');
+    const std::string hardware = pieces.size() > 1 ? pieces[1].substr(0, pieces[1].find(')')) : "";
+    return device_of(std::make_shared<RecordedDevice>(RecordedDevice{parts.at(1), hardware}), nullptr, false);
   }
 
   [[nodiscard]] std::vector<UsedFile> used_files(std::size_t first) const override {

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "dumps/native/format.hpp"
 #include "dumps/native/record.hpp"
+#include "dumps/native/recorded_devices.hpp"
 #include "dumps/native/tracing.hpp"
 
 namespace opcheck {
@@ -53,9 +54,15 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
                 const native::TensorReader& read_tensor, const std::string& prefix, const DumpHints& hints,
                 DumpSink& dump) {
   native::Tracer tracer(read_tensor, hints.traces);
+  native::RecordedDevices devices;
+  const auto set_environment = [&](const Json& environment) {
+    tracer.set(environment);
+    devices.set(environment);
+  };
   const auto add = [&](const Json& record, std::vector<Call> calls) {
     for (Call& call : calls) {
       call.id = full_id(prefix, call.id);
+      call.device = devices.of(record);
       if (call.has_unsaved_input() && !call.is_custom) dump.statistics_only = true;
     }
     if (std::ranges::none_of(calls, &Call::is_gap) &&
@@ -63,7 +70,7 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
       tracer.trace(record, calls);
     for (Call& call : calls) dump.add(std::move(call));
   };
-  tracer.set(member(header, "environment"));
+  set_environment(member(header, "environment"));
   std::set<std::string> unknown_kinds;
   memory::NameTable<Index> lines_of_ids;
   Index whole_lines = 1;
@@ -96,7 +103,7 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
       }
     } else if (kind.is_string()) {
       ended = kind == "end";
-      if (kind == "environment") tracer.set(record);
+      if (kind == "environment") set_environment(record);
       if (kind == "note" && member(record, "text").is_string()) {
         dump.notes.push_back(record["text"].get<std::string>());
       } else if (!ended && kind != "environment" && unknown_kinds.insert(kind.dump()).second) {

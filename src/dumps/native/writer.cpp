@@ -1,10 +1,12 @@
 #include "dumps/native/writer.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/native/format.hpp"
+#include "dumps/native/recorded_devices.hpp"
 #include "opcheck/opcheck.hpp"
 #include "tensor/tensor_writer.hpp"
 
@@ -77,6 +79,8 @@ void Writer::add(const Call& call, const OrderedJson& more) {
   for (const TensorSource& source : call.outputs) record["outputs"].push_back(store(source.load()));
   add_origin(call.origin, record);
   record.update(more);
+  if (const RecordedDevice device = call.device ? *call.device : RecordedDevice(); device != device_)
+    append(environment_record(std::exchange(device_, device), device));
   append(record);
 }
 

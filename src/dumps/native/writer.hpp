@@ -27,6 +27,7 @@ class Writer {
 
   std::filesystem::path folder_;
   AppendedFile index_;
+  RecordedDevice device_;  ///< As the records so far describe it
 };
 
 }  // namespace opcheck::native

@@ -30,6 +30,7 @@ struct Diagnosis {
   std::string remedy;
   std::optional<Verdict> verdict = std::nullopt;  ///< Where the cause, and not the error's size, decides
   std::string evidence = {};
+  std::string stock = {};  ///< The stock library that is known to have this loss, if any
 };
 
 /// Empty if no known cause fits.

@@ -8,19 +8,9 @@
 #include <vector>
 
 #include "ops/arguments.hpp"
-#include "reference/expr.hpp"
+#include "reference/rewrite.hpp"
 
 namespace opcheck {
-
-/// What to put in the place of `original`, given that step over its rewritten inputs.
-using Rewrite = std::function<Expr(const Node& original, const Expr& step)>;
-
-Expr rewritten(const Expr& root, const Rewrite& rewrite);
-
-inline Expr input(const Expr& step, int number) { return Expr(step.node()->inputs[number]); }
-
-/// The same step over other inputs of the same shapes.
-Expr with_inputs(const Expr& step, const std::vector<Expr>& inputs);
 
 inline bool is(const Node& node, Unary f) { return node.kind == Node::Kind::unary && node.unary == f; }
 inline bool is(const Node& node, Binary f) { return node.kind == Node::Kind::binary && node.binary == f; }
@@ -30,9 +20,6 @@ inline bool is(const Node& node, Reduction r) {
 inline bool is_square(const Node& node) {
   return is(node, Binary::multiply) && node.inputs[0] == node.inputs[1];
 }
-
-/// The step that computes a node's values, behind those that only repeat or move them.
-const Node& origin(const Node& node);
 
 /// A formula without the steps that concern only its budget.
 class Graph {

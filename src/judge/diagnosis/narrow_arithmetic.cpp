@@ -90,7 +90,7 @@ class Narrowings {
       for (const Mode mode : {Mode::nearest, Mode::toward_zero}) {
         round_factors({tf32, mode},
                       {"input-precision", "multiplies in TF32, which keeps 10 fraction bits of each factor",
-                       "Turn TF32 off where full fp32 is needed", Verdict::warn});
+                       "Turn TF32 off where full fp32 is needed"});
       }
     }
     std::vector<DType> dtypes = narrow_;

@@ -11,10 +11,10 @@ namespace opcheck {
 namespace {
 
 std::vector<std::string> cells(const Result& r) {
-  const auto metric = [&](auto Metrics::* member) {
+  const auto metric = [&](auto Metrics::*member) {
     return r.metrics ? fmt::format("{}", *r.metrics.*member) : "";
   };
-  const auto worst = [&](double WorstElement::* member) {
+  const auto worst = [&](double WorstElement::*member) {
     return r.worst ? fmt::format("{}", *r.worst.*member) : "";
   };
   return {text_cell(r.id),
@@ -45,7 +45,10 @@ std::vector<std::string> cells(const Result& r) {
           text_cell(r.repeats),
           fmt::format("{}", r.work),
           r.unchecked ? "true" : "false",
-          text_cell(r.unchecked ? r.unchecked->remedy : "")};
+          text_cell(r.unchecked ? r.unchecked->remedy : ""),
+          text_cell(r.device),
+          text_cell(r.mode ? r.mode->name : ""),
+          text_cell(r.stock)};
 }
 
 }  // namespace
@@ -54,7 +57,7 @@ void write_check_csv(const PackedReport& report, const CsvWriter& csv) {
   csv.row(split(
       "id,op,backend,verdict,cause,dtype,shape,elements,beyond,max_ulp,max_abs,max_rel,cosine,budget_used,"
       "worst_index,got,exact,allowed,variant,implementation,module,source,message,direction,"
-      "generated_inputs,repeats,work,unchecked,remedy",
+      "generated_inputs,repeats,work,unchecked,remedy,device,mode,stock",
       ','));
   for (const Result& result : report.results) csv.escaped_row(cells(result));
 }

@@ -9,12 +9,12 @@ namespace opcheck {
 std::vector<FindingGroup> findings_of(const PackedReport& report) {
   std::vector<std::tuple<Verdict, bool, double>> worst;
   std::vector<FindingGroup> findings;
-  std::map<std::tuple<std::string, bool, std::string>, std::size_t> places;
+  std::map<std::tuple<std::string, bool, std::string, std::string>, std::size_t> places;
   for (std::size_t i = 0; i < report.results.size(); ++i) {
     if (report.results.verdict(i) != Verdict::warn && report.results.verdict(i) != Verdict::fail) continue;
     const Result r = report.results[i];
     const std::tuple severity(r.verdict, r.evidence.has_value(), r.metrics ? r.metrics->budget_used : 0);
-    const auto [place, added] = places.try_emplace({r.op, r.backward, r.cause}, findings.size());
+    const auto [place, added] = places.try_emplace({r.op, r.backward, r.cause, r.stock}, findings.size());
     if (added) {
       findings.push_back({{}, i});
       worst.push_back(severity);
@@ -28,6 +28,9 @@ std::vector<FindingGroup> findings_of(const PackedReport& report) {
   }
   std::stable_partition(findings.begin(), findings.end(), [&](const FindingGroup& finding) {
     return report.results.verdict(finding.example) == Verdict::fail;
+  });
+  std::stable_partition(findings.begin(), findings.end(), [&](const FindingGroup& finding) {
+    return report.results[finding.example].stock.empty();
   });
   return findings;
 }

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "report/check/device_summary.hpp"
 #include "report/check/findings.hpp"
 #include "report/check/unchecked_work.hpp"
 #include "report/check/views.hpp"
@@ -25,6 +26,7 @@ OrderedJson finding_json(const PackedReport& report, const FindingGroup& finding
           {"direction", direction_of(example)},
           {"cause", or_null(example.cause)},
           {"verdict", to_string(example.verdict)},
+          {"stock", or_null(example.stock)},
           {"calls", calls},
           {"backends", backends},
           {"example", finding.example},
@@ -48,7 +50,8 @@ OrderedJson page_result_json(const Result& result) {
   OrderedJson kept = OrderedJson::object();
   json["worst"] = or_null(result.worst && result.verdict != Verdict::pass ? worst_line(result) : "");
   json["source"] = or_null(source_text(result.origin));
-  for (const char* key : {"details", "reference", "step", "rank", "work", "unchecked"}) json.erase(key);
+  for (const char* key : {"details", "reference", "step", "rank", "work", "unchecked", "device", "mode"})
+    json.erase(key);
   if (result.metrics) {
     for (const char* key : {"unprovable", "max_rel", "rms", "cosine"}) json["metrics"].erase(key);
   }
@@ -100,6 +103,15 @@ void write_check_json(const PackedReport& report, int exit_status, const RunReco
                 {"summary", summary}});
   const std::vector<FindingGroup> findings = findings_of(report);
   json.list("findings", findings.size(), [&](std::size_t i) { return finding_json(report, findings[i]); });
+  const DeviceSummary devices(report);
+  json.members({{"devices", devices.profiles}});
+  json.list("modes", devices.modes.size(), [&](std::size_t i) -> OrderedJson {
+    const auto& [mode, calls] = devices.modes[i];
+    return {{"name", mode.name},
+            {"calls", calls},
+            {"error", json_number(mode.error)},
+            {"turn_off", mode.turn_off}};
+  });
   const std::vector<UncheckedGroup> unchecked = unchecked_work(report);
   json.list("unchecked", unchecked.size(),
             [&](std::size_t i) { return unchecked_group_json(report, unchecked[i]); });

@@ -6,7 +6,9 @@
 #include <string_view>
 
 #include "base/counted.hpp"
+#include "base/text.hpp"
 #include "opcheck/opcheck.hpp"
+#include "report/check/device_summary.hpp"
 #include "report/check/findings.hpp"
 #include "report/check/unchecked_work.hpp"
 #include "report/check/views.hpp"
@@ -18,7 +20,7 @@ constexpr std::string_view kFindingsMarkup =
     R"(<noscript>The findings and results need JavaScript. <code>opcheck report</code> also writes text and CSV.)"
     R"(</noscript><div id="findings"></div><button id="more" hidden>Show more findings</button>)";
 
-// These two are made by cmake/html_page.cmake.
+// These two are made by cmake/embedded_files.cmake.
 constexpr std::string_view kResultsMarkup =
 #include "report/check/results.html.inc"
     ;
@@ -26,10 +28,11 @@ constexpr std::string_view kScript =
 #include "report/check/page.js.inc"
     ;
 
-std::string subtitle_of(const PackedReport& report) {
-  return fmt::format("{}{} · standard {} · reference {} · opcheck {}", counted(report.calls, "call"),
-                     report.dtype.empty() ? "" : " · replayed in " + report.dtype, report.standard,
-                     report.reference, version());
+std::string subtitle_of(const PackedReport& report, const DeviceSummary& devices) {
+  return fmt::format("{}{}{} · standard {} · reference {} · opcheck {}", counted(report.calls, "call"),
+                     report.dtype.empty() ? "" : " · replayed in " + report.dtype,
+                     devices.profiles.empty() ? "" : " · device " + join(devices.profiles, " and "),
+                     report.standard, report.reference, version());
 }
 
 std::vector<std::string> warnings_of(const PackedReport& report) {
@@ -99,12 +102,16 @@ Page check_page(const PackedReport& report, int exit_status) {
   const std::vector<FindingGroup> findings = findings_of(report);
   const auto [headline, colour] = check_headline(report, findings, exit_status);
   const std::optional<double> checked = report.work_checked();
+  const DeviceSummary devices(report);
+  Section modes{devices.modes.empty() ? "" : "Passed by a mode of the device"};
+  for (const ModeGroup& group : devices.modes) modes.paragraphs.push_back(group.sentence());
   return {
       report.input,
-      subtitle_of(report),
+      subtitle_of(report, devices),
       headline,
       colour,
       {{.title = "", .markup = kFindingsMarkup},
+       modes,
        {.title = checked ? "Work checked: " + percentage(*checked) : "", .table = unchecked_table(report)},
        {.title = "", .markup = kResultsMarkup}},
       warnings_of(report),

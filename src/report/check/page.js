@@ -32,6 +32,7 @@ const badge = (verdict) => html("span", { class: `verdict ${verdict}` }, verdict
 const code = (text) => text && html("code", {}, text);
 const operatorOf = ({ op, direction }) => (direction === "backward" ? `${op} (backward pass)` : op);
 const causeOf = (finding) => finding.cause ?? "no known cause";
+const stockOf = ({ stock }) => (stock ? `; a known loss of ${stock}` : "");
 const outputOf = ({ dtype, shape }) => (dtype ? `${dtype} [${shape.join(", ")}]` : "");
 
 function button(text, attributes, action) {
@@ -91,7 +92,7 @@ function detailsOf(result) {
 }
 
 function findingCard(finding, number) {
-  const where = `${counted(finding.calls, "call")} on ${finding.backends.join(", ")}`;
+  const where = `${counted(finding.calls, "call")} on ${finding.backends.join(", ")}${stockOf(finding)}`;
   const title = html("b", {}, `${operatorOf(finding)}: ${causeOf(finding)}`);
   const summary = html("summary", {}, badge(finding.verdict), title, html("span", { class: "quiet" }, where));
   const card = html("details", {}, summary);
@@ -106,7 +107,7 @@ function findingCard(finding, number) {
     card.append(detailsOf(results[finding.example]), button("List its results", {}, list));
   };
   card.addEventListener("toggle", fill);
-  card.open = number < OPEN_FINDINGS;
+  card.open = number < OPEN_FINDINGS && !finding.stock;
   if (card.open) fill();
   return card;
 }

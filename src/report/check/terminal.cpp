@@ -8,7 +8,10 @@
 
 #include "base/name_table.hpp"
 #include "base/text.hpp"
+#include "judge/verdict.hpp"
 #include "opcheck/describe.hpp"
+#include "report/check/device_summary.hpp"
+#include "report/check/findings.hpp"
 #include "report/check/unchecked_work.hpp"
 #include "report/check/views.hpp"
 #include "report/table.hpp"
@@ -33,7 +36,8 @@ std::string metrics_line(const Metrics& m) {
 
 class Screen {
  public:
-  Screen(const PackedReport& report, const TerminalStyle& style) : report_(report), style_(style) {}
+  Screen(const PackedReport& report, const TerminalStyle& style)
+      : report_(report), style_(style), devices_(report) {}
 
   std::string text() {
     heading();
@@ -41,8 +45,10 @@ class Screen {
     findings(Verdict::fail, room);
     room = std::min<std::size_t>(room, 2);
     findings(Verdict::warn, room);
+    stock_findings();
     errors();
     passes();
+    modes();
     skips();
     unchecked();
     for (const std::string& note : report_.notes) text_ += "\nNote: " + printable(note) + "\n";
@@ -108,11 +114,13 @@ class Screen {
   }
 
   void heading() {
-    text_ += fmt::format("{}: {}{}{}{}, standard {}, reference {}, {:.2f} s\n\n",
-                         painted("1", printable(report_.input)), counted(report_.calls, "call"), out_of(),
-                         report_.resumed > 0 ? fmt::format(" ({} from the journal)", report_.resumed) : "",
-                         report_.dtype.empty() ? "" : ", replayed in " + printable(report_.dtype),
-                         printable(report_.standard), printable(report_.reference), report_.seconds);
+    text_ += fmt::format(
+        "{}: {}{}{}{}{}, standard {}, reference {}, {:.2f} s\n\n", painted("1", printable(report_.input)),
+        counted(report_.calls, "call"), out_of(),
+        report_.resumed > 0 ? fmt::format(" ({} from the journal)", report_.resumed) : "",
+        report_.dtype.empty() ? "" : ", replayed in " + printable(report_.dtype),
+        devices_.profiles.empty() ? "" : ", device " + printable(join(devices_.profiles, " and ")),
+        printable(report_.standard), printable(report_.reference), report_.seconds);
     std::map<std::pair<std::string, Verdict>, Index> counts;
     for (const Result& result : report_.results) ++counts[{result.backend, result.verdict}];
     Table table{{"backend"}};
@@ -140,6 +148,7 @@ class Screen {
     Table rows;
     if (!r.message.empty())
       rows.push_back({r.cause.empty() ? "what" : printable(r.cause), printable(r.message)});
+    if (!r.stock.empty()) rows.push_back({"stock", "a known loss of " + printable(r.stock)});
     if (const std::string place = place_of(r); !place.empty()) rows.push_back({"where", place});
     if (r.worst) rows.push_back({"worst", worst_line(r)});
     if (r.metrics) rows.push_back({"largest", metrics_line(*r.metrics)});
@@ -165,8 +174,10 @@ class Screen {
 
   /// `room` is how many more calls may be shown in full. Each group gets one, and the first gets the rest.
   void findings(Verdict verdict, std::size_t& room) {
+    Group found = with(verdict);
+    std::erase_if(found, [&](std::size_t i) { return !is_shown_in_full(at(i)); });
     const std::vector<Group> groups = grouped(
-        with(verdict), [](const Result& r) { return operator_of(r) + " " + r.backend + " " + r.cause; });
+        found, [](const Result& r) { return operator_of(r) + " " + r.backend + " " + r.cause + r.stock; });
     const std::size_t listed = shown(groups.size(), kGroups);
     for (std::size_t g = 0; g < listed; ++g) {
       const Group& group = groups[g];
@@ -184,6 +195,30 @@ class Screen {
         text_ += fmt::format("  and {} more\n", group.size() - in_full);
     }
     if (listed < groups.size()) text_ += fmt::format("and {} more groups\n", groups.size() - listed);
+  }
+
+  [[nodiscard]] bool is_shown_in_full(const Result& result) const {
+    return result.stock.empty() || style_.everything || report_.calls == 1;
+  }
+
+  void stock_findings() {
+    Table table;
+    for (const FindingGroup& finding : findings_of(report_)) {
+      const Result worst = at(finding.example);
+      if (is_shown_in_full(worst)) continue;
+      shortened_ = true;
+      table.push_back(
+          {painted(worst.verdict, std::string(to_string(worst.verdict))),
+           counted(std::ssize(finding.results), "call"),
+           printable(fmt::format("{}{}: {} {}", operator_of(worst), on_backend(worst), worst.stock,
+                                 worst.message.substr(0, worst.message.find(':'))))});
+    }
+    if (!table.empty()) text_ += "\nKnown losses of stock libraries\n" + aligned(table, "  ");
+  }
+
+  void modes() {
+    if (!devices_.modes.empty()) text_ += "\nPassed by a mode of the device\n";
+    for (const ModeGroup& group : devices_.modes) text_ += "  " + printable(group.sentence()) + "\n";
   }
 
   void errors() {
@@ -212,11 +247,12 @@ class Screen {
       text_ += aligned(table, "  ");
     }
     qualified(passed, &Result::variant, "Passed under an assumption that the dump does not record");
+    std::erase_if(passed, [&](std::size_t i) { return at(i).mode && at(i).message.ends_with(kIsAllowed); });
     qualified(passed, &Result::message, painted(Verdict::warn, "Passed with a remark"));
   }
 
   /// The passes that come with a remark.
-  void qualified(Group passed, std::string Result::* remark, const std::string& title) {
+  void qualified(Group passed, std::string Result::*remark, const std::string& title) {
     std::erase_if(passed, [&](std::size_t i) { return (at(i).*remark).empty(); });
     const std::vector<Group> groups =
         grouped(passed, [&](const Result& r) { return operator_of(r) + r.backend + r.*remark; });
@@ -307,6 +343,7 @@ class Screen {
 
   const PackedReport& report_;
   const TerminalStyle& style_;
+  DeviceSummary devices_;
   std::string text_;
   bool shortened_ = false;
 };

@@ -8,6 +8,7 @@
 #include "base/input_guard.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
+#include "devices/profile.hpp"
 #include "dumps/work.hpp"
 #include "runner/check/run_record.hpp"
 #include "runner/evidence_json.hpp"
@@ -57,6 +58,7 @@ OrderedJson description(const Options& options, std::uint64_t fingerprint,
   }
   std::error_code ignored;
   const std::string thresholds = options.thresholds.empty() ? "" : read_text(options.thresholds);
+  const std::string device = is_profile_file(options.device) ? read_text(options.device) : options.device;
   return {{"version of opcheck", version()},
           {"--input", fs::canonical(options.input, ignored).string()},
           {"--attr", options.attributes},
@@ -65,6 +67,7 @@ OrderedJson description(const Options& options, std::uint64_t fingerprint,
           {"--python", options.python == Options().python ? OrderedJson() : OrderedJson(options.python)},
           {"version of a backend's code", code},
           {"--repeat", options.repeat == 1 ? OrderedJson() : OrderedJson(options.repeat)},
+          {"--device", device.empty() ? OrderedJson() : OrderedJson(hexadecimal(stable_hash(device)))},
           {"--dtype", options.dtype},
           {"--seed", options.seed},
           {"--details or --output", options.details},

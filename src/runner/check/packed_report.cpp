@@ -54,9 +54,10 @@ class Packer {
   OPCHECK_TRANSFER_MEMBERS(SourceLine, file, line, function, code)
   OPCHECK_TRANSFER_MEMBERS(Origin, module, source, step, rank)
   OPCHECK_TRANSFER_MEMBERS(Unchecked, remedy, concern)
+  OPCHECK_TRANSFER_MEMBERS(ProductMode, name, error, turn_off)
   OPCHECK_TRANSFER_MEMBERS(Result, id, op, backward, backend, generated_inputs, verdict, cause, message,
                            variant, dtype, shape, implementation, reference, metrics, worst, evidence,
-                           details, origin, work, unchecked, repeats, rerun)
+                           details, origin, work, unchecked, repeats, rerun, device, mode, stock)
 
   void transfer_all(auto&... values) { (transfer(values), ...); }
 

@@ -9,6 +9,7 @@
 #include "base/stopping.hpp"
 #include "base/streams.hpp"
 #include "base/text.hpp"
+#include "devices/profile.hpp"
 #include "dumps/native/writer.hpp"
 #include "dumps/suite/suite.hpp"
 #include "runner/check/check.hpp"
@@ -72,6 +73,7 @@ Options rerun_options(const Options& options) {
   rerun.standard = options.standard;
   rerun.threshold_overrides = options.threshold_overrides;
   if (!options.thresholds.empty()) rerun.thresholds = "thresholds.json";
+  rerun.device = is_profile_file(options.device) ? "device.json" : options.device;
   return rerun;
 }
 
@@ -79,8 +81,9 @@ Reproducer reproduce(const Call& call, const Result& result, const Procedure& pr
                      std::vector<RemainingWeight>& weights) {
   Reproducer whole{as_recorded(call, result, procedure), {}, {}, {}};
   if (result.backend != kCaptured) whole.call.id += fmt::format("@{}", result.backend);
-  const Procedure recorded{
+  Procedure recorded{
       procedure.thresholds, procedure.context, {nullptr}, procedure.legacy_standard, false, std::nullopt, 0};
+  recorded.device = procedure.device;
   whole.result = check_call(whole.call, recorded)[0];
   if (whole.result.verdict != result.verdict)
     decline("its verdict did not repeat: the second time it was {}", to_string(whole.result.verdict));
@@ -184,6 +187,8 @@ Extraction extract(const Options& options, const fs::path& folder, bool warnings
   writer.finish();
   if (!options.thresholds.empty())
     write_atomically(draft.path() / rerun.thresholds, read_text(options.thresholds));
+  if (is_profile_file(options.device))
+    write_atomically(draft.path() / rerun.device, read_text(options.device));
   write_atomically(draft.path() / "README.md", readme(extraction.written));
   draft.publish();
   return extraction;

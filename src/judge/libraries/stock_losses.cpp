@@ -1,0 +1,241 @@
+#include "judge/libraries/stock_losses.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/strict_json.hpp"
+#include "base/text.hpp"
+#include "judge/diagnosis/graph.hpp"
+#include "judge/diagnosis/sample.hpp"
+
+namespace opcheck {
+namespace {
+
+using Mechanism = StockLoss::Mechanism;
+
+constexpr std::string_view kStockLosses =
+#include "judge/libraries/stock_losses.json.inc"
+    ;
+
+StockLoss read_loss(const StrictJson& row) {
+  row.allow_only(
+      {"library", "type", "operators", "mechanism", "block", "steps", "cause", "claim", "remedy", "source"});
+  const StrictJson* block = row.find("block");
+  const StrictJson* steps = row.find("steps");
+  const std::vector<std::string> mechanisms = {"scattered-sums", "unordered-sums", "thread-sums",
+                                               "image-sums", "stored-steps"};
+  return {row.at("library").text(),
+          row.at("type").text(),
+          split(row.at("operators").text(), ' '),
+          static_cast<Mechanism>(row.at("mechanism").one_of(mechanisms, "mechanism")),
+          block != nullptr ? block->integer() : 1,
+          split(steps != nullptr ? steps->text() : "", ' '),
+          {row.at("cause").text(), row.at("claim").text(), row.at("remedy").text()}};
+}
+
+/// The positions of each list that share a block are added exactly, and those sums in 16 bits.
+Expr in_blocks(const Expr& sum, Index block, const Format& format, Emulation& emulation) {
+  const Segments& lists = *sum.node()->segments;
+  Segments blocks;
+  Segments outer;
+  for (Index list = 0; list < lists.count(); ++list) {
+    for (Index i = lists.starts[list]; i < lists.starts[list + 1]; ++i) {
+      blocks.positions.push_back(lists.positions[i]);
+      if (i + 1 < lists.starts[list + 1] && lists.positions[i + 1] / block == lists.positions[i] / block)
+        continue;
+      outer.positions.push_back(blocks.count());
+      blocks.close();
+    }
+    outer.close();
+  }
+  const int axis = sum.node()->axes[0];
+  const Expr sums = emulation.rounded(combine(input(sum, 0), axis, std::move(blocks)), {format});
+  return emulation.accumulated(combine(sums, axis, std::move(outer)), {format});
+}
+
+/// A sum over the leading axes, of which each thread takes `rows` rows.
+Expr by_threads(const Expr& total, Index rows, const Format& format, Emulation& emulation) {
+  const Index terms = total.node()->terms;
+  const Expr matrix = reshape(input(total, 0), {terms, element_count(total.shape())});
+  const Index threads = divide_up(terms, rows);
+  Shape table;
+  for (Index thread = 0; thread < threads; ++thread) {
+    for (Index row = thread * rows; row < (thread + 1) * rows; ++row) table.push_back(row < terms ? row : -1);
+  }
+  const Expr shares = reshape(take(matrix, 0, table), {threads, rows, element_count(total.shape())});
+  return reshape(sum(emulation.accumulated(sum(shares, {1}), {format}), {0}), total.shape());
+}
+
+class StockModels {
+ public:
+  StockModels(const FaultyOutput& faulty, const Graph& graph, DType narrow)
+      : faulty_(faulty), graph_(graph), format_(format_of(narrow)) {}
+
+  [[nodiscard]] std::vector<Model> of(const StockLoss& loss) const {
+    switch (loss.mechanism) {
+      case Mechanism::scattered_sums:
+      case Mechanism::unordered_sums:
+        return {changing([](const Node& node) { return node.kind == Node::Kind::combine && node.terms > 1; },
+                         [this, block = loss.block](const Expr& sum, Emulation& emulation) {
+                           return block > 1 ? in_blocks(sum, block, format_, emulation)
+                                            : emulation.accumulated(sum, {format_});
+                         })};
+      case Mechanism::thread_sums: return thread_models();
+      case Mechanism::image_sums: {
+        const Index batch = faulty_.arguments.tensor("grad_output").extent(0);
+        return {changing(
+            [batch](const Node& node) {
+              return node.kind == Node::Kind::contract && node.terms % batch == 0;
+            },
+            [this, batch](const Expr& product, Emulation& emulation) {
+              return emulation.accumulated(Emulation::multiplied(product, std::nullopt),
+                                           {format_, product.node()->terms / batch});
+            })};
+      }
+      case Mechanism::stored_steps: break;
+    }
+    const auto is_listed = [&loss](const Node& node) {
+      const auto lists = [&](const char* step) { return std::ranges::count(loss.steps, step) > 0; };
+      const bool is_mean = is(node, Binary::divide) && is(*node.inputs[0], Reduction::sum) &&
+                           !is_square(*node.inputs[0]->inputs[0]);
+      return (lists("sum") && is(node, Reduction::sum)) || (lists("log") && is(node, Unary::log)) ||
+             (lists("mean") && is_mean) || (lists("rsqrt") && is(node, Unary::rsqrt));
+    };
+    return {changing(is_listed, [this](const Expr& step, Emulation& emulation) {
+      return emulation.rounded(step, {format_});
+    })};
+  }
+
+ private:
+  template <class Change>
+  [[nodiscard]] Model changing(const std::function<bool(const Node&)>& wanted, Change change) const {
+    return [this, steps = graph_.find(wanted), change](Emulation& emulation) {
+      return graph_.with(steps, [&](const Expr& step) { return change(step, emulation); });
+    };
+  }
+
+  /// For the number of threads that the dump records, or else for any.
+  [[nodiscard]] std::vector<Model> thread_models() const {
+    constexpr Index kMostThreads = 128;
+    const Node& total = origin(*graph_.root().node());
+    if (!is(total, Reduction::sum) || total.axes.empty() ||
+        element_count({total.shape.begin(), total.shape.begin() + total.axes.back()}) != 1)
+      return {};
+    const RecordedDevice* recorded = faulty_.context.device.recorded.get();
+    std::optional<Index> threads;
+    if (recorded != nullptr && recorded->switches.contains("threads"))
+      threads = parse_integer(recorded->switches.at("threads"));
+    std::set<Index> shares;
+    for (Index count = 1; count <= kMostThreads; ++count)
+      shares.insert(divide_up(total.terms, std::max<Index>(threads.value_or(count), 1)));
+    std::vector<Model> models;
+    for (auto rows = shares.rbegin(); rows != shares.rend(); ++rows) {
+      models.push_back(changing([&total](const Node& node) { return &node == &total; },
+                                [this, rows = *rows](const Expr& sum, Emulation& emulation) {
+                                  return by_threads(sum, rows, format_, emulation);
+                                }));
+    }
+    return models;
+  }
+
+  const FaultyOutput& faulty_;
+  const Graph& graph_;
+  const Format& format_;
+};
+
+/// The mechanism is known beforehand, so even one element that it gives is evidence.
+std::optional<std::string> reproduction_of(const Sample& sample, const std::vector<double>& predictions) {
+  Index misses = 0;
+  Index identical = 0;
+  for (std::size_t i = 0; i < predictions.size(); ++i) {
+    const Element& element = sample.elements()[i];
+    const double predicted = round_to(sample.dtype(), predictions[i]);
+    const bool is_same = predicted == element.got || (std::isnan(predicted) && std::isnan(element.got));
+    const double allowed = element.violates() ? std::abs(element.miss) / 4 : element.allowed;
+    const bool is_hit = is_same || (std::isfinite(allowed) && std::abs(predicted - element.got) <= allowed);
+    if (!is_hit && i == sample.worst()) return std::nullopt;
+    misses += is_hit ? 0 : 1;
+    identical += is_same ? 1 : 0;
+  }
+  const Index count = std::ssize(predictions);
+  if (count == 0 || misses > static_cast<Index>(sample.violations()) / 10) return std::nullopt;
+  if (identical == count) return fmt::format("that gives all {} sampled elements bit for bit", count);
+  return fmt::format("that gives {} of {} sampled elements", count - misses, count);
+}
+
+/// Atomic additions leave errors like those of any one order, and none in a sum of two terms or fewer.
+std::optional<std::string> likeness_of(const Sample& sample, const std::vector<double>& predictions) {
+  constexpr double kLatitude = 2;
+  constexpr double kFurthest = 4;
+  double found = 0;
+  double predicted = 0;
+  double largest = 0;
+  for (std::size_t i = 0; i < predictions.size(); ++i) {
+    const Element& element = sample.elements()[i];
+    const double error = round_to(sample.dtype(), predictions[i]) - element.exact;
+    found += element.miss * element.miss;
+    predicted += error * error;
+    largest = std::max(largest, std::abs(error));
+  }
+  const bool fits = found <= kLatitude * kLatitude * predicted &&
+                    std::abs(sample.elements()[sample.worst()].miss) <= kFurthest * largest;
+  return fits && !predictions.empty()
+             ? std::optional<std::string>("that gives errors of this size, in an order that changes")
+             : std::nullopt;
+}
+
+}  // namespace
+
+const std::vector<StockLoss>& stock_losses() {
+  static const std::vector<StockLoss> all = [] {
+    std::vector<StockLoss> losses;
+    const StrictJson table = StrictJson::parse(kStockLosses, "stock_losses.json");
+    for (const StrictJson& row : table.items()) losses.push_back(read_loss(row));
+    return losses;
+  }();
+  return all;
+}
+
+std::optional<Diagnosis> stock_loss(const FaultyOutput& faulty) {
+  const std::string type = faulty.context.device.type();
+  const auto may_be = [&](const StockLoss& loss) {
+    // A likeness in size says too little where the device is not known.
+    const bool is_here = loss.type == type || (type.empty() && loss.mechanism != Mechanism::unordered_sums);
+    return is_here && std::ranges::count(loss.operators, faulty.op.name) > 0;
+  };
+  // Under autocast, a parameter's gradient is fp32 though its terms are not.
+  const bool has_gradient = faulty.arguments.has("grad_output");
+  const DType narrow = has_gradient ? faulty.arguments.tensor("grad_output").dtype() : faulty.rule.dtype();
+  if (!faulty.context.device.may_be_stock || !is_16_bit_float(narrow) ||
+      std::ranges::none_of(stock_losses(), may_be))
+    return std::nullopt;
+
+  Sample sample(faulty);
+  if (!sample.elements()[sample.worst()].violates()) return std::nullopt;
+  const Graph graph(faulty.expected.value, faulty.arguments);
+  const StockModels models(faulty, graph, narrow);
+  for (const StockLoss& loss : stock_losses()) {
+    if (!may_be(loss)) continue;
+    const bool is_unordered = loss.mechanism == Mechanism::unordered_sums;
+    for (const Model& model : models.of(loss)) {
+      if (sample.exhausted()) break;
+      const std::vector<double> predictions = sample.predict(model, [&](const std::vector<double>& first) {
+        return is_unordered || reproduction_of(sample, first);
+      });
+      const std::optional<std::string> evidence =
+          (is_unordered ? likeness_of : reproduction_of)(sample, predictions);
+      if (!evidence) continue;
+      Diagnosis diagnosis = loss.diagnosis;
+      diagnosis.claim = fmt::format("{} in {}", diagnosis.claim, name(narrow));
+      diagnosis.evidence = *evidence;
+      diagnosis.stock = loss.library;
+      return diagnosis;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,126 @@
+#include "judge/modes/split_search.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "reference/rewrite.hpp"
+
+namespace opcheck {
+namespace {
+
+/// An output that is not the rounded exact result, with what it takes to add its terms in any parts.
+struct SplitWitness {
+  Element element;
+  std::vector<double> prefix_sums;
+  double addend;
+  double slope;  ///< Of the output, against the product
+};
+
+std::vector<double> values_in(const Expr& formula, const Box& box, const FaultyOutput& faulty) {
+  const Program program(formula);
+  const Arithmetic& fp64 = faulty.context.instruction_set.arithmetic(DType::fp64);
+  Computation computation(program, {&fp64, nullptr, {}, false, faulty.operand_dtype, false},
+                          faulty.context.pool);
+  Evaluator evaluator(computation);
+  return evaluator.doubles(evaluator.evaluate(box).value, box.size());
+}
+
+/// The row or column of a factor that one element of the product is made from.
+std::vector<double> line_of(const Expr& factor, const Box& element, Index line, bool is_row,
+                            const FaultyOutput& faulty) {
+  Box box = element.projected(factor.shape());
+  const int along = box.rank - (is_row ? 1 : 2);
+  const int across = box.rank - (is_row ? 2 : 1);
+  box.start[along] = 0;
+  box.extent[along] = factor.shape()[along];
+  box.start[across] = line;
+  box.extent[across] = 1;
+  return values_in(factor, box, faulty);
+}
+
+/// From each box in turn, since a fault may fill one of them.
+std::vector<SplitWitness> witnesses_of(const FaultyOutput& faulty, const Products& products, Sample& sample) {
+  constexpr std::size_t kWitnesses = 32;
+  constexpr double kNudge = 0x1p-20;
+  const Expr& product = products.list()[0];
+  const std::optional<Expr> addend = products.addend_of(product);
+  const std::vector<Box> boxes = choose_boxes(Program(products.formula()), faulty.worst.position);
+  const std::vector<double> nudged = sample.predict([&](Emulation& /*emulation*/) {
+    return products.changed(
+        [](const Expr& sum, const std::optional<Expr>& /*addend*/) { return sum * (1 + kNudge); });
+  });
+  std::vector<SplitWitness> witnesses;
+  for (std::size_t place = 0; place < sample.starts()[1] * 2 && witnesses.size() < kWitnesses; ++place) {
+    for (std::size_t box = 0; box < boxes.size() && witnesses.size() < kWitnesses; ++box) {
+      const std::size_t i = sample.starts()[box] + place;
+      if (i >= sample.starts()[box + 1]) continue;
+      const Element& element = sample.elements()[i];
+      if (!std::isfinite(element.got) || !std::isfinite(element.exact) ||
+          element.got == round_to(sample.dtype(), element.exact))
+        continue;
+      const Box at = boxes[box].element(static_cast<Index>(place));
+      const std::vector<double> row = line_of(input(product, 0), at, at.start[at.rank - 2], true, faulty);
+      const std::vector<double> column =
+          line_of(input(product, 1), at, at.start[at.rank - 1], product.node()->b_transposed, faulty);
+      std::vector<double> sums(row.size() + 1);
+      for (std::size_t k = 0; k < row.size(); ++k) sums[k + 1] = sums[k] + row[k] * column[k];
+      const double slope = sums.back() == 0 ? 1 : (nudged[i] - element.exact) / (kNudge * sums.back());
+      witnesses.push_back({element, std::move(sums), addend ? values_in(*addend, at, faulty)[0] : 0, slope});
+    }
+  }
+  return witnesses;
+}
+
+/// How many outputs a split gives. It gives up on one that misses far more than it hits.
+std::size_t hits_of(const Split& split, bool from_addend, const std::vector<SplitWitness>& witnesses,
+                    const Format& format) {
+  constexpr std::size_t kPatience = 5;
+  std::size_t hits = 0;
+  std::size_t misses = 0;
+  for (const SplitWitness& witness : witnesses) {
+    const double start = from_addend ? witness.addend : 0;
+    const double change = split.sum(witness.prefix_sums, start, format) - start - witness.prefix_sums.back();
+    const Element& element = witness.element;
+    const double predicted = rounded_to_nearest(element.exact + witness.slope * change, format);
+    ++(std::abs(predicted - element.got) <= std::abs(element.miss) / 4 ? hits : misses);
+    if (misses >= hits + kPatience) return 0;
+  }
+  return hits;
+}
+
+}  // namespace
+
+std::optional<FoundSplit> find_split(const FaultyOutput& faulty, const Products& products, Sample& sample) {
+  if (products.list().size() != 1) return std::nullopt;
+  const Program program(products.formula());
+  const auto is_the_product = [&](int step) {
+    return program.steps()[step].node == products.list()[0].node().get();
+  };
+  if (std::ranges::none_of(program.aligned(program.root(), Node::Kind::contract), is_the_product))
+    return std::nullopt;
+  const std::vector<SplitParts> splits = usual_splits(products.most_terms());
+  if (splits.empty()) return std::nullopt;
+
+  const std::vector<SplitWitness> witnesses = witnesses_of(faulty, products, sample);
+  std::optional<FoundSplit> best;
+  std::size_t most = witnesses.size() / 2;
+  for (const SplitParts& parts : splits) {
+    Split split{parts};
+    for (const Split::Stored stored :
+         {Split::Stored::parts, Split::Stored::running_sum, Split::Stored::both}) {
+      if (stored != Split::Stored::parts && !may_store_running_sum(parts, products.most_terms())) continue;
+      split.stored = stored;
+      for (const bool from_addend : {false, true}) {
+        if (from_addend && (stored == Split::Stored::parts || !products.has_addend())) continue;
+        const std::size_t hits = hits_of(split, from_addend, witnesses, format_of(products.factors()));
+        if (hits <= most) continue;
+        most = hits;
+        best = {split, from_addend};
+        if (hits == witnesses.size()) return best;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace opcheck
