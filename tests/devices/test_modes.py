@@ -77,7 +77,7 @@ def test_tf32_excuses_nothing_else(judged):
     assert set(verdicts(results).values()) == {"fail"}
     assert "bf16" in results["bf16"]["message"] and results["bf16"]["cause"] == "input-precision"
     assert results["one element"]["metrics"]["beyond"] == 1
-    assert results["scaled"]["cause"] == "formula" and "1.05" in results["scaled"]["message"]
+    assert results["scaled"]["cause"] == "formula" and "times the exact" in results["scaled"]["message"]
 
 
 def test_hf32_keeps_one_bit_more_than_tf32(judged):
@@ -326,9 +326,13 @@ def test_fp32_attention_may_take_three_tf32_products_but_not_one(judged):
     assert verdicts(results) == {"three": "pass", "one": "fail", "bf16": "fail"}
     assert results["three"]["mode"]["name"] == "3xTF32"
     v -= 2
-    calls = {"one": attention(in_tf32()), "bf16": attention(with_factors(7))}
+    calls = {
+        "one": attention(in_tf32()),
+        "cut": attention(in_tf32("toward-zero")),
+        "bf16": attention(with_factors(7)),
+    }
     permitted = judged(switched(A100, cuda__matmul__allow_tf32=True), calls)
-    assert verdicts(permitted) == {"one": "pass", "bf16": "fail"}
+    assert verdicts(permitted) == {"one": "pass", "cut": "pass", "bf16": "fail"}
 
 
 def test_cdna2_flushes_subnormal_factors_and_takes_bf16_in_the_backward_pass(judged):

@@ -164,9 +164,7 @@ class CandidateList {
       pairs.push_back({RoundingDirection::toward_zero, direction});
     }
     const bool are_given = products_->are_factors_given();
-    ModeCandidate any_way = blank;
     for (const auto& directions : pairs) {
-      if (directions[0] == directions[1]) add_rounding_models(any_way, directions, false);
       if (directions[0] != directions[1] && !are_given) continue;
       ModeCandidate candidate = blank;
       candidate.proof = Proof::budget;
@@ -176,12 +174,22 @@ class CandidateList {
       });
       found_.push_back(std::move(candidate));
     }
+
     // Which way a computed factor rounds depends on its own error, so there only the size can be known.
-    any_way.proof = are_given ? Proof::values : Proof::size;
-    any_way.budget = on_products(
+    // One bit fewer must not fit, and nor must a coarser format pass for truncation.
+    constexpr double kRoundingLatitude = 1.3;
+    constexpr double kTruncationAgreement = 0.7;
+    if (are_given && products_->most_terms() > kMostSquaredTerms) return;
+    blank.proof = are_given ? Proof::values : Proof::size;
+    blank.latitude = kRoundingLatitude;
+    blank.budget = on_products(
         [bits](const Products& products) { return on_tensor_cores(with_rounding_errors(products, bits)); });
-    if (are_given) any_way.models.resize(1);
-    if (products_->most_terms() <= kMostSquaredTerms || !are_given) found_.push_back(std::move(any_way));
+    add_rounding_models(found_.emplace_back(blank),
+                        std::array{RoundingDirection::nearest_even, RoundingDirection::nearest_even}, false);
+    if (are_given || std::ranges::count(mode.roundings, RoundingDirection::toward_zero) == 0) return;
+    blank.least_agreement = kTruncationAgreement;
+    add_rounding_models(found_.emplace_back(blank),
+                        std::array{RoundingDirection::toward_zero, RoundingDirection::toward_zero}, false);
   }
 
   void add_three_products(const DeviceMode& mode, ModeCandidate candidate) {

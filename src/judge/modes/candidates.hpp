@@ -27,6 +27,10 @@ struct ModeCandidate {
 
   std::vector<Model> models = {};
 
+  // What it takes for errors to be like a model's. By default, there is room for another order of the terms.
+  double latitude = 2;
+  double least_agreement = 0;
+
   /// A formula of the output, with the budget that goes with the candidate.
   std::function<Expr(const Expr&)> budget = nullptr;
   double tensor_core_u = 0;  ///< The least value of that threshold

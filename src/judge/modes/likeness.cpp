@@ -8,8 +8,8 @@
 namespace opcheck {
 
 Likeness::Likeness(const Sample& sample, const std::vector<double>& predictions) {
-  // In budgets: what the final rounding leaves anyway, and what no longer says anything of the size.
-  constexpr double kLeast = 0.25;
+  // In budgets: what any sound kernel's own errors come to, and what no longer says anything of the size.
+  constexpr double kUsual = 1.0 / 16;
   constexpr double kMost = 1e6;
   for (std::size_t i = 0; i < predictions.size(); ++i) {
     const Element& element = sample.elements()[i];
@@ -18,7 +18,8 @@ Likeness::Likeness(const Sample& sample, const std::vector<double>& predictions)
     identical += predicted == element.got || (std::isnan(predicted) && std::isnan(element.got)) ? 1 : 0;
     if (!std::isfinite(element.exact) || !std::isfinite(element.got) || !(element.allowed > 0)) continue;
     const auto size = [&](double value) {
-      return std::clamp(std::fmin(std::abs(value - element.exact) / element.allowed, kMost), kLeast, kMost);
+      return std::max({std::fmin(std::abs(value - element.exact), kMost * element.allowed),
+                       kUsual * element.allowed, element.ulp / 2});
     };
     excess += std::log(size(element.got) / size(predicted));
     const double error = std::abs(round_to(sample.dtype(), element.exact) - element.got);
@@ -38,7 +39,10 @@ bool Likeness::rules_out_chance() const {
 }
 
 bool Likeness::covers_size(double latitude) const {
-  return count > 0 && excess <= std::log(latitude) * static_cast<double>(count);
+  // A few errors may be larger by chance.
+  constexpr double kScatter = 3;
+  const auto n = static_cast<double>(count);
+  return count > 0 && excess <= std::log(latitude) * n + kScatter * std::sqrt(n);
 }
 
 std::string Likeness::evidence() const {

@@ -21,8 +21,10 @@ struct Likeness {
   /// Whether the errors are at most `latitude` times as large as the model's.
   [[nodiscard]] bool covers_size(double latitude) const;
 
-  /// Whether they go the same way as the model's, as the drift of a sum does in any order of its terms.
-  [[nodiscard]] bool has_same_signs() const { return inexact > 0 && 10 * same_signs >= 9 * inexact; }
+  /// The share of the errors that go the same way as the model's.
+  [[nodiscard]] double agreement() const {
+    return inexact > 0 ? static_cast<double>(same_signs) / static_cast<double>(inexact) : 0;
+  }
 
   [[nodiscard]] std::string evidence() const;
 

@@ -14,9 +14,8 @@ namespace {
 ModeSearch::Scored scored(ModeCandidate candidate, Sample& sample) {
   ModeSearch::Scored result{std::move(candidate)};
   const bool is_permitted = result.candidate.is_permitted();
-  // Another order of the terms, or another interval of promotion, changes the size by less than the first.
-  // Without that freedom, one bit fewer must not fit.
-  const double latitude = result.candidate.proof == ModeCandidate::Proof::size ? 2.5 : 1.4;
+  // The drift of a sum goes the same way in any order of its terms.
+  constexpr double kDriftAgreement = 0.9;
   for (const Model& model : result.candidate.models) {
     if (!is_permitted && sample.exhausted()) break;
     // The first box holds the worst element, and so perhaps a fault beside a permitted mode.
@@ -24,8 +23,11 @@ ModeSearch::Scored scored(ModeCandidate candidate, Sample& sample) {
       const Likeness so_far(sample, first);
       return is_permitted || 2 * so_far.hits >= so_far.inexact;
     }));
-    result.covers_size = result.covers_size || likeness.covers_size(latitude);
-    result.has_same_signs = result.has_same_signs || likeness.has_same_signs();
+    if (likeness.covers_size(result.candidate.latitude) &&
+        likeness.agreement() >= result.candidate.least_agreement) {
+      result.covers_size = true;
+      result.covers_drift = result.covers_drift || likeness.agreement() >= kDriftAgreement;
+    }
     if (likeness.count > 0 && (result.best.count == 0 || likeness.surprise > result.best.surprise))
       result.best = likeness;
     if (likeness.count > 0 && likeness.identical == likeness.count) break;
@@ -114,7 +116,7 @@ std::optional<ModeTrial> ModeSearch::next() {
     return each.candidate.is_permitted() && each.covers_size;
   };
   const auto has_the_drift = [](const Scored& each) {
-    return each.candidate.is_permitted() && each.covers_size && each.has_same_signs;
+    return each.candidate.is_permitted() && each.covers_drift;
   };
   if (auto trial = first(is_permitted_and_seen, true)) return trial;
   if (auto trial = first(is_seen, true)) return trial;

@@ -28,7 +28,7 @@ class ModeSearch {
     ModeCandidate candidate;
     Likeness best = {};
     bool covers_size = false;
-    bool has_same_signs = false;
+    bool covers_drift = false;
     bool tried = false;
   };
 
