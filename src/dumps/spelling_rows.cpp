@@ -94,6 +94,27 @@ SpellingRows<> function_rows() {
       {"_int_mm", "int_mm", "input mat2:other"},
       {"_scaled_mm", "scaled_mm",
        "input mat2 scale_a scale_b bias scale_result out_dtype:dtype use_fast_accum"},
+      {"_scaled_mm_v2", "scaled_mm_v2",
+       "input mat2 scale_a recipe_a swizzle_a scale_b recipe_b swizzle_b bias out_dtype:dtype "
+       "contraction_dim use_fast_accum"},
+      {"_scaled_grouped_mm", "scaled_grouped_mm",
+       "input mat2 scale_a scale_b offs bias scale_result out_dtype:dtype use_fast_accum"},
+      {"_scaled_grouped_mm_v2", "scaled_grouped_mm_v2",
+       "input mat2 scale_a recipe_a swizzle_a scale_b recipe_b swizzle_b offs bias out_dtype:dtype "
+       "contraction_dim use_fast_accum"},
+      {"_weight_int8pack_mm", "weight_only_linear", "input mat2:weight scales"},
+      {"_weight_int4pack_mm _weight_int4pack_mm_for_cpu", "int4pack_mm",
+       "input mat2 qGroupSize:group_size qScaleAndZeros:scales_and_zeros"},
+      {"fake_quantize_per_tensor_affine", "fake_quantize",
+       "input scale zero_point quant_min quant_max outputs=fewer"},
+      {"fake_quantize_per_channel_affine", "fake_quantize",
+       "input scale zero_point axis quant_min quant_max outputs=fewer"},
+      {"npu_quant_matmul", "npu_quant_matmul", "x1 x2 scale offset pertoken_scale bias output_dtype:_"},
+      {"npu_grouped_matmul", "npu_grouped_matmul",
+       "input weight bias scale offset antiquant_scale antiquant_offset per_token_scale group_list "
+       "activation_input activation_quant_scale activation_quant_offset split_item group_type "
+       "group_list_type act_type tuning_config:_ output_dtype:_"},
+      {"npu_dynamic_quant", "quantize_symmetric", "input dst_type:_"},
       {"einsum", "einsum", "equation *operands gradients=?"},
       {"max_pool1d_with_indices", "max_pool1d"},
       {"max_pool2d_with_indices", "max_pool2d"},

@@ -71,7 +71,8 @@ std::optional<Objection> dtype_objection(const Operator& op, const Arguments& ar
                                           name(got), name(due), remedy)};
   };
   if (got == due) return std::nullopt;
-  if (is_main && states_dtype(arguments)) return objection(Verdict::fail);
+  const bool is_default = expected.any_dtype && !arguments.attributes.contains("dtype");
+  if (is_main && states_dtype(arguments) && !is_default) return objection(Verdict::fail);
   if (chooses_dtype(op, form) || expected.quantized || expected.any_dtype) return std::nullopt;
   if (is_float(due) && !is_float(got)) {
     // A later exact output is usually a list of positions.

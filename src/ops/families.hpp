@@ -26,6 +26,7 @@ std::vector<Operator> logic_operators();
 std::vector<Operator> loss_operators();
 std::vector<Operator> normalization_operators();
 std::vector<Operator> npu_operators();
+std::vector<Operator> npu_product_operators();
 std::vector<Operator> onnx_operators();
 std::vector<Operator> pooling_operators();
 std::vector<Operator> product_operators();

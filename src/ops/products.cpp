@@ -48,21 +48,6 @@ Output baddbmm(const Arguments& a) {
 
 Expr outer(const Arguments& a) { return Expr(a.expr("input").unsqueezed(1)) * a.expr("other"); }
 
-/// Scales for the whole tensor, or for each row and column. The result's own scale is for fp8 results.
-Output scaled_mm(const Arguments& a) {
-  const TypedExpr x = a.expr("input");
-  const TypedExpr w = a.expr("mat2");
-  const TypedExpr rows = a.expr("scale_a");
-  const TypedExpr columns = a.expr("scale_b");
-  if ((rows.size() != 1 && rows.size() != x.extent(0)) ||
-      (columns.size() != 1 && columns.size() != w.extent(-1)))
-    decline("block-wise scales are not supported");
-  if (a.has("scale_result")) decline("PyTorch's versions disagree on what scale_result does");
-  const Expr y =
-      multiply(x, w, a.dtype).value * rows.reshaped({rows.size(), 1}) * columns.reshaped({columns.size()});
-  return a.has("bias") ? stored(y, a.dtype) + a.expr("bias") : y;
-}
-
 Output matmul_gradient(const Arguments& a, const std::string& argument) {
   return multiply_gradient(a.expr("grad_output"), a.expr("input"), a.expr("other"), argument == "input",
                            a.dtype);
@@ -149,10 +134,6 @@ std::vector<Operator> product_operators() {
           .with(Trait::addend_first),
       product_operator("outer", "Tensor input, Tensor other", outer).with_gradient("input other"),
       {"int_mm", "Tensor input, Tensor other, dtype=int32", matmul, Yields::promoted},
-      {"scaled_mm",
-       "Tensor input, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor bias=None, Tensor "
-       "scale_result=None, dtype=None, use_fast_accum=False",
-       scaled_mm, Yields::like_input},
   };
 }
 

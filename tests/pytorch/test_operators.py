@@ -138,6 +138,7 @@ def test_backends_replay_every_operator_that_they_list(opcheck, tmp_path, seed):
     listed = {(op["name"], backend) for op in opcheck("ops")["operators"] for backend in op["backends"]}
     elsewhere = ("cast", "npu_", "onnx_", "atb_", "scaled_mm", "swiglu", "rotary")
     elsewhere += ("grouped_mm", "histc", "bincount", "isin", "solve_triangular", "polar", "complex")
-    elsewhere += ("bitwise_left_shift", "bitwise_right_shift")
+    elsewhere += ("bitwise_left_shift", "bitwise_right_shift", "scaled_grouped", "quantize", "fake_quantize")
+    elsewhere += ("weight_only", "int4pack", "gptq", "awq", "dynamic_quantized")
     missed = {(op, b) for op, b in listed - ran if not op.startswith(elsewhere) and "backward" not in op}
     assert missed == {(op, "captured") for op in ATEN_ONLY}

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..dump import encoded
+from .packed_weights import with_weights_unpacked
 from .tensors import dtype_name
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -133,7 +134,7 @@ def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 def split(arguments: dict[str, Any]) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
     """A call's inputs, and its attributes as a record holds them."""
     inputs, attributes = {}, {}
-    for name, value in arguments.items():
+    for name, value in with_weights_unpacked(arguments).items():
         tensors = {key: item for key, item in leaves(name, value) if isinstance(item, torch.Tensor)}
         if tensors:
             inputs.update(tensors)

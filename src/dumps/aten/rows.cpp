@@ -38,6 +38,16 @@ SpellingRows<> rows() {
       {"convolution_backward convolution_backward_overrideable", "", "bias_sizes:_ wrt=input,weight,bias",
        convolution_gradient},
 
+      // Quantization. A name of the namespace "quantized" has that word before it.
+      {"fake_quantize_per_tensor_affine_cachemask fake_quantize_per_channel_affine_cachemask "
+       "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams",
+       "fake_quantize", "fake_quant_enabled:enabled"},
+      {"fake_quantize_per_tensor_affine_cachemask_backward "
+       "fake_quantize_per_channel_affine_cachemask_backward",
+       "mul", "grad:input mask:other"},
+      {"quantized_linear_dynamic", "dynamic_quantized_linear", "X:input"},
+      {"quantized_linear_relu_dynamic", "dynamic_quantized_linear", "X:input relu=True"},
+
       // Softmax and the norms
       {"_safe_softmax", "safe_softmax as softmax"},
       {"_softmax_backward_data", "softmax_backward_data", "input_dtype:dtype"},

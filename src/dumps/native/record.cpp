@@ -120,11 +120,18 @@ void bind_plain(const ForeignCall& foreign, std::vector<Call>& calls) {
   require_known_names(call);
 }
 
+/// These names would otherwise be taken for ATen's.
+void bind_quantized(const ForeignCall& foreign, std::vector<Call>& calls) {
+  ForeignCall renamed = foreign;
+  renamed.name = "quantized_" + foreign.name;
+  aten::bind(renamed, calls);
+}
+
 Binder binder_of(const std::string& space) {
   static const std::map<std::string, Binder> binders = {
       {"aten", aten::bind},          {"npu", aten::bind},
       {"onnx", onnx::bind_standard}, {"com.microsoft", onnx::bind_microsoft},
-      {"plain", bind_plain},
+      {"plain", bind_plain},         {"quantized", bind_quantized},
   };
   const auto found = binders.find(space);
   return found == binders.end() ? nullptr : found->second;
@@ -133,7 +140,7 @@ Binder binder_of(const std::string& space) {
 /// Whether operators of this namespace come with PyTorch or ONNX Runtime.
 bool is_stock(const std::string& space) {
   static const std::vector<std::string> others = split(
-      "prim prims quantized _quantized mkl mkldnn onednn profiler fsdp _dtensor symm_mem inductor ai.onnx.ml "
+      "prim prims _quantized mkl mkldnn onednn profiler fsdp _dtensor symm_mem inductor ai.onnx.ml "
       "com.microsoft.nchwc",
       ' ');
   return binder_of(space) != nullptr || std::ranges::count(others, space) > 0;

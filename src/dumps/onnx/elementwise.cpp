@@ -147,7 +147,9 @@ void dropout(Binding& b) {
 }
 
 void quantize(Binding& b) {
-  b.set("precision", dtype_attribute(b, "precision")).set("dtype", dtype_attribute(b, "output_dtype"));
+  const Attribute dtype = dtype_attribute(b, "output_dtype");
+  b.set("precision", dtype_attribute(b, "precision"))
+      .set("dtype", is_none(dtype) ? std::string("uint8") : dtype);
   if (b.has_input(2)) b.set("dtype", std::string(name(b.dtype(2))));
 }
 

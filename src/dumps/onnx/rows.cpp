@@ -176,6 +176,11 @@ void attention(Binding& b) {
   b.set("softcap", b.real("softcap", 0)).set("softmax_precision", dtype_attribute(b, "softmax_precision"));
 }
 
+void matmul_nbits(Binding& b) {
+  if (b.integer("K") != extent_of(b.input(0), -1) || b.integer("N") != extent_of(b.input(1), 0))
+    reject("its K and N are not those of its input and its weight");
+}
+
 }  // namespace
 
 SpellingRows<> row_nodes() {
@@ -224,6 +229,9 @@ SpellingRows<> row_nodes() {
       {"ms:DynamicQuantizeMatMul", "onnx_dynamic_matmul",
        "input weight weight_scale weight_zero_point addend"},
       {"ms:FusedMatMul", "matmul", "", fused_matmul},
+      {"ms:MatMulNBits", "onnx_matmul_nbits",
+       "input weight scales zero_points g_idx bias bits=4 block_size=<integer> accuracy_level=0",
+       matmul_nbits},
       {"ms:MatMulIntegerToFloat", "onnx_integer_matmul",
        "input weight input_scale weight_scale input_zero_point weight_zero_point addend", dtype_like(2)},
       {"ms:SkipLayerNormalization", "onnx_layer_norm as layer_norm",

@@ -2,6 +2,7 @@
 
 #include "judge/diagnosis/match.hpp"
 #include "judge/diagnosis/patterns.hpp"
+#include "judge/diagnosis/quantization_slips.hpp"
 
 namespace opcheck {
 
@@ -14,10 +15,11 @@ std::optional<Diagnosis> search(const FaultyOutput& faulty) {
   Sample sample(faulty);
   // Where only MPFR sees the violation, fp64 cannot emulate it.
   if (!sample.elements()[sample.worst()].violates()) return special_values(faulty);
+  if (auto found = wrong_ties(faulty, sample)) return found;
 
   const Graph graph(faulty.expected.value, faulty.arguments);
   Hypotheses hypotheses;
-  for (const auto family : {formula_slips, unstable_forms, narrow_arithmetic}) {
+  for (const auto family : {formula_slips, unstable_forms, narrow_arithmetic, quantized_inputs}) {
     for (Hypothesis& hypothesis : family(faulty, graph)) hypotheses.push_back(std::move(hypothesis));
   }
   std::optional<Diagnosis> region = wrong_region(faulty, sample);

@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "ops/onnx/families.hpp"
+#include "ops/quantizers.hpp"
 #include "ops/shapes.hpp"
 #include "tensor/size_limit.hpp"
 
@@ -22,27 +23,23 @@ Expr spread(const Arguments& a, const std::string& name) {
   return take(given, axis, table);
 }
 
-Expr within(const Expr& x, DType dtype) {
-  const Format& range = format_of(dtype);
-  return minimum(maximum(x, range.lowest), range.max);
-}
-
-/// Ties go to the even neighbour. The floor carries the doubt of a quotient that lies near a tie.
 Output rounded(const Expr& quotient, const Expr& zero_point, DType dtype) {
-  const Expr q = minimum(maximum(quotient, -0x1p33), 0x1p33);
-  const Expr up = floor(q + 0.5);
-  const Expr odd = exact(up - 2 * floor(exact(up / 2)));
-  Output output = within(up - exact(equal(exact(up - q), 0.5) * odd) + zero_point, dtype);
-  output.quantized = true;
-  return output;
+  return quantized({quotient}, zero_point, dtype);
 }
 
 Output quantize(const Arguments& a) {
-  const DType precision = parse_dtype(a.text("precision")).value_or(a.tensor("scale").dtype());
-  const Expr quotient = stored(stored(a.tensor("input"), precision) / spread(a, "scale"), precision);
-  if (!is_float(a.dtype)) return rounded(quotient, spread(a, "zero_point"), a.dtype);
-  const Expr y = quotient + spread(a, "zero_point");
-  return a.flag("saturate") ? within(y, a.dtype) : y;
+  const Tensor x = a.tensor("input");
+  const Tensor scale = a.tensor("scale");
+  const DType precision = parse_dtype(a.text("precision"))
+                              .value_or(is_quantized_float(scale.dtype()) ? DType::fp32 : scale.dtype());
+  const Expr quotient = stored(stored(x, precision) / spread(a, "scale"), precision);
+  const Expr is_exact =
+      holds(precision, x.dtype()) ? spread(a.with_operand("scale", is_power_of_two(scale)), "scale") : 0;
+  const bool saturates = a.flag("saturate") || format_of(a.dtype).specials == Specials::none;
+  Output output = quantized({quotient, is_exact, is_float(precision) ? precision : DType::fp32},
+                            spread(a, "zero_point"), a.dtype, saturates);
+  output.any_dtype = true;
+  return output;
 }
 
 Expr dequantize(const Arguments& a) {
