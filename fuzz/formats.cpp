@@ -65,7 +65,7 @@ void pickle(std::string_view bytes) {
                                                 {"a/data/0", storage},
                                                 {"a/data/1", std::string_view(storage).substr(0, 7)},
                                                 {"a/data/2", ""}});
-  allowing_refusal([&] { touch_all(parse_torch_archive(in_memory(archive))); });
+  allowing_refusal([&] { touch_all(parse_archive(in_memory(archive)).tensors); });
 }
 
 void npy(std::string_view bytes) {

@@ -115,6 +115,8 @@ void add_file_dtype_option(const Flags& flags, Options& options) {
   flags.add("--file-dtype", &options.file_dtypes, "[NAME=]DTYPE",
             "{choices} (what plain files hold that were saved as bytes, integers or fp32)",
             dtype_choices(is_narrow_float));
+  flags.add("--file", &options.files, "ARGUMENT=NAME",
+            "Which plain file or saved tensor is which argument, as in output=golden.npy");
 }
 
 void add_worker_options(const Flags& flags, Options& options) {

@@ -25,6 +25,20 @@ std::string as_alternatives(const std::vector<std::string>& words) {
   return join({words.begin(), words.end() - 1}, ", ") + " or " + words.back();
 }
 
+/// Turns "--attr a=1 b=2" into "--attr a=1 --attr b=2". CLI11 would also take a command's own operands.
+std::vector<std::string> with_flags_repeated(const std::vector<std::string>& arguments) {
+  const std::vector<std::string> flags = {"--attr", "--set", "--file", "--file-dtype"};
+  std::vector<std::string> repeated;
+  for (const std::string& word : arguments) {
+    std::error_code error;
+    if (repeated.size() >= 2 && std::ranges::count(flags, repeated.end()[-2]) > 0 && !word.starts_with('-') &&
+        word.find('=') != std::string::npos && !std::filesystem::exists(word, error))
+      repeated.push_back(std::string(repeated.end()[-2]));
+    repeated.push_back(word);
+  }
+  return repeated;
+}
+
 }  // namespace
 
 Flags::Flags(const std::string& summary, std::vector<HelpSection> footer, std::string (*versions)())
@@ -82,6 +96,7 @@ void Flags::add_switch(const std::string& names, bool& target, const std::string
 }
 
 bool Flags::parse(std::vector<std::string> arguments) const {
+  arguments = with_flags_repeated(arguments);
   std::reverse(arguments.begin(), arguments.end());  // CLI11 takes the last one first
   try {
     app_->parse(arguments);

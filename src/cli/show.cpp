@@ -49,13 +49,14 @@ class Show {
 
   Document show_file() {
     const std::string file = options_.input.string();
-    const NamedTensors tensors =
-        options_.input.extension() == ".bin" ? read_bin_file() : read_tensors(options_.input);
+    const FileDtypes stated(options_.file_dtypes);
+    const NamedTensors tensors = stated.gives_shape_of(file)            ? NamedTensors{read_raw_bytes(file)}
+                                 : options_.input.extension() == ".bin" ? read_bin_file()
+                                                                        : read_tensors(options_.input);
     std::vector<PlainTensor> plain;
     plain.reserve(tensors.size());
     for (const NamedTensor& stored : tensors)
       plain.push_back({file, {stored.name}, [stored] { return stored; }});
-    const FileDtypes stated(options_.file_dtypes);
     const std::vector<TensorSource> sources = stated.sources(plain);
     stated.require_all_used(file);
     Call& call = dump_.calls.emplace_back();

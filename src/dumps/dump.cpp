@@ -224,7 +224,11 @@ void read_plain_folders(const fs::path& root, const FolderSearch& search, const 
   const Operator* op = hints.operators.size() == 1 ? hints.operators[0]->op : nullptr;
   std::vector<ModuleFolder> modules;
   std::vector<std::string> strays;
-  for (const auto& [place, folder] : search.folders) {
+  std::set<fs::path> parts_of_cases;  // A folder comes before those in it
+  for (const auto& [place, found] : search.folders) {
+    if (parts_of_cases.contains(found.path)) continue;
+    const PlainFolder folder = with_stated_files(found, hints);
+    for (const fs::path& file : folder.tensor_files) parts_of_cases.insert(file.parent_path());
     const std::string id =
         place.empty() ? fs::canonical(root).filename().string() : place.substr(0, place.size() - 1);
     if (folder.tensor_files.empty()) {
@@ -295,6 +299,7 @@ DumpSummary read_calls(const fs::path& path, const DumpHints& hints, const std::
     reject("{}: there is nothing to check in it. {}", path.string(), kExpected);
   }
   if (!hints.one_of_two) hints.file_dtypes.require_all_used(path.string());
+  if (!hints.one_of_two) hints.file_names.require_all_used(path.string());
   return {read.call_count, std::move(read.notes), read.statistics_only};
 }
 

@@ -8,6 +8,7 @@
 
 #include "dumps/call.hpp"
 #include "dumps/file_dtypes.hpp"
+#include "dumps/file_names.hpp"
 #include "dumps/spellings.hpp"
 
 namespace opcheck {
@@ -21,6 +22,7 @@ struct DumpHints {
   FileDtypes file_dtypes = {};
   bool one_of_two = false;  ///< A stated dtype may be meant for the other dump, so the caller checks its use
   std::string device_type = {};  ///< That of --device, such as "npu"
+  FileNames file_names = {};
 };
 
 /// What is known of a dump beside its calls.

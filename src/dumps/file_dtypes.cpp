@@ -80,6 +80,34 @@ void require_one_in_each_byte(const Tensor& stored, DType dtype, const std::stri
   }
 }
 
+/// "8x2048", or "" for a single number.
+Shape stated_shape(const std::string& option, std::string_view text) {
+  Shape shape;
+  for (const std::string& word : split(lowercase(text), 'x')) {
+    const std::optional<Index> extent = parse_integer(word);
+    if (!extent || *extent < 0)
+      reject("--file-dtype {}: after the colon, give a shape such as 8x2048", option);
+    shape.push_back(*extent);
+  }
+  return shape;
+}
+
+/// Little-endian and row-major.
+Tensor from_raw_bytes(const std::string& file, DType dtype, bool is_packed, const Shape& shape) {
+  if (is_tensor_file(file)) reject("{}: it records its own shape. Leave that out of --file-dtype", file);
+  const Tensor bytes = read_raw_bytes(file).tensor;
+  const long double due =
+      1.0L * element_count(shape) * (is_packed ? format_of(dtype).bits : 8 * size_of(dtype)) / 8;
+  if (due != bytes.size()) {
+    reject("{}: it has {} bytes, but {} of shape {} takes {}. Correct --file-dtype", file, bytes.size(),
+           name(dtype), to_string(shape), static_cast<double>(due));
+  }
+  if (is_packed) return unpacked(bytes, dtype).reshaped(shape);
+  if (is_sub_byte(dtype)) require_one_in_each_byte(bytes, dtype, file);
+  return Tensor::over({reinterpret_cast<const char*>(bytes.data()), static_cast<std::size_t>(bytes.size())},
+                      std::make_shared<Tensor>(bytes), dtype, shape, row_major_strides(shape));
+}
+
 Tensor in_stated_dtype(const PlainTensor& plain, std::optional<DType> dtype, bool is_packed) {
   const NamedTensor stored = plain.read();
   if (!dtype) return typed(stored, plain.file);
@@ -117,8 +145,11 @@ FileDtypes::FileDtypes(const std::vector<std::string>& options) {
     if (equals == 0 || equals + 1 == text.size())
       reject("--file-dtype '{}' must read DTYPE or NAME=DTYPE, as in input_0=bf16", text);
     if (equals != std::string::npos) {
-      named_.push_back({text, std::string(trimmed(text.substr(0, equals))),
-                        stated_dtype(text, text.substr(equals + 1)), says_packed(text.substr(equals + 1))});
+      const std::size_t colon = std::min(text.find(':', equals), text.size());
+      const std::string typed = text.substr(equals + 1, colon - equals - 1);
+      named_.push_back({text, std::string(trimmed(text.substr(0, equals))), stated_dtype(text, typed),
+                        says_packed(typed)});
+      if (colon < text.size()) named_.back().shape = stated_shape(text, text.substr(colon + 1));
       continue;
     }
     const DType dtype = stated_dtype(text, text);
@@ -150,6 +181,12 @@ std::vector<TensorSource> FileDtypes::sources(const std::vector<PlainTensor>& te
   sources.reserve(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const Statement* said = statements[i];
+    if (said != nullptr && said->shape) {
+      sources.push_back({tensors[i].file, [file = tensors[i].file, raw = *said] {
+                           return from_raw_bytes(file, raw.dtype, raw.is_packed, *raw.shape);
+                         }});
+      continue;
+    }
     const std::optional<DType> dtype = said != nullptr ? std::optional(said->dtype) : std::nullopt;
     const bool is_packed = said != nullptr && said->is_packed;
     sources.push_back({tensors[i].file, [plain = tensors[i], dtype, is_packed] {
@@ -163,7 +200,10 @@ void FileDtypes::apply_unnamed(const std::vector<PlainTensor>& tensors,
                                std::vector<const Statement*>& statements) const {
   std::vector<NamedTensor> stored;
   stored.reserve(tensors.size());
-  for (const PlainTensor& tensor : tensors) stored.push_back(tensor.read());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const bool is_raw = statements[i] != nullptr && statements[i]->shape;
+    stored.push_back(is_raw ? read_raw_bytes(tensors[i].file) : tensors[i].read());
+  }
   for (const Statement& statement : unnamed_) {
     const auto apply_to = [&](const auto& is_meant) {
       bool found = false;
@@ -185,6 +225,12 @@ void FileDtypes::apply_unnamed(const std::vector<PlainTensor>& tensors,
     }
     apply_to([&](const NamedTensor& one) { return one.tensor.dtype() == statement.dtype; });
   }
+}
+
+bool FileDtypes::gives_shape_of(const std::filesystem::path& file) const {
+  return std::ranges::any_of(named_, [&](const Statement& statement) {
+    return statement.shape && names_tensor(statement.pattern, {file.string(), {}, nullptr});
+  });
 }
 
 void FileDtypes::count_all_as_used() const {

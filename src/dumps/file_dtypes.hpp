@@ -26,11 +26,14 @@ class FileDtypes {
  public:
   FileDtypes() = default;
 
-  /// Each is "[NAME=]DTYPE", or a list of those between commas.
+  /// Each is "[NAME=]DTYPE" or "NAME=DTYPE:SHAPE", or a list of those between commas.
   explicit FileDtypes(const std::vector<std::string>& options);
 
   /// A source for each of the tensors of one call, which loads it in its stated dtype.
   [[nodiscard]] std::vector<TensorSource> sources(const std::vector<PlainTensor>& tensors) const;
+
+  /// Whether a shape is stated for this file, which is then read as bare elements.
+  [[nodiscard]] bool gives_shape_of(const std::filesystem::path& file) const;
 
   /// For a call that cannot be read: any statement may have been meant for it.
   void count_all_as_used() const;
@@ -43,7 +46,8 @@ class FileDtypes {
     std::string text;
     std::string pattern;  ///< Empty for a dtype without a name
     DType dtype;
-    bool is_packed = false;  ///< Several elements share each byte or word, along the last axis
+    bool is_packed = false;           ///< Several elements share each byte or word, along the last axis
+    std::optional<Shape> shape = {};  ///< For a file without a header
     std::shared_ptr<std::atomic<bool>> used = std::make_shared<std::atomic<bool>>(false);
   };
 

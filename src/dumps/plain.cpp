@@ -13,9 +13,41 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool is_word_among(const std::string& word, std::string_view words) {
+  return std::ranges::count(split(words, ' '), lowercase(word)) > 0;
+}
+
+constexpr std::string_view kInputGroups = "input inputs args";
+constexpr std::string_view kOutputGroups = "output outputs";
+
+bool is_group_name(const std::string& name) {
+  return is_word_among(name, kInputGroups) || is_word_among(name, kOutputGroups);
+}
+
+/// What an item of a file with several stands for: "inputs.1" is input_1, and "kwargs.eps" is eps. A tuple
+/// that also holds numbers lists all the arguments in their order.
+std::string label_in_bundle(const std::string& name, const std::string& stem, const PlainValues& values,
+                            const Spelling& spelling) {
+  if (name.empty()) return stem;
+  const std::size_t dot = name.rfind('.');
+  const std::string prefix = dot == std::string::npos ? "" : name.substr(0, dot + 1);
+  const std::string group = prefix.empty() ? stem : name.substr(0, dot);
+  std::string item = name.substr(prefix.size());
+  const std::optional<int> position = number_after(item.starts_with("arr_") ? "arr_" : "", item);
+  if (!position)
+    return is_word_among(group, kInputGroups) || is_word_among(group, "kwargs attrs attributes") ? item
+                                                                                                 : name;
+  if (is_word_among(group, kOutputGroups)) return fmt::format("output_{}", *position);
+  if (!is_word_among(group, kInputGroups)) return name;
+  const bool has_numbers = std::ranges::any_of(
+      values, [&](const auto& value) { return number_after(prefix, value.first).has_value(); });
+  if (!has_numbers) return fmt::format("input_{}", *position);
+  return *position < std::ssize(spelling.arguments) ? spelling.arguments[*position].parameter : name;
+}
+
 class Case {
  public:
-  Case(Call& call, const Spelling& spelling) : call_(call) {
+  Case(Call& call, const Spelling& spelling) : call_(call), spelling_(spelling) {
     for (const auto& [keyword, name] : spelling.arguments) {
       const Parameter* parameter = call.op->signature.find(name);
       if (parameter != nullptr && parameter->kind != Parameter::Kind::attribute &&
@@ -26,18 +58,22 @@ class Case {
   }
 
   /// A file is one tensor named by its stem, or else a bundle of tensors with names of their own.
-  void add_file(const fs::path& file, bool alone) {
-    if (add_plain({file.string(), {file.stem().string()}, [file] { return read_only_tensor(file); }})) return;
-    if (lowercase(file.extension().string()) != ".npy" || alone) {
-      const NamedTensors bundle = read_tensors(file);
-      for (std::size_t i = 0; i < bundle.size(); ++i) {
-        const std::string name = bundle[i].name.empty() && alone ? "input_0" : bundle[i].name;
-        if (!add_plain({file.string(), {name}, [file, i] { return read_tensors(file).at(i); }}))
-          unplaced(file, name);
-      }
-      if (!bundle.empty()) return;
-    }
-    unplaced(file, "");
+  void add_file(const fs::path& folder, const fs::path& file, const FileNames& said) {
+    const bool alone = folder.empty();
+    const std::string stem = file.stem().string();
+    const std::string extension = lowercase(file.extension().string());
+    std::optional<std::string> label = said.argument_of(folder, file);
+    if (!label) label = said.argument_of(stem);
+    const auto read = [file] {
+      if (!is_tensor_file(file))
+        reject("{}: it is not in a format that opcheck reads. {}", file.string(), remedy_for_format(file));
+      return read_only_tensor(file);
+    };
+    const bool may_be_several = !label && is_group_name(stem) && extension != ".npy" &&
+                                is_tensor_file(file) && read_tensors(file).size() > 1;
+    if (!may_be_several && add_plain({file.string(), {label.value_or(stem)}, read})) return;
+    if (label || !is_tensor_file(file) || (extension == ".npy" && !alone)) unplaced(file, label.value_or(""));
+    add_bundle(file, alone, said);
   }
 
   /// Gives the tensors of all the files their sources.
@@ -64,8 +100,8 @@ class Case {
   /// `suffix` ends the name of what the user should add.
   void finish(const fs::path& folder, std::string_view suffix) {
     for (const Parameter* parameter : tensor_parameters_) {
-      if (parameter->default_value || call_.inputs.contains(parameter->name) ||
-          call_.inputs.contains(parameter->name + ".0"))
+      if (parameter->default_value || call_.attributes.contains(parameter->name) ||
+          call_.inputs.contains(parameter->name) || call_.inputs.contains(parameter->name + ".0"))
         continue;
       const auto number = std::find(tensor_parameters_.begin(), tensor_parameters_.end(), parameter) -
                           tensor_parameters_.begin();
@@ -93,6 +129,32 @@ class Case {
   }
 
  private:
+  void add_bundle(const fs::path& file, bool alone, const FileNames& said) {
+    const SavedContent saved = read_content(file);
+    if (saved.tensors.empty() && saved.values.empty()) unplaced(file, "");
+    const auto label_of = [&](const std::string& name) {
+      const std::optional<std::string> label = said.argument_of(name.empty() ? file.stem().string() : name);
+      return label ? *label : label_in_bundle(name, file.stem().string(), saved.values, spelling_);
+    };
+    for (const auto& [name, text] : saved.values) {
+      const std::string label = label_of(name);
+      if (label == kIgnored) continue;
+      const Parameter* parameter = call_.op->signature.find(canonical_keyword(label));
+      const bool is_attribute = parameter != nullptr && (parameter->kind == Parameter::Kind::attribute ||
+                                                         parameter->kind == Parameter::Kind::operand);
+      if (!is_attribute && label != "dtype") unplaced(file, name);
+      call_.attributes.emplace(is_attribute ? parameter->name : label,
+                               parse_attribute(text));  // After --attr
+    }
+    for (std::size_t i = 0; i < saved.tensors.size(); ++i) {
+      const std::string& name = saved.tensors[i].name;
+      const std::string label = name.empty() && alone ? "input_0" : label_of(name);
+      if (label == kIgnored) continue;
+      if (!add_plain({file.string(), {label, name}, [file, i] { return read_tensors(file).at(i); }}))
+        unplaced(file, name);
+    }
+  }
+
   /// The argument, or the "output_N", that a file's or a tensor's name stands for.
   [[nodiscard]] std::optional<std::string> argument_for(const std::string& label,
                                                         const std::string& file) const {
@@ -136,12 +198,16 @@ class Case {
   }
 
   [[noreturn]] void unplaced(const fs::path& file, const std::string& name) const {
+    const std::string word = name.empty() ? file.filename().string() : name;
     reject(
-        "{}: {} is no argument of {}({}). Name it input_N, output_N or after its parameter, or move it away",
-        file.string(), name.empty() ? "it" : "'" + name + "'", call_.op->name, call_.op->signature.text());
+        "{}: {} is no argument of {}({}). Name it input_N, output_N or after its parameter, or move it away. "
+        "Or say what it is, as in --file {} or --file {}",
+        file.string(), name.empty() ? "it" : "'" + name + "'", call_.op->name, call_.op->signature.text(),
+        shell_word("output=" + word), shell_word(fmt::format("{}={}", kIgnored, word)));
   }
 
   Call& call_;
+  const Spelling& spelling_;
   std::vector<const Parameter*> tensor_parameters_;
   std::map<std::string, std::string> files_;  ///< By the argument that each stands for
   std::vector<PlainTensor> plain_;            ///< The last of each one's names is that argument
@@ -174,13 +240,39 @@ Call read_plain_case(const PlainFolder& folder, std::string id, const DumpHints&
   Call call = blank_call(spelling, std::move(id), hints.attributes);
   call.obstacle = attempt([&] {
     Case plain(call, spelling);
-    for (const fs::path& file : folder.tensor_files) plain.add_file(file, alone);
+    for (const fs::path& file : folder.tensor_files) plain.add_file(folder.path, file, hints.file_names);
     plain.settle_dtypes(hints.file_dtypes);
     if (const auto unread = find_unread_file(folder, call.op, plain.tensors_read())) reject("{}", *unread);
     plain.finish(place, ".npy");
   });
   if (call.obstacle) hints.file_dtypes.count_all_as_used();
+  if (call.obstacle) hints.file_names.count_all_as_used();
   return call;
+}
+
+PlainFolder with_stated_files(PlainFolder folder, const DumpHints& hints) {
+  const auto argument_of = [&](const fs::path& file) {
+    const std::optional<std::string> argument = hints.file_names.argument_of(folder.path, file);
+    return argument || !is_tensor_file(file) ? argument : hints.file_names.argument_of(file.stem().string());
+  };
+  const auto is_packed_copy = [&](const fs::path& file) {
+    return file.extension() == ".npz" && std::ranges::any_of(folder.tensor_files, [&](const fs::path& other) {
+             return other != file && other.stem() == file.stem();
+           });
+  };
+  PlainFolder stated{folder.path, hints.file_names.files_below(folder.path), {}};
+  for (const std::vector<fs::path>* files : {&folder.tensor_files, &folder.others}) {
+    for (const fs::path& file : *files) {
+      const std::optional<std::string> argument = argument_of(file);
+      if (argument == kIgnored) continue;
+      const bool is_read =
+          argument ||
+          (files == &folder.tensor_files ? !is_packed_copy(file) : hints.file_dtypes.gives_shape_of(file));
+      (is_read ? stated.tensor_files : stated.others).push_back(file);
+    }
+  }
+  std::erase_if(stated.tensor_files, [&](const fs::path& file) { return argument_of(file) == kIgnored; });
+  return stated;
 }
 
 const Spelling& only_spelling(const std::string& typed) {

@@ -10,6 +10,9 @@ namespace opcheck {
 /// The call that a folder's tensor files make. A folder with no path stands for one file that the user named.
 Call read_plain_case(const PlainFolder& folder, std::string id, const DumpHints& hints);
 
+/// With the files that --file or a stated shape make part of the case, and without those that are ignored.
+PlainFolder with_stated_files(PlainFolder folder, const DumpHints& hints);
+
 /// What a user means by a name. An Error unless that is exactly one operator.
 const Spelling& only_spelling(const std::string& typed);
 

@@ -136,6 +136,22 @@ std::optional<int> position_in_name(const std::string& word, const std::string& 
   return number ? number : number_after(word, name);
 }
 
+std::string remedy_for_format(const fs::path& file) {
+  const std::string extension = lowercase(file.extension().string());
+  if (extension == ".pb")
+    return "If it is ONNX test data, convert its case with `python -m opcheck onnx convert`";
+  if (kind_of_file(file) == FileKind::binary) {
+    return fmt::format("If it holds bare elements, state their dtype and shape, as in --file-dtype {}",
+                       shell_word(file.filename().string() + "=fp16:8x2048"));
+  }
+  if (kind_of_file(file) == FileKind::archive || is_among(extension, ".gz .bz2 .xz .zst .lz4"))
+    return fmt::format("Unpack this {} archive first", extension);
+  return fmt::format(
+      "Save each tensor of this {}file as .npy, .npz, .pt or .safetensors, named input_N, output_N or after "
+      "its argument",
+      extension.empty() ? "" : extension + " ");
+}
+
 std::optional<std::string> find_unread_file(const PlainFolder& folder, const Operator* op,
                                             const TensorsRead& read) {
   for (const fs::path& file : folder.others) {
@@ -143,11 +159,9 @@ std::optional<std::string> find_unread_file(const PlainFolder& folder, const Ope
         is_copy(file, folder, read))
       continue;
     return fmt::format(
-        "{}: it looks like tensor data, but is not in a format that opcheck reads. {} as .npy, .pt or "
-        ".safetensors, named input_N, output_N or after its argument. If it is no part of a case, move it "
-        "away",
-        file.string(),
-        kind_of_file(file) == FileKind::archive ? "Unpack it, or save each tensor" : "Save each tensor");
+        "{}: it looks like tensor data, but is not in a format that opcheck reads. {}. If it is no part of a "
+        "case, move it away",
+        file.string(), remedy_for_format(file));
   }
   return std::nullopt;
 }

@@ -27,6 +27,9 @@ struct TensorsRead {
   bool has_output = false;
 };
 
+/// What to do with a file whose format opcheck does not read.
+std::string remedy_for_format(const std::filesystem::path& file);
+
 /// The message for the first of `folder.others` that looks like a part of the case, or like a case of its own
 /// in a folder without tensor files. `op` may be null.
 std::optional<std::string> find_unread_file(const PlainFolder& folder, const Operator* op,

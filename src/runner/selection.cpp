@@ -13,6 +13,7 @@ DumpHints hints_from(const Options& options) {
   hints.seed = options.seed;
   if (!options.device.empty()) hints.device_type = open_profile(options.device)->type;
   hints.file_dtypes = FileDtypes(options.file_dtypes);
+  hints.file_names = FileNames(options.files);
   for (const std::string& typed : list_items(options.ops)) {
     for (const Spelling* spelling : find_typed_name(typed)) {
       if (std::find(hints.operators.begin(), hints.operators.end(), spelling) == hints.operators.end())
@@ -100,6 +101,7 @@ std::string rerun_command(const Options& options, const Result& result) {
   for (const std::string& op : options.ops) add("op", op);
   for (const std::string& attribute : options.attributes) add("attr", attribute);
   for (const std::string& stated : options.file_dtypes) add("file-dtype", stated);
+  for (const std::string& named : options.files) add("file", named);
   if (!options.backends.empty()) add("backend", result.backend);
   if (options.python != defaults.python) add("python", options.python);
   if (options.timeout != defaults.timeout) add("timeout", fmt::format("{}", options.timeout));

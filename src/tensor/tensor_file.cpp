@@ -7,22 +7,23 @@
 namespace opcheck {
 namespace {
 
-NamedTensors parse(const MappedFile& file) {
+SavedContent parse(const MappedFile& file) {
   constexpr std::size_t kSafetensorsHeaderAt = 8;
   const std::string_view bytes = file.bytes;
-  if (bytes.starts_with("\x93NUMPY")) return {parse_npy(file)};
-  if (bytes.starts_with("PK\x03\x04")) return parse_torch_archive(file);
+  if (bytes.starts_with("\x93NUMPY")) return {{parse_npy(file)}};
+  if (bytes.starts_with("PK\x03\x04")) return parse_archive(file);
   if (bytes.size() > kSafetensorsHeaderAt && bytes[kSafetensorsHeaderAt] == '{')
-    return parse_safetensors(file);
+    return {parse_safetensors(file)};
   if (bytes.starts_with("\x80")) reject("it is a bare pickle, not the ZIP that torch.save writes by default");
-  reject("it is corrupt, or not a .npy, .pt or .safetensors file");
+  reject("it is corrupt, or not a .npy, .npz, .pt or .safetensors file");
 }
 
 }  // namespace
 
 bool is_tensor_file(const std::filesystem::path& path) {
   const std::string extension = lowercase(path.extension().string());
-  return extension == ".npy" || extension == ".pt" || extension == ".pth" || extension == ".safetensors";
+  return extension == ".npy" || extension == ".npz" || extension == ".pt" || extension == ".pth" ||
+         extension == ".safetensors";
 }
 
 void decline_complex_file() {
@@ -31,7 +32,18 @@ void decline_complex_file() {
       "torch.view_as_real gives them, and check those with --op complex_mul, polar or add");
 }
 
-NamedTensors read_tensors(const std::filesystem::path& path) {
+NamedTensors read_tensors(const std::filesystem::path& path) { return read_content(path).tensors; }
+
+NamedTensor read_raw_bytes(const std::filesystem::path& path) {
+  try {
+    const MappedFile file = map_file(path);
+    return {"", Tensor::over(file.bytes, file.owner, DType::uint8, {std::ssize(file.bytes)}, {1}), true};
+  } catch (const Error& error) {
+    reject("{}: {}. Save or copy the tensor again", path.string(), error.what());
+  }
+}
+
+SavedContent read_content(const std::filesystem::path& path) {
   try {
     return parse(map_file(path));
   } catch (const Error& error) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,10 +26,25 @@ using NamedTensors = std::vector<NamedTensor>;
 /// Whether the extension is that of a format which read_tensors() knows.
 bool is_tensor_file(const std::filesystem::path& path);
 
-/// Reads .npy, .pt or .safetensors, told apart by content. Errors name the file, the cause and the remedy.
+/// Reads .npy, .npz, .pt or .safetensors, told apart by content. Errors name the file, the cause and the
+/// remedy.
 NamedTensors read_tensors(const std::filesystem::path& path);
 
-/// The same, for a file that must hold exactly one.
+/// By name, as --attr takes them: the numbers, texts and lists of numbers that a .pt file holds.
+using PlainValues = std::map<std::string, std::string>;
+
+/// What nested dicts, lists and tuples hold is named by its path, as in "inputs.0".
+struct SavedContent {
+  NamedTensors tensors;
+  PlainValues values = {};
+};
+
+SavedContent read_content(const std::filesystem::path& path);
+
+/// A file without a header, as untyped bytes.
+NamedTensor read_raw_bytes(const std::filesystem::path& path);
+
+/// The same as read_tensors(), for a file that must hold exactly one.
 NamedTensor read_only_tensor(const std::filesystem::path& path);
 
 /// The tensor to compute with. Untyped elements take the dtype that an index has `recorded`; without one,
@@ -44,6 +60,6 @@ inline Tensor read_tensor(const std::filesystem::path& path, std::optional<DType
 [[noreturn]] void decline_complex_file();
 NamedTensor parse_npy(const MappedFile& file);
 NamedTensors parse_safetensors(const MappedFile& file);
-NamedTensors parse_torch_archive(const MappedFile& file);
+SavedContent parse_archive(const MappedFile& file);  ///< What torch.save or numpy.savez wrote
 
 }  // namespace opcheck

@@ -1,6 +1,9 @@
 // What torch.save writes: a ZIP with a pickle that describes the tensors, and a member for each storage.
+// numpy.savez writes a ZIP too, with a .npy file for each array.
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "base/errors.hpp"
 #include "tensor/packing.hpp"
@@ -43,52 +46,90 @@ DType dtype_of(const Value* global) {
   return *dtype;
 }
 
+/// A number, a text, a dtype or a list of numbers, as --attr takes it. Empty for anything else.
+std::optional<std::string> plain_text(const Value& value, bool is_item = false) {
+  constexpr std::size_t kLongest = 1024;
+  if (value.kind == Kind::integer) return std::to_string(value.integer);
+  if (value.kind == Kind::real) {
+    std::array<char, sizeof(double)> bytes{};
+    std::ranges::reverse_copy(value.text, bytes.begin());  // A pickle's floats are big-endian
+    return fmt::format("{:#}", std::bit_cast<double>(bytes));
+  }
+  if (is_item || value.text.size() > kLongest || value.items.size() > kLongest) return std::nullopt;
+  if (value.kind == Kind::text) return "'" + value.text + "'";
+  if (value.kind == Kind::global && parse_dtype(value.text)) return value.text;
+  const bool is_size =
+      value.kind == Kind::call && value.items[0]->text == "torch.Size" && value.items[1]->items.size() == 1;
+  const Value& list = is_size ? *value.items[1]->items[0] : value;
+  if (list.kind != Kind::sequence || list.items.empty() || list.items.size() > kLongest) return std::nullopt;
+  std::string text;
+  for (const Value* item : list.items) {
+    const std::optional<std::string> number = plain_text(*item, true);
+    if (!number) return std::nullopt;
+    text += *number + ",";
+  }
+  return text;
+}
+
+constexpr std::string_view kPickle = "/data.pkl";
+
 class TorchArchive {
  public:
-  explicit TorchArchive(const MappedFile& file) : zip_(file) {
-    constexpr std::string_view kPickle = "/data.pkl";
-    const auto found = std::find_if(zip_.members().begin(), zip_.members().end(),
-                                    [&](const auto& member) { return member.first.ends_with(kPickle); });
-    if (found == zip_.members().end()) reject("it is a ZIP, but not one that torch.save wrote");
-    folder_ = found->first.substr(0, found->first.size() - kPickle.size() + 1);
+  TorchArchive(const ZipArchive& zip, const std::string& pickle)
+      : zip_(zip), folder_(pickle.substr(0, pickle.size() - kPickle.size() + 1)) {
     if (zip_.members().contains(folder_ + "byteorder") &&
         zip_.read(folder_ + "byteorder").bytes != "little") {
       decline(".pt files from big-endian machines are not supported");
     }
   }
 
-  NamedTensors tensors() {
+  SavedContent content() {
     const MappedFile bytes = zip_.read(folder_ + "data.pkl");
     const Pickle pickle(bytes.bytes);
-    const Value& root = pickle.root();
-    const bool ordered_dict = root.kind == Kind::call && root.items[0]->text == "collections.OrderedDict";
-    // A pickle can repeat one tensor, and one name, in two bytes.
-    constexpr std::size_t kMostTensors = 1U << 16U;
-    if (root.items.size() > (root.kind == Kind::sequence ? kMostTensors : 2 * kMostTensors + 2))
-      reject("it holds more than {} tensors", kMostTensors);
-    NamedTensors found;
-    if (root.kind == Kind::dict || ordered_dict) {
-      for (std::size_t i = ordered_dict ? 2 : 0; i + 1 < root.items.size(); i += 2) {
-        found.push_back({name_of(root.items[i]), tensor(root.items[i + 1])});
-      }
-    } else if (root.kind == Kind::sequence) {
-      for (std::size_t i = 0; i < root.items.size(); ++i) {
-        if (root.items[i]->kind != Kind::none) found.push_back({std::to_string(i), tensor(root.items[i])});
-      }
-    } else {
-      found.push_back({"", tensor(&root)});
-    }
-    return found;
+    add(pickle.root(), "", 0);
+    return std::move(content_);
   }
 
  private:
-  Tensor tensor(const Value* value, bool wrapped = false) {
+  void add(const Value& value, const std::string& path, int depth) {
+    // A pickle can repeat one tensor, and one name, in two bytes, and a list can hold itself.
+    constexpr std::size_t kMostItems = 1U << 16U;
+    constexpr int kDeepest = 8;
+    if (items_++ > kMostItems) reject("it holds more than {} tensors", kMostItems);
+    if (depth > kDeepest) reject("its lists and dicts are nested more than {} deep", kDeepest);
+    const auto inside = [&](const std::string& key) { return path.empty() ? key : path + "." + key; };
+    const bool ordered_dict = value.kind == Kind::call && value.items[0]->text == "collections.OrderedDict";
+    if (const std::optional<std::string> text = plain_text(value)) {
+      content_.values[path] = *text;
+    } else if (value.kind == Kind::dict || ordered_dict) {
+      for (std::size_t i = ordered_dict ? 2 : 0; i + 1 < value.items.size(); i += 2) {
+        const Value* key = value.items[i];
+        add(*value.items[i + 1],
+            inside(key->kind == Kind::integer ? std::to_string(key->integer) : name_of(key)), depth + 1);
+      }
+    } else if (value.kind == Kind::sequence) {
+      for (std::size_t i = 0; i < value.items.size(); ++i)
+        add(*value.items[i], inside(std::to_string(i)), depth + 1);
+    } else if (value.kind != Kind::none) {
+      content_.tensors.push_back({path, tensor(&value)});
+    }
+  }
+
+  Tensor tensor(const Value* value, int wrappers = 0) {
     const Value& call = expect(value, Kind::call, 2);
     const std::string& callable = expect(call.items[0], Kind::global).text;
-    // The second is how PyTorch saves from a device whose memory it cannot address.
-    if (!wrapped && (callable.starts_with("torch._utils._rebuild_parameter") ||
+    constexpr int kMostWrappers = 2;
+    const bool may_wrap = wrappers < kMostWrappers;
+    if (may_wrap && callable == "torch._tensor._rebuild_from_type_v2") {
+      // (function, class, the function's arguments, Python attributes)
+      const auto& parts = expect(call.items[1], Kind::sequence, 3).items;
+      const Value inner{Kind::call, 0, "", {parts[0], parts[2]}};
+      return tensor(&inner, wrappers + 1);
+    }
+    if (may_wrap && (callable.starts_with("torch._utils._rebuild_parameter") ||
                      callable == "torch._utils._rebuild_device_tensor_from_cpu_tensor")) {
-      return tensor(expect(call.items[1], Kind::sequence, 1).items[0], true);
+      // The second is how PyTorch saves from a device whose memory it cannot address.
+      return tensor(expect(call.items[1], Kind::sequence, 1).items[0], wrappers + 1);
     }
     const bool names_dtype = callable == "torch._utils._rebuild_tensor_v3";
     if (!names_dtype && callable != "torch._utils._rebuild_tensor_v2" &&
@@ -112,13 +153,28 @@ class TorchArchive {
     return holds_pairs ? unpacked(stored, DType::fp4_e2m1, innermost_axis(stored)) : stored;
   }
 
-  ZipArchive zip_;
+  const ZipArchive& zip_;
   std::string folder_;
   std::map<std::string, MappedFile> storages_;
+  SavedContent content_;
+  std::size_t items_ = 0;
 };
 
 }  // namespace
 
-NamedTensors parse_torch_archive(const MappedFile& file) { return TorchArchive(file).tensors(); }
+SavedContent parse_archive(const MappedFile& file) {
+  const ZipArchive zip(file);
+  for (const auto& [name, member] : zip.members()) {
+    if (name.ends_with(kPickle)) return TorchArchive(zip, name).content();
+  }
+  constexpr std::string_view kArray = ".npy";
+  SavedContent arrays;
+  for (const auto& [name, member] : zip.members()) {
+    if (!name.ends_with(kArray)) reject("it is a ZIP, but not one that torch.save or numpy.savez wrote");
+    arrays.tensors.push_back(parse_npy(zip.read(name)));
+    arrays.tensors.back().name = name.substr(0, name.size() - kArray.size());
+  }
+  return arrays;
+}
 
 }  // namespace opcheck

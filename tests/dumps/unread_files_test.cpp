@@ -42,11 +42,11 @@ std::string lines_of_numbers() {
 
 TEST(UnreadFiles, DataInAnotherFormatIsAnErrorThatNamesIt) {
   for (const char* file :
-       {"b/output_0.npz", "b/OUTPUT_0.BIN", "b/output_0.npy.gz", "b/output_0",        "b/output.pkl",
+       {"b/output_0.mat", "b/OUTPUT_0.BIN", "b/output_0.npy.gz", "b/output_0",        "b/output.pkl",
         "b/output_0.txt", "b/output_0.csv", "b/output_0.json",   "b/output_0.nyp",    "b/ouput_0.bin",
         "b/y.bin",        "b/y.csv",        "b/golden.txt",      "b/output_0.zarr/0", "a/output_1.h5",
-        "a/bias.bin",     "a/bias.txt",     "a/input_2.mat",     "a/input_bias.raw",  "a/more.npz",
-        "c/call.npz",     "c/input_0.bin",  "c/input_0.txt",     "c/x.bin",           "c.npz",
+        "a/bias.bin",     "a/bias.txt",     "a/input_2.mat",     "a/input_bias.raw",  "a/more.h5",
+        "c/call.h5",      "c/input_0.bin",  "c/input_0.txt",     "c/x.bin",           "c.h5",
         "c.tar.gz"}) {
     const Batch batch;
     const fs::path path = batch.scratch.write(file, lines_of_numbers());
