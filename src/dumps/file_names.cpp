@@ -46,7 +46,10 @@ std::vector<std::filesystem::path> FileNames::files_below(const std::filesystem:
 }
 
 void FileNames::count_all_as_used() const {
-  for (const Statement& statement : statements_) *statement.used = true;
+  // A path is looked for before any file is read.
+  for (const Statement& statement : statements_) {
+    if (statement.name.find('/') == std::string::npos) *statement.used = true;
+  }
 }
 
 void FileNames::require_all_used(const std::string& inputs) const {

@@ -108,7 +108,7 @@ SpellingRows<> function_rows() {
       {"fake_quantize_per_tensor_affine", "fake_quantize",
        "input scale zero_point quant_min quant_max outputs=fewer"},
       {"fake_quantize_per_channel_affine", "fake_quantize",
-       "input scale zero_point axis quant_min quant_max outputs=fewer"},
+       "input scale zero_point axis:dim quant_min quant_max outputs=fewer"},
       {"npu_quant_matmul", "npu_quant_matmul", "x1 x2 scale offset pertoken_scale bias output_dtype:_"},
       {"npu_grouped_matmul", "npu_grouped_matmul",
        "input weight bias scale offset antiquant_scale antiquant_offset per_token_scale group_list "

@@ -60,7 +60,7 @@ std::vector<std::pair<std::string, double>> inputs_at(const Operator& op, const 
   std::vector<std::pair<std::string, double>> values;
   for (const Parameter& parameter : op.signature.parameters()) {
     if (parameter.kind == Parameter::Kind::attribute || parameter.kind == Parameter::Kind::tensors ||
-        !arguments.has(parameter.name))
+        !arguments.has(parameter.name) || std::holds_alternative<Shape>(arguments.attribute(parameter.name)))
       continue;
     const Tensor input = arguments.tensor(parameter.name);
     const bool in_place = input.shape() == shape && parameter.name == "input" &&

@@ -162,7 +162,7 @@ Outputs fake_quantize(const Arguments& a) {
   const auto along_axis = [&](const std::string& name) {
     const Tensor given = a.tensor(name);
     if (given.size() == 1) return given.reshaped({});
-    const int axis = normalize_axis(a.integer("axis"), x.rank());
+    const int axis = normalize_axis(a.integer("dim"), x.rank());
     return per_channel(a, name, x.extent(axis), x.rank() - axis - 1);
   };
   if (a.has("enabled") && a.tensor("enabled").reshaped({}).at(0) == 0)
@@ -274,7 +274,7 @@ std::vector<Operator> quantizer_operators() {
                quantize_mx}
           .reading_outputs(),
       {"fake_quantize",
-       "Tensor input, Operand scale, Operand zero_point, quant_min, quant_max, axis=1, Tensor enabled=None",
+       "Tensor input, Operand scale, Operand zero_point, quant_min, quant_max, dim=1, Tensor enabled=None",
        fake_quantize, Yields::like_input},
       Operator{"dynamic_quantized_linear",
                "Tensor input, Tensor weight, Operand weight_scale, Operand weight_zero_point=0, Tensor "

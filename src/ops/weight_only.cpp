@@ -170,7 +170,15 @@ Output matmul_nbits(const Arguments& a) {
     const Tensor given = a.tensor("zero_points");
     weight.zero_points = is_float(given.dtype()) ? by_output(given).transposed() : fields(given, blocks);
   }
-  return quantized_linear(a, weight);
+  Output output = quantized_linear(a, weight);
+  if (a.integer("accuracy_level") != 4) return output;
+  // The int8 kernels multiply by the codes as they are, and then subtract the zero points' share, which
+  // cancels.
+  weight.codes = Tensor::scalar(DType::uint8, 0).expanded(weight.codes.shape());
+  const Expr share =
+      multiply({abs(a.expr("input")), a.dtype}, {abs(dequantized(weight)), DType::fp32}, a.dtype).value;
+  output.value = with_library_error(output.value, share);
+  return output;
 }
 
 Operator weight_only_operator(std::string name, const char* signature, Formula formula) {

@@ -381,3 +381,22 @@ def test_pytorchs_own_kernels_pass_and_fail_once_spoiled(opcheck, tmp_path):
     }
     spoil_outputs(index_of(tmp_path), lambda record: record["outputs"][0])
     assert_all("fail", checked_calls(opcheck, tmp_path))
+
+
+def test_a_fnuz_factor_that_is_decoded_as_fn_is_named(opcheck, tmp_path):
+    q, k, v = randn(2, 4, 32).to(BF16), *randn(2, 2, 48, 32).to(torch.float8_e4m3fnuz)
+    y = F.scaled_dot_product_attention(q.double(), *(x.view(torch.float8_e4m3fn).double() for x in (k, v)))
+    inputs = {"query": q, "key": k, "value": v}
+    (result,) = verdicts(opcheck, tmp_path, [Case("scaled_dot_product_attention", inputs, [y.to(BF16)])])
+    assert (result["verdict"], result["cause"]) == ("fail", "formula") and "doubles" in result["message"]
+
+
+def test_int8_inputs_warn_only_where_the_model_asks_for_them(opcheck, tmp_path):
+    x, codes, scales = randn(6, 128), randint(16, (32, 128)), rand(32, 4) / 9
+    blocks = x.double().view(6, 4, 32)
+    steps = blocks.abs().amax(-1, keepdim=True) / 127
+    y = ((blocks / steps).round() * steps).flatten(1) @ ((codes - 8) * spread(scales, 1, 32, codes.shape)).T
+    inputs = {"input": x, "weight": words(codes, 4, np.uint8).view(32, 4, 16), "scales": scales}
+    cases = [Case("onnx_matmul_nbits", inputs, [y.float()], {"accuracy_level": level}) for level in (4, 0)]
+    found = [(r["verdict"], r["cause"]) for r in verdicts(opcheck, tmp_path, cases)]
+    assert found == [("warn", "input-precision"), ("fail", "input-precision")]

@@ -19,7 +19,8 @@ std::optional<Diagnosis> search(const FaultyOutput& faulty) {
 
   const Graph graph(faulty.expected.value, faulty.arguments);
   Hypotheses hypotheses;
-  for (const auto family : {formula_slips, unstable_forms, narrow_arithmetic, quantized_inputs}) {
+  for (const auto family :
+       {formula_slips, unstable_forms, narrow_arithmetic, misread_fp8, quantized_inputs}) {
     for (Hypothesis& hypothesis : family(faulty, graph)) hypotheses.push_back(std::move(hypothesis));
   }
   std::optional<Diagnosis> region = wrong_region(faulty, sample);

@@ -43,6 +43,30 @@ std::optional<Diagnosis> wrong_ties(const FaultyOutput& faulty, const Sample& sa
                    fmt::format("all {} sampled errors lie midway between two values", sample.violations())};
 }
 
+Hypotheses misread_fp8(const FaultyOutput&, const Graph& graph) {
+  Hypotheses found;
+  for (const auto& [usual, fnuz] :
+       {std::pair(DType::fp8_e4m3, DType::fp8_e4m3fnuz), std::pair(DType::fp8_e5m2, DType::fp8_e5m2fnuz)}) {
+    for (const bool holds_fnuz : {true, false}) {
+      const DType own = holds_fnuz ? fnuz : usual;
+      const std::vector<const Node*> operands = graph.find([own](const Node& node) {
+        return node.kind == Node::Kind::operand && node.tensor->dtype() == own;
+      });
+      if (operands.empty()) continue;
+      const Diagnosis diagnosis{
+          "formula",
+          fmt::format("decodes its {} operands as {}, which {} them", name(own),
+                      name(holds_fnuz ? usual : fnuz), holds_fnuz ? "doubles" : "halves"),
+          "Decode them in their own format", Verdict::fail};
+      const double factor = holds_fnuz ? 2 : 0.5;
+      found.push_back({diagnosis, [&graph, operands, factor](Emulation&) {
+                         return graph.with(operands, [factor](const Expr& x) { return x * factor; });
+                       }});
+    }
+  }
+  return found;
+}
+
 Hypotheses quantized_inputs(const FaultyOutput& faulty, const Graph& graph) {
   const std::vector<const Node*> products =
       graph.find([](const Node& node) { return node.kind == Node::Kind::contract; });
