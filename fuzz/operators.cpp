@@ -1,6 +1,7 @@
-// The target for operators: their formulas, the judge, and the built-in backends.
+// The targets for operators and their graphs: the formulas, the judge, and the built-in backends.
 
 #include "base/errors.hpp"
+#include "dumps/native/graph_record.hpp"
 #include "dumps/native/record.hpp"
 #include "runner/extract/exact.hpp"
 #include "support.hpp"
@@ -73,7 +74,42 @@ void check_record(const Json& record) {
   for (const Result& result : check_call(call, procedure_with(backend))) require_no_fault(result.message);
 }
 
+TensorSource listed_source(const Json& description) {
+  const Tensor tensor = tensor_in(description);
+  TensorSource source = source_of(tensor);
+  source.statistics =
+      std::make_shared<const Statistics>(Statistics{tensor.dtype(), tensor.shape(), {}, {}, {}, {}});
+  return source;
+}
+
+void check_graph(const Json& record) {
+  native::GraphRecords records;
+  records.add(record, 0, "", listed_source);
+  const auto graph = records.find(native::text_member(record, "id"));
+  Call call;
+  for (const Json& input : member(record, "inputs"))
+    call.inputs[native::text_member(input, "name")] = listed_source(input);
+  if (const std::string wrt = native::text_member(record, "wrt"); !wrt.empty()) {
+    const graph::Value& result = graph->values[graph->outputs[0]];
+    call.inputs["grad_output"] =
+        listed_source({{"dtype", name(result.dtype)}, {"shape", Json::parse(to_string(result.shape))}});
+    call.attributes["wrt"] = wrt;
+    call.backward = true;
+  }
+  bind_graph(graph, {}, "", false, call);
+  Arguments arguments{&call.op->signature, {}, {}, {}};
+  for (const auto& [key, source] : call.inputs) arguments.tensors.emplace(key, source.load());
+  for (const DType dtype : call.op->graph_dtypes) arguments.outputs.push_back(Tensor::zeros(dtype, {}));
+  for (const Tensor& output : computed_outputs(*call.op, arguments, member(record, "judge") == "spoiled"))
+    call.outputs.push_back(source_of(output));
+  for (const Result& result : check_call(call, procedure_with(nullptr))) require_no_fault(result.message);
+}
+
 }  // namespace
+
+void graphs(std::string_view bytes) {
+  allowing_refusal([&] { check_graph(parse_json(bytes)); });
+}
 
 void operators(std::string_view bytes) {
   allowing_refusal([&] { check_record(parse_json(bytes)); });

@@ -31,4 +31,8 @@ void protocol(std::string_view bytes);
 /// and "judge" chooses what stands for its outputs: "exact", "spoiled" or "recorded".
 void operators(std::string_view bytes);
 
+/// The record of a graph, whose inputs and constants described_tensor() makes. "judge" may be "spoiled", and
+/// "wrt" checks gradients in the place of its outputs.
+void graphs(std::string_view bytes);
+
 }  // namespace opcheck::fuzz

@@ -15,6 +15,7 @@ inline std::size_t outputs_asked_for(const Replay& replay, std::size_t all) {
 /// The dtype in which a backend is to give one of the results that a formula lists.
 inline DType output_dtype(const Replay& replay, const Outputs& expected, std::size_t i) {
   const Arguments& arguments = replay.arguments;
+  if (replay.op.is_graph()) return replay.op.graph_dtypes.at(i);
   if (i == 0) return arguments.dtype;
   if (i < arguments.outputs.size()) return arguments.outputs[i].dtype();
   if (!replay.op.forward.empty())

@@ -24,7 +24,7 @@ const Backend* built_in(const std::string& name) {
 
 }  // namespace
 
-OpenBackends open_backends(const Options& options) {
+OpenBackends open_backends(const Options& options, bool for_graphs) {
   if (!std::isfinite(options.timeout) || options.timeout < 0)
     reject("--timeout must be a number of seconds, or 0 for no limit");
   // Every name is read before anything starts, so that a slip in the last costs no wait.
@@ -39,6 +39,7 @@ OpenBackends open_backends(const Options& options) {
       continue;
     }
     std::optional<worker::Launch> launch = worker::launch_of(name, options);
+    if (launch) launch->is_for_graphs = for_graphs;
     const Backend* backend = launch ? nullptr : built_in(name);
     named.emplace_back(std::move(launch), backend);
   }

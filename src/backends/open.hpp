@@ -16,6 +16,6 @@ struct OpenBackends {
 
 /// Starts what `options.backends` names, which is the only way that code is ever loaded. An Error for an
 /// unknown name, or for a backend that cannot run here.
-OpenBackends open_backends(const Options& options);
+OpenBackends open_backends(const Options& options, bool for_graphs = false);
 
 }  // namespace opcheck

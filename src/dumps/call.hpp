@@ -31,6 +31,8 @@ struct Obstacle {
   std::string remedy = {};        ///< See Unsupported
 };
 
+struct GraphCall;
+
 /// A tensor as the dump lists it, whether or not opcheck has an operator for its call.
 struct TracedTensor {
   std::string name;  ///< The dump's own, such as "input.0", "mat1" or "parameters.weight"
@@ -64,6 +66,7 @@ struct Call {
   bool is_custom = false;  ///< A compiled graph, or a kernel that does not come with the framework
   OutputForm output_form = OutputForm::open;
   std::vector<std::string> missing_outputs;  ///< Those that it was asked for, and did not return
+  std::shared_ptr<const GraphCall> graph;    ///< Owns `op`, if that is a graph of other operators
   Origin origin;
   std::optional<Obstacle> obstacle;
   std::shared_ptr<const RecordedDevice> device;  ///< Null if the dump says nothing of it

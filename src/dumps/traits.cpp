@@ -109,6 +109,7 @@ Traits operator_traits(const Call& call, const std::string& plain) {
 }
 
 Traits find_traits(const Call& call) {
+  if (call.graph) return Trait::guessed;  // Neither its name nor one of its steps says what a graph does
   const std::string plain = plain_name(call);
   const std::string whole = lowercase(name_in_dump(call) + " " + call.op_name);
   const auto by_rules = [&](std::span<const NameRule> rules) {

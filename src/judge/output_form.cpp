@@ -63,7 +63,7 @@ std::vector<std::string> outputs_not_given(const Operator& op, const Arguments& 
 std::optional<Objection> dtype_objection(const Operator& op, const Arguments& arguments,
                                          const Output& expected, std::size_t number, OutputForm form) {
   const DType got = arguments.outputs[number].dtype();
-  const DType due = default_result_dtype(op, arguments);
+  const DType due = op.is_graph() ? op.graph_dtypes.at(number) : default_result_dtype(op, arguments);
   const bool is_main = number == 0 && op.forward.empty();
   const auto objection = [&](Verdict verdict, std::string_view remedy = "") {
     return Objection{verdict, fmt::format("{} is {}, but this call must give {}{}",
@@ -72,7 +72,7 @@ std::optional<Objection> dtype_objection(const Operator& op, const Arguments& ar
   };
   if (got == due) return std::nullopt;
   const bool is_default = expected.any_dtype && !arguments.attributes.contains("dtype");
-  if (is_main && states_dtype(arguments) && !is_default) return objection(Verdict::fail);
+  if (op.is_graph() || (is_main && states_dtype(arguments) && !is_default)) return objection(Verdict::fail);
   if (chooses_dtype(op, form) || expected.quantized || expected.any_dtype) return std::nullopt;
   if (is_float(due) && !is_float(got)) {
     // A later exact output is usually a list of positions.
@@ -95,6 +95,7 @@ std::optional<Objection> dtype_objection(const Operator& op, const Arguments& ar
 }
 
 bool may_wrap(const Operator& op, const Arguments& arguments, std::size_t number, OutputForm form) {
+  if (op.is_graph()) return false;  // Its steps have wrapped already
   const DType got = arguments.outputs[number].dtype();
   if (number == 0 && (chooses_dtype(op, form) || holds(got, default_result_dtype(op, arguments))))
     return true;

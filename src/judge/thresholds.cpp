@@ -89,6 +89,11 @@ class ThresholdTable::FileReader {
     if (const StrictJson* dtypes = root.find("dtypes")) by_dtype("", *dtypes);
     if (const StrictJson* operators = root.find("operators")) {
       for (const StrictJson& op : operators->members()) {
+        // The kernels of graphs are named by a dump, which is not known here.
+        if (op.key().starts_with("graph::")) {
+          by_dtype(op.key(), op);
+          continue;
+        }
         for (const Spelling* spelling : op.placed([&] { return find_typed_name(op.key()); }))
           by_dtype(spelling->op->name, op);
       }

@@ -30,8 +30,10 @@ TypedExpr Arguments::expr(const std::string& name) const {
 }
 
 Tensor Arguments::tensor(const std::string& name) const {
-  if (computed.contains(name))
-    decline("its argument '{}' must be recorded, not computed by another operator", name);
+  if (const auto found = computed.find(name); found != computed.end()) {
+    if (!evaluate) decline("its argument '{}' must be recorded, not computed by another operator", name);
+    return evaluate(found->second, false);
+  }
   if (const auto given = tensors.find(name); given != tensors.end()) return given->second;
   const Attribute& value = attribute(name);
   if (const auto* real = std::get_if<double>(&value)) return Tensor::scalar(DType::fp64, *real);
@@ -46,6 +48,20 @@ std::vector<Tensor> Arguments::tensor_list(const std::string& name) const {
     list.push_back(tensor(fmt::format("{}.{}", name, list.size())));
   if (list.empty()) list.push_back(tensor(name));
   return list;
+}
+
+std::vector<TypedExpr> Arguments::expr_list(const std::string& name) const {
+  std::vector<TypedExpr> list;
+  while (tensors.contains(fmt::format("{}.{}", name, list.size())))
+    list.push_back(expr(fmt::format("{}.{}", name, list.size())));
+  if (list.empty()) list.push_back(expr(name));
+  return list;
+}
+
+Tensor Arguments::order_of(const TypedExpr& operand) const {
+  if (evaluate) return evaluate(operand, true);
+  if (operand.tensor() == nullptr) decline("outside a graph, only a recorded tensor can be ranked");
+  return *operand.tensor();
 }
 
 bool Arguments::flag(const std::string& name) const {

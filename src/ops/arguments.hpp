@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 
@@ -24,15 +25,22 @@ struct Arguments {
   /// The operands that other formulas compute. `tensors` has only their outlines.
   std::map<std::string, TypedExpr> computed = {};
 
+  /// In a graph, computes an operand whose values are needed at once. `for_order`: they will only be ranked.
+  std::function<Tensor(const TypedExpr&, bool for_order)> evaluate = nullptr;
+
   /// Whether it is given, or has a default, other than None.
   [[nodiscard]] bool has(const std::string& name) const;
 
   /// An operand, for a formula to compute with. A number counts as a tensor of no dimensions.
   [[nodiscard]] TypedExpr expr(const std::string& name) const;
+  [[nodiscard]] std::vector<TypedExpr> expr_list(const std::string& name) const;
 
-  /// An operand whose values are needed at once, such as indices. Unsupported if another formula computes it.
+  /// An operand whose values are needed at once, such as indices. Unsupported if they have rounding errors.
   [[nodiscard]] Tensor tensor(const std::string& name) const;
   [[nodiscard]] std::vector<Tensor> tensor_list(const std::string& name) const;
+
+  /// Values that are in the same order as an operand's, for an operator that picks elements by their order.
+  [[nodiscard]] Tensor order_of(const TypedExpr& operand) const;
 
   [[nodiscard]] const Attribute& attribute(const std::string& name) const;
   [[nodiscard]] bool flag(const std::string& name) const;

@@ -47,7 +47,12 @@ Output div(const Arguments& a) {
 /// What is left of x after whole multiples of y: with the sign of x if the quotient is cut, as in C, and of y
 /// if it is floored, as in Python. Only the floored form ever rounds.
 Operator remainder(std::string name, Unary rounding) {
-  const auto formula = [rounding](const Arguments& a) {
+  const auto formula = [rounding](const Arguments& a) -> Output {
+    if (!a.computed.empty() && is_float(a.dtype)) {
+      const Expr x = a.expr("input");
+      const Expr y = in_common_dtype(a, "other");
+      return x - gate(y, apply(rounding, x / y));
+    }
     const Tensor x = a.with_operand("input", in_common_dtype(a, "input")).tensor("input");
     const Tensor y = a.with_operand("other", in_common_dtype(a, "other")).tensor("other");
     const auto fmod = [&](long double p, long double q) {

@@ -33,7 +33,7 @@ Attention described(const Arguments& a) {
     is_float(mask.dtype()) ? attention.add(mask) : attention.hide(mask, false);
   }
   if (a.flag("is_causal")) attention.keep_band(kInfinity, 0);
-  if (a.has("saved.output")) attention.take_saved(a.tensor("saved.output"), a.tensor("saved.logsumexp"));
+  if (a.has("saved.output")) attention.take_saved(a.expr("saved.output"), a.expr("saved.logsumexp"));
   return attention;
 }
 
@@ -110,8 +110,8 @@ std::optional<Expr> Attention::bias() const {
   return band_->before < kInfinity ? where(less(key, query - band_->before), -kInfinity, causal) : causal;
 }
 
-void Attention::take_saved(const Tensor& result, const Tensor& logsumexp) {
-  saved_ = {*grouped(result).tensor(), *grouped(logsumexp.unsqueezed(-1)).tensor()};
+void Attention::take_saved(const TypedExpr& result, const TypedExpr& logsumexp) {
+  saved_ = {grouped(result), grouped(logsumexp.unsqueezed(-1))};
 }
 
 Expr Attention::scale() const {
@@ -224,6 +224,8 @@ Expr Attention::weighted_values(const Expr& scores, const Expr& v) const {
 }
 
 std::optional<AttentionParts> Attention::parts() const {
+  if (saved_ && (saved_->result.tensor() == nullptr || saved_->logsumexp.tensor() == nullptr))
+    return std::nullopt;
   if (limit_ || q_.tensor() == nullptr || k_.tensor() == nullptr || v_.tensor() == nullptr)
     return std::nullopt;
   const double factor = given_scale_.value_or(1 / std::sqrt(static_cast<double>(q_.extent(-1))));

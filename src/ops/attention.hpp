@@ -49,7 +49,7 @@ class Attention {
   [[nodiscard]] Output scores_at(Stage stage) const;
 
   /// Gives gradients the forward call's result and logsumexp, in place of the exact ones.
-  void take_saved(const Tensor& result, const Tensor& logsumexp);
+  void take_saved(const TypedExpr& result, const TypedExpr& logsumexp);
 
   /// Of "query", "key", "value", or else of the scores.
   [[nodiscard]] Output gradient(const TypedExpr& g, const std::string& argument) const;
@@ -95,7 +95,11 @@ class Attention {
   std::vector<std::pair<TypedExpr, double>> added_masks_;  ///< Each with its factor
   std::optional<Band> band_;
   bool allows_nan_ = false;
-  std::optional<SavedAttention> saved_;
+  struct Saved {
+    TypedExpr result;
+    TypedExpr logsumexp;
+  };
+  std::optional<Saved> saved_;
 };
 
 }  // namespace opcheck

@@ -19,7 +19,10 @@ Expr recomputed_weights(const Expr& scores, const Expr& logsumexp) {
 /// weights has 1/n. `other_way` gives the less likely of the two.
 Expr Attention::gradient_weights(const Expr& k, bool other_way) const {
   const auto from_scores = [&](const Expr& s) {
-    return saved_ ? recomputed_weights(s, never_cast(saved_->logsumexp)) : weights(s, true);
+    if (!saved_) return weights(s, true);
+    const TypedExpr& logsumexp = saved_->logsumexp;
+    return recomputed_weights(
+        s, logsumexp.tensor() != nullptr ? never_cast(*logsumexp.tensor()) : Expr(logsumexp));
   };
   if (!has_fully_masked_row()) return from_scores(scores(k, bias()));
   const Expr s = absorbed_scores(k, bias().value());
@@ -39,7 +42,7 @@ Expr Attention::gradient_formula(const Expr& incoming, const std::string& argume
   if (argument == "value") return summed(contract(transpose(p), incoming, Layout::plain, dtype_), v_);
   const Expr forward = other_way ? stored_at_any_scale(gradient_weights(k, false), dtype_) : p;
   const Expr saved =
-      saved_ ? saved_->result : shared(stored(contract(forward, v, Layout::plain, dtype_), dtype_));
+      saved_ ? Expr(saved_->result) : shared(stored(contract(forward, v, Layout::plain, dtype_), dtype_));
   const Expr excess = contract(incoming, v, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
   Expr of_scores = stored_at_any_scale(p * excess, dtype_);
   if (argument == "query") return summed(contract(of_scores, k, Layout::plain, dtype_) * scale(), q_);
@@ -67,9 +70,11 @@ Output Attention::gradient(const TypedExpr& g, const std::string& argument) cons
   const TypedExpr incoming = grouped(g);
   Output output = gradient_formula(incoming, argument, k_, v_);
   const std::optional<AttentionParts> data = parts();
+  std::optional<SavedAttention> saved;
+  if (data && saved_) saved = {*saved_->result.tensor(), *saved_->logsumexp.tensor()};
   for (const auto& [name, of] : {std::pair("query", Of::query), {"key", Of::key}, {"value", Of::value}}) {
     if (argument == name && data && incoming.tensor() != nullptr)
-      output.shortcut = attention_gradient_shortcut(output.value, *data, {of, *incoming.tensor(), saved_});
+      output.shortcut = attention_gradient_shortcut(output.value, *data, {of, *incoming.tensor(), saved});
   }
   if ((mask_ || band_) && !(data && all_finite(data->k) && all_finite(data->v)))
     output.also = without_hidden_nan(output.value, incoming, argument);

@@ -47,6 +47,7 @@ void require_bounded(const Outputs& outputs) {
   while (!open.empty()) {
     const Node& node = *open.back();
     open.pop_back();
+    if (node.step) continue;  // An earlier step of a graph, which has been through this
     if (rank_of(node.shape) > kMaxRank)
       decline("tensors of more than {} dimensions are not supported", kMaxRank);
     require_steps(steps_of(node));

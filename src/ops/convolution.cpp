@@ -91,13 +91,29 @@ Tensor transformed(const Tensor& x, double (*function)(double)) {
 
 double sign_of(double x) { return x > 0 ? 1 : x < 0 ? -1 : 0; }
 
+using Multiply = std::function<Expr(const Tensor&, const Tensor&)>;
+
+/// `product` arranges tensors as the two factors of a matrix product. A computed operand is arranged as the
+/// numbers of its elements are.
+Expr of_operands(const TypedExpr& left, const TypedExpr& right, const Multiply& product) {
+  if (left.tensor() != nullptr && right.tensor() != nullptr) return product(*left.tensor(), *right.tensor());
+  const auto outline = [](const TypedExpr& x) { return x.tensor() != nullptr ? *x.tensor() : x.outline(); };
+  const auto numbers = [](const TypedExpr& x) { return x.tensor() != nullptr ? *x.tensor() : x.numbers(); };
+  Node node = *product(outline(left), outline(right)).node();
+  const Expr numbered = product(numbers(left), numbers(right));
+  if (left.tensor() == nullptr) node.inputs[0] = left.picked(Expr(numbered.node()->inputs[0])).node();
+  if (right.tensor() == nullptr) node.inputs[1] = right.picked(Expr(numbered.node()->inputs[1])).node();
+  return Expr(std::move(node));
+}
+
 /// The product of `factor` and of `spaced`, among which it puts zeros: the padding, or the gaps of a stride.
 /// Some kernels multiply those and others skip them, which differs where the factor is NaN or infinite.
 struct Product {
-  Product(const Tensor& factor, const Tensor& spaced,
-          const std::function<Expr(const Tensor&, const Tensor&)>& product)
-      : multiplying(product(factor, spaced)) {
-    if (!has_non_finite(factor)) return;
+  Product(const TypedExpr& left, const TypedExpr& right, const Multiply& product)
+      : multiplying(of_operands(left, right, product)) {
+    if (left.tensor() == nullptr || right.tensor() == nullptr || !has_non_finite(*left.tensor())) return;
+    const Tensor& factor = *left.tensor();
+    const Tensor& spaced = *right.tensor();
     const Expr met = exact(product(transformed(factor, [](double x) { return std::isfinite(x) ? 0.0 : 1.0; }),
                                    transformed(spaced, [](double) { return 1.0; })));
     const Expr signs =
@@ -118,25 +134,30 @@ struct Product {
   std::optional<Expr> skipping;
 };
 
-Product convolved(const Convolution& c, DType dtype) {
-  return {c.weight, c.input, [&](const Tensor& weight, const Tensor& x) {
+/// An operand in the place of the convolution's input, with its batch axis.
+TypedExpr as_input(const Convolution& c, const TypedExpr& x) {
+  return x.rank() < c.input.rank() ? x.unsqueezed(0) : x;
+}
+
+Product convolved(const Convolution& c, const TypedExpr& input, const Arguments& a) {
+  return {a.expr("weight"), as_input(c, input), [&](const Tensor& weight, const Tensor& x) {
             Convolution changed = c;
             changed.weight = weight;
             changed.input = x;
-            return convolve(changed, dtype);
+            return convolve(changed, a.dtype);
           }};
 }
 
-Product spread(const Convolution& c, const Tensor& result, DType dtype) {
-  return {c.weight, result, [&](const Tensor& weight, const Tensor& y) {
+Product spread(const Convolution& c, const TypedExpr& result, const Arguments& a) {
+  return {a.expr("weight"), result, [&](const Tensor& weight, const Tensor& y) {
             Convolution changed = c;
             changed.weight = weight;
-            return spread_back(changed, y, dtype);
+            return spread_back(changed, y, a.dtype);
           }};
 }
 
-Product correlated(const Convolution& c, const Tensor& result, DType dtype) {
-  return {result, c.input, [&](const Tensor& y, const Tensor& x) {
+Product correlated(const Convolution& c, const TypedExpr& input, const TypedExpr& result, DType dtype) {
+  return {result, as_input(c, input), [&](const Tensor& y, const Tensor& x) {
             Convolution changed = c;
             changed.input = x;
             return weight_gradient(changed, y, dtype);
@@ -156,18 +177,20 @@ Output with_bias(const Product& product, const Arguments& a, const Shape& shape)
 }
 
 Expr bias_gradient(const Arguments& a, int dimensions) {
-  return sum_to(a.tensor("grad_output"), per_channel(a, "bias", a.tensor("bias").size(), dimensions).shape());
+  return sum_to(a.expr("grad_output"), per_channel(a, "bias", a.expr("bias").size(), dimensions).shape());
 }
 
 Operator convolution(int dimensions) {
   const auto formula = [dimensions](const Arguments& a) {
     const Convolution c(a, dimensions);
-    return with_bias(convolved(c, a.dtype), a, c.result);
+    return with_bias(convolved(c, a.expr("input"), a), a, c.result);
   };
   const auto gradient = [dimensions](const Arguments& a, const std::string& argument) -> Output {
     if (argument == "bias") return bias_gradient(a, dimensions);
     const Convolution c(a, dimensions);
-    return (argument == "input" ? spread : correlated)(c, a.tensor("grad_output"), a.dtype).output();
+    return (argument == "input" ? spread(c, a.expr("grad_output"), a)
+                                : correlated(c, a.expr("input"), a.expr("grad_output"), a.dtype))
+        .output();
   };
   return Operator{"conv" + std::to_string(dimensions) + "d",
                   "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, dilation=1, groups=1",
@@ -178,14 +201,14 @@ Operator convolution(int dimensions) {
 Operator transposed_convolution(int dimensions) {
   const auto formula = [dimensions](const Arguments& a) {
     const Convolution c = Convolution::behind_transposed(a, dimensions);
-    const Tensor x = a.tensor("input");
-    return with_bias(spread(c, x, a.dtype), a, {c.input.shape().end() - x.rank(), c.input.shape().end()});
+    const TypedExpr x = a.expr("input");
+    return with_bias(spread(c, x, a), a, {c.input.shape().end() - x.rank(), c.input.shape().end()});
   };
   const auto gradient = [dimensions](const Arguments& a, const std::string& argument) -> Output {
     if (argument == "bias") return bias_gradient(a, dimensions);
-    Convolution c = Convolution::behind_transposed(a, dimensions);
-    c.input = a.tensor("grad_output").reshaped(c.input.shape());
-    return (argument == "input" ? convolved(c, a.dtype) : correlated(c, a.tensor("input"), a.dtype)).output();
+    const Convolution c = Convolution::behind_transposed(a, dimensions);
+    const TypedExpr g = a.expr("grad_output").reshaped(c.input.shape());
+    return (argument == "input" ? convolved(c, g, a) : correlated(c, g, a.expr("input"), a.dtype)).output();
   };
   return Operator{"conv_transpose" + std::to_string(dimensions) + "d",
                   "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, output_padding=0, "

@@ -27,10 +27,10 @@ Output arange(const Arguments& a) {
 }
 
 Output full(const Arguments& a) {
-  const Shape shape = a.has("size") || !a.has("input") ? a.integers("size") : a.tensor("input").shape();
-  const Tensor value = a.tensor("fill_value").expanded(shape);
+  const Shape shape = a.has("size") || !a.has("input") ? a.integers("size") : a.expr("input").shape();
+  const TypedExpr value = a.expr("fill_value").expanded(shape);
   return exactly(is_float(value.dtype()) && !is_float(a.dtype) && a.dtype != DType::boolean ? trunc(value)
-                                                                                            : value);
+                                                                                            : Expr(value));
 }
 
 Output one_hot(const Arguments& a) {

@@ -14,7 +14,7 @@ bool has(const std::string& labels, char label) { return labels.find(label) != s
 
 /// An equation with one label for each axis: an ellipsis becomes digits, counted from its end.
 struct Equation {
-  Equation(std::string text, const std::vector<Tensor>& operands) {
+  Equation(std::string text, const std::vector<TypedExpr>& operands) {
     std::erase(text, ' ');
     const auto arrow = text.find("->");
     terms = split(text.substr(0, arrow), ',');
@@ -62,7 +62,7 @@ struct Equation {
 
 /// An operand with one axis for each group of labels. A repeated label reads a diagonal, and a missing one
 /// repeats the operand, unless its whole group is missing.
-Expr grouped(const Equation& equation, const Tensor& operand, const std::string& term,
+Expr grouped(const Equation& equation, const TypedExpr& operand, const std::string& term,
              const std::vector<std::string>& groups) {
   std::vector<Shape> offsets;
   for (const std::string& group : groups) {
@@ -75,10 +75,10 @@ Expr grouped(const Equation& equation, const Tensor& operand, const std::string&
     }
     offsets.push_back(merged_offsets(axes));
   }
-  return gathered(operand, offsets);
+  return operand.at_offsets(offsets);
 }
 
-Output evaluate(const Equation& equation, const std::vector<Tensor>& operands, DType dtype) {
+Output evaluate(const Equation& equation, const std::vector<TypedExpr>& operands, DType dtype) {
   const std::vector<std::string>& terms = equation.terms;
   std::string batch;
   std::string rows;
@@ -113,15 +113,15 @@ Output evaluate(const Equation& equation, const std::vector<Tensor>& operands, D
 }
 
 Equation equation_of(const Arguments& a) {
-  return {to_string(a.attribute("equation")), a.tensor_list("operands")};
+  return {to_string(a.attribute("equation")), a.expr_list("operands")};
 }
 
-Output einsum(const Arguments& a) { return evaluate(equation_of(a), a.tensor_list("operands"), a.dtype); }
+Output einsum(const Arguments& a) { return evaluate(equation_of(a), a.expr_list("operands"), a.dtype); }
 
 /// Another einsum, in which the operand and the result change places.
 Output einsum_gradient(const Arguments& a, const std::string& argument) {
   Equation equation = equation_of(a);
-  std::vector<Tensor> operands = a.tensor_list("operands");
+  std::vector<TypedExpr> operands = a.expr_list("operands");
   const auto which = static_cast<std::size_t>(number_after("operands.", argument).value_or(0));
   std::swap(equation.terms.at(which), equation.result);
   const std::string& labels = equation.result;
@@ -129,7 +129,7 @@ Output einsum_gradient(const Arguments& a, const std::string& argument) {
       std::any_of(labels.begin(), labels.end(), [&](char c) { return labels.find(c) != labels.rfind(c); });
   if (repeats || equation.shape_of(labels) != operands[which].shape())
     decline("the gradient of a diagonal or broadcast einsum operand is not supported");
-  operands[which] = a.tensor("grad_output");
+  operands[which] = a.expr("grad_output");
   return evaluate(equation, operands, a.dtype);
 }
 

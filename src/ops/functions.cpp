@@ -16,6 +16,11 @@ Expr ceil(const Expr& x) { return -floor(-x); }
 
 /// Ties go to the even neighbour.
 Expr nearest_even(const Expr& x) {
+  if (!x.node()->tensor) {
+    // The floor carries the doubt of a computed value that lies near a tie.
+    const Expr up = floor(x + 0.5);
+    return up - exact(equal(x + 0.5, up) * less(0, exact(up - 2 * floor(exact(up / 2)))));
+  }
   const Expr below = floor(x);
   const Expr fraction = exact(x - below);
   const Expr odd = exact(below - 2 * floor(exact(below / 2)));

@@ -21,8 +21,11 @@ bool same_values(const Tensor& a, const Tensor& b) {
 /// The arguments as the forward formula expects them: row-major, and with the forward results as outputs.
 /// The first gradient under test becomes "claimed_gradient".
 Arguments for_forward(Arguments arguments) {
-  for (auto& [name, tensor] : arguments.tensors) tensor = tensor.contiguous();
-  if (!arguments.outputs.empty()) arguments.tensors.emplace("claimed_gradient", arguments.outputs[0]);
+  for (auto& [name, tensor] : arguments.tensors) {
+    if (!arguments.computed.contains(name)) tensor = tensor.contiguous();
+  }
+  if (!arguments.outputs.empty() && !arguments.evaluate)
+    arguments.tensors.emplace("claimed_gradient", arguments.outputs[0]);
   arguments.outputs.clear();
   if (arguments.tensors.contains("result.0")) arguments.outputs = arguments.tensor_list("result");
   return arguments;
@@ -56,9 +59,9 @@ void add_to_earlier(const Arguments& a, const std::string& name, Output& output)
 Outputs gradients(const Operator& forward, const Arguments& given) {
   const Arguments a = for_forward(given);
   const Shape shape = forward.formula(a)[0].shape;
-  if (a.has("grad_output") && a.tensor("grad_output").shape() != shape) {
+  if (a.has("grad_output") && a.expr("grad_output").shape() != shape) {
     reject("the incoming gradient has shape {}, but the result has shape {}",
-           to_string(a.tensor("grad_output").shape()), to_string(shape));
+           to_string(a.expr("grad_output").shape()), to_string(shape));
   }
   // An in-place call on a view ends in a node that only passes the gradient on to the view's base.
   if (a.flag("in_place") && given.outputs.size() == 1 &&
@@ -68,7 +71,7 @@ Outputs gradients(const Operator& forward, const Arguments& given) {
   Outputs outputs;
   for (const std::string& name : wanted_gradients(forward, a)) {
     Output output = forward.gradient ? forward.gradient(a, name) : differentiated(forward.formula, a, name);
-    output.shape = a.tensor(name).shape();
+    output.shape = a.expr(name).shape();
     if (const Tensor* claimed = claimed_output(given, outputs.size()))
       leave_slope_at_nan_open(forward, a, *claimed, output);
     if (a.flag("accumulated")) {
@@ -105,15 +108,21 @@ std::vector<std::string> wanted_gradients(const Operator& op, const Arguments& a
 }
 
 Output differentiated(const Formula& formula, const Arguments& arguments, const std::string& argument) {
-  const Outputs results = formula(arguments);
+  // In a graph, one value may be several operands, so this one gets a step of its own.
+  const TypedExpr given = arguments.expr(argument);
+  const bool is_computed = arguments.evaluate || given.tensor() == nullptr;
+  const TypedExpr operand = is_computed ? TypedExpr(budgeted_as(given, given), given.dtype()) : given;
+  const Outputs results = formula(is_computed ? arguments.with_operand(argument, operand) : arguments);
   std::vector<Seed> seeds;
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!arguments.tensors.contains(gradient_name(i))) continue;
-    const Tensor g = arguments.tensor(gradient_name(i)).reshaped(results[i].shape);
-    seeds.push_back({results[i].value, results[i].arranged(g)});
+    const TypedExpr g = arguments.expr(gradient_name(i)).reshaped(results[i].shape);
+    seeds.push_back(g.tensor() != nullptr ? Seed{results[i].value, results[i].arranged(*g.tensor())}
+                                          : Seed{results[i].in_own_shape(), g});
   }
   if (seeds.empty()) reject("the argument 'grad_output' is missing");
-  return differentiate(seeds, arguments.tensor(argument), arguments.dtype);
+  return is_computed ? differentiate_computed(seeds, operand, arguments.dtype)
+                     : differentiate(seeds, *given.tensor(), arguments.dtype);
 }
 
 Operator gradient_from_result(const std::string& forward, const char* signature, Formula formula,

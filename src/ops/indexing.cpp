@@ -14,20 +14,21 @@ namespace {
 
 Output embedding(const Arguments& a) {
   const Tensor indices = a.tensor("input");
-  const Tensor table = a.tensor("weight");
+  const TypedExpr table = a.expr("weight");
   if (is_float(indices.dtype()) || table.rank() != 2) {
     reject("an embedding takes integer indices and then a matrix, not {} {} and {}", name(indices.dtype()),
            to_string(indices.shape()), to_string(table.shape()));
   }
+  const Index row_stride = table.strides()[0];
   Shape rows;
   for (const double index : indices.values()) {
     if (index < 0 || index >= static_cast<double>(table.extent(0)))
       reject("the index {} is outside a table of {} rows", index, table.extent(0));
-    rows.push_back(static_cast<Index>(index) * table.strides()[0]);
+    rows.push_back(static_cast<Index>(index) * row_stride);
   }
   Shape shape = indices.shape();
   shape.push_back(table.extent(1));
-  const Expr x = gathered(table, {rows, merged_offsets({{table.extent(1), table.strides()[1]}})});
+  const Expr x = table.at_offsets({rows, merged_offsets({{table.extent(1), table.strides()[1]}})});
   if (!a.has("max_norm")) return exactly({x, shape});
 
   const double p = a.real("norm_type");
@@ -39,13 +40,13 @@ Output embedding(const Arguments& a) {
 Output embedding_gradient(const Arguments& a, const std::string&) {
   if (a.flag("scale_grad_by_freq") || a.flag("sparse"))
     decline("sparse and frequency-scaled gradients are not supported");
-  const Index rows = a.tensor("weight").extent(0);
+  const Index rows = a.expr("weight").extent(0);
   Shape table = integers_of(a.tensor("input"));
   if (a.has("padding_idx")) {
     const Index padding = a.integer("padding_idx");
     std::replace(table.begin(), table.end(), padding < 0 ? padding + rows : padding, Index{-1});
   }
-  return scatter_add(as_matrix(a.tensor("grad_output")), 0, table, rows);
+  return scatter_add(as_matrix(a.expr("grad_output")), 0, table, rows);
 }
 
 Shape valid_indices(const Tensor& index) {
@@ -77,20 +78,20 @@ Shape flat_positions(const Shape& shape, int axis, const Tensor& index) {
   return positions;
 }
 
-int axis_of(const Arguments& a) { return normalize_axis(a.integer("dim"), a.tensor("input").rank()); }
+int axis_of(const Arguments& a) { return normalize_axis(a.integer("dim"), a.expr("input").rank()); }
 
 Output gather(const Arguments& a) {
-  return exactly(gather_along(a.tensor("input"), axis_of(a), a.tensor("index")));
+  return exactly(gather_along(a.expr("input"), axis_of(a), a.tensor("index")));
 }
 
 Output index_select(const Arguments& a) {
-  return exactly(take(a.tensor("input"), axis_of(a), valid_indices(a.tensor("index"))));
+  return exactly(take(a.expr("input"), axis_of(a), valid_indices(a.tensor("index"))));
 }
 
 /// The part of "src" that "index" covers, in a line.
 Expr scattered_values(const Arguments& a) {
-  const Tensor index = a.tensor("index");
-  Tensor source = a.tensor("src");
+  const TypedExpr index = a.expr("index");
+  TypedExpr source = a.expr("src");
   for (int axis = 0; axis < source.rank(); ++axis) source = source.sliced(axis, 0, index.extent(axis));
   return reshape(source.expanded(index.shape()), {index.size()});
 }
@@ -105,7 +106,7 @@ Expr added_in_place(const Expr& x, const Expr& terms, Index axis, const Shape& t
 }
 
 Output scatter_sum(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   return {added_in_place(x.reshaped({x.size()}), scattered_values(a), 0,
                          flat_positions(x.shape(), axis_of(a), a.tensor("index")), a.dtype),
           x.shape()};
@@ -115,7 +116,7 @@ Output scatter_sum(const Arguments& a) {
 Output scatter(const Arguments& a) {
   if (a.text("reduce") == "add") return scatter_sum(a);
   if (a.has("reduce")) decline("the reduction {} is not supported", a.text("reduce"));
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   const Shape positions = flat_positions(x.shape(), axis_of(a), a.tensor("index"));
   const Expr values = scattered_values(a);
   const Tensor* claimed = claimed_output(a, 0);
@@ -143,23 +144,24 @@ Output scatter_gradient(const Arguments& a, const std::string& argument) {
 }
 
 Expr index_add(const Arguments& a) {
-  const Expr source = a.tensor("source");
+  const Expr source = a.expr("source");
   const Expr terms = a.real("alpha") == 1 ? source : stored(source * a.real("alpha"), a.dtype);
-  if (source.rank() != a.tensor("input").rank() || source.rank() == 0)
+  if (source.rank() != a.expr("input").rank() || source.rank() == 0)
     decline("a source of another rank than the input, or of none, is not supported");
-  return added_in_place(a.tensor("input"), terms, axis_of(a), valid_indices(a.tensor("index")), a.dtype);
+  return added_in_place(a.expr("input"), terms, axis_of(a), valid_indices(a.tensor("index")), a.dtype);
 }
 
 /// The places where the mask is set take the source's elements in turn.
 Output masked_scatter(const Arguments& a) {
-  const Shape shape = broadcast_shapes(a.tensor("input").shape(), a.tensor("mask").shape());
-  Shape table = integers_of(a.tensor("mask").expanded(shape));
+  const Tensor mask = a.tensor("mask");
+  const Shape shape = broadcast_shapes(a.expr("input").shape(), mask.shape());
+  Shape table = integers_of(mask.expanded(shape));
   Index taken = 0;
   for (Index& entry : table) entry = entry != 0 ? taken++ : -1;
-  const Tensor source = a.tensor("source");
+  const TypedExpr source = a.expr("source");
   if (taken > source.size())
     reject("the mask has {} places, but the source only {} elements", taken, source.size());
-  return exactly(where(a.tensor("mask"), take_flat(source, table, shape), a.tensor("input")));
+  return exactly(where(mask, take_flat(source, table, shape), a.expr("input")));
 }
 
 }  // namespace

@@ -102,7 +102,7 @@ Outputs interpolate(const Arguments& a) {
   if (a.flag("antialias")) decline("antialiased interpolation is not supported");
   if (!is_float(a.dtype) && !mode.starts_with("nearest"))
     decline("integer images are interpolated in fixed point, which is not supported");
-  Expr x = a.tensor("input");
+  Expr x = a.expr("input");
   const std::vector<Resize> axes = resizes(a, x.shape());
   if (mode == "area") {
     Shape size;

@@ -11,19 +11,25 @@ namespace opcheck {
 namespace {
 
 /// Each piece among zeros, added up in pairs.
-Expr concatenated(std::vector<Tensor> pieces, Index axis) {
+Expr concatenated(std::vector<TypedExpr> pieces, Index axis) {
   // PyTorch lets a tensor of shape [0] stand beside any other.
   if (std::any_of(pieces.begin(), pieces.end(),
-                  [](const Tensor& piece) { return piece.shape() != Shape{0}; })) {
-    std::erase_if(pieces, [](const Tensor& piece) { return piece.shape() == Shape{0}; });
+                  [](const TypedExpr& piece) { return piece.shape() != Shape{0}; })) {
+    std::erase_if(pieces, [](const TypedExpr& piece) { return piece.shape() == Shape{0}; });
+  }
+  // Computed pieces are joined by halves, since each part below is as long as the whole.
+  if (pieces.size() > 2 && std::ranges::any_of(pieces, [](const TypedExpr& x) { return !x.tensor(); })) {
+    const auto middle = pieces.begin() + std::ssize(pieces) / 2;
+    pieces = {{concatenated({pieces.begin(), middle}, axis), pieces[0].dtype()},
+              {concatenated({middle, pieces.end()}, axis), pieces[0].dtype()}};
   }
   Index length = 0;
-  for (const Tensor& piece : pieces) length += piece.extent(axis);
+  for (const TypedExpr& piece : pieces) length += piece.extent(axis);
   table_size(length);
   require_steps(1.0L * length * pieces.size());
   std::vector<Expr> parts;
   Index start = 0;
-  for (const Tensor& piece : pieces) {
+  for (const TypedExpr& piece : pieces) {
     Shape table(length, -1);
     std::iota(table.begin() + start, table.begin() + start + piece.extent(axis), 0);
     parts.push_back(take(piece, axis, table));
@@ -36,20 +42,21 @@ Expr concatenated(std::vector<Tensor> pieces, Index axis) {
   return parts.back();
 }
 
-Output cat(const Arguments& a) { return exactly(concatenated(a.tensor_list("tensors"), a.integer("dim"))); }
+Output cat(const Arguments& a) { return exactly(concatenated(a.expr_list("tensors"), a.integer("dim"))); }
 
 Output stack(const Arguments& a) {
-  std::vector<Tensor> pieces = a.tensor_list("tensors");
-  for (Tensor& piece : pieces) piece = piece.unsqueezed(a.integer("dim"));
+  std::vector<TypedExpr> pieces = a.expr_list("tensors");
+  for (TypedExpr& piece : pieces) piece = piece.unsqueezed(a.integer("dim"));
   return exactly(concatenated(pieces, a.integer("dim")));
 }
 
 Expr diff(const Arguments& a) {
   const Index axis = a.integer("dim");
-  std::vector<Tensor> pieces{a.tensor("input")};
-  if (a.has("prepend")) pieces.insert(pieces.begin(), a.tensor("prepend"));
-  if (a.has("append")) pieces.push_back(a.tensor("append"));
-  Expr x = exact(concatenated(pieces, axis));
+  std::vector<TypedExpr> pieces{a.expr("input")};
+  if (a.has("prepend")) pieces.insert(pieces.begin(), a.expr("prepend"));
+  if (a.has("append")) pieces.push_back(a.expr("append"));
+  Expr x = concatenated(pieces, axis);
+  if (a.computed.empty()) x = exact(x);
   constexpr Index kMostRounds = 256;
   if (x.rank() == 0) reject("the input needs an axis");
   const Index rounds = std::min(a.integers("n", 1, 0)[0], x.shape()[normalize_axis(axis, x.rank())]);
@@ -72,7 +79,7 @@ Outputs cut(const Arguments& a, const Shape& lengths) {
   Outputs pieces;
   Index start = 0;
   for (const Index length : lengths) {
-    pieces.push_back(exactly(Expr(a.tensor("input").sliced(a.integer("dim"), start, length))));
+    pieces.push_back(exactly(Expr(a.expr("input").sliced(a.integer("dim"), start, length))));
     start += length;
   }
   if (pieces.empty()) nothing_to_check("it gives no tensor");
@@ -80,7 +87,7 @@ Outputs cut(const Arguments& a, const Shape& lengths) {
 }
 
 Shape pieces_of(Index size, const Arguments& a) {
-  const Index length = a.tensor("input").extent(a.integer("dim"));
+  const Index length = a.expr("input").extent(a.integer("dim"));
   Shape lengths(count_of_pieces(std::max<Index>(divide_up(length, std::max<Index>(size, 1)), 1)), size);
   lengths.back() = length - size * (std::ssize(lengths) - 1);
   return lengths;
@@ -93,11 +100,11 @@ Outputs split_by_size(const Arguments& a) {
 
 Outputs chunk(const Arguments& a) {
   return cut(
-      a, pieces_of(divide_up(a.tensor("input").extent(a.integer("dim")), a.integers("chunks", 1, 1)[0]), a));
+      a, pieces_of(divide_up(a.expr("input").extent(a.integer("dim")), a.integers("chunks", 1, 1)[0]), a));
 }
 
 Outputs unbind(const Arguments& a) {
-  Outputs pieces = cut(a, Shape(count_of_pieces(a.tensor("input").extent(a.integer("dim"))), 1));
+  Outputs pieces = cut(a, Shape(count_of_pieces(a.expr("input").extent(a.integer("dim"))), 1));
   for (Output& piece : pieces)
     piece.shape.erase(piece.shape.begin() + normalize_axis(a.integer("dim"), rank_of(piece.shape)));
   return pieces;

@@ -33,8 +33,10 @@ Operator logical(std::string name, Relation relation) {
 }
 
 template <class Function>
-Operator bitwise(std::string name, Function function) {
-  const auto formula = [function](const Arguments& a) {
+Operator bitwise(std::string name, Function function, Relation of_truths) {
+  const auto formula = [function, of_truths](const Arguments& a) {
+    if (!a.computed.empty() && a.dtype == DType::boolean)
+      return exactly(of_truths(a.expr("input"), a.expr("other")));
     const Shape shape = broadcast_shapes(a.expr("input").shape(), a.expr("other").shape());
     Shape bits = integers_of(a.tensor("input").expanded(shape));
     const Shape other = integers_of(a.tensor("other").expanded(shape));
@@ -129,9 +131,9 @@ std::vector<Operator> logic_operators() {
       logical("logical_and", minimum),
       logical("logical_or", maximum),
       logical("logical_xor", unequal),
-      bitwise("bitwise_and", std::bit_and<>()),
-      bitwise("bitwise_or", std::bit_or<>()),
-      bitwise("bitwise_xor", std::bit_xor<>()),
+      bitwise("bitwise_and", std::bit_and<>(), minimum),
+      bitwise("bitwise_or", std::bit_or<>(), maximum),
+      bitwise("bitwise_xor", std::bit_xor<>(), unequal),
       bit_shift_operator("bitwise_left_shift", true),
       bit_shift_operator("bitwise_right_shift", false),
       elementwise_operator("bitwise_not", "Tensor input", bitwise_not, Yields::promoted, ""),

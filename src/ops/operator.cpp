@@ -105,7 +105,11 @@ Index Output::place_of(Index position) const {
 }
 
 TypedExpr Output::as_operand(DType dtype) const {
-  Expr result = exact && value.node()->tensor ? value : stored(value, dtype);
+  return {exact && value.node()->tensor ? in_own_shape() : stored(in_own_shape(), dtype), dtype};
+}
+
+Expr Output::in_own_shape() const {
+  Expr result = value;
   if (!order.empty()) {
     const Shape& axes = split.empty() ? shape : split;
     Shape listed;
@@ -116,7 +120,7 @@ TypedExpr Output::as_operand(DType dtype) const {
     }
     result = permute(reshape(result, listed), back);
   }
-  return {reshape(result, shape), dtype};
+  return reshape(result, shape);
 }
 
 Output Output::alternative() const {
@@ -183,6 +187,7 @@ const Operator& forward_of(const Operator& op) {
 }
 
 DType default_result_dtype(const Operator& op, const Arguments& arguments) {
+  if (op.is_graph()) return op.graph_dtypes[0];
   if (arguments.has("dtype")) {
     const auto dtype = parse_dtype(arguments.text("dtype"));
     if (!dtype) reject("'{}' is not a dtype. Name one such as fp32, fp16 or bf16", arguments.text("dtype"));
@@ -229,8 +234,7 @@ TypedExpr in_common_dtype(const Arguments& a, const std::string& operand) {
   const DType common = default_result_dtype(*find_operator("add"), a);
   TypedExpr x = a.expr(operand);
   if (!is_float(common) || holds(common, x.dtype())) return x;
-  return x.tensor() != nullptr ? TypedExpr(x.tensor()->converted(common))
-                               : TypedExpr(stored(x, common), common);
+  return x.converted(common);
 }
 
 Operator elementwise_operator(std::string name, const char* signature, Formula formula, Yields yields,

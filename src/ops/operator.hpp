@@ -45,6 +45,9 @@ struct Output {
   /// them.
   [[nodiscard]] TypedExpr as_operand(DType dtype) const;
 
+  /// The result in its own shape, before it is stored.
+  [[nodiscard]] Expr in_own_shape() const;
+
   /// The same output with `also` and `value` exchanged.
   [[nodiscard]] Output alternative() const;
 
@@ -125,6 +128,11 @@ struct Operator {
   std::string forward = {};    ///< For a gradient operator, the operator that it belongs to
 
   Traits traits = {};  ///< Beside those of its family, which all_operators() adds
+
+  /// Those of its results, if it is a graph of other operators. Such a one belongs to a call.
+  std::vector<DType> graph_dtypes = {};
+
+  [[nodiscard]] bool is_graph() const { return !graph_dtypes.empty(); }
 
   [[nodiscard]] Operator with(Traits more) const;
   [[nodiscard]] Operator with_gradient(std::string arguments, Gradient own = nullptr) const;

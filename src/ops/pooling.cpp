@@ -53,7 +53,7 @@ AxisWindows adaptive(const Arguments& a, int dimensions, int axis, Index extent)
 /// The windows over the flattened spatial axes.
 struct Pooling {
   Pooling(const Arguments& a, int dimensions)
-      : input(a.tensor("input")), shape(without_last(input.shape(), dimensions)) {
+      : input(a.expr("input")), shape(without_last(input.shape(), dimensions)) {
     if (input.rank() <= dimensions)
       reject("{}-D pooling needs more axes than {}", dimensions, to_string(input.shape()));
     planes = element_count(shape);
@@ -84,7 +84,7 @@ struct Pooling {
     }
   }
 
-  Tensor input;
+  TypedExpr input;
   Shape shape;
   Index planes = 1;
   Index places = 1;
@@ -107,7 +107,7 @@ Output average(const Arguments& a, int dimensions) {
 /// The first of equal maxima, unless the output under test names another.
 Outputs largest(const Arguments& a, int dimensions) {
   const Pooling p(a, dimensions);
-  const auto values = all_values(p.input);
+  const auto values = all_values(a.order_of(p.input));
   const Tensor* claimed = claimed_output(a, 1);
   const Shape claims = claimed != nullptr && claimed->shape() == p.shape ? integers_of(*claimed) : Shape();
   table_size(element_count(p.shape));
@@ -145,7 +145,7 @@ Output gradient_of_largest(const Arguments& a, int dimensions) {
       reject("the index {} is outside a plane of {} elements", table[i], p.places);
     table[i] += i / p.segments.count() * p.places;
   }
-  return scatter_add(a.tensor("grad_output").reshaped({std::ssize(table)}), 0, table, p.input.size());
+  return scatter_add(a.expr("grad_output").reshaped({std::ssize(table)}), 0, table, p.input.size());
 }
 
 }  // namespace

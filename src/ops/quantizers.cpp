@@ -163,7 +163,8 @@ Outputs fake_quantize(const Arguments& a) {
     const Tensor given = a.tensor(name);
     if (given.size() == 1) return given.reshaped({});
     const int axis = normalize_axis(a.integer("dim"), x.rank());
-    return per_channel(a, name, x.extent(axis), x.rank() - axis - 1);
+    return Tensor(
+        *per_channel(a.with_operand(name, given), name, x.extent(axis), x.rank() - axis - 1).tensor());
   };
   if (a.has("enabled") && a.tensor("enabled").reshaped({}).at(0) == 0)
     decline("fake quantization that is turned off is not supported");

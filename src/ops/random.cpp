@@ -37,6 +37,7 @@ struct Draws {
 };
 
 const Tensor& drawn(const Arguments& a, const Shape& shape) {
+  if (a.evaluate) decline("it is random");
   const Tensor* y = claimed_output(a, 0);
   if (y == nullptr || y->shape() != shape)
     nothing_to_check("it is random, and can only be checked against its own output");
@@ -45,11 +46,12 @@ const Tensor& drawn(const Arguments& a, const Shape& shape) {
 
 /// Each element is either dropped, or kept and scaled.
 Output thinned(const Arguments& a) {
-  const Tensor x = a.tensor("input");
   const double p = a.real("p");
   if (p < 0 || p > 1) reject("'p' must be from 0 to 1, not {}", p);
-  if (p == 0 || !a.flag("training")) return exactly(Expr(x));
-  if (p == 1) return Expr(x) * 0;
+  if (p == 0 || !a.flag("training")) return exactly(Expr(a.expr("input")));
+  if (p == 1) return Expr(a.expr("input")) * 0;
+  if (a.evaluate) decline("it is random");
+  const Tensor x = a.tensor("input");
   const Tensor& y = drawn(a, x.shape());
   Output output = where(equal(y, 0), 0, Expr(x) * stored(1 / stored(1 - Expr(p), a.dtype), a.dtype));
   Draws draws;
@@ -71,7 +73,9 @@ Output thinned(const Arguments& a) {
 /// A second output is the mask. It must say what the first shows, or the gradient will drop other elements.
 Outputs dropout(const Arguments& a) {
   Outputs outputs = thinned(a);
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
+  if (a.evaluate)
+    return {outputs[0], exactly(broadcast(a.real("p") < 1 || !a.flag("training") ? 1 : 0, x.shape()))};
   if (const Tensor* mask = claimed_output(a, 1)) {
     const Expr telling = less(0, abs(x)) * less(abs(x), kInfinity);
     const Expr unseen = mask->shape() == x.shape() ? Expr(*mask) : 1;
@@ -85,14 +89,14 @@ Output dropout_gradient(const Arguments& a, const std::string& argument) {
   Output output = differentiated(thinned, a, argument);
   if (a.real("p") < 1)
     output.also =
-        where(equal(a.tensor("input"), 0),
-              stored_at_any_scale(Expr(a.tensor("grad_output")) / (1 - a.real("p")), a.dtype), output.value);
+        where(equal(a.expr("input"), 0),
+              stored_at_any_scale(Expr(a.expr("grad_output")) / (1 - a.real("p")), a.dtype), output.value);
   return output;
 }
 
 /// Kernels may round the scale to the tensor's dtype.
 Expr masked_gradient(const Arguments& a) {
-  return Expr(a.tensor("grad_output")) * a.tensor("mask") * stored(a.real("scale"), a.dtype);
+  return Expr(a.expr("grad_output")) * a.expr("mask") * stored(a.real("scale"), a.dtype);
 }
 
 Output bernoulli(const Arguments& a) {

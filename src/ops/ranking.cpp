@@ -23,7 +23,7 @@ Tensor negated(const Tensor& x) {
 
 /// The values and positions of the best `count` along "dim". `positions_at`: which output has the positions.
 Outputs best(const Arguments& a, Index count, bool largest, bool drop_axis, std::size_t positions_at = 1) {
-  Tensor x = a.tensor("input");
+  TypedExpr x = a.expr("input");
   const bool flat = !a.has("dim") || x.rank() == 0;
   Shape shape = flat ? Shape(x.rank(), 1) : x.shape();
   const int axis = flat ? 0 : normalize_axis(a.integer("dim"), x.rank());
@@ -34,7 +34,8 @@ Outputs best(const Arguments& a, Index count, bool largest, bool drop_axis, std:
     shape.erase(shape.begin() + axis, flat ? shape.end() : shape.begin() + axis + 1);
   // A sort puts NaN above everything, but it is the minimum as well as the maximum.
   const bool mirrored = drop_axis && !largest && is_float(x.dtype());
-  const Tensor positions = ranking(mirrored ? negated(x) : x, axis, count, largest || mirrored,
+  const Tensor order = a.order_of(x);
+  const Tensor positions = ranking(mirrored ? negated(order) : order, axis, count, largest || mirrored,
                                    claimed_output(a, positions_at), !a.has("sorted") || a.flag("sorted"));
   return {exactly({gather_along(x, axis, positions), shape}), exactly({Expr(positions), shape})};
 }
@@ -68,6 +69,7 @@ Outputs sort(const Arguments& a) { return best(free_unless_stable(a), -1, a.flag
 /// Where the forward call's positions are not recorded, the gradient under test shows how it ordered ties.
 Gradient in_claimed_order(const Formula& formula) {
   return [formula](Arguments a, const std::string& argument) {
+    if (a.evaluate) return differentiated(formula, a, argument);
     const Tensor x = a.tensor("input");
     if (a.outputs.size() > 1 || x.rank() == 0 || !a.has("dim") || !a.has("claimed_gradient") ||
         a.tensor("claimed_gradient").shape() != x.shape() || a.tensor("grad_output").size() == 0)

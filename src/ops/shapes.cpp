@@ -17,8 +17,8 @@ DType factor_dtype(const TypedExpr& operand, DType result) {
              : operand.dtype();
 }
 
-Tensor per_channel(const Arguments& arguments, const std::string& name, Index channels, int inner) {
-  const Tensor vector = arguments.tensor(name);
+TypedExpr per_channel(const Arguments& arguments, const std::string& name, Index channels, int inner) {
+  const TypedExpr vector = arguments.expr(name);
   if (vector.size() != channels)
     reject("'{}' must have {} elements, not the shape {}", name, channels, to_string(vector.shape()));
   Shape shape(inner + 1, 1);

@@ -20,7 +20,7 @@ Array as_matrix(const Array& array) {
 DType factor_dtype(const TypedExpr& operand, DType result);
 
 /// A vector with an element for each of `channels`, shaped to broadcast along the axis before `inner` others.
-Tensor per_channel(const Arguments& arguments, const std::string& name, Index channels, int inner);
+TypedExpr per_channel(const Arguments& arguments, const std::string& name, Index channels, int inner);
 
 /// The axes that "dim" names, counted from the front; all, if it names none.
 Shape reduced_axes(const Arguments& arguments, int rank);

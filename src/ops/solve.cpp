@@ -51,25 +51,46 @@ struct TriangularSystem {
   bool has_unit_diagonal;
 };
 
+/// Substitution itself, for a step of a graph, whose result is not recorded.
+Expr eliminated(const TypedExpr& a, const Expr& b, bool is_upper, bool has_unit_diagonal) {
+  const Index n = a.extent(-1);
+  const Expr row = positions({n, 1});
+  Expr x = b;
+  for (Index turn = 0; turn < n; ++turn) {
+    const Index i = is_upper ? n - 1 - turn : turn;
+    const TypedExpr column = a.sliced(-1, i, 1);
+    const Expr unknown = has_unit_diagonal ? take(x, -2, {i}) : take(x, -2, {i}) / column.sliced(-2, i, 1);
+    const Expr place = static_cast<double>(i);
+    x = where(is_upper ? less(row, place) : less(place, row), x - column * unknown,
+              where(equal(row, place), unknown, x));
+  }
+  return x;
+}
+
 /// Each unknown is judged on the kernel's own values for the earlier ones. Substitution meets that test
 /// however ill-conditioned the system is (Higham, Accuracy and Stability of Numerical Algorithms,
 /// theorem 8.5).
 Output solve_triangular(const Arguments& arguments) {
   // X·A = B is the same as Aᵀ·Xᵀ = Bᵀ.
   const bool is_left = arguments.flag("left");
-  const auto oriented = [&](const Tensor& matrices) { return is_left ? matrices : matrices.transposed(); };
-  const Tensor a = oriented(arguments.tensor("input"));
-  const Tensor b = oriented(arguments.tensor("other"));
+  const auto oriented = [&](const auto& matrices) { return is_left ? matrices : matrices.transposed(); };
+  const TypedExpr a = oriented(arguments.expr("input"));
+  const TypedExpr b = oriented(arguments.expr("other"));
   if (a.rank() < 2 || b.rank() < 2 || a.extent(-1) != a.extent(-2) || a.extent(-1) != b.extent(-2))
     reject("the shapes {} and {} are not those of a square system", to_string(a.shape()),
            to_string(b.shape()));
   const Shape batch = broadcast_shapes(without_last(a.shape(), 2), without_last(b.shape(), 2));
-  const auto batched = [&](const Tensor& matrices) {
+  const auto batched = [&](const TypedExpr& matrices) {
     Shape shape = batch;
     shape.insert(shape.end(), {matrices.extent(-2), matrices.extent(-1)});
     return matrices.expanded(shape);
   };
-  const TriangularSystem system{batched(a), batched(b), arguments.flag("upper") == is_left,
+  const bool is_upper = arguments.flag("upper") == is_left;
+  if (arguments.evaluate || !arguments.computed.empty()) {
+    const Expr x = eliminated(a, batched(b), is_upper, arguments.flag("unitriangular"));
+    return is_left ? x : transpose(x);
+  }
+  const TriangularSystem system{*batched(a).tensor(), *batched(b).tensor(), is_upper,
                                 arguments.flag("unitriangular")};
 
   const Tensor* claimed = claimed_output(arguments, 0);

@@ -13,7 +13,7 @@ namespace {
 class Selection {
  public:
   explicit Selection(const Arguments& a)
-      : extents_(a.tensor("input").shape()), strides_(row_major_strides(extents_)) {
+      : extents_(a.expr("input").shape()), strides_(row_major_strides(extents_)) {
     std::size_t before = 0;  // Axes ahead of the indices' own in the result
     std::vector<std::pair<Index, Index>> whole_axes;
     for (int item = 0; axis_ < rank_of(extents_); ++item) {
@@ -26,8 +26,8 @@ class Selection {
       // The indices' axes stand where they were, unless a colon comes between two of them.
       before = parts_.empty() || before == whole_axes.size() ? whole_axes.size() : 0;
       const DType dtype = index->second.dtype();
-      parts_.push_back(dtype == DType::boolean || dtype == DType::uint8 ? by_mask(index->second)
-                                                                        : by_number(index->second));
+      parts_.push_back(dtype == DType::boolean || dtype == DType::uint8 ? by_mask(a.tensor(index->first))
+                                                                        : by_number(a.tensor(index->first)));
     }
     if (std::ranges::count_if(a.tensors, [](const auto& each) {
           return each.first.starts_with("indices.");
@@ -83,19 +83,21 @@ class Selection {
 
 Output read_at(const Arguments& a) {
   const Selection selection(a);
-  return exactly({gathered(a.tensor("input").contiguous(), selection.offsets), selection.shape});
+  return exactly({a.expr("input").contiguous().at_offsets(selection.offsets), selection.shape});
 }
 
 /// A scatter over the flattened input.
 Output write_at(const Arguments& a) {
   const Selection selection(a);
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   const Shape places = outer_sum(outer_sum(selection.offsets[0], selection.offsets[1]), selection.offsets[2]);
   const Shape line{std::ssize(places)};
   Arguments flat = a.with({{"dim", Index{0}}});
-  flat.tensors = {{"input", x.reshaped({x.size()})},
-                  {"index", Tensor::of_indices(line, places)},
-                  {"src", a.tensor("values").converted(x.dtype()).expanded(selection.shape).reshaped(line)}};
+  flat.tensors = {{"index", Tensor::of_indices(line, places)}};
+  flat.computed.clear();
+  flat = flat.with_operand("input", x.reshaped({x.size()}))
+             .with_operand("src",
+                           a.expr("values").converted(x.dtype()).expanded(selection.shape).reshaped(line));
   Output output = find_operator(a.flag("accumulate") ? "scatter_add" : "scatter")->formula(flat)[0];
   output.shape = x.shape();
   return output;

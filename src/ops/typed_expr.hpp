@@ -28,6 +28,24 @@ class TypedExpr : public Expr {
   [[nodiscard]] TypedExpr sliced(Index axis, Index start, Index count, Index step = 1) const;
   [[nodiscard]] TypedExpr reshaped(const Shape& shape) const;
 
+  [[nodiscard]] TypedExpr contiguous() const;
+
+  /// A tensor is rounded to `dtype`. A computed operand may be.
+  [[nodiscard]] TypedExpr converted(DType dtype) const;
+
+  /// A tensor's own, or else row-major.
+  [[nodiscard]] Shape strides() const;
+
+  /// What gathered() gives for a tensor, with offsets that were made from strides().
+  [[nodiscard]] Expr at_offsets(std::vector<Shape> offsets) const;
+
+  /// The elements numbered from 1 in row-major order. Whatever moves these about, or pads them with zeros,
+  /// can then be done to the operand itself, by picked().
+  [[nodiscard]] Tensor numbers() const;
+
+  /// `moved` is a tensor that was made from numbers(), or what gathered() reads from one.
+  [[nodiscard]] TypedExpr picked(const Expr& moved) const;
+
   /// A tensor of this dtype and shape, with one zero for all its elements.
   [[nodiscard]] Tensor outline() const;
 

@@ -6,6 +6,13 @@
 #include "reference/expr.hpp"
 
 namespace opcheck {
+namespace {
+
+Tensor tensor_or_outline(const Arguments& arguments, const std::string& name) {
+  return arguments.computed.contains(name) ? arguments.tensors.at(name) : arguments.tensor(name);
+}
+
+}  // namespace
 
 Tensor padded(const Tensor& tensor, const Shape& shape, const Shape& before, const Shape& spacing,
               double fill) {
@@ -23,8 +30,8 @@ Tensor padded(const Tensor& tensor, const Shape& shape, const Shape& before, con
 }
 
 Convolution::Convolution(const Arguments& arguments, int dimensions)
-    : input(arguments.tensor("input")),
-      weight(arguments.tensor("weight")),
+    : input(tensor_or_outline(arguments, "input")),
+      weight(tensor_or_outline(arguments, "weight")),
       groups(arguments.integers("groups", 1, 1)[0]),
       stride(arguments.integers("stride", dimensions, 1)),
       dilation(arguments.integers("dilation", dimensions, 1)) {
@@ -33,7 +40,8 @@ Convolution::Convolution(const Arguments& arguments, int dimensions)
   if (input.rank() != dimensions + 2 || weight.rank() != dimensions + 2 || weight.extent(0) % groups != 0 ||
       input.extent(1) % groups != 0 || input.extent(1) / groups != weight.extent(1)) {
     reject("an input of shape {} and a weight of shape {} do not make a {}-D convolution in {} group(s)",
-           to_string(arguments.tensor("input").shape()), to_string(weight.shape()), dimensions, groups);
+           to_string(tensor_or_outline(arguments, "input").shape()), to_string(weight.shape()), dimensions,
+           groups);
   }
   const std::string mode = arguments.text("padding");
   before =
@@ -60,8 +68,8 @@ Convolution::Convolution(const Arguments& arguments, int dimensions)
 }
 
 Convolution Convolution::behind_transposed(const Arguments& arguments, int dimensions) {
-  const Tensor x = arguments.tensor("input");
-  const Tensor weight = arguments.tensor("weight");
+  const Tensor x = tensor_or_outline(arguments, "input");
+  const Tensor weight = tensor_or_outline(arguments, "weight");
   if (weight.rank() != dimensions + 2 || x.rank() <= dimensions ||
       x.extent(-dimensions - 1) != weight.extent(0)) {
     reject("an input of shape {} and a weight of shape {} do not make a transposed {}-D convolution",
@@ -78,9 +86,7 @@ Convolution Convolution::behind_transposed(const Arguments& arguments, int dimen
     extent = (extent - 1) * stride[axis] - 2 * padding[axis] +
              dilation[axis] * (weight.extent(axis + 2) - 1) + extra[axis] + 1;
   }
-  Arguments reversed = arguments;
-  reversed.tensors.insert_or_assign("input", Tensor::scalar(x.dtype(), 0).expanded(shape));
-  Convolution c(reversed, dimensions);
+  Convolution c(arguments.with_operand("input", Tensor::scalar(x.dtype(), 0).expanded(shape)), dimensions);
   c.output.assign(x.shape().end() - dimensions, x.shape().end());
   c.result = x.shape();
   return c;

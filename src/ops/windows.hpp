@@ -10,7 +10,8 @@ namespace opcheck {
 Tensor padded(const Tensor& tensor, const Shape& shape, const Shape& before, const Shape& spacing,
               double fill = 0);
 
-/// A convolution's geometry, checked. Each list has an entry for each spatial axis.
+/// A convolution's geometry, checked. Each list has an entry for each spatial axis. Of an operand that is
+/// computed, it has only the outline.
 struct Convolution {
   Convolution(const Arguments& arguments, int dimensions);
 

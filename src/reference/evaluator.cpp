@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/memory.hpp"
+#include "reference/simulation.hpp"
 #include "reference/sum_error.hpp"
 
 namespace opcheck {
@@ -56,6 +57,8 @@ void load_by_offsets(const Arithmetic& arithmetic, std::byte* out, const Node& n
 void Computation::prepare() {
   for (int step = 0; step <= program_.root(); ++step) {
     if (program_.steps()[step].shared) shared(step);
+    if (const auto& simulation = program_.steps()[step].node->simulation)
+      simulation->prepare(setting_, pool_);
   }
 }
 
@@ -204,7 +207,7 @@ Tile Evaluator::evaluate(int number, const Box& box) {
     return {from_doubles(source.doubles(source.evaluate(number, box).value, box.size())), nullptr};
   }
   if (step.shared && computation_.setting().whole_array) {
-    Kept& all = kept_[number];
+    Piece& all = kept_[number];
     if (!all.tile.value) {
       const Computation::Shared& shared = computation_.shared(number);
       all = {Box::whole(step.node->shape), shared.tile};
@@ -219,7 +222,7 @@ Tile Evaluator::evaluate(int number, const Box& box) {
       if (own < 0 || from[own] == 1) key.start[axis] = 0;
     }
   }
-  if (const Kept& kept = kept_[number]; kept.tile.value && kept.box.contains(key)) {
+  if (const Piece& kept = kept_[number]; kept.tile.value && kept.box.contains(key)) {
     return kept.box == key ? kept.tile : part_of(kept.tile, kept.box, key);
   }
   if (!step.kept) return compute(step, box);
@@ -229,13 +232,24 @@ Tile Evaluator::evaluate(int number, const Box& box) {
 }
 
 Tile Evaluator::compute(const Step& step, const Box& box) {
+  Tile tile = compute_unperturbed(step, box);
+  if (const auto* perturb = computation_.setting().perturb) (*perturb)(*step.node, tile, box.size());
+  return tile;
+}
+
+Tile Evaluator::compute_unperturbed(const Step& step, const Box& box) {
   switch (step.node->kind) {
     case Kind::operand:
     case Kind::constant: return source(*step.node, box);
+    case Kind::given: {
+      const Piece& piece = computation_.setting().given->at(step.node->number);
+      return part_of(piece.tile, piece.box, box);
+    }
     case Kind::broadcast: return broadcast(step, box);
     case Kind::unary:
     case Kind::binary: return elementwise(step, box);
     case Kind::select: return select(step, box);
+    case Kind::quantize: return quantize(step, box);
     case Kind::reduce: return reduce(step, box);
     case Kind::scan: return scan(step, box);
     case Kind::contract: return contract(step, box);
@@ -248,6 +262,8 @@ Tile Evaluator::compute(const Step& step, const Box& box) {
     case Kind::stored:
     case Kind::library_allowance:
     case Kind::sum_allowance: return allowance(step, box);
+    case Kind::simulated:
+      return step.node->simulation->tile(step.node->number, box, computation_.setting(), computation_.pool_);
   }
   return {};
 }
@@ -325,6 +341,25 @@ Tile Evaluator::select(const Step& step, const Box& box) {
     result.error = allocate(count);
     arithmetic_.select(result.error.get(), condition.value.get(), operand(a, count).error,
                        operand(b, count).error, count);
+  }
+  return result;
+}
+
+/// Its error is the distance between the roundings of the two ends of the argument's range.
+Tile Evaluator::quantize(const Step& step, const Box& box) {
+  const Index count = box.size();
+  const Tile x = evaluate(step.inputs[0], box);
+  const auto rounded = [&](Binary side, const Buffer& distance) {
+    Buffer end = allocate(count);
+    if (distance) arithmetic_.binary(side, end.get(), x.value.get(), distance.get(), count);
+    if (!distance) std::memcpy(end.get(), x.value.get(), count * width_);
+    arithmetic_.round(format_of(step.node->dtype), end.get(), count);
+    return end;
+  };
+  Tile result{rounded(Binary::add, nullptr), x.error ? rounded(Binary::add, x.error) : nullptr};
+  if (x.error) {
+    arithmetic_.binary(Binary::subtract, result.error.get(), result.error.get(),
+                       rounded(Binary::subtract, x.error).get(), count);
   }
   return result;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -22,6 +23,12 @@ struct Tile {
   Buffer error;  ///< Null where all errors are 0
 };
 
+/// A tile, and where it lies.
+struct Piece {
+  Box box;
+  Tile tile;
+};
+
 class Computation;
 
 /// One way to compute a formula.
@@ -35,6 +42,12 @@ struct Setting {
 
   /// If set, the source of what a formula marks as shared(): one element can need all of that.
   Computation* statistics = nullptr;
+
+  /// What the earlier stages of a graph have computed, by their numbers.
+  const std::vector<Piece>* given = nullptr;
+
+  /// If set, it sees each tile of `count` elements as soon as that is computed, and may replace it.
+  const std::function<void(const Node&, Tile&, Index count)>* perturb = nullptr;
 };
 
 /// A formula in one setting, with what the threads that compute it share.
@@ -90,11 +103,6 @@ class Evaluator {
   friend class Computation;
   using Step = Program::Step;
 
-  struct Kept {
-    Box box;
-    Tile tile;
-  };
-
   struct PartialReduction;
   struct ProductChunk;
 
@@ -102,11 +110,13 @@ class Evaluator {
   void begin_block(int step, const Box& block);
   Tile evaluate(int number, const Box& box);
   Tile compute(const Step& step, const Box& box);
+  Tile compute_unperturbed(const Step& step, const Box& box);
   Tile source(const Node& node, const Box& box);
   [[nodiscard]] bool is_read_unchanged(const Node& node) const;
   Tile broadcast(const Step& step, const Box& box);
   Tile elementwise(const Step& step, const Box& box);
   Tile select(const Step& step, const Box& box);
+  Tile quantize(const Step& step, const Box& box);
   Tile capped(const Step& step, const Box& box);
   Tile allowance(const Step& step, const Box& box);
   [[nodiscard]] Tile rearranged(const Tile& tile, Index offset, const Box& box, const PerAxis& strides) const;
@@ -147,7 +157,7 @@ class Evaluator {
   const NativeArithmetic* errors_;
   const ErrorModel& model_;
   Index width_;
-  std::vector<Kept> kept_;
+  std::vector<Piece> kept_;
   Buffer no_error_;
   Index no_error_size_ = 0;
   bool divided_by_infinity_ = false;

@@ -137,6 +137,12 @@ Expr where(const Expr& condition, const Expr& a, const Expr& b) {
   return Expr(elementwise(Kind::select, {condition, a, b}));
 }
 
+Expr quantized(const Expr& x, DType dtype) {
+  Node node = elementwise(Kind::quantize, {x});
+  node.dtype = dtype;
+  return Expr(std::move(node));
+}
+
 Expr sum(const Expr& x, const Axes& axes) { return reduce(Reduction::sum, x, axes); }
 
 Expr mean(const Expr& x, const Axes& axes) {

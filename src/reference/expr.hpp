@@ -56,6 +56,9 @@ Expr apply(Unary function, const Expr& x);
 Expr apply(Binary function, const Expr& a, const Expr& b);
 Expr where(const Expr& condition, const Expr& a, const Expr& b);
 
+/// The nearest value of a float dtype. Unlike stored(), this is part of the mathematics.
+Expr quantized(const Expr& x, DType dtype);
+
 /// No error and no gradient: for a value such as softmax's shift, whose effect cancels.
 Expr exact(const Expr& x);
 

@@ -45,7 +45,9 @@ Expr through(Unary function, const Expr& g, const Expr& x, const Expr& y) {
 
 class Differentiator {
  public:
-  Differentiator(const Tensor& operand, DType dtype) : operand_(operand), dtype_(dtype) {}
+  /// If `computed` is set, that step is the operand, and `operand` gives only its shape.
+  Differentiator(Tensor operand, const Node* computed, DType dtype)
+      : operand_(std::move(operand)), computed_(computed), dtype_(dtype) {}
 
   Expr run(const std::vector<Seed>& seeds) {
     for (const Seed& seed : seeds) {
@@ -58,6 +60,7 @@ class Differentiator {
       const auto found = adjoints_.find(x->node().get());
       if (found == adjoints_.end()) continue;
       const Adjoint g = found->second;
+      if (x->node().get() == computed_) return settled({g.value, g.stores - 1});
       if (!x->node()->tensor) {
         pull_back(*x, g, x->node().get() == root);
         continue;
@@ -75,7 +78,9 @@ class Differentiator {
     const Node& node = *x.node();
     if (const auto known = depends_.find(&node); known != depends_.end()) return known->second;
     bool varies = false;
-    if (node.kind == Kind::operand) {
+    if (&node == computed_ || node.step) {
+      varies = &node == computed_;  // Earlier steps of a graph are other operands
+    } else if (node.kind == Kind::operand && computed_ == nullptr) {
       const std::less_equal<> before;
       varies = before(operand_.data(), node.tensor->data()) &&
                before(node.tensor->data() + 1, operand_.data() + operand_.size() * size_of(operand_.dtype()));
@@ -183,7 +188,8 @@ class Differentiator {
     return scatter_add(reshape(g, {element_count(g.shape())}), 0, table, operand_.size());
   }
 
-  const Tensor& operand_;
+  Tensor operand_;
+  const Node* computed_;
   DType dtype_;
   std::vector<Expr> order_;
   std::unordered_map<const Node*, bool> depends_;
@@ -193,7 +199,12 @@ class Differentiator {
 }  // namespace
 
 Expr differentiate(const std::vector<Seed>& seeds, const Tensor& operand, DType dtype) {
-  return Differentiator(operand, dtype).run(seeds);
+  return Differentiator(operand, nullptr, dtype).run(seeds);
+}
+
+Expr differentiate_computed(const std::vector<Seed>& seeds, const Expr& operand, DType dtype) {
+  return Differentiator(Tensor::scalar(dtype, 0).expanded(operand.shape()), operand.node().get(), dtype)
+      .run(seeds);
 }
 
 }  // namespace opcheck

@@ -17,4 +17,7 @@ struct Seed {
 /// store a result in `dtype`, and the budget allows for that. Products and running sums have no rule here.
 Expr differentiate(const std::vector<Seed>& seeds, const Tensor& operand, DType dtype);
 
+/// The same for an operand that another formula computes. It must be a step that nothing else uses.
+Expr differentiate_computed(const std::vector<Seed>& seeds, const Expr& operand, DType dtype);
+
 }  // namespace opcheck

@@ -19,6 +19,8 @@ struct ErrorModel {
   double tensor_core = 0;     ///< In u, of K times the largest partial sum, for products of 16-bit matrices
   double serial_cap = 0;  ///< The most that a serial sum's own drift excuses, as a share of the magnitudes
   double storage = 0;     ///< In ULP, where sound kernels store a 16-bit value
+
+  bool operator==(const ErrorModel&) const = default;
 };
 
 /// Values, and how far a sound kernel's may be from them.

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "reference/primitives.hpp"
@@ -19,15 +20,27 @@ struct Segments {
   [[nodiscard]] Index count() const { return static_cast<Index>(starts.size()) - 1; }
 };
 
+class Simulation;
+
+/// The step of a graph of operators that a part of a formula comes from.
+struct GraphStep {
+  int number = 0;
+  std::string place;       ///< For messages: "aten::mul at ref.py:12 (`y = x * w`)"
+  bool rounds = true;      ///< Copies, selections and integer arithmetic do not
+  bool has_floats = true;  ///< Among its operands, so that a comparison in it may go either way
+};
+
 /// One step of a formula. Formulas are written with the functions of expr.hpp, which make these.
 struct Node {
   enum class Kind : unsigned char {
     operand,    ///< The call's data
     constant,   ///< The formula's own numbers
+    given,      ///< What an earlier stage has computed: see Stages
     broadcast,  ///< Every other elementwise step has operands of its own shape
     unary,
     binary,
     select,
+    quantize,
     reduce,
     scan,
     contract,
@@ -40,6 +53,7 @@ struct Node {
     stored,
     library_allowance,
     sum_allowance,
+    simulated,  ///< A result of a graph of operators: see Simulation
   };
 
   Kind kind = Kind::constant;
@@ -59,10 +73,14 @@ struct Node {
   Index terms = 0;            ///< reduce, scan, contract, sum_allowance; combine: the longest list
   bool b_transposed = false;  ///< contract
   bool tensor_core = false;   ///< contract, sum_allowance: the factors are 16-bit or narrower
-  DType dtype = DType::fp32;  ///< stored
+  DType dtype = DType::fp32;  ///< stored, quantize
   bool any_scale = false;     ///< stored
   bool shared = false;        ///< Computed once for all tiles
   std::shared_ptr<const Segments> segments;  ///< combine
+
+  int number = 0;                          ///< given: of the stage. simulated: of the result
+  std::shared_ptr<Simulation> simulation;  ///< simulated
+  std::shared_ptr<const GraphStep> step;   ///< Null outside a graph, and for operands and constants
 };
 
 }  // namespace opcheck

@@ -67,7 +67,7 @@ Program::Program(Expr root) : root_(std::move(root)) {
     const bool repeats_input =
         node.kind == Kind::broadcast || node.kind == Kind::contract || node.kind == Kind::combine;
     Step step{&node, {-1, -1, -1}, reused || node.kind == Kind::broadcast, node.shared};
-    for (std::size_t i = 0; i < node.inputs.size(); ++i)
+    for (std::size_t i = 0; i < node.inputs.size() && node.kind != Kind::simulated; ++i)
       step.inputs.at(i) = add(*node.inputs[i], repeats_input);
     steps_.push_back(step);
     return numbers[&node] = static_cast<int>(steps_.size()) - 1;
@@ -97,6 +97,7 @@ bool Program::shares_reductions() const {
 bool Program::data_fits(DType dtype) const {
   return std::all_of(steps_.begin(), steps_.end(), [dtype](const Step& step) {
     const Node& node = *step.node;
+    if (node.kind == Kind::simulated) return false;
     if (!is_source(node) || holds(dtype, node.tensor->dtype())) return true;
     const Shape& strides = node.tensor->strides();
     return node.offsets.empty() &&

@@ -5,6 +5,7 @@
 #include "backends/asked_for.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "dumps/graph/graph.hpp"
 #include "judge/output_form.hpp"
 #include "judge/variant.hpp"
 #include "ops/work.hpp"
@@ -99,7 +100,7 @@ class LoadedCall {
   [[nodiscard]] Call as_recorded(const Backend* backend, const std::string& variant) const {
     Call call = call_;
     // A reader may have guesses of its own, which a record cannot hold; and a replay ran just one guess.
-    call.op = find_operator(op_.name);
+    if (!op_.is_graph()) call.op = find_operator(op_.name);
     if (call.op == nullptr) decline("the dump format has no name for its formula");
     if (call.op != &op_ || backend != nullptr)
       call.attributes = arguments_.with(reading_of(variant).guessed).attributes;
@@ -187,6 +188,7 @@ class LoadedCall {
 
   /// A call that asks for a dtype still gives that one.
   void convert_to(DType dtype) {
+    if (op_.is_graph()) nothing_to_check("its graph fixes its dtypes, so --dtype cannot convert them");
     bool converted = false;
     for (auto& [name, tensor] : arguments_.tensors) {
       if (!is_float(tensor.dtype())) continue;
@@ -206,6 +208,10 @@ class LoadedCall {
     if (procedure_.details || procedure_.legacy_standard)
       add_details(op_, arguments_, readings, outputs.list, procedure_.legacy_standard, procedure_.context,
                   result);
+    if (call_.graph && !call_.graph->advisory.empty() && result.verdict != Verdict::pass) {
+      stop(result, {Verdict::skip, fmt::format("{}. {}", call_.graph->advisory, result.message), true});
+      result.cause.clear();
+    }
   }
 
   /// Formulas know neither files nor remedies.
@@ -216,6 +222,7 @@ class LoadedCall {
     } catch (const Error& error) {
       if (call_.from_module) decline_unlike_namesake();
       if (call_.has_unsaved_input()) nothing_to_check("generated inputs do not suit it: {}", error.what());
+      if (op_.is_graph()) reject("{}. Check the call's tensors against its reference", error.what());
       const std::string& where = call_.inputs.empty() ? call_.id : call_.inputs.begin()->second.file;
       reject("{}: {}. Check the call's tensors and attributes against {}({})", where, error.what(), op_.name,
              op_.signature.text());

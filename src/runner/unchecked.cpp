@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "dumps/graph/graph.hpp"
 #include "dumps/work.hpp"
 #include "reference/value_reader.hpp"
 
@@ -62,6 +63,7 @@ void stop(Result& result, const Obstacle& obstacle) {
 void account_for_work(const Call& call, std::optional<double> counted, bool operators_named, Result& result) {
   if (result.verdict == Verdict::skip && !result.unchecked) return;
   result.work = counted ? *counted : estimated_work(call);
+  if (call.graph && call.graph->overlaps) result.work = 0;
   if (result.verdict < Verdict::skip) result.unchecked.reset();
   if (!result.unchecked) return;
   Unchecked& unchecked = *result.unchecked;

@@ -18,5 +18,14 @@ TEST(Fuzzing, NoFindingBreaksItsTarget) {
   EXPECT_GT(replayed, 0);
 }
 
+TEST(Fuzzing, NoSeedOfGraphsBreaksItsTarget) {
+  int replayed = 0;
+  for (const auto& file : fs::directory_iterator(source_path("fuzz/seeds/graphs"))) {
+    EXPECT_NO_THROW(fuzz::graphs(read_file(file.path()))) << file.path();
+    ++replayed;
+  }
+  EXPECT_GT(replayed, 0);
+}
+
 }  // namespace
 }  // namespace opcheck::test

@@ -69,7 +69,7 @@ TEST(Composition, AChainOfOperatorsHasABudgetOfItsOwn) {
   }
 }
 
-TEST(Composition, AnOperatorThatNeedsValuesAtOnceSaysSo) {
+TEST(Composition, OutsideAGraphAnOperatorThatNeedsValuesAtOnceSaysSo) {
   const Arguments arguments = then(Expr(random_tensor(DType::fp32, {4}, 1)) * 2, DType::fp32);
   EXPECT_THROW(apply_operator("sort", arguments), Unsupported);
 }

@@ -50,8 +50,8 @@ def test_the_folders_of_frameworks_and_libraries_do_not_include_each_other():
         first, second = shown(a).parts, shown(b).parts
         return min(len(first), len(second)) > 3 and first[1] == second[1] and first[2] != second[2]
 
-    # The readers of ATen's and ONNX's spellings are parts of the reader of opcheck's own format.
-    own_format = {"native", "aten", "onnx"}
+    # The readers of ATen's and ONNX's spellings, and of graphs, are parts of that of opcheck's own format.
+    own_format = {"native", "aten", "onnx", "graph"}
     crossing = [
         f"{shown(a)} includes {shown(b)}"
         for a in sources()
@@ -59,6 +59,7 @@ def test_the_folders_of_frameworks_and_libraries_do_not_include_each_other():
         if shown(a).parts[1] in ("ops", "dumps", "backends")
         and are_siblings(a, b)
         and not (shown(a).parts[1] == "dumps" and {shown(a).parts[2], shown(b).parts[2]} <= own_format)
+        and shown(b).as_posix() != "src/dumps/graph/graph.hpp"  # Any call may have a graph
     ]
     assert crossing == []
 

@@ -1,6 +1,8 @@
 """Seeded random nodes, in forms and opsets that ONNX's node tests lack, as ONNX Runtime computes them."""
 
 import numpy as np
+import pytest
+from graph_dumps import as_graphs
 from onnx import TensorProto, helper
 from onnx_support import model_of, spoil
 
@@ -141,7 +143,8 @@ def capture(folder, op, operands, outputs, attributes):
     assert package.capture_onnx(folder, model, inputs, shape_nodes=True).failures == []
 
 
-def test_sound_nodes_pass_and_spoiled_ones_fail(seed, tmp_path, opcheck):
+@pytest.mark.parametrize("in_graphs", [False, True])
+def test_sound_nodes_pass_and_spoiled_ones_fail(seed, in_graphs, tmp_path, opcheck):
     d = Draw(seed)
     cases = [case for _ in range(3) for family in (windows, resizes, moves, fused) for case in family(d)]
     for number, case in enumerate(cases):
@@ -153,6 +156,8 @@ def test_sound_nodes_pass_and_spoiled_ones_fail(seed, tmp_path, opcheck):
         odd = [r for r in results if r["verdict"] != verdict and "result is empty" not in str(r["message"])]
         return [(r["id"], r["verdict"], r["message"], r["module"]) for r in odd]
 
+    for index in tmp_path.rglob("opcheck.jsonl") if in_graphs else []:
+        as_graphs(index)
     assert others("pass") == []
     for number in range(len(cases)):
         spoil(tmp_path / str(number))

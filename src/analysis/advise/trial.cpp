@@ -8,6 +8,7 @@
 #include "judge/diagnosis/graph.hpp"
 #include "judge/diagnosis/sample.hpp"
 #include "judge/judge.hpp"
+#include "reference/box_evaluator.hpp"
 
 namespace opcheck::advise {
 namespace {
@@ -39,7 +40,7 @@ Arguments arguments_of(const Call& call, bool from_values) {
 /// A forward call's further outputs are statistics and indices, which kernels keep wide.
 Outputs results_of(const Call& call, const Arguments& arguments) {
   Outputs outputs = call.op->formula(arguments);
-  if (call.op->forward.empty()) outputs.erase(outputs.begin() + 1, outputs.end());
+  if (call.op->forward.empty() && !call.graph) outputs.erase(outputs.begin() + 1, outputs.end());
   std::erase_if(outputs, [](const Output& output) { return element_count(output.shape) == 0; });
   return outputs;
 }
@@ -170,12 +171,11 @@ class Experiment {
   }
 
   [[nodiscard]] std::vector<double> predict(Emulation& emulation, const Expr& model) const {
-    const Program program(model);
-    Computation computation(program, {&emulation, nullptr, {}, false, std::nullopt, false}, pool_);
-    Evaluator evaluator(computation);
+    BoxEvaluator evaluator(model, {&emulation, nullptr, {}, false, std::nullopt, false}, call_.op->is_graph(),
+                           pool_);
     std::vector<double> all;
     for (const Box& box : boxes_) {
-      const std::vector<double> more = evaluator.doubles(evaluator.evaluate(box).value, box.size());
+      const std::vector<double> more = evaluator.values(box);
       all.insert(all.end(), more.begin(), more.end());
     }
     return all;

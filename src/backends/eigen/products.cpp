@@ -118,7 +118,8 @@ struct Products {
                In(patches.data(), patches.rows(), patches.cols()));
     }
     if (!r.arguments.has("bias")) return y;
-    return plus(y, per_channel(r.arguments, "bias", weight.extent(0), kDimensions).converted(y.dtype()));
+    return plus(
+        y, per_channel(r.arguments, "bias", weight.extent(0), kDimensions).tensor()->converted(y.dtype()));
   }
 
   static Tensor attention(const Replay& r) {

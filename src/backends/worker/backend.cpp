@@ -76,6 +76,7 @@ class WorkerBackend final : public Backend {
   explicit WorkerBackend(const Launch& launch)
       : session_(launch),
         operators_(session_.greeting().operators.begin(), session_.greeting().operators.end()) {
+    if (launch.is_for_graphs && !operators_.empty()) return;
     if (std::ranges::any_of(all_operators(), [this](const Operator& op) { return offers(op); })) return;
     std::vector<std::string> known;
     for (const Operator& op : all_operators()) known.push_back(op.name);
@@ -89,7 +90,10 @@ class WorkerBackend final : public Backend {
 
   [[nodiscard]] std::string name() const override { return session_.launch().name; }
   [[nodiscard]] std::string version() const override { return session_.greeting().version; }
-  [[nodiscard]] bool offers(const Operator& op) const override { return operators_.contains(op.name); }
+  [[nodiscard]] bool offers(const Operator& op) const override {
+    // A framework's kernel may have the name of a graph, and compute something else.
+    return (!op.is_graph() || session_.launch().runs_users_code()) && operators_.contains(kernel_name(op));
+  }
   [[nodiscard]] bool keeps_state() const override { return true; }
 
   [[nodiscard]] std::string fingerprint() const override {

@@ -62,7 +62,7 @@ OrderedJson attributes_json(const Operator& op, const Arguments& arguments) {
   }
   // Those beyond the signature are a reader's notes on the entry.
   for (const auto& [name, value] : arguments.attributes) {
-    if (op.signature.find(name) == nullptr) attributes[name] = attribute_json(value, true);
+    if (op.signature.find(name) == nullptr) attributes[name] = attribute_json(value, !op.is_graph());
   }
   if (!op.forward.empty()) {
     const std::vector<std::string> wanted = wanted_gradients(op, arguments);
@@ -107,6 +107,10 @@ Placement output_of(const Json& output, Index memory_size) {
 
 }  // namespace
 
+std::string kernel_name(const Operator& op) {
+  return op.is_graph() ? op.name.substr(op.name.find("::") + 2) : op.name;
+}
+
 Index Placement::bytes() const {
   if (element_count(shape) == 0) return 0;
   Index last = 0;
@@ -120,7 +124,7 @@ std::string request_line(Index id, const Replay& replay, const Layout& layout) {
   OrderedJson outputs = OrderedJson::array();
   for (const Placement& placement : layout.outputs) outputs.push_back(placement_json(placement));
   return json_line({{"id", id},
-                    {"op", replay.op.name},
+                    {"op", kernel_name(replay.op)},
                     {"parameters", replay.op.signature.names()},
                     {"inputs", inputs},
                     {"attributes", attributes_json(replay.op, replay.arguments)},

@@ -65,4 +65,7 @@ struct Reply {
 /// Reads any bytes at all. An Error unless they are one well-formed reply. Its text is short and printable.
 Reply parse_reply(std::string_view bytes, Index memory_size);
 
+/// What a worker calls the kernel of an operator.
+std::string kernel_name(const Operator& op);
+
 }  // namespace opcheck::worker

@@ -19,6 +19,7 @@ struct Launch {
   std::string code_hash;                 ///< Of the user's own file; empty for a framework
   double start_limit = 0;
   double call_limit = 0;
+  bool is_for_graphs = false;  ///< Its kernels may be named after the graphs of a dump
 
   [[nodiscard]] bool runs_users_code() const { return !code_hash.empty(); }
 };

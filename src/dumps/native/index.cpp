@@ -8,6 +8,7 @@
 #include "base/name_table.hpp"
 #include "base/text.hpp"
 #include "dumps/native/format.hpp"
+#include "dumps/native/graph_record.hpp"
 #include "dumps/native/record.hpp"
 #include "dumps/native/recorded_devices.hpp"
 #include "dumps/native/tracing.hpp"
@@ -71,6 +72,7 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
     for (Call& call : calls) dump.add(std::move(call));
   };
   set_environment(member(header, "environment"));
+  native::GraphRecords graphs;
   std::set<std::string> unknown_kinds;
   memory::NameTable<Index> lines_of_ids;
   Index whole_lines = 1;
@@ -95,12 +97,16 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
           if (first != 0) reject("its id '{}' is also that of line {}", id.get<std::string>(), first);
           first = whole_lines + 1;
         }
-        calls = native::read_call(record, read_tensor, hints, call);
+        calls = native::read_call(record, read_tensor, graphs, hints, call);
       });
       if (!call.obstacle) {
         add(record, std::move(calls));
         continue;
       }
+    } else if (kind == "graph") {
+      const std::string where = index.empty() ? "" : fmt::format(" on line {}", whole_lines + 1);
+      call.obstacle = attempt([&] { graphs.add(record, line.size(), where, read_tensor); });
+      if (!call.obstacle) continue;
     } else if (kind.is_string()) {
       ended = kind == "end";
       if (kind == "environment") set_environment(record);

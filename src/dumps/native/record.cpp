@@ -9,6 +9,7 @@
 #include "dumps/aten/aten.hpp"
 #include "dumps/aten/complex.hpp"
 #include "dumps/foreign_call.hpp"
+#include "dumps/native/graph_record.hpp"
 #include "dumps/native/layout.hpp"
 #include "dumps/onnx/onnx.hpp"
 #include "dumps/plain.hpp"
@@ -18,26 +19,6 @@ namespace opcheck::native {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// A member that is absent, null, or of the kind that `is_right` tests for.
-const Json& optional_member(const Json& object, const std::string& key,
-                            bool (Json::*is_right)() const noexcept) {
-  const Json& value = member(object, key);
-  if (!value.is_null() && !(value.*is_right)()) reject("its '{}' has the wrong type", key);
-  return value;
-}
-
-std::string text(const Json& object, const std::string& key) {
-  const Json& value = optional_member(object, key, &Json::is_string);
-  return value.is_null() ? "" : value.get<std::string>();
-}
-
-std::optional<int> small_number(const Json& object, const std::string& key) {
-  const Json& value = optional_member(object, key, &Json::is_number_unsigned);
-  if (value.is_null()) return std::nullopt;
-  if (value.get<std::uint64_t>() > std::numeric_limits<int>::max()) reject("its '{}' is too large", key);
-  return value.get<int>();
-}
 
 bool is_index(const Json& value) {
   return value.is_number_integer() && (!value.is_number_unsigned() || value.get<Index>() >= 0);
@@ -72,15 +53,6 @@ Tensor load(const fs::path& file, const std::string& key, const Statistics& list
            name(tensor.dtype()), to_string(tensor.shape()), name(listed.dtype), to_string(listed.shape));
   }
   reject("{}: it has no tensor '{}'. Copy or capture the dump again", file.string(), key);
-}
-
-Origin origin_of(const Json& record) {
-  Origin origin{text(record, "module"), std::nullopt, small_number(record, "step"),
-                small_number(record, "rank")};
-  if (const Json& at = optional_member(record, "source", &Json::is_object); !at.is_null())
-    origin.source = {text(at, "file"), small_number(at, "line").value_or(0), text(at, "function"),
-                     text(at, "code")};
-  return origin;
 }
 
 /// A misspelt name would otherwise be ignored, and the call judged with that argument's default.
@@ -186,6 +158,34 @@ aten::ComplexTensors complex_tensors(const Json& record) {
 
 }  // namespace
 
+const Json& optional_member(const Json& object, const std::string& key,
+                            bool (Json::*is_right)() const noexcept) {
+  const Json& value = member(object, key);
+  if (!value.is_null() && !(value.*is_right)()) reject("its '{}' has the wrong type", key);
+  return value;
+}
+
+std::string text_member(const Json& object, const std::string& key) {
+  const Json& value = optional_member(object, key, &Json::is_string);
+  return value.is_null() ? "" : value.get<std::string>();
+}
+
+std::optional<int> small_number(const Json& object, const std::string& key) {
+  const Json& value = optional_member(object, key, &Json::is_number_unsigned);
+  if (value.is_null()) return std::nullopt;
+  if (value.get<std::uint64_t>() > std::numeric_limits<int>::max()) reject("its '{}' is too large", key);
+  return value.get<int>();
+}
+
+Origin origin_of(const Json& record) {
+  Origin origin{text_member(record, "module"), std::nullopt, small_number(record, "step"),
+                small_number(record, "rank")};
+  if (const Json& at = optional_member(record, "source", &Json::is_object); !at.is_null())
+    origin.source = {text_member(at, "file"), small_number(at, "line").value_or(0),
+                     text_member(at, "function"), text_member(at, "code")};
+  return origin;
+}
+
 Attribute attribute_of(const std::string& name, const Json& value) {
   const auto real = [&](const Json& item) {
     const std::optional<double> number = number_of(item.is_number() ? item : member(item, "float"));
@@ -209,7 +209,7 @@ Attribute attribute_of(const std::string& name, const Json& value) {
 }
 
 TensorSource source_of(const Json& reference, const fs::path& folder) {
-  const std::string dtype_name = text(reference, "dtype");
+  const std::string dtype_name = text_member(reference, "dtype");
   if (dtype_name.empty() || !is_index_list(member(reference, "shape")))
     reject("a tensor lacks its dtype or shape");
   const std::optional<DType> dtype = parse_dtype(dtype_name);
@@ -218,7 +218,7 @@ TensorSource source_of(const Json& reference, const fs::path& folder) {
   const Statistics listed{
       *dtype, reference["shape"].get<Shape>(), figure("min"), figure("max"), figure("mean"), figure("norm")};
   element_count(listed.shape);  // Binders compute with the extents
-  const std::string name = text(reference, "file");
+  const std::string name = text_member(reference, "file");
   if (name.empty())
     return {folder.string(), []() -> Tensor { nothing_to_check("a tensor of it was not saved"); },
             memory::make_record(listed), false};
@@ -229,18 +229,28 @@ TensorSource source_of(const Json& reference, const fs::path& folder) {
     strides = given.get<Shape>();
   }
   const auto saved = memory::make_record(
-      SavedTensor{listed, memory::record_text(file.native()), text(reference, "key"), strides});
+      SavedTensor{listed, memory::record_text(file.native()), text_member(reference, "key"), strides});
   return {file.string(),
           [saved] { return load(saved->file, saved->key, saved->listed, saved->strides); },
           {saved, &saved->listed}};
 }
 
-std::vector<Call> read_call(const Json& record, const TensorReader& read_tensor, const DumpHints& hints,
-                            Call& call) {
-  const std::string id = text(record, "id");
-  const std::string op = text(record, "op");
+std::vector<Call> bind_step(const std::string& op, ForeignCall foreign) {
+  const std::size_t colons = op.find("::");
+  const Binder binder = binder_of(colons == std::string::npos ? "plain" : op.substr(0, colons));
+  if (binder == nullptr) decline("this operator is not supported");
+  foreign.name = op.substr(colons == std::string::npos ? 0 : colons + 2);
+  std::vector<Call> calls(1);
+  binder(foreign, calls);
+  return calls;
+}
+
+std::vector<Call> read_call(const Json& record, const TensorReader& read_tensor, const GraphRecords& graphs,
+                            const DumpHints& hints, Call& call) {
+  const std::string id = text_member(record, "id");
+  const std::string op = text_member(record, "op");
   if (id.empty() || op.empty()) reject("it lacks its 'id' or its 'op'");
-  const std::string direction = text(record, "direction");
+  const std::string direction = text_member(record, "direction");
   if (!direction.empty() && direction != "forward" && direction != "backward")
     reject("its direction is '{}', not forward or backward", direction);
   call.origin = origin_of(record);
@@ -248,7 +258,7 @@ std::vector<Call> read_call(const Json& record, const TensorReader& read_tensor,
   call.op_name = op;
   call.backward = direction == "backward";
   call.from_module = optional_member(record, "inferred", &Json::is_boolean) == true;
-  const std::string formula = text(record, "formula");
+  const std::string formula = text_member(record, "formula");
   call.op = find_operator(!formula.empty() ? formula : op + (call.backward ? "_backward" : ""));
   const Call blank = call;
   ForeignCall foreign;
@@ -256,7 +266,18 @@ std::vector<Call> read_call(const Json& record, const TensorReader& read_tensor,
       attempt([&] { foreign = read_arguments(record, read_tensor, call); });
   const std::size_t colons = formula.empty() ? op.find("::") : std::string::npos;
   const std::string space = colons != std::string::npos ? op.substr(0, colons) : "";
-  const std::string skip = text(record, "skip");
+  const std::string skip = text_member(record, "skip");
+  if (const std::string graph = text_member(record, "graph"); !graph.empty()) {
+    call.op = nullptr;
+    call.is_custom = !is_stock(space);
+    if (!skip.empty()) decline("{}", skip);
+    if (unreadable) throw_obstacle(*unreadable);
+    std::vector<bool> given;
+    for (const auto& output : foreign.outputs) given.push_back(output.has_value());
+    bind_graph(graphs.find(graph), given, text_member(record, "advisory"),
+               optional_member(record, "overlaps", &Json::is_boolean) == true, call);
+    return {call};
+  }
   if (space.find("c10d") != std::string::npos)
     nothing_to_check("a collective, whose other operands are on other ranks");
   if (!space.empty()) {

@@ -63,12 +63,28 @@ OrderedJson Writer::store(const Tensor& tensor) {
   }
 }
 
+std::string Writer::add_graph(const std::shared_ptr<const graph::Graph>& graph) {
+  if (const auto known = graph_ids_.find(graph); known != graph_ids_.end()) return known->second;
+  OrderedJson record = OrderedJson::parse(graph->record);
+  // The graphs may come from several dumps, in each of which an id means something else.
+  record["id"] = std::to_string(graph_ids_.size());
+  for (const graph::Value& value : graph->values) {
+    if (value.constant) record["constants"][value.name] = store(value.constant->load());
+  }
+  append(record);
+  return graph_ids_[graph] = record["id"].get<std::string>();
+}
+
 void Writer::add(const Call& call, const OrderedJson& more) {
   OrderedJson record = {{"record", "call"},
                         {"id", call.id},
                         {"op", call.op_name},
                         {"direction", call.backward ? "backward" : "forward"}};
-  if (call.op->name != call.op_name + (call.backward ? "_backward" : "")) record["formula"] = call.op->name;
+  if (call.graph) {
+    record["graph"] = add_graph(call.graph->graph);
+  } else if (call.op->name != call.op_name + (call.backward ? "_backward" : "")) {
+    record["formula"] = call.op->name;
+  }
   if (call.from_module) record["inferred"] = true;
   record["attributes"] = OrderedJson::object();
   for (const auto& [name, value] : call.attributes)
@@ -77,6 +93,10 @@ void Writer::add(const Call& call, const OrderedJson& more) {
   for (const auto& [name, source] : call.inputs) record["inputs"][name] = store(source.load());
   record["outputs"] = OrderedJson::array();
   for (const TensorSource& source : call.outputs) record["outputs"].push_back(store(source.load()));
+  for (std::size_t i = 0; call.graph && i < call.graph->given.size(); ++i) {
+    if (!call.graph->given[i])
+      record["outputs"].insert(record["outputs"].begin() + static_cast<Index>(i), nullptr);
+  }
   add_origin(call.origin, record);
   record.update(more);
   if (const RecordedDevice device = call.device ? *call.device : RecordedDevice(); device != device_)

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 
 #include "base/files.hpp"
 #include "base/json.hpp"
-#include "dumps/call.hpp"
+#include "dumps/graph/graph.hpp"
 
 namespace opcheck::native {
 
@@ -23,11 +24,15 @@ class Writer {
   void finish();
 
  private:
+  /// Writes a graph, unless it is there, and returns its id.
+  std::string add_graph(const std::shared_ptr<const graph::Graph>& graph);
+
   void append(const OrderedJson& record);
 
   std::filesystem::path folder_;
   AppendedFile index_;
   RecordedDevice device_;  ///< As the records so far describe it
+  std::map<std::shared_ptr<const graph::Graph>, std::string> graph_ids_;
 };
 
 }  // namespace opcheck::native

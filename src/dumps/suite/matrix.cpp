@@ -3,11 +3,13 @@
 #include "dumps/suite/matrix.hpp"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/suite/binding.hpp"
+#include "dumps/suite/graph_calls.hpp"
 
 namespace opcheck::suite {
 namespace {
@@ -263,6 +265,74 @@ class Family {
   Shape result_shape_;
 };
 
+/// The cases of an entry that takes its kernels, with their graphs and shapes, from a dump.
+class GraphCases {
+ public:
+  GraphCases(const Scope& scope, const Axes& axes, const DumpHints& hints)
+      : scope_(scope),
+        axes_(axes),
+        name_(name_in(entry().at("name"), entry().at("name").text())),
+        seed_(fmt::format("{} {} {}", hints.seed, axes.seed, name_)) {}
+
+  void each_call(const StrictJson& op, const std::function<void(Call)>& add) const {
+    std::array<int, 2> numbers{};
+    for (const Call& recorded : graph_calls(entry().at("from"), op)) {
+      const int number = numbers.at(recorded.backward ? 1 : 0)++;
+      for (const StrictJson* values : axes_.distributions) {
+        for (const Arrangement layout : axes_.arrangements) add(call_like(recorded, number, values, layout));
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] const StrictJson& entry() const { return *scope_.object; }
+
+  [[nodiscard]] Call call_like(const Call& recorded, int number, const StrictJson* values,
+                               Arrangement layout) const {
+    const Sizes none;
+    SizeReader reader(none);
+    Call call;
+    call.op_name = recorded.op_name;
+    call.graph = recorded.graph;
+    call.op = recorded.op;
+    call.attributes = recorded.attributes;
+    call.backward = recorded.backward;
+    call.is_custom = recorded.is_custom;
+    const std::string label = values != nullptr ? lowercase(values->key()) : "normal";
+    call.id = fmt::format(
+        "{}.{}.{}{}{}.{}", call.op_name, name_, number, label == "normal" ? "" : "." + label,
+        layout == Arrangement::dense ? "" : "." + name_of(layout), call.backward ? "backward" : "forward");
+    const StrictJson* note = entry().find("note");
+    call.origin.source = {entry().file(), entry().line(), "", note != nullptr ? note->text() : name_};
+
+    const StrictJson* inputs = entry().find("inputs");
+    if (inputs != nullptr && !call.backward) inputs->allow_only(call.op->signature.names());
+    for (const auto& [name, source] : recorded.inputs) {
+      const StrictJson* own = inputs != nullptr ? inputs->find(name) : nullptr;
+      // Random integers would seldom be valid indices.
+      if (own != nullptr ? own->is(Type::string) && own->one_of({"recorded"}, "input") == 0
+                         : !is_float(source.statistics->dtype)) {
+        call.inputs[name] = source;
+        continue;
+      }
+      const Input input = own != nullptr ? Input(*own, scope_.distributions, reader, false) : Input();
+      const Recipe recipe{
+          source.statistics->dtype, source.statistics->shape,
+          input.distribution.value_or(values != nullptr ? reader.distribution(*values) : Distribution()),
+          input.arrangement.value_or(layout), stable_hash(fmt::format("{} {}", seed_, name))};
+      call.inputs[name] = {
+          entry().file(), [recipe] { return make_tensor(recipe); },
+          std::make_shared<const Statistics>(Statistics{recipe.dtype, recipe.shape, {}, {}, {}, {}})};
+    }
+    return call;
+  }
+
+  const Scope& scope_;
+  const Axes& axes_;
+  std::string name_;
+  std::string seed_;
+};
+
 }  // namespace
 
 const std::vector<std::string>& axis_keys() {
@@ -274,6 +344,13 @@ void check_axes(const Scope& scope) { const Axes checked({scope}); }
 
 void expand(const std::vector<Scope>& scopes, const DumpHints& hints, const std::function<void(Call)>& add) {
   const StrictJson& entry = *scopes[0].object;
+  if (entry.find("from") != nullptr) {
+    entry.allow_only({"name", "op", "from", "inputs", "values", "layout", "seed", "note"});
+    const Axes axes(scopes);
+    for (const StrictJson* op : choices_in(entry.at("op")))
+      GraphCases(scopes[0], axes, hints).each_call(*op, add);
+    return;
+  }
   std::vector<std::string> keys = {"name", "op", "inputs", "attributes", "result_dtype", "note"};
   keys.insert(keys.end(), axis_keys().begin(), axis_keys().end());
   entry.allow_only(keys);

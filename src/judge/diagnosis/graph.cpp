@@ -59,6 +59,11 @@ Expr Graph::with(const std::vector<const Node*>& steps,
 
 std::string Graph::name(const Node& node) const {
   const Node& step = origin(node);
+  return step.step ? fmt::format("{} in {}", own_name(step), step.step->place) : own_name(step);
+}
+
+std::string Graph::own_name(const Node& node) const {
+  const Node& step = origin(node);
   if (step.kind == Kind::operand) {
     for (const auto& [argument, tensor] : arguments_.tensors) {
       if (tensor.data() == step.tensor->data()) return fmt::format("'{}'", argument);
@@ -69,8 +74,8 @@ std::string Graph::name(const Node& node) const {
   if (step.kind == Kind::scan) return "the running sum";
   if (step.kind == Kind::combine && step.terms > 1) return "the scattered sum";
   if (step.kind == Kind::contract) {
-    const std::string left = name(*step.inputs[0]);
-    const std::string right = name(*step.inputs[1]);
+    const std::string left = own_name(*step.inputs[0]);
+    const std::string right = own_name(*step.inputs[1]);
     return left[0] == '\'' && right[0] == '\'' ? fmt::format("the product of {} and {}", left, right)
                                                : "the matrix product";
   }
@@ -78,7 +83,7 @@ std::string Graph::name(const Node& node) const {
   if (is_square(step)) return "each square";
   if (step.kind != Kind::binary) return "an intermediate value";
   if (is(*step.inputs[0], Reduction::sum) && is(step, Binary::divide)) return "the mean";
-  if (!varies(*step.inputs[1])) return name(*step.inputs[0]);  // Scaled or shifted by a constant
+  if (!varies(*step.inputs[1])) return own_name(*step.inputs[0]);  // Scaled or shifted by a constant
   if (is(step, Binary::subtract)) return "a difference";
   return is(step, Binary::multiply) ? "a product" : "an intermediate value";
 }

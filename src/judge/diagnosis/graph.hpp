@@ -41,10 +41,12 @@ class Graph {
   [[nodiscard]] Expr with(const std::vector<const Node*>& steps,
                           const std::function<Expr(const Expr&)>& change) const;
 
-  /// Such as "'bias'" or "the sum of the squares".
+  /// Such as "'bias'" or "the sum of the squares". In a graph of operators it ends in the step's place.
   [[nodiscard]] std::string name(const Node& node) const;
 
  private:
+  [[nodiscard]] std::string own_name(const Node& node) const;
+
   const Arguments& arguments_;
   Expr root_;
   std::vector<const Node*> steps_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/box_evaluator.hpp"
+
 namespace opcheck {
 namespace {
 
@@ -16,6 +18,9 @@ constexpr Index kMostTerms = Index{1} << 18;
 /// Any call may spend this much on predictions, and a large one a few passes over its data besides.
 constexpr Index kLeastWork = Index{1} << 24;
 constexpr Index kWorkForEachInput = 3;
+
+/// A graph has far more places for a mistake.
+constexpr Index kMoreForAGraph = 8;
 
 /// Boxes that share most of their work: a patch of a product, or part of one row.
 PerAxis box_extents(const Program& program) {
@@ -96,6 +101,7 @@ bool is_garbage(const Element& element) {
 
 Sample::Sample(const FaultyOutput& faulty) : faulty_(faulty), work_left_(kLeastWork) {
   for (const auto& [name, tensor] : faulty.arguments.tensors) work_left_ += kWorkForEachInput * tensor.size();
+  if (faulty.op.is_graph()) work_left_ *= kMoreForAGraph;
   const Expr& formula = faulty.expected.value;
   boxes_ = choose_boxes(Program(formula), faulty.worst.position);
   for (const Box& box : boxes_) starts_.push_back(starts_.back() + box.size());
@@ -118,21 +124,20 @@ std::size_t Sample::violations() const { return std::ranges::count_if(elements_,
 
 std::vector<double> Sample::predict(const Model& model, const GoOn& go_on) {
   Emulation emulation(faulty_.context.instruction_set.arithmetic(DType::fp64));
-  const Program program(model(emulation));
-  Computation computation(program, {&emulation, nullptr, {}, false, faulty_.operand_dtype, false},
-                          faulty_.context.pool);
-  Evaluator evaluator(computation);
+  const Expr formula = model(emulation);
+  const Setting setting{&emulation, nullptr, {}, false, faulty_.operand_dtype, false};
+  BoxEvaluator evaluator(formula, setting, faulty_.op.is_graph(), faulty_.context.pool);
   std::vector<double> values;
   for (const Box& box : boxes_) {
     if (!values.empty() && go_on && !go_on(values)) {
       values.clear();
       break;
     }
-    const std::vector<double> more = evaluator.doubles(evaluator.evaluate(box).value, box.size());
+    const std::vector<double> more = evaluator.values(box);
     if (values.empty()) overflowed_ = emulation.overflowed();
     values.insert(values.end(), more.begin(), more.end());
   }
-  work_left_ -= emulation.work();
+  work_left_ -= emulation.work() + evaluator.overhead();
   return values;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "judge/modes/split_search.hpp"
 #include "reference/rewrite.hpp"
@@ -246,6 +247,7 @@ std::vector<ModeCandidate> mode_candidates(const FaultyOutput& faulty, Sample& s
   const bool allows_tf32 = faulty.rule.thresholds().allow_tf32 > 0;
   std::vector<ModeCandidate> found;
   for (const DType factors : factor_dtypes(faulty.expected.value)) {
+    const std::size_t first = found.size();
     const auto is_allowed = [&](const DeviceMode& mode) {
       return allows_tf32 && is_like_tf32(mode) && applies_to(mode, faulty.op, factors);
     };
@@ -263,6 +265,11 @@ std::vector<ModeCandidate> mode_candidates(const FaultyOutput& faulty, Sample& s
           list.add_mode(mode, state_of(mode, *profiles[i], device, faulty.arguments));
         }
       }
+    }
+    std::map<std::string, int> namesakes;
+    for (ModeCandidate& each : std::span(found).subspan(first)) {
+      each.key = fmt::format("{} {} {}", name(factors), each.claim, static_cast<int>(each.proof));
+      each.key += std::to_string(namesakes[each.key]++);
     }
   }
   std::ranges::stable_sort(found, {}, [](const ModeCandidate& each) { return each.state.permission; });

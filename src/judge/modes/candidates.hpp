@@ -34,6 +34,7 @@ struct ModeCandidate {
   /// A formula of the output, with the budget that goes with the candidate.
   std::function<Expr(const Expr&)> budget = nullptr;
   double tensor_core_u = 0;  ///< The least value of that threshold
+  std::string key = {};      ///< The same for the candidates of a call's outputs that have the same budget
 
   [[nodiscard]] bool is_permitted() const { return state.permission == Permission::permitted; }
 };

@@ -7,6 +7,7 @@
 
 #include "judge/libraries/fast_convolution.hpp"
 #include "judge/libraries/stock_losses.hpp"
+#include "reference/simulation.hpp"
 
 namespace opcheck {
 namespace {
@@ -36,6 +37,10 @@ ModeSearch::Scored scored(ModeCandidate candidate, Sample& sample) {
 }
 
 Output under(const ModeCandidate& candidate, Output output) {
+  if (const Node& node = *output.value.node(); node.simulation) {
+    output.value = node.simulation->changed(candidate.key, candidate.budget).at(node.number);
+    return output;
+  }
   output.value = candidate.budget(output.value);
   if (output.also) output.also = candidate.budget(*output.also);
   return output;

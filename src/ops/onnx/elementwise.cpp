@@ -11,20 +11,20 @@ namespace opcheck::onnx {
 namespace {
 
 Expr activation(const Arguments& a) {
-  const Expr x = a.tensor("input");
-  return activated(a.has("bias") ? stored(x + a.tensor("bias"), a.dtype) : x, a);
+  const Expr x = a.expr("input");
+  return activated(a.has("bias") ? stored(x + a.expr("bias"), a.dtype) : x, a);
 }
 
 Expr prelu(const Arguments& a) { return leaky(a.expr("input"), a.expr("slope")); }
 
 Output variadic(const Arguments& a) {
-  const std::vector<Tensor> operands = a.tensor_list("tensors");
+  const std::vector<TypedExpr> operands = a.expr_list("tensors");
   const std::string function = a.text("function");
   const bool selects = function == "max" || function == "min";
   if (!selects && function != "sum" && function != "mean")
     reject("'function' must be sum, mean, max or min, not {}", function);
   Expr y = operands[0];
-  for (const Tensor& x : std::span(operands).subspan(1))
+  for (const TypedExpr& x : std::span(operands).subspan(1))
     y = !selects ? stored(y + x, a.dtype) : function == "max" ? maximum(y, x) : minimum(y, x);
   if (selects) return exactly(y);
   return function == "mean" ? y / static_cast<double>(operands.size()) : y;
@@ -46,13 +46,13 @@ Output bit_shift(const Arguments& a) {
 
 /// An integer to a float's power is computed in floats, and cut.
 Output integer_power(const Arguments& a) {
-  Output output = trunc(pow(a.tensor("input"), a.tensor("exponent")));
+  Output output = trunc(pow(a.expr("input"), a.expr("exponent")));
   output.quantized = true;
   return output;
 }
 
 Output saturating_cast(const Arguments& a) {
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   const Format& format = format_of(a.dtype);
   Output output = exactly(minimum(maximum(x, -format.max), format.max));
   // Before opset 24, infinity becomes NaN in the fnuz formats.
@@ -83,7 +83,7 @@ Output onnx_cast_to_scale(const Arguments& a) {
 
 /// ONNX's reference and tests keep the low bits, and ONNX Runtime rounds to nearest where they truncate.
 Output onnx_cast_to_int4(const Arguments& a) {
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   Output output = exactly(trunc(x));
   output.also = sign(x) * floor(abs(x) + 0.5);
   return output;
@@ -91,7 +91,7 @@ Output onnx_cast_to_int4(const Arguments& a) {
 
 /// Where the input is 0, the first output does not show what the mask should be.
 Outputs dropout_with_mask(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   const Output y = apply_operator("dropout", a)[0];
   if (!a.flag("training") || a.real("p") == 0) return {y, exactly(broadcast(1, x.shape()))};
   if (a.outputs.size() < 2)

@@ -11,7 +11,7 @@ namespace opcheck::onnx {
 namespace {
 
 Output slice(const Arguments& a) {
-  Tensor x = a.tensor("input");
+  TypedExpr x = a.expr("input");
   const Shape starts = a.integers("starts", x.rank(), 0);
   const Shape counts = a.integers("counts", x.rank(), 0);
   const Shape steps = a.integers("steps", x.rank(), -(Index{1} << 30));
@@ -20,7 +20,7 @@ Output slice(const Arguments& a) {
 }
 
 Output shape_of(const Arguments& a) {
-  const Shape shape = a.tensor("input").shape();
+  const Shape shape = a.expr("input").shape();
   if (a.flag("product")) return exactly(constants(Tensor::of_indices({}, {element_count(shape)})));
   const Index rank = rank_of(shape);
   const auto bound = [rank](Index at) { return std::clamp<Index>(at < 0 ? at + rank : at, 0, rank); };
@@ -38,7 +38,7 @@ struct Places {
 
 /// The last axis of "index" holds the coordinates of a block, after `batch` axes that the input shares.
 Places blocks(const Arguments& a, Index batch) {
-  const Shape shape = a.tensor("input").shape();
+  const Shape shape = a.expr("input").shape();
   const Tensor index = a.tensor("index");
   const Index depth = index.extent(-1);
   if (batch < 0 || batch >= index.rank() || depth < 1 || batch + depth > rank_of(shape) ||
@@ -63,7 +63,7 @@ Places blocks(const Arguments& a, Index batch) {
 
 /// Each element of "index" replaces its own coordinate along "dim".
 Places elements(const Arguments& a) {
-  const Shape shape = a.tensor("input").shape();
+  const Shape shape = a.expr("input").shape();
   const Tensor index = a.tensor("index");
   if (index.rank() != rank_of(shape) || shape.empty())
     reject("indices of shape {} do not fit the shape {}", to_string(index.shape()), to_string(shape));
@@ -80,22 +80,22 @@ Places elements(const Arguments& a) {
 
 Output gather_nd(const Arguments& a) {
   const Places places = blocks(a, a.integer("batch_dims"));
-  return exactly(take_flat(a.tensor("input"), places.positions, places.shape));
+  return exactly(take_flat(a.expr("input"), places.positions, places.shape));
 }
 
 /// Round r applies the r-th update of each place.
 Output scatter(const Arguments& a) {
   constexpr Index kMostRounds = 256;
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   const Places places = a.has("dim") ? elements(a) : blocks(a, 0);
   const Index count = std::ssize(places.positions);
-  const Tensor updates = a.tensor("src").reshaped({count});
+  const TypedExpr updates = a.expr("src").reshaped({count});
   const std::string reduction = a.text("reduce");
   if (reduction == "none" || reduction == "add") {
     Arguments flat = a.with({{"dim", Index{0}}, {"reduce", reduction == "add" ? reduction : Attribute()}});
-    flat.tensors = {{"input", x.reshaped({x.size()})},
-                    {"index", Tensor::of_indices({count}, places.positions)},
-                    {"src", updates}};
+    flat = flat.with_operand("input", x.reshaped({x.size()}))
+               .with_operand("index", Tensor::of_indices({count}, places.positions))
+               .with_operand("src", updates);
     Output output = apply_operator("scatter", flat)[0];
     output.shape = x.shape();
     return output;
@@ -132,32 +132,33 @@ Expr counting(Index count, int axis, int rank) {
 }
 
 Output one_hot(const Arguments& a) {
-  const int rank = a.tensor("input").rank() + 1;
+  const int rank = a.expr("input").rank() + 1;
   const int axis = normalize_axis(a.integer("dim"), rank);
   const Index depth = a.integers("num_classes", 1, 1)[0];
-  const Tensor values = a.tensor("values").reshaped({2});
-  const Expr label = trunc(a.tensor("input").unsqueezed(axis));
+  const TypedExpr values = a.expr("values").reshaped({2});
+  const Expr label = trunc(a.expr("input").unsqueezed(axis));
   const Expr wrapped = exact(where(less(label, 0), label + static_cast<double>(depth), label));
   return exactly(
       where(equal(wrapped, counting(depth, axis, rank)), values.sliced(0, 1, 1), values.sliced(0, 0, 1)));
 }
 
 Output position_of_extreme(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   if (x.rank() == 0) reject("the input needs an axis");
   const int axis = normalize_axis(a.integer("dim"), x.rank());
   const Index last = x.extent(axis) - 1;
   const bool from_end = a.flag("select_last_index");
-  const Expr found =
-      ranking(from_end ? x.sliced(axis, last, last + 1, -1) : x, axis, 1, a.flag("largest"), nullptr);
+  const Expr found = ranking(a.order_of(from_end ? x.sliced(axis, last, last + 1, -1) : x), axis, 1,
+                             a.flag("largest"), nullptr);
   return exactly({from_end ? static_cast<double>(last) - found : found, reduced_shape(a, x.shape(), {axis})});
 }
 
 Output hardmax(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   if (x.rank() == 0) reject("the input needs an axis");
   const int axis = normalize_axis(a.integer("dim"), x.rank());
-  return exactly(equal(ranking(x, axis, 1, true, nullptr), counting(x.extent(axis), axis, x.rank())));
+  return exactly(
+      equal(ranking(a.order_of(x), axis, 1, true, nullptr), counting(x.extent(axis), axis, x.rank())));
 }
 
 /// Of equal elements, the earlier comes first.

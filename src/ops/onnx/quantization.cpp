@@ -12,8 +12,8 @@ namespace {
 /// A scale or zero point for the whole input, for each index along "axis", or for each block along it.
 Expr spread(const Arguments& a, const std::string& name) {
   if (!a.has(name)) return 0;
-  const Tensor x = a.tensor("input");
-  const Tensor given = a.tensor(name);
+  const TypedExpr x = a.expr("input");
+  const TypedExpr given = a.expr(name);
   if (given.size() == 1) return given.reshaped({});
   const int axis = normalize_axis(a.integer("axis"), x.rank());
   const Index block = a.integer("block_size");
@@ -28,13 +28,14 @@ Output rounded(const Expr& quotient, const Expr& zero_point, DType dtype) {
 }
 
 Output quantize(const Arguments& a) {
-  const Tensor x = a.tensor("input");
-  const Tensor scale = a.tensor("scale");
+  const TypedExpr x = a.expr("input");
+  const TypedExpr scale = a.expr("scale");
   const DType precision = parse_dtype(a.text("precision"))
                               .value_or(is_quantized_float(scale.dtype()) ? DType::fp32 : scale.dtype());
   const Expr quotient = stored(stored(x, precision) / spread(a, "scale"), precision);
-  const Expr is_exact =
-      holds(precision, x.dtype()) ? spread(a.with_operand("scale", is_power_of_two(scale)), "scale") : 0;
+  const Expr is_exact = x.tensor() != nullptr && scale.tensor() != nullptr && holds(precision, x.dtype())
+                            ? spread(a.with_operand("scale", is_power_of_two(*scale.tensor())), "scale")
+                            : 0;
   const bool saturates = a.flag("saturate") || format_of(a.dtype).specials == Specials::none;
   Output output = quantized({quotient, is_exact, is_float(precision) ? precision : DType::fp32},
                             spread(a, "zero_point"), a.dtype, saturates);
@@ -43,11 +44,11 @@ Output quantize(const Arguments& a) {
 }
 
 Expr dequantize(const Arguments& a) {
-  return (a.tensor("input") - spread(a, "zero_point")) * spread(a, "scale");
+  return (a.expr("input") - spread(a, "zero_point")) * spread(a, "scale");
 }
 
 /// The scale and zero point that spread a tensor's range, with 0 in it, over uint8.
-std::pair<Output, Output> own_scaling(const Tensor& x) {
+std::pair<Output, Output> own_scaling(const TypedExpr& x) {
   const Expr flat = x.reshaped({x.size()});
   const Expr below = shared(maximum(reshape(max(-flat, {0}), {}), 0));
   const Expr range = shared(maximum(reshape(max(flat, {0}), {}), 0)) + below;
@@ -58,7 +59,7 @@ std::pair<Output, Output> own_scaling(const Tensor& x) {
 
 /// The elements are held to the scale and zero point that come with them, and those to the input's range.
 Outputs dynamic_quantize(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   const auto [scale, zero_point] = own_scaling(x);
   const bool claimed = a.outputs.size() == 3 && a.outputs[1].rank() == 0 && a.outputs[2].rank() == 0;
   return {claimed ? rounded(x / Expr(a.outputs[1]), a.outputs[2], DType::uint8)
@@ -68,28 +69,31 @@ Outputs dynamic_quantize(const Arguments& a) {
 
 /// A scale or zero point of a factor, shaped to broadcast. A vector runs along the axis before `inner`
 /// others.
-Tensor along(const Arguments& a, const std::string& name, int inner) {
-  const Tensor given = a.tensor(name);
+TypedExpr along(const Arguments& a, const std::string& name, int inner) {
+  const TypedExpr given = a.expr(name);
   if (given.size() == 1) return given.reshaped({});
   return given.rank() == 1 ? per_channel(a, name, given.size(), inner) : given;
 }
 
-Tensor less_zero_point(const Arguments& a, const std::string& factor, int inner) {
-  Tensor x = a.tensor(factor);
+TypedExpr less_zero_point(const Arguments& a, const std::string& factor, int inner) {
+  TypedExpr x = a.expr(factor);
   if (!a.has(factor + "_zero_point")) return x;
-  std::vector<double> values = x.values();
-  const std::vector<double> zeros = along(a, factor + "_zero_point", inner).expanded(x.shape()).values();
+  const TypedExpr zero_point = along(a, factor + "_zero_point", inner).expanded(x.shape());
+  const DType dtype = is_float(x.dtype()) ? DType::fp32 : DType::int32;
+  if (x.tensor() == nullptr || zero_point.tensor() == nullptr) return {x - zero_point, dtype};
+  std::vector<double> values = x.tensor()->values();
+  const std::vector<double> zeros = zero_point.tensor()->values();
   for (std::size_t i = 0; i < values.size(); ++i) values[i] -= zeros[i];
-  return Tensor::of(is_float(x.dtype()) ? DType::fp32 : DType::int32, x.shape(), values);
+  return Tensor::of(dtype, x.shape(), values);
 }
 
 /// From the integer sums, through the factors' scales, to the result's own scale if it has one.
 Output rescaled(const Expr& sums, const Arguments& a, int input_inner, int weight_inner) {
   if (!a.has("input_scale")) return sums;
-  const DType precision = a.tensor("input_scale").dtype();
+  const DType precision = a.expr("input_scale").dtype();
   const Expr scale =
       stored(Expr(along(a, "input_scale", input_inner)) * along(a, "weight_scale", weight_inner), precision);
-  if (!a.has("scale")) return a.has("addend") ? sums * scale + a.tensor("addend") : sums * scale;
+  if (!a.has("scale")) return a.has("addend") ? sums * scale + a.expr("addend") : sums * scale;
   if (is_float(a.dtype)) decline("quantised products with a floating-point result are not supported");
   return rounded(sums * stored(scale / along(a, "scale", input_inner), precision),
                  along(a, "zero_point", input_inner), a.dtype);
@@ -102,23 +106,22 @@ Output integer_matmul(const Arguments& a) {
 
 /// The input is quantised inside the kernel, so each doubtful rounding adds to the budget.
 Expr dynamic_matmul(const Arguments& a) {
-  const Tensor x = a.tensor("input");
-  const Tensor weight = less_zero_point(a, "weight", 0);
+  const TypedExpr x = a.expr("input");
+  const TypedExpr weight = less_zero_point(a, "weight", 0);
   if (x.rank() < 2 || weight.rank() < 2) decline("a vector as a factor is not supported");
   const auto [scale, zero_point] = own_scaling(x);
   const Expr steps = rounded(x / scale.value, zero_point.value, DType::uint8).value - zero_point.value;
   const Expr y =
       contract(steps, weight, Layout::plain, DType::int32) * (scale.value * along(a, "weight_scale", 0));
-  return a.has("addend") ? y + a.tensor("addend") : y;
+  return a.has("addend") ? y + a.expr("addend") : y;
 }
 
 Output integer_convolution(const Arguments& a) {
-  const int dimensions = a.tensor("input").rank() - 2;
+  const int dimensions = a.expr("input").rank() - 2;
   if (dimensions < 1) reject("the input must be [batch, channels, ...]");
-  Arguments centred = a;
+  Arguments centred = a.with_operand("input", less_zero_point(a, "input", 0))
+                          .with_operand("weight", less_zero_point(a, "weight", dimensions + 1));
   centred.dtype = DType::int32;
-  centred.tensors.insert_or_assign("input", less_zero_point(a, "input", 0));
-  centred.tensors.insert_or_assign("weight", less_zero_point(a, "weight", dimensions + 1));
   const Output sums = find_operator("onnx_conv")->formula(centred)[0];
   return rescaled(reshape(sums.value, sums.shape), a, 0, dimensions);
 }

@@ -99,7 +99,7 @@ bool is_dyadic(const Stretch& s, const std::string& mode) {
 template <class Real>
 Expr resized(const Arguments& a, std::optional<unsigned> leaning = std::nullopt) {
   constexpr double kRounding = 0x1p-21;
-  Expr x = a.tensor("input");
+  Expr x = a.expr("input");
   const int rank = x.rank();
   const Shape size = a.integers("size", rank, 0);
   const std::vector<double> scales = a.reals("scales", rank);

@@ -13,7 +13,7 @@ namespace opcheck::onnx {
 namespace {
 
 Output reduce(const Arguments& a) {
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   const Axes axes = reduced_axes(a, x.rank());
   const Shape shape = reduced_shape(a, x.shape(), axes);
   const std::string function = a.text("function");
@@ -25,7 +25,7 @@ Output reduce(const Arguments& a) {
 }
 
 Expr running_sum(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   const Index axis = a.integer("dim");
   const Index length = x.extent(axis);
   const bool reverse = a.flag("reverse");
@@ -37,9 +37,9 @@ Expr running_sum(const Arguments& a) {
 
 /// The result, the mean, the inverse deviation, and the sum that was normalised. An RMS norm has a mean of 0.
 Outputs layer_norm(const Arguments& a) {
-  Expr x = a.tensor("input");
+  Expr x = a.expr("input");
   for (const char* name : {"skip", "skip_bias"}) {
-    if (a.has(name)) x = stored(x + a.tensor(name), a.dtype);
+    if (a.has(name)) x = stored(x + a.expr(name), a.dtype);
   }
   const Axes axes = last_axes(x.rank() - normalize_axis(a.integer("dim"), x.rank()));
   const Norm norm = norm_over(x, axes, a.real("eps"), a.flag("centred"));
@@ -51,13 +51,13 @@ Outputs layer_norm(const Arguments& a) {
 /// The running variance takes the batch's biased variance, and the momentum weighs the old value.
 Outputs training_batch_norm(const Arguments& a) {
   const Output y = apply_operator("batch_norm", a.with({{"training", true}}))[0];
-  const Expr x = a.tensor("input");
+  const Expr x = a.expr("input");
   Axes axes(x.rank());
   std::iota(axes.begin(), axes.end(), 0);
   axes.erase(axes.begin() + 1);
   const Moments moments(x, axes, static_cast<double>(sum(x, axes).node()->terms));
   const auto running = [&](const char* name, const Expr& current) {
-    const Tensor old = a.tensor(name);
+    const TypedExpr old = a.expr(name);
     const Expr momentum = a.real("momentum");
     return stored(old * momentum, old.dtype()) +
            stored(reshape(current, old.shape()) * (1 - momentum), old.dtype());
@@ -67,7 +67,7 @@ Outputs training_batch_norm(const Arguments& a) {
 }
 
 Expr local_response_norm(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   const Index size = a.integers("size", 1, 1)[0];
   Segments neighbours;
   for (Index c = 0; c < x.extent(1); ++c) {
@@ -81,21 +81,21 @@ Expr local_response_norm(const Arguments& a) {
 }
 
 Outputs cross_entropy(const Arguments& a) {
-  return {apply_operator("cross_entropy", a)[0], log_softmax_along(a.tensor("input"), 1)};
+  return {apply_operator("cross_entropy", a)[0], log_softmax_along(a.expr("input"), 1)};
 }
 
 Output fused_matmul(const Arguments& a) {
-  const Output product = multiply(a.tensor("input"), a.tensor("other"), a.dtype);
+  const Output product = multiply(a.expr("input"), a.expr("other"), a.dtype);
   const double scale = a.real("scale");
   if (!a.has("bias")) return {activated(stored(product.value, a.dtype) * scale, a), product.shape};
-  const Expr addend = a.tensor("bias").expanded(product.shape).reshaped(product.value.shape());
+  const Expr addend = a.expr("bias").expanded(product.shape).reshaped(product.value.shape());
   return {activated(accumulate(product.value, addend * a.real("bias_scale"), a.dtype, scale), a),
           product.shape};
 }
 
 /// [batch, head, token, width], from that or from [batch, token, heads × width].
-Tensor by_head(const Arguments& a, const char* name, const char* count) {
-  Tensor x = a.tensor(name);
+TypedExpr by_head(const Arguments& a, const char* name, const char* count) {
+  TypedExpr x = a.expr(name);
   if (x.rank() == 4) return x;
   if (x.rank() != 3) reject("'{}' must have 3 or 4 axes", name);
   const Index heads = a.integers(count, 1, 1)[0];
@@ -135,13 +135,17 @@ void add_masks(Attention& attention, const Arguments& a, Index batch, Index keys
 
 /// ONNX defines it as separate steps in the data's own dtype, so each of them may be stored.
 Outputs attention(const Arguments& a) {
-  const Tensor q = by_head(a, "query", "q_num_heads");
+  const TypedExpr q = by_head(a, "query", "q_num_heads");
   const auto present = [&](const char* name, const char* past) {
-    const Tensor fresh = by_head(a, name, "kv_num_heads");
-    return a.has(past) ? joined({a.tensor(past), fresh}, 2) : fresh;
+    TypedExpr fresh = by_head(a, name, "kv_num_heads");
+    if (!a.has(past)) return fresh;
+    if (a.computed.empty()) return TypedExpr(joined({a.tensor(past), *fresh.tensor()}, 2));
+    const Arguments both = Arguments().with({{"dim", Index{2}}}).with_operand("tensors.0", a.expr(past));
+    return TypedExpr(apply_operator("cat", both.with_operand("tensors.1", fresh))[0].in_own_shape(),
+                     fresh.dtype());
   };
-  const Tensor k = present("key", "past_key");
-  const Tensor v = present("value", "past_value");
+  const TypedExpr k = present("key", "past_key");
+  const TypedExpr v = present("value", "past_value");
   if (k.extent(1) == 0 || q.extent(1) % k.extent(1) != 0)
     reject("{} query heads cannot share {} key heads", q.extent(1), k.extent(1));
   const Index mode = a.integer("qk_matmul_output_mode");
@@ -160,7 +164,7 @@ Outputs attention(const Arguments& a) {
 
 /// Turns the first "rotary_dim" elements of each head. The tables hold one angle for each pair.
 Output rotary_embedding(const Arguments& a) {
-  const Tensor x = by_head(a, "input", "num_heads");
+  const TypedExpr x = by_head(a, "input", "num_heads");
   const Index width = x.extent(3);
   const Index turned = a.integer("rotary_dim") > 0 ? a.integer("rotary_dim") : width;
   if (turned % 2 != 0 || turned > width) reject("{} of {} elements cannot be turned in pairs", turned, width);
@@ -168,7 +172,7 @@ Output rotary_embedding(const Arguments& a) {
   Shape angles(width, -1);
   for (Index i = 0; i < turned; ++i) angles[i] = interleaved ? i / 2 : i % (turned / 2);
   const auto table = [&](const char* name) {
-    const Tensor cache = a.tensor(name);
+    const TypedExpr cache = a.expr(name);
     if (!a.has("position_ids")) return take(cache.unsqueezed(1), -1, angles);
     const Tensor ids = a.tensor("position_ids");
     Shape rows = integers_of(ids);
@@ -176,7 +180,7 @@ Output rotary_embedding(const Arguments& a) {
     return reshape(take(take(cache, 0, rows), -1, angles), {ids.extent(0), 1, ids.extent(-1), width});
   };
   return like_input(rotated(x, table("cos"), table("sin"), interleaved ? 1 : turned / 2, turned, a.dtype),
-                    a.tensor("input").rank());
+                    a.expr("input").rank());
 }
 
 }  // namespace

@@ -13,33 +13,36 @@
 namespace opcheck::onnx {
 namespace {
 
-int spatial_rank(const Tensor& x) {
+int spatial_rank(const TypedExpr& x) {
   if (x.rank() < 3) reject("the input must be [batch, channels, ...], not {}", to_string(x.shape()));
   return x.rank() - 2;
 }
 
 Output convolution(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+  const TypedExpr x = a.expr("input");
   const int dimensions = spatial_rank(x);
   Shape before = a.integers("before", dimensions, 0);
   const Shape after = a.integers("after", dimensions, 0);
   Shape shape = x.shape();
   for (int axis = 0; axis < dimensions; ++axis) shape[axis + 2] += before[axis] + after[axis];
   before.insert(before.begin(), 2, 0);
-  Arguments unpadded = a;
-  unpadded.tensors.insert_or_assign("input", padded(x, shape, before, Shape(shape.size(), 1)));
+  const auto pad = [&](const Tensor& tensor) {
+    return padded(tensor, shape, before, Shape(shape.size(), 1));
+  };
+  const Arguments unpadded = a.with_operand(
+      "input", x.tensor() != nullptr ? TypedExpr(pad(*x.tensor())) : x.picked(pad(x.numbers())));
   const Output y = apply_operator(fmt::format("conv{}d", dimensions), unpadded)[0];
   if (!a.has("addend")) return {activated(y.value, a), y.shape};
-  const Expr addend = a.tensor("addend").reshaped(y.value.shape());
+  const Expr addend = a.expr("addend").reshaped(y.value.shape());
   // The sum may start from the addend, whose size then counts in every rounding.
-  const double terms = static_cast<double>(element_count(std::span(a.tensor("weight").shape()).subspan(1)));
+  const double terms = static_cast<double>(element_count(std::span(a.expr("weight").shape()).subspan(1)));
   const Expr total = stored(y.value, a.dtype) + with_library_error(addend, addend * (std::sqrt(terms) / 4));
   return {activated(total, a), y.shape};
 }
 
 /// The general operator's result, less "crop" elements at the end of each axis.
 Output cropped_transposed_convolution(const Arguments& a) {
-  const int dimensions = spatial_rank(a.tensor("input"));
+  const int dimensions = spatial_rank(a.expr("input"));
   const Output y = apply_operator(fmt::format("conv_transpose{}d", dimensions), a)[0];
   const Shape crop = a.integers("crop", dimensions, 0);
   const Shape strides = row_major_strides(y.shape);
@@ -55,7 +58,7 @@ Output cropped_transposed_convolution(const Arguments& a) {
 
 /// The windows over the flattened spatial axes, and how many taps of each lie within the padding's ends.
 struct Pool {
-  explicit Pool(const Arguments& a) : input(a.tensor("input")), shape(input.shape()) {
+  explicit Pool(const Arguments& a) : input(a.expr("input")), shape(input.shape()) {
     const int dimensions = spatial_rank(input);
     const auto list = [&](const char* name, Index least) { return a.integers(name, dimensions, least); };
     const Shape size = list("kernel_size", 1), stride = list("stride", 1), dilation = list("dilation", 1);
@@ -91,7 +94,7 @@ struct Pool {
     input = input.reshaped({shape[0] * shape[1], element_count(std::span(input.shape()).subspan(2))});
   }
 
-  Tensor input;  ///< [plane, place]
+  TypedExpr input;  ///< [plane, place]
   Shape shape;
   Segments windows;
   std::vector<double> divisors;
@@ -99,7 +102,7 @@ struct Pool {
 
 /// The indices count over the whole input. Of equal maxima any may be named.
 Outputs largest(const Pool& pool, const Arguments& a) {
-  Shape plane_shape = a.tensor("input").shape();
+  Shape plane_shape = a.expr("input").shape();
   plane_shape.erase(plane_shape.begin(), plane_shape.begin() + 2);
   const Index places = pool.input.extent(1);
   const auto index_of = [&](Index position) {
@@ -111,7 +114,7 @@ Outputs largest(const Pool& pool, const Arguments& a) {
   };
   const Tensor* claimed = claimed_output(a, 1);
   const Shape claims = claimed != nullptr && claimed->shape() == pool.shape ? integers_of(*claimed) : Shape();
-  const auto x = all_values(pool.input);
+  const auto x = all_values(a.order_of(pool.input));
   table_size(element_count(pool.shape));
   require_steps(1.0L * pool.input.extent(0) * pool.windows.positions.size());
   Shape table;

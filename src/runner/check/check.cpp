@@ -173,14 +173,16 @@ PackedReport check_and_visit(const Options& options, const ResultVisitor& visit,
   const DumpHints hints = hints_from(options);
   Selection selection(options, hints);
   bool has_tensor_files = false;
+  bool has_graphs = false;
   CallIds ids;
   StreamedDump dump(options.input, hints, [&](const Call& call) {
     const bool is_selected = selection.admits(call);
     has_tensor_files = has_tensor_files || has_tensor_file(call);
+    has_graphs = has_graphs || call.graph;
     if (run_record != nullptr && shard.index == 1) ids.emplace_back(call.id, is_selected);
     return is_selected;
   });
-  const OpenBackends backends = open_backends(options);
+  const OpenBackends backends = open_backends(options, has_graphs);
   if (dump.summary.statistics_only && !has_tensor_files) require_backend(backends.list, options);
   selection.finish(dump.summary);
   const Part part(dump.chosen, backends.list, shard, options.unique);

@@ -49,7 +49,7 @@ std::optional<Reproducer> cut_axis(const Reproducer& whole, int axis, const Proc
 }  // namespace
 
 Reproducer shrunk(Reproducer whole, const Procedure& procedure) {
-  if (!whole.result.worst) return whole;
+  if (!whole.result.worst || whole.call.graph) return whole;  // A graph has fixed shapes
   keep_worst_gradient(whole, procedure);
   keep_indexed_rows(whole, procedure);
   cut_weight_axes(whole, procedure);
