@@ -127,7 +127,7 @@ ModeSwitch read_switch(const StrictJson& object) {
   return read;
 }
 
-void read_mode(const StrictJson& object, DeviceMode& mode, const std::vector<MatrixUnit>& units) {
+void read_mode(const StrictJson& object, DeviceMode& mode) {
   const ProfileMembers members(object, {"name", "kind", "operators", "factors", "fraction_bits", "roundings",
                                         "unit", "default", "switches", "turn_off"});
   members.text("name", mode.name);
@@ -146,9 +146,9 @@ void read_mode(const StrictJson& object, DeviceMode& mode, const std::vector<Mat
     object.refuse("a mode needs the \"operators\" and the dtypes of the \"factors\" that it applies to");
   if (mode.kind <= DeviceMode::Kind::three_products && mode.fraction_bits == 0)
     object.refuse("a mode that rounds the factors needs \"fraction_bits\"");
+  if (const StrictJson* given = object.find("roundings"); given != nullptr && mode.roundings.empty())
+    given->refuse("it must list at least one way");
   if (mode.roundings.empty()) mode.roundings = {RoundingDirection::nearest_even};
-  if (!mode.unit.empty() && std::ranges::find(units, mode.unit, &MatrixUnit::id) == units.end())
-    object.refuse(fmt::format("the profile has no unit '{}'. Add it under \"units\"", mode.unit));
 }
 
 std::vector<std::string> names_of(const std::vector<DeviceProfile>& profiles) {
@@ -178,8 +178,13 @@ DeviceProfile read_profile(const StrictJson& object, const std::vector<DevicePro
   members.text("checked", profile.checked);
   members.flag("family", profile.is_family);
   members.by_id("units", profile.units, read_unit);
-  members.by_id("modes", profile.modes,
-                [&](const StrictJson& mode, DeviceMode& read) { read_mode(mode, read, profile.units); });
+  members.by_id("modes", profile.modes, read_mode);
+  for (const DeviceMode& mode : profile.modes) {
+    if (!mode.unit.empty() && std::ranges::count(profile.units, mode.unit, &MatrixUnit::id) == 0)
+      object.refuse(
+          fmt::format("the mode '{}' needs '{}', and there is no unit of that id. Add it under \"units\"",
+                      mode.id, mode.unit));
+  }
   return profile;
 }
 

@@ -53,7 +53,7 @@ double Split::sum(std::span<const double> prefix_sums, double start, const Forma
     total += stored == Stored::running_sum ? own : rounded_to_nearest(own, format);
     if (stored != Stored::parts) total = rounded_to_nearest(total, format);
   }
-  return total;
+  return stores_total ? rounded_to_nearest(total, format) : total;
 }
 
 void Split::multiply_add(const Product& product, const Format& format) const {

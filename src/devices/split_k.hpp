@@ -27,6 +27,7 @@ struct Split {
 
   SplitParts parts;
   Stored stored = Stored::parts;
+  bool stores_total = false;  ///< Before a bias is added to it
 
   /// From the sums of the first 0, 1, 2, ... terms. The first part is added to `start`.
   [[nodiscard]] double sum(std::span<const double> prefix_sums, double start, const Format& format) const;

@@ -124,6 +124,7 @@ Box box_of_input(const Node& node, int number, const Box& box) {
       break;
     case Kind::contract: {
       from = box.projected(shape);
+      if (number == 2) break;  // What the sum starts from
       const int own = box.rank - (number == 0 ? 2 : 1);
       const bool terms_last = number == 0 || node.b_transposed;
       const int lines = from.rank - (terms_last ? 2 : 1);

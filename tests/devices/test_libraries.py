@@ -69,6 +69,7 @@ def test_a_loss_is_stock_only_on_its_own_device_and_without_a_further_fault(judg
         "cpu": embedding_gradient(1),
         "neither": embedding_gradient(8),
         "spoiled": embedding_gradient(32, lambda y: spoiled(y, 0.3)),
+        "a little": embedding_gradient(32, lambda y: spoiled(y, 0.02)),
     }
     results = judged(H100, calls)
     assert all(result["verdict"] != "pass" for result in results.values())

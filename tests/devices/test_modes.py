@@ -19,6 +19,8 @@ from hardware import (
     write,
 )
 
+import opcheck as package
+
 FP8 = torch.float8_e4m3fn
 
 
@@ -197,6 +199,7 @@ def test_split_k_passes_in_each_of_its_forms(judged):
     operands = {"input": bias, "mat1": a, "mat2": b}
     calls["bias last"] = "addmm", operands, (split_k(a, b, quarters, "parts") + bias).bfloat16()
     calls["bias first"] = "addmm", operands, split_k(a, b, quarters, "running sum", bias.double()).bfloat16()
+    calls["stored first"] = "addmm", operands, split_k(a, b, quarters, "parts").bfloat16() + bias
     for name, result in judged(A100, calls).items():
         assert result["verdict"] == "pass" and result["mode"]["name"].startswith("split-K"), name
 
@@ -290,6 +293,20 @@ def test_the_budget_of_a_unit_holds_for_long_sums_of_any_signs(judged, device, d
         assert result["verdict"] == ("fail" if "spoiled" in name else "pass"), (name, result["message"])
 
 
+def test_the_drift_of_fp8_sums_excuses_no_noise_no_outlier_and_no_further_loss(judged):
+    a, b = (x.to(FP8) for x in factors("one sign", 4096, 0))
+    exact, fast = (a.double() @ b.double()).float(), tensor_core(a, b, 32, 13, least=2**-6)
+    faulty = {
+        "low": exact * 0.9,
+        "noise": exact * (1 + 0.02 * normal(*exact.shape)),
+        "one element": spoiled(fast, 0.15),
+        "lost terms": tensor_core(a.double()[:, :-128], b.double()[:-128], 32, 13, least=2**-6),
+        "12 bits": tensor_core(a, b, 32, 12, least=2**-6),
+    }
+    results = judged(H100, {name: scaled_mm(a, b, y, True) for name, y in {"sound": fast, **faulty}.items()})
+    assert verdicts(results) == {"sound": "pass", **dict.fromkeys(faulty, "fail")}
+
+
 def test_the_drift_of_a_long_sum_is_no_truncation_of_the_result(judged):
     a, b = (x.to(FP8) for x in factors("one sign", 1024, 0))
     calls = {
@@ -331,8 +348,10 @@ def test_fp32_attention_may_take_three_tf32_products_but_not_one(judged):
         "cut": attention(in_tf32("toward-zero")),
         "bf16": attention(with_factors(7)),
     }
+    op, inputs, y = calls["one"]
+    calls["spoiled"] = op, inputs, spoiled(y, 0.05)
     permitted = judged(switched(A100, cuda__matmul__allow_tf32=True), calls)
-    assert verdicts(permitted) == {"one": "pass", "cut": "pass", "bf16": "fail"}
+    assert verdicts(permitted) == {"one": "pass", "cut": "pass", "bf16": "fail", "spoiled": "fail"}
 
 
 def test_cdna2_flushes_subnormal_factors_and_takes_bf16_in_the_backward_pass(judged):
@@ -366,3 +385,16 @@ def test_a_cpu_may_take_bf16_factors_only_on_request(judged):
     assert (result["verdict"], result["device"]) == ("pass", "cpu-bf16")
     for environment in (switched(cpu, float32_matmul_precision="highest"), cpu, {}):
         assert judged(environment, calls, "--allow", "tf32")["mm"]["verdict"] == "fail"
+
+
+def test_the_modes_reach_the_products_of_a_graph(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+
+    def reference(x, first, second):
+        return torch.relu(x @ first) @ second
+
+    operands = normal(16, 256), normal(256, 64, seed=1), normal(64, 16, seed=2)
+    for name, multiply in (("tf32", in_tf32()), ("bf16", with_factors(7))):
+        y = multiply(multiply(*operands[:2]).float().relu(), operands[2]).float()
+        result = package.check(reference, operands, [y], options={"device": "h100"})
+        assert result.verdict == ("pass" if name == "tf32" else "fail"), result.message

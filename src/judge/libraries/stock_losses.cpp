@@ -6,10 +6,12 @@
 #include <cmath>
 #include <set>
 
+#include "backends/evaluated.hpp"
 #include "base/strict_json.hpp"
 #include "base/text.hpp"
 #include "judge/diagnosis/graph.hpp"
 #include "judge/diagnosis/sample.hpp"
+#include "reference/value_reader.hpp"
 
 namespace opcheck {
 namespace {
@@ -173,18 +175,72 @@ std::optional<std::string> likeness_of(const Sample& sample, const std::vector<d
   double found = 0;
   double predicted = 0;
   double largest = 0;
+  double largest_share = 0;  // Of its budget
+  double gain = 0;           // Beyond that of the model
+  double gain_variance = 0;
   for (std::size_t i = 0; i < predictions.size(); ++i) {
     const Element& element = sample.elements()[i];
     const double error = round_to(sample.dtype(), predictions[i]) - element.exact;
     found += element.miss * element.miss;
     predicted += error * error;
     largest = std::max(largest, std::abs(error));
+    if (element.allowed > 0) largest_share = std::max(largest_share, std::abs(error) / element.allowed);
+    gain += (element.miss - error) * element.exact;
+    gain_variance += 2 * error * error * element.exact * element.exact;
   }
+  // An error may be many budgets where terms cancel, but not where there are none.
+  constexpr double kFurthestShare = 1e3;
+  if (sample.elements()[sample.worst()].share() > kFurthestShare * largest_share) return std::nullopt;
+  if (gain * gain > kFurthest * kFurthest * gain_variance) return std::nullopt;
   const bool fits = found <= kLatitude * kLatitude * predicted &&
                     std::abs(sample.elements()[sample.worst()].miss) <= kFurthest * largest;
   return fits && !predictions.empty()
              ? std::optional<std::string>("that gives errors of this size, in an order that changes")
              : std::nullopt;
+}
+
+/// A scattered sum has no steps beside its additions, so a model must give every bit of it.
+bool gives_whole_output(const Model& model, const FaultyOutput& faulty) {
+  Emulation emulation(faulty.context.instruction_set.arithmetic(DType::fp64));
+  Output modelled = faulty.expected;
+  modelled.value = model(emulation);
+  ValueReader predicted(evaluated(modelled, faulty.got.dtype(),
+                                  {&emulation, nullptr, {}, false, faulty.operand_dtype},
+                                  faulty.context.pool));
+  ValueReader got(faulty.got);
+  const auto is_same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+  for (std::span<const double> values = got.next(); !values.empty(); values = got.next()) {
+    if (!std::ranges::equal(values, predicted.next(), is_same)) return false;
+  }
+  return true;
+}
+
+std::optional<Diagnosis> loss_around_worst(const FaultyOutput& faulty, DType narrow,
+                                           const std::vector<const StockLoss*>& losses) {
+  Sample sample(faulty);
+  if (!sample.elements()[sample.worst()].violates()) return std::nullopt;
+  const Graph graph(faulty.expected.value, faulty.arguments);
+  const StockModels models(faulty, graph, narrow);
+  for (const StockLoss* listed : losses) {
+    const StockLoss& loss = *listed;
+    const bool is_unordered = loss.mechanism == Mechanism::unordered_sums;
+    for (const Model& model : models.of(loss)) {
+      if (sample.exhausted()) break;
+      const std::vector<double> predictions = sample.predict(model, [&](const std::vector<double>& first) {
+        return is_unordered || reproduction_of(sample, first);
+      });
+      const std::optional<std::string> evidence =
+          (is_unordered ? likeness_of : reproduction_of)(sample, predictions);
+      if (!evidence || (loss.mechanism == Mechanism::scattered_sums && !gives_whole_output(model, faulty)))
+        continue;
+      Diagnosis diagnosis = loss.diagnosis;
+      diagnosis.claim = fmt::format("{} in {}", diagnosis.claim, name(narrow));
+      diagnosis.evidence = *evidence;
+      diagnosis.stock = loss.library;
+      return diagnosis;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -213,29 +269,18 @@ std::optional<Diagnosis> stock_loss(const FaultyOutput& faulty) {
       std::ranges::none_of(stock_losses(), may_be))
     return std::nullopt;
 
-  Sample sample(faulty);
-  if (!sample.elements()[sample.worst()].violates()) return std::nullopt;
-  const Graph graph(faulty.expected.value, faulty.arguments);
-  const StockModels models(faulty, graph, narrow);
+  std::vector<const StockLoss*> losses;
   for (const StockLoss& loss : stock_losses()) {
-    if (!may_be(loss)) continue;
-    const bool is_unordered = loss.mechanism == Mechanism::unordered_sums;
-    for (const Model& model : models.of(loss)) {
-      if (sample.exhausted()) break;
-      const std::vector<double> predictions = sample.predict(model, [&](const std::vector<double>& first) {
-        return is_unordered || reproduction_of(sample, first);
-      });
-      const std::optional<std::string> evidence =
-          (is_unordered ? likeness_of : reproduction_of)(sample, predictions);
-      if (!evidence) continue;
-      Diagnosis diagnosis = loss.diagnosis;
-      diagnosis.claim = fmt::format("{} in {}", diagnosis.claim, name(narrow));
-      diagnosis.evidence = *evidence;
-      diagnosis.stock = loss.library;
-      return diagnosis;
-    }
+    if (may_be(loss)) losses.push_back(&loss);
   }
-  return std::nullopt;
+  // The largest error, and the one furthest beyond its budget, must both be explained.
+  const Element& furthest = faulty.tally.worst.value();
+  if (furthest.position != faulty.worst.position &&
+      !loss_around_worst({faulty.op, faulty.arguments, faulty.output, faulty.expected, faulty.got,
+                          faulty.rule, faulty.operand_dtype, faulty.tally, furthest, faulty.context},
+                         narrow, losses))
+    return std::nullopt;
+  return loss_around_worst(faulty, narrow, losses);
 }
 
 }  // namespace opcheck

@@ -17,6 +17,13 @@ using Proof = ModeCandidate::Proof;
 /// Beyond this, the squares of a product's factors take too much memory.
 constexpr Index kMostSquaredTerms = Index{1} << 16;
 
+/// The latitude where a library's choices matter, such as the order of the terms or the interval of
+/// promotion.
+constexpr double kUnknownDetails = 2;
+
+/// A graph's result is a simulation, which does not follow a change of the steps behind it.
+Expr steps_of(const Expr& formula) { return formula.node()->simulation ? input(formula, 0) : formula; }
+
 /// The candidates for the products with factors of one dtype, on one kind of device.
 class CandidateList {
  public:
@@ -24,7 +31,7 @@ class CandidateList {
                 std::vector<ModeCandidate>& found)
       : faulty_(faulty),
         profile_(profile),
-        products_(std::make_shared<Products>(faulty.expected.value, factors)),
+        products_(std::make_shared<Products>(steps_of(faulty.expected.value), factors)),
         sample_(sample),
         found_(found) {}
 
@@ -95,6 +102,7 @@ class CandidateList {
 
   void add_unit(const MatrixUnit& unit, ModeCandidate candidate) {
     add_models(candidate, products_->multiplier_of(unit));
+    if (unit.promotion > 0 || is_near_fp32(unit)) candidate.latitude = kUnknownDetails;
     if (is_near_fp32(unit)) {
       candidate.budget = on_tensor_cores;
       candidate.tensor_core_u = tensor_core_threshold(unit);
@@ -151,7 +159,12 @@ class CandidateList {
     blank.tensor_core_u = tensor_core_threshold(unit);
     const auto add_rounding_models = [&](ModeCandidate& candidate, const auto& directions, bool only_given) {
       candidate.models.push_back(rounding_model(bits, directions, only_given, std::nullopt));
-      if (unit.truncates()) candidate.models.push_back(rounding_model(bits, directions, only_given, unit));
+      for (const MatrixUnit& each : profile_.units) {
+        // A family has the unit of each of its generations.
+        const bool may_be_used = each.id == unit.id || (profile_.is_family && each.factors.empty());
+        if (may_be_used && each.truncates())
+          candidate.models.push_back(rounding_model(bits, directions, only_given, each));
+      }
     };
 
     std::vector<std::array<RoundingDirection, 2>> pairs;
@@ -177,20 +190,15 @@ class CandidateList {
     }
 
     // Which way a computed factor rounds depends on its own error, so there only the size can be known.
-    // One bit fewer must not fit, and nor must a coarser format pass for truncation.
-    constexpr double kRoundingLatitude = 1.3;
-    constexpr double kTruncationAgreement = 0.7;
     if (are_given && products_->most_terms() > kMostSquaredTerms) return;
     blank.proof = are_given ? Proof::values : Proof::size;
-    blank.latitude = kRoundingLatitude;
     blank.budget = on_products(
         [bits](const Products& products) { return on_tensor_cores(with_rounding_errors(products, bits)); });
-    add_rounding_models(found_.emplace_back(blank),
-                        std::array{RoundingDirection::nearest_even, RoundingDirection::nearest_even}, false);
-    if (are_given || std::ranges::count(mode.roundings, RoundingDirection::toward_zero) == 0) return;
-    blank.least_agreement = kTruncationAgreement;
-    add_rounding_models(found_.emplace_back(blank),
-                        std::array{RoundingDirection::toward_zero, RoundingDirection::toward_zero}, false);
+    for (const RoundingDirection direction : mode.roundings) {
+      if (direction == mode.roundings[0] || direction == RoundingDirection::toward_zero)
+        add_rounding_models(blank, std::array{direction, direction}, false);
+    }
+    found_.push_back(std::move(blank));
   }
 
   void add_three_products(const DeviceMode& mode, ModeCandidate candidate) {
@@ -200,6 +208,7 @@ class CandidateList {
         fmt::format("makes each product from three with {}-bit fractions, on {}", bits, unit.name);
     add_models(candidate,
                [unit, bits](const Product& product) { multiply_add_in_three(unit, bits, product); });
+    candidate.latitude = kUnknownDetails;
     candidate.tensor_core_u = 3 * tensor_core_threshold(unit);
     candidate.budget = on_products([bits](const Products& products) {
       return on_tensor_cores(with_rounding_errors(products, 2 * bits));

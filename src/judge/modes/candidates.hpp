@@ -27,9 +27,8 @@ struct ModeCandidate {
 
   std::vector<Model> models = {};
 
-  // What it takes for errors to be like a model's. By default, there is room for another order of the terms.
-  double latitude = 2;
-  double least_agreement = 0;
+  /// Errors may be this many times a model's. That leaves room for another order, but not for one bit fewer.
+  double latitude = 1.3;
 
   /// A formula of the output, with the budget that goes with the candidate.
   std::function<Expr(const Expr&)> budget = nullptr;

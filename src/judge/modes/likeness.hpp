@@ -18,13 +18,9 @@ struct Likeness {
   /// Among a thousand models, one will reproduce a few outputs by chance.
   [[nodiscard]] bool rules_out_chance() const;
 
-  /// Whether the errors are at most `latitude` times as large as the model's.
-  [[nodiscard]] bool covers_size(double latitude) const;
-
-  /// The share of the errors that go the same way as the model's.
-  [[nodiscard]] double agreement() const {
-    return inexact > 0 ? static_cast<double>(same_signs) / static_cast<double>(inexact) : 0;
-  }
+  /// Whether nearly all errors go the same way as the model's, as a sum's drift does in any order of its
+  /// terms.
+  [[nodiscard]] bool has_same_signs() const { return inexact > 0 && 10 * same_signs >= 9 * inexact; }
 
   [[nodiscard]] std::string evidence() const;
 
@@ -34,7 +30,27 @@ struct Likeness {
   Index hits = 0;
   Index same_signs = 0;
   double surprise = 0;  ///< In bits, of the hits against the misses
-  double excess = 0;    ///< The sum of the logarithms of each error over the predicted one
+};
+
+/// The same for the errors' sizes. Errors have a drift, which is a share of the exact value, and noise around
+/// that. Neither may pass for the other.
+class SizeLikeness {
+ public:
+  SizeLikeness(const Sample& sample, const std::vector<double>& predictions);
+
+  /// Whether drift and noise are at most `latitude` times the model's.
+  [[nodiscard]] bool covers(double latitude) const;
+
+  /// Whether some error is far beyond the model's noise. The sample holds the output's largest.
+  [[nodiscard]] bool has_outlier() const { return has_outlier_; }
+
+ private:
+  Index count_ = 0;
+  double drift_ = 0;
+  double model_drift_ = 0;
+  double drift_deviation_ = 0;  ///< What the model's noise makes of a drift by chance
+  double excess_ = 0;           ///< The sum of the logarithms of each noise over the model's
+  bool has_outlier_ = false;
 };
 
 }  // namespace opcheck

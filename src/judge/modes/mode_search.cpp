@@ -15,23 +15,25 @@ namespace {
 ModeSearch::Scored scored(ModeCandidate candidate, Sample& sample) {
   ModeSearch::Scored result{std::move(candidate)};
   const bool is_permitted = result.candidate.is_permitted();
-  // The drift of a sum goes the same way in any order of its terms.
-  constexpr double kDriftAgreement = 0.9;
   for (const Model& model : result.candidate.models) {
     if (!is_permitted && sample.exhausted()) break;
     // The first box holds the worst element, and so perhaps a fault beside a permitted mode.
-    const Likeness likeness(sample, sample.predict(model, [&](const std::vector<double>& first) {
+    const std::vector<double> predictions = sample.predict(model, [&](const std::vector<double>& first) {
       const Likeness so_far(sample, first);
       return is_permitted || 2 * so_far.hits >= so_far.inexact;
-    }));
-    if (likeness.covers_size(result.candidate.latitude) &&
-        likeness.agreement() >= result.candidate.least_agreement) {
+    });
+    if (predictions.empty()) continue;
+    const Likeness likeness(sample, predictions);
+    const SizeLikeness size(sample, predictions);
+    if (size.covers(result.candidate.latitude)) {
       result.covers_size = true;
-      result.covers_drift = result.covers_drift || likeness.agreement() >= kDriftAgreement;
+      result.covers_drift = result.covers_drift || likeness.has_same_signs();
     }
-    if (likeness.count > 0 && (result.best.count == 0 || likeness.surprise > result.best.surprise))
+    if (result.best.count == 0 || likeness.surprise > result.best.surprise) {
       result.best = likeness;
-    if (likeness.count > 0 && likeness.identical == likeness.count) break;
+      result.has_outlier = size.has_outlier();
+    }
+    if (likeness.identical == likeness.count) break;
   }
   return result;
 }
@@ -155,6 +157,8 @@ std::optional<ModeTrial> ModeSearch::first(bool (*is_wanted)(const Scored&), boo
     if (left > (is_reproduced ? violations_ / 2 : 0)) continue;
     has_seen_mode_ = has_seen_mode_ || (is_reproduced && each.best.rules_out_chance());
     has_seen_values_ = has_seen_values_ || (is_reproduced && has_own_values);
+    // A budget that must hold for any order of the terms may be too wide to show this fault.
+    if (is_reproduced && !has_own_values && each.has_outlier && left == 0) continue;
     return trial;
   }
   return std::nullopt;

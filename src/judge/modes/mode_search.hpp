@@ -29,6 +29,7 @@ class ModeSearch {
     Likeness best = {};
     bool covers_size = false;
     bool covers_drift = false;
+    bool has_outlier = false;
     bool tried = false;
   };
 

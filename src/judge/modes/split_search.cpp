@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/box_evaluator.hpp"
 #include "reference/rewrite.hpp"
 
 namespace opcheck {
@@ -17,12 +18,11 @@ struct SplitWitness {
 };
 
 std::vector<double> values_in(const Expr& formula, const Box& box, const FaultyOutput& faulty) {
-  const Program program(formula);
   const Arithmetic& fp64 = faulty.context.instruction_set.arithmetic(DType::fp64);
-  Computation computation(program, {&fp64, nullptr, {}, false, faulty.operand_dtype, false},
-                          faulty.context.pool);
-  Evaluator evaluator(computation);
-  return evaluator.doubles(evaluator.evaluate(box).value, box.size());
+  const Setting setting{&fp64, nullptr, {}, false, faulty.operand_dtype, false};
+  return BoxEvaluator(formula, setting, faulty.op.is_graph() && !is_given(*formula.node()),
+                      faulty.context.pool)
+      .values(box);
 }
 
 /// The row or column of a factor that one element of the product is made from.
@@ -44,7 +44,7 @@ std::vector<SplitWitness> witnesses_of(const FaultyOutput& faulty, const Product
   constexpr double kNudge = 0x1p-20;
   const Expr& product = products.list()[0];
   const std::optional<Expr> addend = products.addend_of(product);
-  const std::vector<Box> boxes = choose_boxes(Program(products.formula()), faulty.worst.position);
+  const std::vector<Box> boxes = choose_boxes(Program(faulty.expected.value), faulty.worst.position);
   const std::vector<double> nudged = sample.predict([&](Emulation& /*emulation*/) {
     return products.changed(
         [](const Expr& sum, const std::optional<Expr>& /*addend*/) { return sum * (1 + kNudge); });
@@ -71,27 +71,30 @@ std::vector<SplitWitness> witnesses_of(const FaultyOutput& faulty, const Product
   return witnesses;
 }
 
-/// How many outputs a split gives. It gives up on one that misses far more than it hits.
-std::size_t hits_of(const Split& split, bool from_addend, const std::vector<SplitWitness>& witnesses,
-                    const Format& format) {
+/// Two points for each output that a split gives, and one for a near miss. It gives up on one that misses far
+/// more than it hits.
+std::size_t score_of(const Split& split, bool from_addend, const std::vector<SplitWitness>& witnesses,
+                     const Format& format) {
   constexpr std::size_t kPatience = 5;
   std::size_t hits = 0;
   std::size_t misses = 0;
+  std::size_t identical = 0;
   for (const SplitWitness& witness : witnesses) {
     const double start = from_addend ? witness.addend : 0;
     const double change = split.sum(witness.prefix_sums, start, format) - start - witness.prefix_sums.back();
     const Element& element = witness.element;
     const double predicted = rounded_to_nearest(element.exact + witness.slope * change, format);
     ++(std::abs(predicted - element.got) <= std::abs(element.miss) / 4 ? hits : misses);
+    identical += predicted == element.got ? 1 : 0;
     if (misses >= hits + kPatience) return 0;
   }
-  return hits;
+  return 2 * hits > witnesses.size() ? hits + identical : 0;
 }
 
 }  // namespace
 
 std::optional<FoundSplit> find_split(const FaultyOutput& faulty, const Products& products, Sample& sample) {
-  if (products.list().size() != 1) return std::nullopt;
+  if (products.list().size() != 1 || !products.are_factors_given()) return std::nullopt;
   const Program program(products.formula());
   const auto is_the_product = [&](int step) {
     return program.steps()[step].node == products.list()[0].node().get();
@@ -103,20 +106,23 @@ std::optional<FoundSplit> find_split(const FaultyOutput& faulty, const Products&
 
   const std::vector<SplitWitness> witnesses = witnesses_of(faulty, products, sample);
   std::optional<FoundSplit> best;
-  std::size_t most = witnesses.size() / 2;
+  std::size_t most = 0;
   for (const SplitParts& parts : splits) {
     Split split{parts};
     for (const Split::Stored stored :
          {Split::Stored::parts, Split::Stored::running_sum, Split::Stored::both}) {
       if (stored != Split::Stored::parts && !may_store_running_sum(parts, products.most_terms())) continue;
       split.stored = stored;
-      for (const bool from_addend : {false, true}) {
-        if (from_addend && (stored == Split::Stored::parts || !products.has_addend())) continue;
-        const std::size_t hits = hits_of(split, from_addend, witnesses, format_of(products.factors()));
-        if (hits <= most) continue;
-        most = hits;
+      for (const bool is_other_way : {false, true}) {
+        if (is_other_way && !products.has_addend()) continue;
+        // A running sum may start from the bias, and a sum of stored parts may be stored before it.
+        const bool from_addend = is_other_way && stored != Split::Stored::parts;
+        split.stores_total = is_other_way && !from_addend;
+        const std::size_t score = score_of(split, from_addend, witnesses, format_of(products.factors()));
+        if (score <= most) continue;
+        most = score;
         best = {split, from_addend};
-        if (hits == witnesses.size()) return best;
+        if (score >= 2 * witnesses.size() - witnesses.size() / 4) return best;
       }
     }
   }
