@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .pytorch.overriding import override as override
     from .pytorch.recorder import capture as capture
     from .pytorch.recorder import step as step
+    from .pytorch.references import set_reference as set_reference
     from .pytorch.sensitivity import sensitivity as sensitivity
 
 # Each public name's module, which is imported on first use.
@@ -36,6 +37,7 @@ _HOMES = {
     "override": "pytorch.overriding",
     "seed_everything": "pytorch.environment",
     "sensitivity": "pytorch.sensitivity",
+    "set_reference": "pytorch.references",
     "step": "pytorch.recorder",
 }
 

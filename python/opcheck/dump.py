@@ -60,6 +60,7 @@ class DumpWriter:
         # Unbuffered, so that a killed job loses nothing and a forked child has nothing to flush.
         self._index = (self.folder / INDEX).open("xb", buffering=0)
         self._stored: set[str] = set()
+        self._graphs: set[str] = set()
         # The two folders and the closing notes need room too.
         self._room = math.inf if max_bytes is None else max_bytes - 4 * BLOCK
         writer = f"opcheck {__version__} (Python)"
@@ -85,6 +86,12 @@ class DumpWriter:
 
     def call(self, **members: Any) -> None:
         self._write({"record": "call", **members}, capped=True)
+
+    def graph(self, **members: Any) -> None:
+        """Writes a graph, unless one with its id is written."""
+        if members["id"] not in self._graphs:
+            self._write({"record": "graph", **members}, capped=True)
+            self._graphs.add(members["id"])
 
     def environment(self, **members: Any) -> None:
         """Says that parts of the header's environment have changed."""

@@ -63,7 +63,7 @@ void stop(Result& result, const Obstacle& obstacle) {
 void account_for_work(const Call& call, std::optional<double> counted, bool operators_named, Result& result) {
   if (result.verdict == Verdict::skip && !result.unchecked) return;
   result.work = counted ? *counted : estimated_work(call);
-  if (call.graph && call.graph->overlaps) result.work = 0;
+  if (call.graph && call.graph->overlaps) result.work = 1;  // 0 would mean that it is not known
   if (result.verdict < Verdict::skip) result.unchecked.reset();
   if (!result.unchecked) return;
   Unchecked& unchecked = *result.unchecked;

@@ -105,6 +105,9 @@ class Graph:
         constants = {value: self.constants[value] for value in used if value in self.constants}
         return Graph(self.name, inputs, constants, steps, outputs)
 
+    def last_source(self) -> dict[str, Any] | None:
+        return next((s.source for s in reversed(self.steps) if s.source and s.schema.computes), None)
+
     def run(self, inputs: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
         tensors = {**self.constants, **{value: inputs[name] for name, value in self.inputs.items()}}
         for step in self.steps:
@@ -115,18 +118,32 @@ class Graph:
         """The members of a dump's record `graph`. Its `id` is a digest of the others."""
         names = {value: name for name, value in self.inputs.items()}
         names.update({value: f"constant {number}" for number, value in enumerate(self.constants)})
+        restrided = {step.operands[0] for step in self.steps if step.schema.name.startswith("as_strided")}
+
+        def entry(name: str, value: Value) -> dict[str, Any]:
+            return {
+                "name": name,
+                **value.outline(),
+                **({"strides": list(value.strides)} if value in restrided else {}),
+            }
+
         members = {
             "name": self.name,
-            "inputs": [{"name": name, **value.outline()} for name, value in self.inputs.items()],
+            "inputs": [entry(name, value) for name, value in self.inputs.items()],
             "constants": {names[value]: describe_constant(each) for value, each in self.constants.items()},
-            "steps": list(self._step_records(names)),
+            "steps": list(self._step_records(names, entry)),
             "outputs": [names[value] for value in self.outputs],
         }
         return with_id(members)
 
-    def _step_records(self, names: dict[Value, str]) -> Iterator[dict[str, Any]]:
-        restrided = {step.operands[0] for step in self.steps if step.schema.name.startswith("as_strided")}
+    def _step_records(
+        self, names: dict[Value, str], entry: Callable[[str, Value], dict[str, Any]]
+    ) -> Iterator[dict[str, Any]]:
         for number, step in enumerate(self.steps):
+            # Autograd detaches whatever it saves, which would double the steps of a gradient.
+            if step.schema.name == "detach" and step.results[0] is not None:
+                names[step.results[0]] = names[step.operands[0]]
+                continue
             inputs, attributes = {}, {}
             for name, argument in step.arguments().items():
                 if named := {key: names[v] for key, v in leaves(name, argument) if isinstance(v, Value)}:
@@ -140,8 +157,7 @@ class Graph:
                     continue
                 name = f"%{number}.{place}"
                 names.setdefault(value, name)  # An input may stand for one of a step's several results
-                strides = {"strides": list(value.strides)} if value in restrided else {}
-                outputs.append({"name": name, **value.outline(), **strides})
+                outputs.append(entry(name, value))
             record = {"op": step.schema.op, "inputs": inputs, "attributes": attributes, "outputs": outputs}
             yield {**record, "source": step.source} if step.source else record
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from .dynamo import CompiledFunctions
 from .versions import INDUCTOR_GRAPHS
 
 Run = Callable[[], Any]
@@ -26,9 +27,29 @@ class Launch(NamedTuple):
     arguments: dict[str, Any] | None  # None if it may write any tensor
     hides_work: Callable[[], bool] = lambda: True  # Asked once it has run
     library: str | None = None  # How the paths start of files that are not the user's
+    detail: Callable[[], str | None] | None = (
+        None  # Asked once it has run. None says that it is recorded after all
+    )
 
 
 class Listener(Protocol):
+    called_kernels: set[str]
+
+    def handle_kernel(self, call: Any, run: Run) -> Any:
+        """Runs a kernel that has a reference."""
+
+    def handle_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Run) -> Any:
+        """Runs an autograd.Function."""
+
+    def handle_operator(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Run) -> Any:
+        """Runs an operator, before autograd has seen the call."""
+
+    def handle_dynamo_graph(self, graph: Any, args: tuple[Any, ...], run: Run) -> Any:
+        """Runs what a backend of torch.compile has made of a graph."""
+
+    def handle_inductor_graph(self, graph: Any, args: list[Any], launch: Launch, run: Run) -> Any:
+        """Runs a graph that Inductor has compiled. `launch` stands for it if its kernels stay hidden."""
+
     def handle_launch(self, launch: Launch, run: Run) -> Any:
         """Runs the work, and returns its result."""
 
@@ -54,7 +75,20 @@ def _import(listener: Listener, run: Run, *_: Any, **__: Any) -> Any:
 def _inductor(listener: Listener, run: Run, graph: Any, inputs: Any) -> Any:
     cause = "torch.compile generated this graph's kernels"
     hides_work = functools.partial(_defines_kernels, getattr(graph, "source_code", ""))
-    return listener.handle_launch(Launch("compiled::inductor", cause, {"inputs": inputs}, hides_work), run)
+    launch = Launch("compiled::inductor", cause, {"inputs": inputs}, hides_work)
+    return listener.handle_inductor_graph(graph, inputs, launch, run)
+
+
+def _dynamo(graph: Any, listener: Listener, run: Run, /, *args: Any) -> Any:
+    return listener.handle_dynamo_graph(graph, args, run)
+
+
+def _function(listener: Listener, run: Run, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return listener.handle_function(function, args, kwargs, run)
+
+
+def _operator(listener: Listener, run: Run, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return listener.handle_operator(operator, args, kwargs, run)
 
 
 @functools.cache
@@ -114,6 +148,8 @@ HANDLERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("torch", "ScriptMethod.__call__"): _torchscript,
     ("torch.cuda", "CUDAGraph.replay"): _cuda_graph,
     (INDUCTOR_GRAPHS, "CompiledFxGraph.__call__"): _inductor,
+    # Function.apply calls this one, so it is also reached through an alias that was made before the capture.
+    ("torch.autograd.function", "_SingleLevelFunction.apply"): _function,
     ("torch.export.pt2_archive._package", "AOTICompiledModel.__call__"): _ahead_of_time,
     ("triton.runtime.jit", "JITFunction.run"): _triton,
     ("triton.runtime.autotuner", "Autotuner.run"): _triton,
@@ -121,16 +157,27 @@ HANDLERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("triton.runtime.interpreter", "InterpretedFunction.run"): _triton,
 }
 
+# These slow every call of torch.ops, so they wait for an operator to get a reference.
+OPERATOR_HANDLERS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("torch._ops", "OpOverload.__call__"): _operator,
+    ("torch._ops", "OpOverloadPacket.__call__"): _operator,
+}
+
 
 class Hooks:
     def __init__(self) -> None:
+        self._handlers = dict(HANDLERS)
         self._listeners: list[Listener] = []
-        self._originals: dict[tuple[str, str], tuple[Any, str, Any]] = {}  # None if it was inherited
+        self._originals: dict[tuple[Any, str], Any] = {}  # By owner and name. None if it was inherited
         self._modules = 0
 
     def add(self, listener: Listener) -> None:
         # A first compiled call would import this and run its graph, with no operator between the two.
         importlib.import_module(INDUCTOR_GRAPHS)
+        if not self._listeners:
+            self._compiled = CompiledFunctions(
+                lambda f, graph: self._hidden(f, functools.partial(_dynamo, graph))
+            )
         self._listeners.append(listener)
         self.follow_imports()
 
@@ -138,7 +185,8 @@ class Hooks:
         self._listeners.remove(listener)
         if self._listeners:
             return
-        for owner, name, original in self._originals.values():
+        self._compiled.restore()
+        for (owner, name), original in self._originals.items():
             if original is None:
                 delattr(owner, name)
             else:
@@ -146,16 +194,22 @@ class Hooks:
         self._originals.clear()
         self._modules = 0
 
+    def extend(self, handlers: dict[tuple[str, str], Callable[..., Any]]) -> None:
+        self._handlers.update(handlers)
+        self._modules = 0
+        if self._listeners:
+            self.follow_imports()
+
     def follow_imports(self) -> None:
         if len(sys.modules) == self._modules:
             return
         self._modules = len(sys.modules)
-        for (module, path), handler in HANDLERS.items():
+        for (module, path), handler in self._handlers.items():
             holder, name = path.split(".")
             owner = getattr(sys.modules.get(module), holder, None)
-            if owner is not None and hasattr(owner, name) and (module, path) not in self._originals:
-                self._originals[module, path] = owner, name, vars(owner).get(name)
-                setattr(owner, name, self._wrapped(getattr(owner, name), handler))
+            if owner is not None and hasattr(owner, name) and (owner, name) not in self._originals:
+                self._originals[owner, name] = vars(owner).get(name)
+                setattr(owner, name, self._wrapped(owner, name, handler))
 
     def listening(self) -> list[Listener]:
         """The captures that would see an operator here: none within a kernel, or on another thread."""
@@ -164,7 +218,39 @@ class Hooks:
         modes: list[Any] = _get_current_dispatch_mode_stack()
         return [listener for listener in self._listeners if listener in modes]
 
-    def _wrapped(self, original: Any, handler: Callable[..., Any]) -> Any:
+    def around(self, original: Callable[..., Any], handler: Callable[..., Any]) -> Any:
+        """A wrapper for the user's own code. Dynamo sees nothing of it, and all that it saw of that code."""
+        set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            callback = set_eval_frame(None)
+
+            def unwrapped() -> Any:
+                set_eval_frame(callback)
+                try:
+                    return original(*args, **kwargs)
+                finally:
+                    set_eval_frame(None)
+
+            try:
+                run: Run = unwrapped
+                for listener in self.listening():
+                    run = functools.partial(handler, listener, run, *args, **kwargs)
+                return run()
+            finally:
+                set_eval_frame(callback)
+
+        importlib.import_module("torch._dynamo.eval_frame").skip_code(wrapper.__code__)
+        return wrapper
+
+    def _wrapped(self, owner: Any, name: str, handler: Callable[..., Any]) -> Any:
+        if handler is _function:
+            return classmethod(self.around(vars(torch._C._FunctionBase)[name], handler))
+        return (self.around if handler is _operator else self._hidden)(getattr(owner, name), handler)
+
+    def _hidden(self, original: Any, handler: Callable[..., Any]) -> Any:
+        """A wrapper within which Dynamo compiles nothing."""
+
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             run: Run = functools.partial(original, *args, **kwargs)
             for listener in self.listening():

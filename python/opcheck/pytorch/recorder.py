@@ -15,11 +15,15 @@ import torch
 from ..dump import CapReached
 from ..options import Words, byte_count
 from ..writing import tell
+from .enclosure import Enclosure
+from .graph_calls import Recording
 from .hooks import Launch, Run, hooks
+from .kernels import Kernels
 from .memory import Site
 from .mode import KernelMode
 from .origins import Origin
 from .output import Output
+from .references import Invocation, references
 from .schemas import Schema, leaves, split
 from .selection import Counts, Numbers, Selection
 from .steps import Steps, followers
@@ -77,6 +81,8 @@ class capture(KernelMode):
         self._receiving: list[Unfinished] = []
         self._said: set[str] = set()
         self._has_lost_calls = False
+        self._enclosure = Enclosure()
+        self.called_kernels: set[str] = set()  # The names of those that have a reference
         self._lock = threading.RLock()  # Autograd has a thread for each device
 
     @classmethod
@@ -93,8 +99,30 @@ class capture(KernelMode):
             raise RuntimeError("this capture is already running")
         self._steps.follow_optimizers()
         self._unseen = Unseen(
-            self.origins.modules, self._store, self._recording, self._record_unseen, self._handle_gradients
+            self.origins.modules,
+            self._store,
+            self._enclosure,
+            self._recording,
+            self._record_unseen,
+            self._handle_gradients,
         )
+        self._kernels = Kernels(
+            Recording(
+                guard=self._recording,
+                is_listening=lambda: self in hooks.listening() and self._is_recording(),
+                site=self._site,
+                is_chosen=self._is_chosen_kernel,
+                next_id=self._kernel_id,
+                head=self._kernel_head,
+                write=self._write,
+                say=self._say,
+                writer=self._output.writer,
+                store=self._store,
+                unseen=lambda: self._unseen,
+                enclosure=self._enclosure,
+            )
+        )
+        references.find_awaited()
         hooks.add(self)
         _running.append(self)
         super().__enter__()  # type: ignore[no-untyped-call,unused-ignore]
@@ -117,6 +145,8 @@ class capture(KernelMode):
                 self._say(f"no recorded call matches {', '.join(unused)}")
             elif self.calls == 0 and not self._said:
                 self._say(f"no call was recorded; the run ended in step {self._steps.number}")
+            if uncalled := references.uncalled(self.called_kernels):
+                self._say(f"no call was seen of {', '.join(uncalled)}, for which a reference was given")
             if kind is not None and issubclass(kind, (Exception, KeyboardInterrupt)):
                 self._say(f"the run ended with {kind.__name__} in step {self._steps.number}")
         with self._recording():
@@ -129,17 +159,45 @@ class capture(KernelMode):
         )
         return self.handle_launch(launch, lambda: operator(*args, **kwargs))
 
+    def handle_kernel(self, call: Invocation, run: Run) -> Any:
+        if not self._is_recording():
+            return run()
+        return self._kernels.call(call, run, self._site(self.origins.locate(None)))
+
+    def handle_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Run) -> Any:
+        call = references.of_function(function, args, kwargs)
+        is_pytorchs = function.__module__.partition(".")[0] == "torch"
+        return run() if call.reference is None and is_pytorchs else self.handle_kernel(call, run)
+
+    def handle_operator(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Run) -> Any:
+        call = references.of_operator(operator, args, kwargs)
+        return run() if call is None else self.handle_kernel(call, run)
+
+    def handle_dynamo_graph(self, graph: Any, args: tuple[Any, ...], run: Run) -> Any:
+        if not self._is_watching():
+            return run()
+        return self._kernels.dynamo_graph(graph, args, run, self._site(self.origins.locate(None)))
+
+    def handle_inductor_graph(self, graph: Any, args: list[Any], launch: Launch, run: Run) -> Any:
+        self._tell_missed()
+        if not self._is_watching():
+            return run()
+        return self._kernels.inductor_graph(graph, args, launch, run, self._site(self.origins.locate(None)))
+
     def handle_launch(self, launch: Launch, run: Run) -> Any:
+        self._tell_missed()
         if not self._is_watching():
             return run()
         return self._unseen.launch(launch, run, self._site(self.origins.locate(None, launch.library)))
 
     def handle_export(self, tensor: torch.Tensor) -> None:
+        self._tell_missed()
         if self._is_watching():
             with self._recording():
                 self._unseen.exported(tensor, self._site(self.origins.locate(None)))
 
     def handle_import(self, tensor: torch.Tensor) -> None:
+        self._tell_missed()
         if self._is_watching():
             with self._recording():
                 self._unseen.imported(tensor, self._site(self.origins.locate(None)))
@@ -152,20 +210,18 @@ class capture(KernelMode):
     def handle_uncomputed(
         self, schema: Schema, origin: Origin, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        hooks.follow_imports()
-        result = schema.operator(*args, **kwargs)
+        result = self._run(schema, origin, args, kwargs)
         with self._recording():
             self._unseen.uncomputed(schema, args, result, self._site(origin))
         return result
 
     def handle(self, schema: Schema, origin: Origin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments, record = schema.bind(args, kwargs), None
-        hooks.follow_imports()
         site = self._site(origin)
         with self._recording():
             self._unseen.before(schema, arguments, site)
             record = self._begin(schema, origin, arguments)
-        result = schema.operator(*args, **kwargs)
+        result = self._run(schema, origin, args, kwargs)
         if not self.active:
             return result
         is_message = schema.is_collective and ("send" in schema.name or "recv" in schema.name)
@@ -185,10 +241,33 @@ class capture(KernelMode):
                     self._finish(call)
         return result
 
+    def _run(self, schema: Schema, origin: Origin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        hooks.follow_imports()
+        references.find_awaited()
+        observers = self._enclosure.observers
+        for observer in observers:
+            with self._recording():
+                observer.before(schema, args, kwargs, origin.source)
+        result = schema.operator(*args, **kwargs)
+        for observer in observers:
+            with self._recording():
+                observer.after(result)
+        return result
+
+    def _tell_missed(self) -> None:
+        for observer in self._enclosure.observers:
+            observer.missed()
+
     @contextlib.contextmanager
     def _recording(self) -> Iterator[None]:
-        """Hides capture's own calls from other modes, and keeps its failures from ending the user's run."""
-        with self._lock, torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        """Hides capture's own calls from the run, and keeps its failures from ending the run."""
+        with (
+            self._lock,
+            torch._C._DisableTorchDispatch(),
+            torch._C.DisableTorchFunction(),
+            torch._C._AutoDispatchBelowAutograd(),
+            torch._C._DisableAutocast(),
+        ):
             try:
                 yield
             except Exception as error:
@@ -208,6 +287,29 @@ class capture(KernelMode):
 
     def _is_watching(self) -> bool:
         return self.active and os.getpid() == self._process and self._unseen.is_watching
+
+    def _is_recording(self) -> bool:
+        """Unlike `_is_watching`, this also holds inside a compiled graph."""
+        is_running = self.active and os.getpid() == self._process
+        return is_running and not self._enclosure.is_covered and not is_building_graph()
+
+    def _is_chosen_kernel(self, op: str, site: Site) -> bool:
+        is_time = self._is_chosen_time(site.step, site.origin)
+        return is_time and self._selection.admits_unseen(op, site.origin, is_recorded=True)
+
+    def _kernel_id(self, op: str, site: Site) -> str:
+        return self._next_id(site.step, op.replace("::", "-"), site.origin)  # No operator's name has a hyphen
+
+    def _kernel_head(self, call: str, op: str, site: Site, device: torch.device) -> dict[str, Any]:
+        self._selection.admits_unseen(op, site.origin, is_recorded=True)
+        return self._head(call, op, site.step, site.origin, device)
+
+    def _write(self, record: dict[str, Any]) -> None:
+        if self._enclosure.held_records is not None:
+            self._enclosure.held_records.append(record)
+        else:
+            self._output.writer().call(**record)
+            self.calls += 1
 
     def _is_chosen_time(self, step: int, origin: Origin) -> bool:
         return step in self._chosen_steps and origin.token in self._chosen_tokens
@@ -232,14 +334,10 @@ class capture(KernelMode):
         return {**record, "device": str(device)}
 
     def _record_unseen(self, work: Work) -> None:
-        origin, step, _ = work.site
-        call = self._next_id(step, work.op.replace("::", "-"), origin)  # No operator's name has a hyphen
-        if not (self.active and self._is_chosen_time(step, origin)):
-            return
-        if self._selection.admits_unseen(work.op, origin, is_recorded=True):
-            record = self._head(call, work.op, step, origin, work.device)
-            self._output.writer().call(**record, inputs=work.inputs, outputs=work.outputs, skip=work.cause)
-            self.calls += 1
+        call = self._kernel_id(work.op, work.site)
+        if self.active and self._is_chosen_kernel(work.op, work.site):
+            record = self._kernel_head(call, work.op, work.site, work.device)
+            self._write({**record, "inputs": work.inputs, "outputs": work.outputs, "skip": work.cause})
 
     def _begin(self, schema: Schema, origin: Origin, arguments: dict[str, Any]) -> dict[str, Any] | None:
         """The record of a chosen call, with its inputs as they are before it runs."""
@@ -255,7 +353,9 @@ class capture(KernelMode):
         if device.type == "meta":
             return None
         call = self._next_id(number, schema.name, origin)
-        if not (self._is_chosen_time(number, origin) and self._selection.admits(schema, origin, arguments)):
+        if self._enclosure.is_covered or not self._is_chosen_time(number, origin):
+            return None
+        if not self._selection.admits(schema, origin, arguments):
             return None
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             self._say("the calls inside CUDA graphs are not captured")
@@ -294,8 +394,7 @@ class capture(KernelMode):
                 None if tensor is None else self._store.output(writer, tensor, record["id"], number)
                 for number, tensor in enumerate(call.outputs)
             ]
-        writer.call(**record)
-        self.calls += 1
+        self._write(record)
 
 
 def _direction(origin: Origin) -> str:

@@ -23,6 +23,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--step", action="append", metavar="NUMBERS", help="only these steps, as in 0,2-4")
     add("--token", action="append", metavar="NUMBERS", help="only these forward passes of each step")
     add("--rank", action="append", metavar="NUMBERS", help="only these ranks")
+    add(
+        "--reference",
+        action="append",
+        metavar="KERNEL=REFERENCE",
+        help="check a kernel as one call, as in Fused=references.py:fused or vendor::norm=rms_norm",
+    )
     add("--statistics", action="store_true", help="record statistics, and no tensors")
     add("--max-disk", metavar="SIZE", help="stop recording at this size for each rank, as in 20GB")
     add("--seed", type=int, help="seed Python, NumPy and PyTorch first")
@@ -41,9 +47,14 @@ def main(arguments: list[str]) -> int:
     try:
         from .environment import seed_everything
         from .recorder import capture
+        from .references import set_from_option
     except ModuleNotFoundError as error:
         parser.error(f"{sys.executable} lacks {error.name}. Use the Python that runs the script")
+    if not options.is_module:
+        sys.path[0] = os.path.dirname(os.path.realpath(script))
     try:
+        for text in options.reference or ():
+            set_from_option(text)
         recording = capture(
             options.output,
             ops=options.op,
@@ -65,7 +76,6 @@ def main(arguments: list[str]) -> int:
             if options.is_module:
                 runpy.run_module(script, run_name="__main__", alter_sys=True)
             else:
-                sys.path[0] = os.path.dirname(os.path.realpath(script))
                 runpy.run_path(os.path.abspath(script), run_name="__main__")
     finally:
         if recording.calls and os.getpid() == process:

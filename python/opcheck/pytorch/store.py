@@ -33,7 +33,7 @@ def obstacle(tensor: torch.Tensor) -> str | None:
     return None
 
 
-def _region(tensor: torch.Tensor) -> Region:
+def region(tensor: torch.Tensor) -> Region:
     start = int(tensor.storage_offset()) * tensor.element_size()
     return start, start + span(tuple(tensor.shape), tensor.stride()) * tensor.element_size()
 
@@ -59,6 +59,19 @@ class Store:
             reference["producer"] = producer
         return reference
 
+    def copy(self, writer: DumpWriter, tensor: torch.Tensor) -> dict[str, Any]:
+        """Of a tensor that stands for one of the run, so that no later call has it as an operand."""
+        return self._reference(writer, tensor)
+
+    def constant(self, writer: DumpWriter, tensor: torch.Tensor) -> dict[str, Any]:
+        """A graph's constants are saved even where only statistics are."""
+        return writer.tensor(to_array(tensor))
+
+    def provenance(self, tensor: torch.Tensor) -> dict[str, Any]:
+        """The members of an input's reference that a copy of it lacks."""
+        members = {"parameter": self._modules.weight_name(tensor), "producer": self._producer(tensor)}
+        return {key: value for key, value in members.items() if value}
+
     def overwritten(self, writer: DumpWriter, tensor: torch.Tensor) -> dict[str, Any]:
         """Zeros stand for a destination, which may hold anything that the allocator left there."""
         zeros = torch.zeros((), dtype=tensor.dtype).expand(tensor.shape)
@@ -72,7 +85,7 @@ class Store:
         """Notes a change to the tensor. Without a producer, it is not a recorded call's output."""
         if obstacle(tensor) or (producer is None and tensor not in self._memories):
             return
-        memory, (start, end) = self._memory(tensor), _region(tensor)
+        memory, (start, end) = self._memory(tensor), region(tensor)
         memory.contents.clear()
         memory.producers = {at: by for at, by in memory.producers.items() if at[0] < start or at[1] > end}
         memory.producers[start, end] = producer or {}
@@ -84,7 +97,7 @@ class Store:
         return memory
 
     def _producer(self, tensor: torch.Tensor) -> dict[str, Any] | None:
-        start, end = _region(tensor)
+        start, end = region(tensor)
         writes = reversed(self._memory(tensor).producers.items())
         return next((by for at, by in writes if at[0] < end and start < at[1]), None)
 

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .graph import Graph, Step, Value, mapped, returned_tensors
 from .schemas import Schema, schema_of
+from .storages import ByStorage, storage_id
 
 Source = Callable[[], "dict[str, Any] | None"]
 
@@ -19,10 +21,6 @@ Source = Callable[[], "dict[str, Any] | None"]
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     """With the same order of axes in memory, and no history."""
     return tensor.detach().clone(memory_format=torch.preserve_format)
-
-
-def storage_key(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
 
 
 class Tape:
@@ -34,8 +32,7 @@ class Tape:
         self.steps: list[Step] = []
         self.variable: set[Value] = set()  # What depends on the inputs
         self.written: set[int] = set()  # Storages
-        # Those that got such a value in place. They are kept, since a new storage could take the same key.
-        self._variable_storages: dict[int, torch.UntypedStorage] = {}
+        self._variable_storages: ByStorage[bool] = ByStorage()  # Those that got such a value in place
         self._values = WeakIdKeyDictionary()  # type: ignore[no-untyped-call,unused-ignore]
 
     def add_input(self, name: str, tensor: torch.Tensor) -> None:
@@ -44,14 +41,15 @@ class Tape:
 
     def add_constant(self, tensor: torch.Tensor) -> Value:
         value = self._values[tensor] = Value(tensor)
-        self.constants[value] = copy_of(tensor)
+        with torch._C._DisableTorchDispatch():  # Under fake tensors, the copy must still be real
+            self.constants[value] = tensor if isinstance(tensor, FakeTensor) else copy_of(tensor)
         return value
 
     def value(self, tensor: torch.Tensor) -> Value:
         return self._values.get(tensor) or self.add_constant(tensor)
 
     def is_variable(self, tensor: torch.Tensor) -> bool:
-        return self._values.get(tensor) in self.variable or storage_key(tensor) in self._variable_storages
+        return self._values.get(tensor) in self.variable or tensor in self._variable_storages
 
     def begin(
         self, schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any], source: dict[str, Any] | None
@@ -61,7 +59,7 @@ class Tape:
 
         def operand(tensor: torch.Tensor) -> Value:
             operands.append(self.value(tensor))
-            if self._variable_storages and self.is_variable(tensor):
+            if self.written and self.is_variable(tensor):
                 self.variable.add(operands[-1])
             return operands[-1]
 
@@ -70,9 +68,10 @@ class Tape:
             changed = schema.changed(schema.bind(args, kwargs))
             # An optional argument that a schema does not mark, as in batch_norm, is no result of the graph.
             if schema.operator._schema.is_mutable:
-                self.written.update(map(storage_key, changed))
+                self.written.update(map(storage_id, changed))
             if not self.variable.isdisjoint(operands):
-                self._variable_storages.update({storage_key(t): t.untyped_storage() for t in changed})
+                for tensor in changed:
+                    self._variable_storages[tensor] = True
         return Step(schema, noted_args, noted_kwargs, operands, [], source)
 
     def end(self, step: Step, result: Any) -> None:
@@ -98,30 +97,32 @@ class Tape:
         for tensor in self.constants.values():
             pure.add_constant(tensor)
 
-        def run(*starts: torch.Tensor) -> list[torch.Tensor]:
-            nonlocal running
-            tensors = dict(zip([*self.inputs.values(), *self.constants], starts))
-            for running in self.steps:
-                running.run(tensors)
-            return [tensors[value] for value in outputs]
-
-        # PyTorch's functionalization ends by copying each changed input back, which is left out.
-        with torch.no_grad(), without_autocast(), Taping(pure, lambda: running.source, drops_writes=True):
-            results = torch.func.functionalize(run)(*given, *self.constants.values())
+        starts = zip([*self.inputs.values(), *self.constants], [*given, *self.constants.values()])
+        with torch.no_grad(), without_autocast(), Taping(pure, lambda: running.source):
+            tensors = {value: torch._to_functional_tensor(tensor) for value, tensor in starts}
+            torch._enable_functionalization(reapply_views=True)
+            try:
+                for running in self.steps:
+                    running.run(tensors)
+            finally:
+                torch._disable_functionalization()
+            for value in outputs:
+                torch._sync(tensors[value])  # type: ignore[attr-defined,no-untyped-call,unused-ignore]
+            results = [torch._from_functional_tensor(tensors[value]) for value in outputs]
         return Graph(name, pure.inputs, pure.constants, pure.steps, [pure.value(each) for each in results])
 
 
 class Taping(TorchDispatchMode):
-    def __init__(self, tape: Tape, source: Source, drops_writes: bool = False) -> None:
+    def __init__(self, tape: Tape, source: Source) -> None:
         super().__init__()  # type: ignore[no-untyped-call,unused-ignore]
-        self.tape, self.source, self._drops_writes = tape, source, drops_writes
+        self.tape, self.source = tape, source
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.handle(schema_of(operator), args, kwargs or {})
 
     def handle(self, schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._drops_writes and schema.name == "copy_":
-            return args[0]
+        if not (schema.returns_tensors or schema.written):
+            return schema.operator(*args, **kwargs)
         step = self.tape.begin(schema, args, kwargs, self.source())
         result = schema.operator(*args, **kwargs)
         self.tape.end(step, result)

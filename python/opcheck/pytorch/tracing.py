@@ -19,8 +19,9 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from .graph import MAX_STEPS, Graph, Value
 from .origins import user_source
 from .schemas import Schema, leaves
+from .storages import storage_id
 from .store import obstacle
-from .tape import Source, Tape, Taping, apart_from_the_run, copy_of, storage_key, without_autocast
+from .tape import Source, Tape, Taping, apart_from_the_run, copy_of, without_autocast
 from .tensors import DTYPE_NAMES, dtype_name
 
 RESERVED_NAMES = ("dtype", "wrt", "result", "saved", "grad_output")
@@ -98,7 +99,7 @@ def is_random(schema: Schema, arguments: Mapping[str, Any]) -> bool:
     return not is_off and arguments.get("dropout_p", arguments.get("dropout")) != 0
 
 
-class _Tracer(Taping):
+class Tracer(Taping):
     """Refuses what a graph cannot say, and keeps the function from changing tensors that are not its own."""
 
     def __init__(self, name: str, source: Source | None) -> None:
@@ -108,15 +109,20 @@ class _Tracer(Taping):
         self._originals: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._line = source or user_source
         self._node_sources: dict[int, dict[str, Any] | None] = {}
+        self._outer_pass = torch._C._current_graph_task_id()  # The trace may be made in a backward pass
 
     def _source(self) -> dict[str, Any] | None:
         """A step of the gradient has the line of the forward step that it belongs to."""
-        node = torch._C._current_autograd_node()
+        is_backward = torch._C._current_graph_task_id() != self._outer_pass
+        node = torch._C._current_autograd_node() if is_backward else None
         if node is not None and node._sequence_nr() in self._node_sources:
             return self._node_sources[node._sequence_nr()]
         source = self._line()
         self._node_sources.setdefault(torch._C._autograd._get_sequence_nr() - 1, source)
         return source
+
+    def surroundings(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
 
     def refuse(self, fault: str, remedy: str) -> TraceError:
         source = self._line()
@@ -125,18 +131,16 @@ class _Tracer(Taping):
 
     def handle(self, schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = schema.bind(args, kwargs)
-        self._require_fixed(schema, arguments)
-        if not (schema.returns_tensors or schema.written):
-            return schema.operator(*args, **kwargs)
+        self.require_fixed(schema, arguments)
         for tensor in schema.changed(arguments):
-            if storage_key(tensor) not in self._own:
+            if storage_id(tensor) not in self._own:
                 self._originals.append((tensor.data, copy_of(tensor)))
         result = super().handle(schema, args, kwargs)
         if (schema.computes and not schema.written) or schema.allocates or schema.name == "lift_fresh":
-            self._own.update(storage_key(tensor) for tensor in tensors_in(result))
+            self._own.update(storage_id(tensor) for tensor in tensors_in(result))
         return result
 
-    def _require_fixed(self, schema: Schema, arguments: dict[str, Any]) -> None:
+    def require_fixed(self, schema: Schema, arguments: dict[str, Any]) -> None:
         if is_random(schema, arguments):
             raise self.refuse(f"draws random numbers with {schema.op}", "Pass them in as an input")
         if schema.is_collective:
@@ -155,7 +159,7 @@ class _Tracer(Taping):
 
     def own(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         self.tape.add_input(name, tensor)
-        self._own.add(storage_key(tensor))
+        self._own.add(storage_id(tensor))
         return tensor
 
     def restore(self) -> None:
@@ -166,7 +170,7 @@ class _Tracer(Taping):
 class _ExportGuard(TorchFunctionMode):
     """What NumPy or a kernel computes from an input would pass for a constant."""
 
-    def __init__(self, tracer: _Tracer) -> None:
+    def __init__(self, tracer: Tracer) -> None:
         super().__init__()
         self._tracer = tracer
 
@@ -211,15 +215,26 @@ def trace(
     over are constants, except for `weights`, which are inputs. `gradients` asks for those of the inputs that
     require one. `source` tells the line of the running call, if Python's stack does not.
     """
-    name, kwargs = name or name_of(function), dict(kwargs or {})
-    arguments = [*zip(names or parameter_names(function, len(args)), args), *kwargs.items()]
-    inputs = named_tensors([*arguments, *(weights or {}).items()])
+    tracer, names = Tracer(name or name_of(function), source), names or parameter_names(function, len(args))
+    return trace_with(tracer, function, args, dict(kwargs or {}), names, weights or {}, gradients)
+
+
+def trace_with(
+    tracer: Tracer,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    names: Sequence[str],
+    weights: Mapping[str, torch.Tensor],
+    gradients: bool,
+) -> Trace:
+    name = tracer.name
+    inputs = named_tensors([*zip(names, args), *kwargs.items(), *weights.items()])
     for key, tensor in inputs.items():
         if reason := obstacle(tensor) or (tensor.dtype not in DTYPE_NAMES and f"it is {tensor.dtype}"):
             raise TraceError(f"the input {key} of the reference {name} cannot be checked: {reason}")
-    tracer = _Tracer(name, source)
     items, structure = tree_flatten((list(args), kwargs))
-    with apart_from_the_run():
+    with apart_from_the_run(), tracer.surroundings():
         with torch.set_grad_enabled(gradients):
             wrt, given = _working_copies(tracer, inputs, len(tensors_in(items)), gradients)
             copies = iter(given.values())
@@ -231,7 +246,7 @@ def trace(
                 changed = [
                     key
                     for key, tensor in given.items()
-                    if storage_key(tensor) in tracer.tape.written and not any(tensor is r for r in results)
+                    if storage_id(tensor) in tracer.tape.written and not any(tensor is r for r in results)
                 ]
                 finals = [*results, *(given[key] for key in changed)]
                 if not finals:
@@ -254,7 +269,7 @@ def trace(
 
 
 def _working_copies(
-    tracer: _Tracer, inputs: dict[str, torch.Tensor], argument_count: int, gradients: bool
+    tracer: Tracer, inputs: dict[str, torch.Tensor], argument_count: int, gradients: bool
 ) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
     """The tensors to differentiate by, and those for the function. One given twice has one gradient."""
     wrt, given, roots = {}, {}, {}
@@ -271,7 +286,7 @@ def _working_copies(
 
 
 def _differentiate(
-    tracer: _Tracer, results: list[torch.Tensor], wrt: list[torch.Tensor]
+    tracer: Tracer, results: list[torch.Tensor], wrt: list[torch.Tensor]
 ) -> tuple[list[torch.Tensor], list[Value]]:
     """Adds the backward pass to the tape. Returns its upstream gradients, and its results."""
     flowing = {number: result for number, result in enumerate(results) if result.requires_grad and wrt}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_flatten
 
+from .enclosure import Enclosure
 from .hooks import Launch, Run
 from .memory import Mark, Site, Watched, has_memory
 from .modules import Modules
@@ -64,11 +65,13 @@ class Unseen:
         self,
         modules: Modules,
         store: Store,
+        enclosure: Enclosure,
         guard: Callable[[], contextlib.AbstractContextManager[None]],
         record: Callable[[Work], None],
         gradient_hook: Callable[[Any, Any], None],
     ) -> None:
         self._guard, self._record, self._gradient_hook = guard, record, gradient_hook
+        self._enclosure = enclosure
         self._writes = Writes(modules, self._record_write)
         self._launches: dict[int, list[Watched]] = {}  # By thread: what its running launch has allocated
         store.fingerprints = self._writes.fingerprints
@@ -76,7 +79,8 @@ class Unseen:
     @property
     def is_watching(self) -> bool:
         """A launch's own record stands for whatever is written inside it."""
-        return threading.get_ident() not in self._launches and not is_building_graph()
+        is_inside = threading.get_ident() in self._launches or self._enclosure.is_covered
+        return not is_inside and not is_building_graph()
 
     def before(self, schema: Schema, arguments: dict[str, Any], site: Site) -> None:
         if self.is_watching:
@@ -143,6 +147,21 @@ class Unseen:
                     memory.is_blank = False
         return result
 
+    def enter_kernel(self, operands: Any, site: Site) -> list[Watched]:
+        """Hears that a kernel starts whose record stands for all that it writes."""
+        return self._writes.read(operands, site, needs_values=False) if self.is_watching else []
+
+    def leave_kernel(self, operands: list[Watched] | None, results: Any, site: Site) -> None:
+        """Without `operands`, it may have written any tensor, as a backward may write a saved one."""
+        if not self.is_watching:
+            return
+        if operands is None:
+            self._writes.forget_all()
+        for memory in operands or ():
+            memory.is_computed |= memory.is_blank
+            memory.forget()
+        self._writes.launched(results, operands or [], site)
+
     def finish(self) -> None:
         if self.is_watching:
             self._writes.finish()
@@ -170,7 +189,10 @@ class Unseen:
         outputs = [*map(_outline, results), *(each.outline for each in written)]
         devices = [*(memory.device for memory in memories), *(tensor.device for tensor in results)]
         device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-        self._record(Work(launch.op, launch.cause, site, device, inputs, outputs))
+        detail = "" if launch.detail is None else launch.detail()
+        if detail is not None:
+            cause = f"{launch.cause}, and {detail}" if detail else launch.cause
+            self._record(Work(launch.op, cause, site, device, inputs, outputs))
 
     def _record_write(self, write: Write) -> None:
         inputs = {f"tensors.{number}": _outline(each) for number, each in enumerate(write.operands)}

@@ -8,11 +8,13 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 from ..arrays import Array
 from .adapter import Call, Declined, Unavailable
+from .graph_calls import callable_form, differentiated, in_usual_names
 from .operands import NumpyOperands, Operands, TorchOperands
 
 MODULE = "opcheck_kernels"
@@ -25,15 +27,21 @@ class PythonAdapter:
         module = load(path)
         names = getattr(module, "__all__", None) or [name for name in vars(module) if name not in imported]
         self._functions: dict[str, Callable[..., Any]] = {
-            name: getattr(module, name)
+            name: callable_form(getattr(module, name))
             for name in names
             if not name.startswith("_") and callable(getattr(module, name))
         }
+        self._differentiated = set()
+        if getattr(module, "AUTOGRAD", False):
+            forward = [name for name in self._functions if not name.endswith("_backward")]
+            self._differentiated = {f"{name}_backward" for name in forward} - self._functions.keys()
         packages = set(imported.values())
         usual = "cuda" if "triton" in packages else "cpu" if "torch" in packages else "numpy"
         device = str(getattr(module, "DEVICE", usual))
         self._operands: Operands = NumpyOperands() if device == "numpy" else TorchOperands(device)
-        self.operators: Collection[str] = self._functions.keys()
+        if self._differentiated and device == "numpy":
+            raise Unavailable('AUTOGRAD needs PyTorch\'s tensors. Set DEVICE = "cpu", or another device')
+        self.operators: Collection[str] = self._functions.keys() | self._differentiated
         self.strided = not getattr(module, "CONTIGUOUS", False)
         self.version = self._operands.version
 
@@ -41,22 +49,30 @@ class PythonAdapter:
         return self._operands.is_healthy()
 
     def run(self, call: Call) -> tuple[Sequence[Array], str]:
-        function = self._functions[call.op]
+        is_differentiated = call.op in self._differentiated
+        function = self._functions[call.op.removesuffix("_backward") if is_differentiated else call.op]
+        signature = inspect.signature(function)
+        call = in_usual_names(call, signature)
         with self._operands.of(call) as wrap:
-            signature = inspect.signature(function)
-            arguments = bind(signature, call, gather({name: wrap(x) for name, x in call.inputs.items()}))
+            tensors = {name: wrap(x) for name, x in call.inputs.items()}
+            if is_differentiated:
+                forward = replace(call, defaults={*call.defaults, "wrt"})
+                gradients = differentiated(
+                    lambda given: invoke(function, signature, bind(signature, forward, gather(given))),
+                    tensors,
+                    call.attributes["wrt"].split(","),
+                )
+                return [
+                    self._operands.unwrap(each) for each in gradients
+                ], f"autograd through {call.op.removesuffix('_backward')}()"
+            arguments = bind(signature, call, gather(tensors))
             count = (
                 len(call.buffers) if "outs" in signature.parameters else int("out" in signature.parameters)
             )
             buffers = [wrap(buffer) for buffer in call.buffers[:count]]
             if buffers:
                 arguments.update({"outs": buffers} if "outs" in signature.parameters else {"out": buffers[0]})
-            only_by_place = [p for p in signature.parameters.values() if p.kind is p.POSITIONAL_ONLY]
-            by_place = [arguments.pop(p.name, p.default) for p in only_by_place]
-            try:
-                returned = function(*by_place, **arguments)
-            except NotImplementedError as reason:
-                raise Declined(str(reason)) from reason
+            returned = invoke(function, signature, arguments)
             if returned is NotImplemented:
                 raise Declined(f"{call.op}() declined this call")
             if returned is None and not buffers:
@@ -70,6 +86,15 @@ class PythonAdapter:
                 for i, result in enumerate(returned if isinstance(returned, (tuple, list)) else [returned])
             ]
         return results, f"{call.op}()"
+
+
+def invoke(function: Callable[..., Any], signature: inspect.Signature, arguments: dict[str, Any]) -> Any:
+    only_by_place = [p for p in signature.parameters.values() if p.kind is p.POSITIONAL_ONLY]
+    by_place = [arguments.pop(p.name, p.default) for p in only_by_place]
+    try:
+        return function(*by_place, **arguments)
+    except NotImplementedError as reason:
+        raise Declined(str(reason)) from reason
 
 
 def imports_of(tree: ast.AST) -> dict[str, str]:
@@ -135,6 +160,7 @@ def bind(signature: inspect.Signature, call: Call, tensors: dict[str, Any]) -> d
             taken[parameter.name] = call.parameters[place]
     # A gradient need not read every tensor of the forward call.
     harmless = {*call.defaults, *taken.values(), *(tensors if call.op.endswith("_backward") else ())}
+    harmless.update({"out"} & signature.parameters.keys())  # A captured launcher's, which a buffer replaces
     for name, value in values.items():
         if name not in harmless:
             given = f"a tensor '{name}'" if name in tensors else f"{name}={value!r}"

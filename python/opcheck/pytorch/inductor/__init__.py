@@ -1,0 +1,1 @@
+"""Records what torch.compile runs: each generated kernel, and each graph as a whole."""
