@@ -11,18 +11,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ..arrays import Array
 from ..dump import INDEX, CapReached, DumpWriter
 from ..options import Words, byte_count, words
 from ..writing import require_writable
-from .model import Model, domain_of, names_read
+from .execution import TRANSFERS, VIEWS, execute
+from .fusions import Fusions
+from .model import Model, domain_of
 from .records import Records
-from .runtime import NodeError, Runtime
-from .values import Value, from_proto, read_inputs
-
-VIEWS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
-TRANSFERS = ("MemcpyFromHost", "MemcpyToHost")  # What ONNX Runtime puts between providers
-LONGEST_SHAPE = 32
+from .runtime import Runtime
+from .values import Value, read_inputs
 
 
 @dataclass
@@ -67,15 +64,21 @@ def _selected(model: Model, ops: list[str], nodes: list[str]) -> list[bool]:
 
 
 class Walk:
-    """The runs of one model into one dump."""
+    """The runs of one model into one dump. `written` is the model before it was optimised, if it was."""
 
-    def __init__(self, model: Model, runtime: Runtime, chosen: list[bool], shape_nodes: bool) -> None:
+    def __init__(
+        self,
+        model: Model,
+        runtime: Runtime,
+        chosen: list[bool],
+        shape_nodes: bool,
+        written: Model | None = None,
+    ) -> None:
+        self._written = written
         self._model = model
         self._runtime = runtime
         self._chosen = chosen
         self._shape_nodes = shape_nodes
-        self._nodes = model.nodes[: len(chosen) - chosen[::-1].index(True)]
-        self._last_reader = {name: n for n, node in enumerate(self._nodes) for name in names_read(node)}
         self._left_out: Counter[str] = Counter()
         self._elsewhere: Counter[str] = Counter()
         self.captured = Captured()
@@ -86,7 +89,7 @@ class Walk:
         with writer:
             try:
                 for step, inputs in enumerate(steps):
-                    self._run(Records(writer, self._model, step, statistics), dict(inputs))
+                    self._run(writer, Records(writer, self._model, step, statistics), inputs)
             except CapReached:
                 self.captured.notes.append(
                     f"the cap on disk use stopped the capture after {self.captured.calls} calls"
@@ -106,66 +109,31 @@ class Walk:
                 writer.note(note)
         return self.captured
 
-    def _run(self, records: Records, live: dict[str, Value]) -> None:
-        constants = set(self._model.initializers) - set(live)
-        shapes: set[str] = set()  # What follows from shapes and constants alone
-        for number, listed in enumerate(self._nodes):
-            node, reads = self._model.complete(listed), names_read(listed)
-            call = records.next_id(node)
-            live.update(
-                {n: from_proto(self._model.initializer(n)) for n in reads if n in constants and n not in live}
-            )
-            values = {name: live[name] for name in reads if name in live}
-            members = self._compute(call, node, values, constants)
-            live.update({name: values[name] for name in node.output if name in values})
-            standard = node.op_type if domain_of(node) == "onnx" and "skip" not in members else ""
-            if standard == "Constant":
-                constants.update(node.output)
-            from_shapes = standard in ("Shape", "Size") or all(n in shapes or n in constants for n in reads)
-            is_shape = (
-                bool(standard) and from_shapes and all(_could_be_shape(values.get(n)) for n in node.output)
-            )
-            shapes.update(node.output if is_shape else ())
+    def _run(self, writer: DumpWriter, records: Records, inputs: dict[str, Value]) -> None:
+        fusions = Fusions(self._written, self._model, self._runtime, inputs, self._chosen)
+        count = max([len(self._chosen) - self._chosen[::-1].index(True), *(n + 1 for n in fusions.ends)])
+        for number, done in enumerate(execute(self._model, self._runtime, inputs, count, fusions.kept_until)):
+            node, call = done.node, records.next_id(done.node.op_type)
+            if done.failure:
+                self.captured.failures.append(f"{call} ({node.name}): {done.failure}")
+            standard = node.op_type if domain_of(node) == "onnx" and not done.skip else ""
             if standard in TRANSFERS or (
-                not self._shape_nodes and (is_shape or standard in (*VIEWS, "Constant"))
+                not self._shape_nodes and (done.is_shape or standard in (*VIEWS, "Constant"))
             ):
                 self._left_out.update([node.op_type] * self._chosen[number])
                 if standard in VIEWS + TRANSFERS:
                     records.pass_through(node)
             elif self._chosen[number]:
-                records.write(call, node, values, **members)
+                members = {
+                    "skip": done.skip,
+                    "provider": done.provider,
+                    "overlaps": number in fusions.covered,
+                }
+                records.write(call, node, done.values, **{k: v for k, v in members.items() if v})
                 self.captured.calls += 1
-                if members.get("provider") not in (None, next(iter(self._runtime.providers))):
+                if done.provider not in (None, next(iter(self._runtime.providers))):
                     self._elsewhere[node.op_type] += 1
-            for name in [*reads, *node.output]:
-                if self._last_reader.get(name, 0) <= number:
-                    live.pop(name, None)
-
-    def _compute(self, call: str, node: Any, values: dict[str, Value], constants: set[str]) -> dict[str, str]:
-        """Adds its outputs to `values`, and returns what its record says of the run."""
-        if missing := [name for name in names_read(node) if name not in values]:
-            return {"skip": f"its input '{missing[0]}' was not computed"}
-        if node.op_type in TRANSFERS:
-            values[node.output[0]] = values[node.input[0]]
-            return {}
-        if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
-            values[node.output[0]] = from_proto(node.attribute[0].t)
-            return {}
-        try:
-            outputs, provider = self._runtime.run(self._model, node, values, constants)
-        except NodeError as error:
-            self.captured.failures.append(f"{call} ({node.name}): {error}")
-            return {"skip": f"ONNX Runtime could not run it: {error}"}
-        values.update(zip(filter(None, node.output), outputs))
-        return {"provider": provider}
-
-
-def _could_be_shape(value: Value | None) -> bool:
-    return (
-        isinstance(value, Array)
-        and value.dtype in ("int64", "int32", "bool")
-        and value.data.size <= LONGEST_SHAPE
-    )
+            self.captured.calls += fusions.write(number, done.live, writer, records)
 
 
 def capture_onnx(
@@ -196,7 +164,7 @@ def capture_onnx(
     steps = [read_inputs(each, loaded.graph) for each in (inputs if several else [inputs])]
     environment = {**runtime.environment(), "switches": {"optimized": optimize}}
     with tempfile.TemporaryDirectory(prefix="opcheck-") as scratch:
-        if optimize:
-            loaded = runtime.optimized(loaded, Path(scratch))
-        walk = Walk(loaded, runtime, _selected(loaded, words(ops), words(nodes)), shape_nodes)
+        run = runtime.optimized(loaded, Path(scratch)) if optimize else loaded
+        written = loaded if optimize and not statistics else None
+        walk = Walk(run, runtime, _selected(run, words(ops), words(nodes)), shape_nodes, written)
         return walk.into(new_dump(Path(folder), environment, max_bytes), steps, statistics)

@@ -44,7 +44,7 @@ def _convert(case: Path, folder: Path) -> Captured:
     with new_dump(folder, {"onnx": onnx.__version__}) as writer:
         for step, values in enumerate(steps):
             records = Records(writer, model, step)
-            records.write(records.next_id(node), node, {**weights, **values})
+            records.write(records.next_id(node.op_type), node, {**weights, **values})
     return Captured(calls=len(steps))
 
 

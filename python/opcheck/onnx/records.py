@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,31 @@ FIRST_PARAMETER = {
     **dict.fromkeys(("Resize", "Upsample", "TopK", "CumSum", "Trilu", "Clip", "OneHot", "Dropout"), 1),
 }
 PLAIN_ATTRIBUTES = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS)
+
+
+def first_parameter(node: Any) -> float:
+    return 1 if node.op_type.startswith("Reduce") else FIRST_PARAMETER.get(node.op_type, math.inf)
+
+
+def arguments_of(node: Any, model: Model) -> tuple[dict[str, Any], dict[str, Value], str | None]:
+    """A node's attributes as a record holds them, those that are tensors, and why it cannot be recorded."""
+    attributes: dict[str, Any] = {}
+    tensors: dict[str, Value] = {}
+    reasons = []
+    if subgraphs(node):
+        reasons.append("the nodes of a subgraph are not captured")
+    if (node.domain, node.op_type) in model.functions:
+        reasons.append("a function of another opset than the model's is not captured")
+    for attribute in node.attribute:
+        if attribute.type in PLAIN_ATTRIBUTES:
+            attributes[attribute.name] = encoded(helper.get_attribute_value(attribute))
+        elif attribute.type == AttributeProto.STRING:
+            attributes[attribute.name] = attribute.s.decode(errors="replace")
+        elif attribute.type == AttributeProto.TENSOR:
+            tensors[attribute.name] = from_proto(attribute.t)
+        else:
+            reasons.append(f"a dump cannot hold its attribute '{attribute.name}'")
+    return attributes, tensors, next(iter(reasons), None)
 
 
 def _statistics(array: Array) -> dict[str, Any]:
@@ -57,10 +83,10 @@ class Records:
         self._references: dict[str, dict[str, Any]] = {}
         self._producers: dict[str, dict[str, Any]] = {}
 
-    def next_id(self, node: Any) -> str:
+    def next_id(self, kind: str) -> str:
         """Asked for every node, so that no filter changes the ids."""
-        self._counts[node.op_type] += 1
-        return f"step{self._step}/rank0/{node.op_type}.{self._counts[node.op_type] - 1}.forward"
+        self._counts[kind] += 1
+        return f"step{self._step}/rank0/{kind}.{self._counts[kind] - 1}.forward"
 
     def pass_through(self, node: Any) -> None:
         """For a node that is left out, and only gives its input another shape."""
@@ -71,31 +97,14 @@ class Records:
         """`values` has its inputs and outputs, as far as they are known."""
         if node.op_type in ("Cast", "DequantizeLinear"):
             values = {name: widened(value) if name in node.input else value for name, value in values.items()}
-        attributes: dict[str, Any] = {}
-        tensors: dict[str, Value] = {}
-        reasons = [members.pop("skip", None)]
-        if subgraphs(node):
-            reasons.append("the nodes of a subgraph are not captured")
-        if (node.domain, node.op_type) in self._model.functions:
-            reasons.append("a function of another opset than the model's is not captured")
-        for attribute in node.attribute:
-            if attribute.type in PLAIN_ATTRIBUTES:
-                attributes[attribute.name] = encoded(helper.get_attribute_value(attribute))
-            elif attribute.type == AttributeProto.STRING:
-                attributes[attribute.name] = attribute.s.decode(errors="replace")
-            elif attribute.type == AttributeProto.TENSOR:
-                tensors[attribute.name] = from_proto(attribute.t)
-            else:
-                reasons.append(f"a dump cannot hold its attribute '{attribute.name}'")
+        attributes, tensors, unrecordable = arguments_of(node, self._model)
+        reasons = [members.pop("skip", None), unrecordable]
         for value in [*(values.get(name) for name in [*node.input, *node.output]), *tensors.values()]:
             if isinstance(value, Opaque):
                 reasons.append(f"values of the type {value.kind} are not captured")
 
-        first_parameter = (
-            1 if node.op_type.startswith("Reduce") else FIRST_PARAMETER.get(node.op_type, math.inf)
-        )
         inputs = {
-            str(position): self._input(name, value, position >= first_parameter)
+            str(position): self._input(name, value, position >= first_parameter(node))
             for position, name in enumerate(node.input)
             if isinstance(value := values.get(name), Array)
         }
@@ -122,6 +131,31 @@ class Records:
             **members,
         )
         self._producers.update({name: {"id": call, "output": n} for n, name in enumerate(node.output)})
+
+    def write_graph_call(
+        self,
+        call: str,
+        node: Any,
+        inputs: dict[str, str],
+        outputs: Iterable[str],
+        values: Mapping[str, Value],
+        **members: Any,
+    ) -> None:
+        """A call that is named after this node, but whose tensors are the named values."""
+        self._writer.call(
+            id=call,
+            op=f"{domain_of(node)}::{node.op_type}",
+            module=node.name,
+            step=self._step,
+            rank=0,
+            inputs={
+                k: self._input(n, a, False)
+                for k, n in inputs.items()
+                if isinstance(a := values.get(n), Array)
+            },
+            outputs=[self._named(n, a) if isinstance(a := values.get(n), Array) else None for n in outputs],
+            **members,
+        )
 
     def _input(self, name: str, array: Array, is_parameter: bool) -> dict[str, Any]:
         reference = dict(self._stored(array, True) if is_parameter else self._named(name, array))
