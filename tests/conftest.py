@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -6,6 +7,8 @@ import pytest
 from built import IMPORT_PATH, PROGRAM
 
 sys.path.append(str(IMPORT_PATH))
+# Triton reads this as it is imported, which PyTorch may do at any time.
+os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_addoption(parser):

@@ -22,15 +22,19 @@ if TYPE_CHECKING:
     from .pytorch.recorder import step as step
     from .pytorch.references import set_reference as set_reference
     from .pytorch.sensitivity import sensitivity as sensitivity
+    from .testing.report import KernelReport as KernelReport
+    from .testing.tester import check_kernel as check_kernel
 
 # Each public name's module, which is imported on first use.
 _HOMES = {
+    "KernelReport": "testing.report",
     "Report": "checking.results",
     "Result": "checking.results",
     "assert_sound": "checking.calls",
     "capture": "pytorch.recorder",
     "capture_onnx": "onnx.capture",
     "check": "checking.calls",
+    "check_kernel": "testing.tester",
     "convert_onnx": "onnx.convert",
     "load_report": "checking.results",
     "monitor": "pytorch.monitoring",

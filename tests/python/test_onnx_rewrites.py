@@ -102,7 +102,7 @@ MODELS = {
     "MatMul and Mul became FusedMatMul(alpha=0.25)": batched_product(),
     "Add, Div, Erf, Add, Mul and Mul became BiasGelu": spelled_out_gelu(),
     "Conv, BatchNormalization and Relu became FusedConv": convolution_block(),
-    "MatMul, BatchNormalization and Softmax became Gemm and Softmax": product_and_norm(),
+    "MatMul and BatchNormalization became Gemm": product_and_norm(),
     "Transpose, MatMul and Add became": transposed_product(np.float16),
     "Conv and BatchNormalization": convolution_block(np.float16),
 }

@@ -73,9 +73,12 @@ class Result(_Members):
         why = "".join(f": {part}" for part in (self.cause, self.message) if part)
         return f"<{self.verdict} {self.op}{why}>"
 
+    def plots_html(self) -> str:
+        """Empty unless it is a warning or a failure."""
+        return _frame(self._plots, 400) if self._plots else ""
+
     def _repr_html_(self) -> str:
-        text = f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'
-        return text + (_frame(self._plots, 400) if self._plots else "")
+        return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>{self.plots_html()}'
 
 
 class Report(_Members):

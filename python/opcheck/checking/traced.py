@@ -16,7 +16,7 @@ from .index import Index
 from .results import Result
 
 
-def _as_tensor(value: Any, label: str) -> torch.Tensor:
+def as_tensor(value: Any, label: str) -> torch.Tensor:
     return value if is_tensor(value) else from_array(host_array(value, label))
 
 
@@ -43,8 +43,8 @@ def check_function(
     options: Mapping[str, Any] | None,
 ) -> Result:
     arguments = (inputs, dict(keywords))
-    traced = trace(reference, *tree_map(lambda x: _as_tensor(x, "an input") if is_array(x) else x, arguments))
-    traced.require_outputs([x if x is None else _as_tensor(x, f"output {n}") for n, x in enumerate(outputs)])
+    traced = trace(reference, *tree_map(lambda x: as_tensor(x, "an input") if is_array(x) else x, arguments))
+    traced.require_outputs([x if x is None else as_tensor(x, f"output {n}") for n, x in enumerate(outputs)])
     # The arrays as they were given, which know their device.
     given = dict(zip(traced.inputs, filter(is_array, tree_flatten(arguments)[0])))
     return check_graph(traced.graph, given, outputs, options)

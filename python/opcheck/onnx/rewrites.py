@@ -95,7 +95,7 @@ class _Matcher:
         return found
 
     def _namesake(self, name: str) -> str | None:
-        """The written model's result of a node that has this name, unless it is only a shape or a constant."""
+        """The same name among the results of the written nodes, unless it is only a shape or a constant."""
         old = name.removeprefix(WIDENED)
         if old in self._optimized.model.initializers:
             return None
