@@ -30,9 +30,13 @@ def test_the_smallest_case_repeats_the_fault():
     assert smallest.case == "x fp32 [1, 101]" and smallest.keywords == {"scale": 0.5}
     assert float(kernel(*smallest.inputs, **smallest.keywords)) == smallest.result.worst["got"]
     assert not report and repr(report).startswith("<fail kernel on x fp32 [1, 101]")
-    with pytest.raises(AssertionError, match=r"(?s)smallest case: x fp32 \[1, 101\].*first case: x fp32 \[4, 127\]"):
+    with pytest.raises(
+        AssertionError, match=r"(?s)smallest case: x fp32 \[1, 101\].*first case: x fp32 \[4, 127\]"
+    ):
         report.assert_sound()
-    assert check_kernel(kernel, lambda x, scale: x.sum(-1) * scale, [torch.randn(4, 24)], scale=0.5, fixed=[24])
+    assert check_kernel(
+        kernel, lambda x, scale: x.sum(-1) * scale, [torch.randn(4, 24)], scale=0.5, fixed=[24]
+    )
 
 
 def test_indices_stay_within_their_axis_and_related_extents_change_together():
@@ -44,9 +48,11 @@ def test_indices_stay_within_their_axis_and_related_extents_change_together():
     assert report and report.counts["sizes"]["pass"] > 25, report
 
     def gated(x, weight):
-        return x.chunk(2, -1)[0] * x.chunk(2, -1)[1] * weight
+        return torch.mul(*x.split([len(weight)] * 2, -1)) * weight
 
-    report = check_kernel(lambda x, w: gated(x, w) * (len(w) < 20), gated, [torch.randn(3, 14), torch.randn(7)])
+    report = check_kernel(
+        lambda x, w: gated(x, w) * (len(w) < 20), gated, [torch.randn(3, 14), torch.randn(7)]
+    )
     assert report.smallest.case == "x fp32 [1, 40], weight fp32 [20]"
 
 
@@ -92,7 +98,9 @@ def test_a_fault_of_the_device_is_no_refusal():
 def test_results_that_differ_within_the_budget_fail_only_on_request(bitwise):
     turns = itertools.count()
     x = torch.randn(4, 200)
-    report = check_kernel(lambda x: x.roll(next(turns), -1).sum(-1), row_sums, [x], skip=QUICK, bitwise=bitwise)
+    report = check_kernel(
+        lambda x: x.roll(next(turns), -1).sum(-1), row_sums, [x], skip=QUICK, bitwise=bitwise
+    )
     assert report.repeatable is False and report.cause == ("nondeterminism" if bitwise else None)
     assert "two runs on the same inputs give different bits" in str(report)
 

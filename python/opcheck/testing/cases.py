@@ -24,15 +24,19 @@ class Case:
     values: tuple[str, str] | None = None  # An input, and one of HARD_VALUES
     layout: tuple[str, str] | None = None  # An input or an upstream gradient, and one of LAYOUTS
     larger_neighbours: bool = False  # In all the rows of the batch but the first
+    first_row: int = 0  # The example's row with which the batch starts. Those before it come last
     inference: bool = False  # No input requires a gradient
 
     def with_extents(self, extents: Mapping[int, int]) -> Case:
-        return replace(self, extents={old: new for old, new in {**self.extents, **extents}.items() if old != new})
+        return replace(
+            self, extents={old: new for old, new in {**self.extents, **extents}.items() if old != new}
+        )
 
     def remarks(self) -> list[str]:
         return [
             *(" ".join(change) for change in (self.values, self.layout) if change),
             *["the rows after the first have large values"] * self.larger_neighbours,
+            *[f"the batch starts with row {self.first_row} of the example"] * bool(self.first_row),
             *["no input requires a gradient"] * self.inference,
         ]
 
@@ -54,6 +58,7 @@ class Example:
         self.extents = [extent for extent in every if extent > 1 and extent not in fixed]
         batched = [tensor.shape[0] for tensor in tensors.values() if tensor.dim() > 0]
         self.batch = batched[0] if batched and batched[0] in self.extents else None
+        self.extents.sort(key=lambda extent: extent == self.batch)  # Most faults lie along the other axes
 
     def elements(self, case: Case) -> int:
         return sum(math.prod(case.extents.get(n, n) for n in each.shape) for each in self.tensors.values())
@@ -61,10 +66,12 @@ class Example:
     def values(self, case: Case) -> dict[str, torch.Tensor]:
         made = {}
         for number, (name, example) in enumerate(self._values.items()):
+            if case.first_row and example.shape[:1] == (self.batch,):
+                example = torch.cat([example[case.first_row :], example[: case.first_row]])
             values = resized(example, case.extents, self.seed + 100 * number)
             if case.values and case.values[0] == name:
                 values = hardened(values, case.values[1])
-            if case.larger_neighbours and name in self.data and example.shape[0] == self.batch:
+            if case.larger_neighbours and name in self.data and example.shape[:1] == (self.batch,):
                 values = among_larger_rows(values)
             made[name] = values
         return made
@@ -78,7 +85,9 @@ class Example:
         if case.layout and case.layout[0] == name:
             strides, offset = LAYOUTS[case.layout[1]][1](values.shape, order)
         else:
-            strides = example.stride() if example.shape == values.shape else dense_strides(values.shape, order)
+            strides = (
+                example.stride() if example.shape == values.shape else dense_strides(values.shape, order)
+            )
             offset = 0
         return Padded.holding(values.to(device), strides, offset)
 

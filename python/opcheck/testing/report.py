@@ -29,7 +29,11 @@ class Finding:
         return BY_SEVERITY.index(self.verdict)
 
     def __str__(self) -> str:
-        details = str(self.result).splitlines()[1:] if self.result is not None else [f"    {self.cause}  {self.message}"]
+        details = (
+            str(self.result).splitlines()[1:]
+            if self.result is not None
+            else [f"    {self.cause}  {self.message}"]
+        )
         return "\n".join([self.case, *[f"    in {self.subject}"] * bool(self.subject), *details])
 
     def __repr__(self) -> str:
@@ -82,7 +86,9 @@ class KernelReport:
         if self.first and self.first is not self.smallest:
             lines.append(f"  first case: {self.first}")
         for test, counts in self.counts.items():
-            lines.append(f"  {test:<15}" + (", ".join(f"{n} {state}" for state, n in counts.items()) or "no case"))
+            lines.append(
+                f"  {test:<15}" + (", ".join(f"{n} {state}" for state, n in counts.items()) or "no case")
+            )
         lines += [f"  {count} {reason}" for reason, count in self.reasons.most_common(5)]
         return "\n".join([*lines, *(f"  Note: {note}" for note in self.notes)])
 

@@ -59,7 +59,11 @@ def _in_framework_of(example: Any, tensor: torch.Tensor) -> Any:
     if is_tensor(example):
         return tensor
     data = to_array(tensor).data.view(example.dtype)
-    return data if isinstance(example, np.ndarray) else example.__array_namespace__().asarray(data, device=example.device)
+    return (
+        data
+        if isinstance(example, np.ndarray)
+        else example.__array_namespace__().asarray(data, device=example.device)
+    )
 
 
 @contextlib.contextmanager
@@ -94,6 +98,9 @@ class Runner:
         self.example = example
         self.wrt: list[str] = []  # The inputs whose gradients are checked
         self.is_device_lost = False
+        self._results_in_place: list[str] | None = (
+            None  # The inputs that it leaves results in, on the example
+        )
 
     def _arguments(self, tensors: Mapping[str, torch.Tensor], for_kernel: bool) -> Any:
         each = iter(tensors.values())
@@ -103,14 +110,19 @@ class Runner:
 
     def _placed(self, case: Case) -> dict[str, Padded]:
         values = self.example.values(case).items()
-        return {name: self.example.placed(name, x, case, self.example.tensors[name].device) for name, x in values}
+        return {
+            name: self.example.placed(name, x, case, self.example.tensors[name].device) for name, x in values
+        }
 
-    def forward(self, placed: Mapping[str, Padded], wrt: Sequence[str]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    def forward(
+        self, placed: Mapping[str, Padded], wrt: Sequence[str]
+    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         """The arrays that the kernel returns, and the leaves that stand for the inputs in `wrt`."""
         tensors = {name: each.tensor for name, each in placed.items()}
         leaves = [torch.zeros_like(tensors[name], requires_grad=True) for name in wrt]
         with torch.enable_grad():
-            tensors.update({n: _AsResult.apply(leaf, placed[n]) for n, leaf in zip(wrt, leaves)})
+            for name, leaf in zip(wrt, leaves):
+                tensors[name] = _AsResult.apply(leaf, placed[name])  # type: ignore[no-untyped-call,unused-ignore]
             args, kwargs = self._arguments(tensors, for_kernel=True)
             returned = tree_flatten(self._kernel(*args, **kwargs))[0]
         arrays = [np.asarray(x) if isinstance(x, np.generic) else x for x in returned]
@@ -175,18 +187,20 @@ class Runner:
 
     def _has_competing_writes(self, traced: Trace, inputs: Mapping[str, torch.Tensor]) -> bool:
         return any(OVERWRITING_STEP.search(step.schema.name) for step in traced.graph.steps) and any(
-            _has_repeats(each) and not _has_repeats(self.example.tensors[name]) for name, each in inputs.items()
+            _has_repeats(each) and not _has_repeats(self.example.tensors[name])
+            for name, each in inputs.items()
         )
 
     def _take_outputs(
         self, traced: Trace, placed: dict[str, Padded], returned: list[torch.Tensor], outcome: Outcome
     ) -> str | None:
         """Before the backward pass, which may reuse their memory. It says so if an input was spoiled."""
-        # A kernel that works in place may return the input, and so may its reference.
-        changed = [placed[name].tensor for name in traced.changed]
-        outputs = returned if len(returned) >= len(traced.graph.outputs) else [*returned, *changed]
-        outcome.outputs = [each.detach().clone() for each in outputs]
         outcome.written = [name for name, each in placed.items() if each.was_changed()]
+        if self._results_in_place is None:
+            lacks_some = len(returned) < len(traced.graph.outputs)
+            self._results_in_place = (traced.changed or outcome.written) if lacks_some else []
+        outputs = [*returned, *(placed[name].tensor for name in self._results_in_place)]
+        outcome.outputs = [each.detach().clone() for each in outputs]
         for name in outcome.written:
             if storage_of(placed[name].tensor) not in map(storage_of, outputs):
                 return f"it changes its input {name}, and the reference does not. If it may, give it a clone"
@@ -202,8 +216,12 @@ class Runner:
         flowing, seeds = [], []
         for number, output in enumerate(outputs):
             if (name := f"grad_output_{number}") in traced.gradient.inputs:
-                drawn = torch.randn(output.shape, generator=generator).mul(output.requires_grad).to(output.dtype)
-                seed, outcome.inputs[name] = (self.example.placed(name, drawn, outcome.case, output.device).tensor for _ in range(2))
+                drawn = (
+                    torch.randn(output.shape, generator=generator).mul(output.requires_grad).to(output.dtype)
+                )
+                seed, outcome.inputs[name] = (
+                    self.example.placed(name, drawn, outcome.case, output.device).tensor for _ in range(2)
+                )
                 flowing += [output] * output.requires_grad
                 seeds += [seed] * output.requires_grad
         found = torch.autograd.grad(flowing, leaves, seeds, allow_unused=True)
@@ -242,7 +260,12 @@ class Runner:
         return None
 
     def finding(
-        self, outcome: Outcome, cause: str | None, message: str, result: Result | None = None, subject: str = ""
+        self,
+        outcome: Outcome,
+        cause: str | None,
+        message: str,
+        result: Result | None = None,
+        subject: str = "",
     ) -> Finding:
         own = {name: outcome.inputs[name] for name in self.example.tensors}
         args, kwargs = self._arguments(own, for_kernel=not self.is_device_lost)
@@ -255,7 +278,9 @@ class Runner:
 def _overrun(placed: Mapping[str, Padded], allocations: PaddedAllocations) -> str | None:
     places = [(f"its input {name}", each) for name, each in placed.items()]
     places += [(outline("a new tensor,", each.tensor), each) for each in allocations.allocated.values()]
-    return next((f"it writes beyond the end of {place}" for place, each in places if each.was_overrun()), None)
+    return next(
+        (f"it writes beyond the end of {place}" for place, each in places if each.was_overrun()), None
+    )
 
 
 def _has_custom_node(outputs: list[torch.Tensor]) -> bool:

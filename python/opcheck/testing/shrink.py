@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from .cases import Case
 from .runs import Outcome, Runner
@@ -28,7 +28,7 @@ class _Shrinker:
         return self.smallest is not before
 
     def _shorten(self, extent: int) -> None:
-        """A failure at one size says little of the next, so the usual sizes are tried before any bisection."""
+        """A failure at one size says little of the next, so the usual sizes come before any bisection."""
         passing = 0
         for size in sorted([extent, *self._runner.example.sizes(extent)]):
             if size >= self._size(extent) or self._fails_at(extent, size):
@@ -43,8 +43,9 @@ class _Shrinker:
         return self.smallest.case.extents.get(extent, extent)
 
     def run(self) -> Outcome:
-        for change in ({"layout": None}, {"values": None}, {"larger_neighbours": False}, {"inference": False}):
-            if (plainer := replace(self.smallest.case, **change)) != self.smallest.case:  # type: ignore[arg-type]
+        for change in fields(Case):
+            plainer = replace(self.smallest.case, **{change.name: getattr(Case(), change.name)})
+            if change.name != "extents" and plainer != self.smallest.case:
                 self._try(plainer)
         before = None
         while self.smallest is not before:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import random
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -30,7 +31,8 @@ TESTS = ("gradients", "sizes", "values", "repeatability", "batch", "strides")
 MIXED_SIZES = 6  # Cases in which every axis changes
 MANY_TILES = (129, 1025)  # Sizes that end just after the edge of a tile
 REPEATS = 3
-BATCH_SIZES = (1, 2, 3, 17, 64, 129)
+ROWS_ALONE = 8
+BATCH_SIZES = (2, 3, 17, 64, 129)
 NONDETERMINISM, BATCH_DEPENDENCE = "nondeterminism", "batch-dependence"
 
 
@@ -86,7 +88,9 @@ class _Tester:
 
     def _try_size(self, extent: int, size: int) -> Outcome | None:
         """The first way to have this size that the reference takes, if the kernel takes it too."""
-        for case in filter(None, map(self._example.within_limit, self._example.with_size(Case(), extent, size))):
+        for case in filter(
+            None, map(self._example.within_limit, self._example.with_size(Case(), extent, size))
+        ):
             if (outcome := self._try(case)).state != "invalid":
                 return outcome if outcome.state == "checked" else None
         return None
@@ -94,7 +98,9 @@ class _Tester:
     def _gradients(self) -> None:
         """Every case checks the gradients. These are the cases that concern only them."""
         if not self._runner.wrt:
-            self._report.notes.append("no gradient was checked. It is if the kernel has one and an input requires it")
+            self._report.notes.append(
+                "no gradient was checked. It is if the kernel has one and an input requires it"
+            )
             return
         self._try(Case(inference=True))
         for name in sorted(self._first.inputs.keys() - self._example.tensors.keys()):
@@ -108,7 +114,7 @@ class _Tester:
                 if outcome := self._try_size(extent, size):
                     self._largest = max(self._largest, outcome.case, key=self._example.elements)
                     sizes += [size] * (outcome.case.extents == {extent: size} and size <= MANY_TILES[0])
-                    if size in MANY_TILES:
+                    if size in MANY_TILES and (extent != self._example.batch or len(taken) == 1):
                         self._with_many_tiles[extent] = outcome.case
         chooser = random.Random(self._example.seed)
         for _ in range(MIXED_SIZES * (len(taken) > 1)):
@@ -154,44 +160,54 @@ class _Tester:
                 pairs = zip([*first.outputs, *first.gradients], [*other.outputs, *other.gradients])
                 if not all(_same_bits(*pair) for pair in pairs):
                     self._report.repeatable = False
-                    return self._differs(other, NONDETERMINISM, "two runs on the same inputs give different bits")
+                    return self._differs(
+                        other, NONDETERMINISM, "two runs on the same inputs give different bits"
+                    )
         self._report.repeatable = True
 
-    def _first_rows(self, outcome: Outcome, outputs: list[torch.Tensor]) -> dict[int, torch.Tensor]:
-        """Of each output that has a row for each row of the batch."""
+    def _rows(self, outcome: Outcome, of_reference: bool = False) -> dict[int, torch.Tensor]:
+        """By its number, each output that has a row for each row of the batch."""
+        outputs = outcome.outputs
+        if of_reference and outcome.reference is not None:
+            with torch.no_grad():
+                outputs = outcome.reference.run(outcome.inputs)
         size = outcome.case.extents.get(self._example.batch or 0, self._example.batch)
-        return {number: each[0] for number, each in enumerate(outputs) if each.shape[:1] == (size,)}
+        return {number: each for number, each in enumerate(outputs) if each.shape[:1] == (size,)}
 
-    def _reference_rows(self, outcome: Outcome) -> dict[int, torch.Tensor]:
-        if outcome.reference is None:
-            return {}
-        with torch.no_grad():
-            return self._first_rows(outcome, outcome.reference.run(outcome.inputs))
+    def _other_batches(self, batch: int) -> Iterator[Case]:
+        yield from (Case({batch: 1}, first_row=row) for row in range(min(batch, ROWS_ALONE)))
+        yield Case(first_row=1)
+        for size in BATCH_SIZES:
+            if size != batch and self._example.within_limit(case := Case({batch: size})) == case:
+                yield case
 
     def _batch(self) -> None:
+        """Only the outputs whose rows are independent in the reference are compared."""
         if (batch := self._example.batch) is None:
             return
         crowded = self._try(Case(larger_neighbours=True))
-        own, beside_others = self._reference_rows(self._first), self._reference_rows(crowded)
-        independent = [number for number in own if _same_bits(own[number], beside_others.get(number))]
+        own, beside_others = (
+            self._rows(self._first, of_reference=True),
+            self._rows(crowded, of_reference=True),
+        )
+        independent = {n for n, rows in beside_others.items() if _same_bits(own[n][0], rows[0])}
         if not independent:
             return
-        rows = self._first_rows(self._first, self._first.outputs)
-        resized = (self._example.within_limit(Case().with_extents({batch: size})) for size in BATCH_SIZES)
-        cases = [case for case in resized if case and set(case.extents) == {batch}]
-        for outcome in (crowded if case is None else self._try(case) for case in [None, *cases]):
-            expected, got = self._reference_rows(outcome), self._first_rows(outcome, outcome.outputs)
-            for number in independent:
-                if number in got and _is_close(own[number], expected.get(number)):
-                    self._report.batch_invariant = _same_bits(rows[number], got[number])
+        for outcome in itertools.chain([crowded], map(self._try, self._other_batches(batch))):
+            expected = self._rows(outcome, of_reference=True)
+            for number, got in self._rows(outcome).items():
+                count = 1 if outcome is crowded else min(batch, len(got))
+                same = [(outcome.case.first_row + row) % batch for row in range(count)]
+                if number in independent and _is_close(own[number][same], expected[number][:count]):
+                    self._report.batch_invariant = _same_bits(self._first.outputs[number][same], got[:count])
                     if not self._report.batch_invariant:
-                        message = "the first row's result has other bits than in the example's batch"
+                        message = "a row's result has other bits than in the example's batch"
                         return self._differs(outcome, BATCH_DEPENDENCE, message)
 
 
-def _is_close(a: torch.Tensor, b: torch.Tensor | None) -> bool:
-    """Whether a reference gave the same row, though its own kernels may depend on the batch."""
-    if b is None or a.shape != b.shape or not a.is_floating_point() or a.numel() == 0:
+def _is_close(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether a reference gave the same rows, though its own kernels may depend on the batch."""
+    if a.shape != b.shape or not a.is_floating_point() or a.numel() == 0:
         return _same_bits(a, b)
     limit = 16 * torch.finfo(a.dtype).eps * float(a.double().nan_to_num(0, 0, 0).abs().max())
     return torch.allclose(a.double(), b.double(), rtol=0, atol=limit)
@@ -216,7 +232,9 @@ def check_kernel(
     """
     engine()
     if not callable(kernel) or not callable(reference):
-        raise TypeError("the kernel and its reference must both be functions, such as torch.nn.functional.gelu")
+        raise TypeError(
+            "the kernel and its reference must both be functions, such as torch.nn.functional.gelu"
+        )
     left_out = words(skip)
     if unknown := [name for name in left_out if name not in TESTS]:
         raise ValueError(f"'{unknown[0]}' is not a test. The tests are {', '.join(TESTS)}")
@@ -226,7 +244,9 @@ def check_kernel(
     if not tensors:
         raise ValueError("`inputs` holds no array. Pass the arguments of one call of the kernel")
     if stray := set(fixed) - {extent for each in tensors.values() for extent in each.shape}:
-        raise ValueError(f"`fixed` lists {stray.pop()}, which is no extent of an input. List extents, not axes")
+        raise ValueError(
+            f"`fixed` lists {stray.pop()}, which is no extent of an input. List extents, not axes"
+        )
     # An argument such as normalized_shape would have to change with its axis.
     stated = [item for item in tree_flatten(arguments)[0] if type(item) is int]
     runner = Runner(kernel, reference, arguments, Example(tensors, [*fixed, *stated], seed), options)

@@ -20,11 +20,15 @@ def is_data(example: torch.Tensor) -> bool:
 def _grown(values: torch.Tensor, axis: int, extent: int, is_free: bool, seed: int) -> torch.Tensor:
     """With more slices along an axis. They are copies of its own, or else made of numbers like its own."""
     generator = torch.Generator().manual_seed(seed)
-    added = values.index_select(axis, torch.randint(values.shape[axis], (extent - values.shape[axis],), generator=generator))
+    added = values.index_select(
+        axis, torch.randint(values.shape[axis], (extent - values.shape[axis],), generator=generator)
+    )
     if is_free:
         pool = values.flatten()
         drawn = pool[torch.randint(len(pool), added.shape, generator=generator)]
-        added = (drawn * (1 - torch.rand(added.shape, generator=generator) / 16)).clamp(pool.min(), pool.max())
+        added = (drawn * (1 - torch.rand(added.shape, generator=generator) / 16)).clamp(
+            pool.min(), pool.max()
+        )
     return torch.cat([values, added], axis)
 
 
