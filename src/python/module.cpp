@@ -87,6 +87,7 @@ void define(nb::module_& module) {
   // Those that bear on how one call is judged, by their names on the command line.
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
+      .def_rw("device", &Options::device)
       .def_rw("standard", &Options::standard)
       .def_rw("thresholds", &Options::thresholds)
       .def_rw("set", &Options::threshold_overrides)

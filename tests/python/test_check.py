@@ -111,7 +111,7 @@ def test_a_framework_s_own_forms_keep_their_meaning():
 
 
 @pytest.mark.parametrize("convert", [torch.clone, as_numpy, OnlyDlpack, DlpackOnAnAccelerator])
-@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2fnuz"])
 def test_each_kind_of_array_in_each_dtype(convert, dtype):
     x = draw(6, 40, dtype=getattr(torch, dtype)).T[::2]
     y = x.double().tanh().to(x.dtype)
@@ -170,6 +170,18 @@ def test_the_engine_is_told_the_device_and_the_switches(monkeypatch):
         assert call["device"] == header["environment"]["device"] == "cpu"
 
 
+def test_the_device_decides_what_passes():
+    def in_tf32(x):
+        return ((x.view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32).double()
+
+    x, weight = draw(1, 8, 12, 12), draw(6, 8, 3, 3)
+    y = F.conv2d(in_tf32(x), in_tf32(weight)).float()
+    assert check("conv2d", [x, weight], y).verdict != "pass"
+    assert assert_sound("conv2d", [x, weight], y, options={"device": "a100"}).mode == "TF32"
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        assert check("conv2d", [x, weight], y, options={"device": "a100"}).verdict != "pass"
+
+
 def test_a_failure_prints_its_cause_and_shows_its_plots():
     x = draw(8, 32)
     with pytest.raises(AssertionError, match=r"(?s)fail  gelu.*approximation.*sigmoid.*worst.*exact"):
@@ -211,7 +223,7 @@ def test_options_are_those_of_the_command_line():
         ("aten::mm", [draw(2, 2)], [draw(2, 2)], "fit none of its forms"),
         ("neg", [draw(2)], [], "no output"),
         ("neg", [draw(2)], [[1.0, 2.0]], "output 0: it is a list"),
-        ("neg", [draw(2).cfloat()], [draw(2)], "input_0: its dtype, complex64"),
+        ("neg", [draw(2).cfloat()], [draw(2)], "input_0: its dtype, torch.complex64"),
         ("neg", [draw(2).to_sparse()], [draw(2)], "layout"),
         ("neg", [draw(2).to("meta")], [draw(2)], "no values"),
         (3, [draw(2)], [draw(2)], "operator's name"),

@@ -24,6 +24,8 @@ DLPACK_TYPES = {
 DLPACK_CPU = 1
 DLPACK_DEVICES = {2: "cuda", 8: "mps", 10: "rocm", 13: "cuda", 14: "xpu"}
 
+JAX_FULL_PRECISION = ("highest", "float32", "F32_F32_F32")
+
 
 def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
@@ -52,9 +54,10 @@ def _from_numpy(data: Any) -> Array:
 
 def _from_tensor(tensor: Any) -> Array:
     from ..pytorch.store import obstacle
-    from ..pytorch.tensors import to_array
+    from ..pytorch.tensors import DTYPE_NAMES, to_array
 
-    _dtype(str(tensor.dtype).removeprefix("torch."))
+    if tensor.dtype not in DTYPE_NAMES:
+        raise TypeError(f"its dtype, {tensor.dtype}, is not supported")
     if reason := obstacle(tensor):
         raise TypeError(f"{reason}. Pass a plain tensor")
     is_wrapper = type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
@@ -99,11 +102,15 @@ def _environment_of(value: Any) -> dict[str, Any]:
         return {**_lasting_environment(value.device), **environment.changeable()}
     if _is_jax(value):
         jax, device = sys.modules["jax"], next(iter(value.devices()))
+        # Unless it is told otherwise, JAX lets a GPU multiply fp32 in TF32. The profiles use PyTorch's names.
+        in_tf32 = (
+            device.platform == "gpu" and jax.config.jax_default_matmul_precision not in JAX_FULL_PRECISION
+        )
         return {
             "framework": "jax",
             "device": str(device).partition(":")[0] if device.platform == "gpu" else device.platform,
             "device_name": device.device_kind,
-            "switches": {"jax_default_matmul_precision": jax.config.jax_default_matmul_precision},
+            "switches": dict.fromkeys(("cuda.matmul.allow_tf32", "cudnn.allow_tf32"), in_tf32),
         }
     kind = DLPACK_DEVICES.get(value.__dlpack_device__()[0])
     return {"device": kind} if kind else {}
