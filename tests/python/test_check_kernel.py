@@ -65,8 +65,10 @@ def test_a_one_pass_variance_fails_only_on_hard_values():
 
 
 def test_values_outside_the_reference_s_domain_raise_no_alarm():
-    report = check_kernel(lambda x: x.clamp(-1, 1).asin(), torch.asin, [torch.rand(4, 9) - 0.5], skip="sizes")
-    assert report and report.counts["values"]["inconclusive"] >= 3, report
+    report = check_kernel(
+        lambda x: x.clamp(min=-1).log1p(), torch.log1p, [torch.rand(4, 9) - 0.5], skip="sizes"
+    )
+    assert report and report.counts["values"]["inconclusive"] >= 2, report
 
 
 def test_a_kernel_may_work_in_place_but_may_not_spoil_an_input():

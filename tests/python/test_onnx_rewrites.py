@@ -137,7 +137,7 @@ def test_a_lost_transpose_is_blamed_on_its_rewrite_alone(tmp_path, opcheck, monk
         ("Gemm.rewrite.0.forward", "fail"),
         ("Softmax.0.forward", "pass"),
     ]
-    assert "Transpose, MatMul and Add became Gemm" in results[1]["message"]
+    assert results[1]["source"]["code"] == "Transpose, MatMul and Add became Gemm"
 
 
 def test_filters_and_statistics_leave_rewrites_out(tmp_path):

@@ -127,7 +127,7 @@ class Walk:
                 members = {
                     "skip": done.skip,
                     "provider": done.provider,
-                    "overlaps": number in fusions.covered,
+                    "covered": number in fusions.covered,
                 }
                 records.write(call, node, done.values, **{k: v for k, v in members.items() if v})
                 self.captured.calls += 1

@@ -42,12 +42,20 @@ class Fusions:
         if number not in self.ends:
             return False
         outputs = rewrite.outputs.values()
+        model = self._written.model
+        source = {
+            "file": model.path.name if model.path else "model",
+            "line": 1 + min(self._written.makers[old] for old in rewrite.outputs),
+            "code": summary(rewrite, self._optimized),
+        }
         try:
             graph = ReplacedGraph(rewrite, self._written, self._optimized, writer)
         except NotRecordable as reason:
-            skip = f"{summary(rewrite, self._optimized)}, and that cannot be checked: {reason}"
-            records.write_graph_call(call, node, rewrite.inputs, outputs, live, skip=skip)
+            skip = f"the nodes that it replaced cannot be recorded: {reason}"
+            records.write_graph_call(call, node, rewrite.inputs, outputs, live, skip=skip, source=source)
             return True
         writer.graph(graph.record)
-        records.write_graph_call(call, node, graph.inputs, outputs, live, graph=graph.record["id"])
+        records.write_graph_call(
+            call, node, graph.inputs, outputs, live, graph=graph.record["id"], source=source
+        )
         return True

@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
+import numpy as np
 from onnx import helper
 
-from ..arrays import Array
+from ..arrays import DTYPES, Array
 from ..dump import DumpWriter
 from ..writing import json_line
 from .execution import TRANSFERS, VIEWS
@@ -64,6 +65,8 @@ class ReplacedGraph:
         self._constants: dict[str, dict[str, Any]] = {}
         self._steps: list[dict[str, Any]] = []
         self._names: dict[str, str] = {}  # The graph's, by the written model's
+        read = (name for number in rewrite.nodes for name in optimized.model.nodes[number].input)
+        self._kept = {each.digest: each for name in read if (each := optimized.outlines.get(name))}
         for node in rewrite.replaced:
             if node.op_type != "Constant" or node.output[0] in rewrite.outputs:
                 self._add_step(written.model.complete(node))
@@ -113,7 +116,8 @@ class ReplacedGraph:
         if outline.small and outline.digest and (is_parameter or name in self._written.shapes):
             return self._constant(outline.small)
         if name not in self._names:
-            self._names[name] = self._given(name, outline)
+            given = self._given(name, outline)
+            self._names[name] = self._rounded(given, outline) if self._was_folded(outline) else given
         return self._names[name]
 
     def _given(self, name: str, outline: Outline) -> str:
@@ -131,6 +135,25 @@ class ReplacedGraph:
         if not isinstance(array := widened(from_proto(tensor)), Array):
             raise NotRecordable(f"the constant '{name}' is not stored as a tensor")
         return self._constant(array)
+
+    def _was_folded(self, outline: Outline) -> bool:
+        """Whether this 16-bit weight gave way to a new one, as when a batch norm's scale is multiplied in."""
+        if outline.dtype not in ("fp16", "bf16") or outline.digest is None or outline.digest in self._kept:
+            return False
+        written = {each.digest for each in self._written.outlines.values()}
+        return any(digest and digest not in written for digest in self._kept)
+
+    def _rounded(self, name: str, outline: Outline) -> str:
+        """The same value, with a budget for the rounding of the new weight."""
+        dtype = helper.tensor_dtype_to_np_dtype(CODE_OF_DTYPE[outline.dtype])
+        factor = self._constant(
+            Array(outline.dtype, np.array(0.75, dtype).view(DTYPES[outline.dtype].storage))
+        )
+        for op in ("Mul", "Div"):
+            result = _described(f"{op} of {name}", outline)
+            self._step("onnx", op, {"0": name, "1": factor}, {}, [result])
+            name = result["name"]
+        return name
 
     def _constant(self, array: Array) -> str:
         name = f"constant {len(self._constants)}"

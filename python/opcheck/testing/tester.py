@@ -99,7 +99,7 @@ class _Tester:
         """Every case checks the gradients. These are the cases that concern only them."""
         if not self._runner.wrt:
             self._report.notes.append(
-                "no gradient was checked. It is if the kernel has one and an input requires it"
+                "no gradient was checked. If the kernel has one, give its inputs requires_grad"
             )
             return
         self._try(Case(inference=True))
