@@ -54,7 +54,7 @@ class Fusions:
             skip = f"the nodes that it replaced cannot be recorded: {reason}"
             records.write_graph_call(call, node, rewrite.inputs, outputs, live, skip=skip, source=source)
             return True
-        writer.graph(graph.record)
+        writer.graph(**graph.record)
         records.write_graph_call(
             call, node, graph.inputs, outputs, live, graph=graph.record["id"], source=source
         )
