@@ -11,6 +11,7 @@ namespace opcheck {
 std::vector<Operator> activation_operators();
 std::vector<Operator> arithmetic_operators();
 std::vector<Operator> attention_operators();
+std::vector<Operator> cached_attention_operators();
 std::vector<Operator> complex_operators();
 std::vector<Operator> convolution_operators();
 std::vector<Operator> counting_operators();

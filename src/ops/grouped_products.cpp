@@ -11,22 +11,6 @@
 namespace opcheck {
 namespace {
 
-/// Joined by halves, so that a tile visits only the few parts that it overlaps. Selecting adds no error.
-Expr joined_parts(std::span<const Expr> parts, int axis) {
-  if (parts.size() == 1) return parts[0];
-  const Expr early = joined_parts(parts.first(parts.size() / 2), axis);
-  const Expr late = joined_parts(parts.subspan(parts.size() / 2), axis);
-  const Index middle = early.shape()[axis];
-  Shape in_early(table_size(middle + late.shape()[axis]), -1);
-  Shape in_late = in_early;
-  std::iota(in_early.begin(), in_early.begin() + middle, 0);
-  std::iota(in_late.begin() + middle, in_late.end(), 0);
-  Shape along(early.rank() - axis, 1);
-  along[0] = std::ssize(in_early);
-  return where(less(positions(along), static_cast<double>(middle)), take(early, axis, in_early),
-               take(late, axis, in_late));
-}
-
 TypedExpr matrix_of_group(const TypedExpr& matrices, Index number) {
   const TypedExpr one = matrices.sliced(0, number, 1);
   const Shape shape{one.extent(1), one.extent(2)};
@@ -76,6 +60,21 @@ Output grouped_mm_gradient(const Arguments& a, const std::string& argument) {
 }
 
 }  // namespace
+
+Expr joined_parts(std::span<const Expr> parts, int axis) {
+  if (parts.size() == 1) return parts[0];
+  const Expr early = joined_parts(parts.first(parts.size() / 2), axis);
+  const Expr late = joined_parts(parts.subspan(parts.size() / 2), axis);
+  const Index middle = early.shape()[axis];
+  Shape in_early(table_size(middle + late.shape()[axis]), -1);
+  Shape in_late = in_early;
+  std::iota(in_early.begin(), in_early.begin() + middle, 0);
+  std::iota(in_late.begin() + middle, in_late.end(), 0);
+  Shape along(early.rank() - axis, 1);
+  along[0] = std::ssize(in_early);
+  return where(less(positions(along), static_cast<double>(middle)), take(early, axis, in_early),
+               take(late, axis, in_late));
+}
 
 Expr matrix_product(const TypedExpr& a, const TypedExpr& b, DType dtype) {
   return multiply(a, b, dtype).value;

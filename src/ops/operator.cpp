@@ -39,6 +39,7 @@ constexpr OperatorFamily kFamilies[] = {
     {reduction_operators, Trait::reduces},
     {ranking_operators, Trait::selects | Trait::piecewise},
     {attention_operators, Trait::attention | Trait::softmax},
+    {cached_attention_operators, Trait::attention | Trait::softmax},
     {loss_operators, Trait::loss},
     {indexing_operators},
     {layout_operators, Trait::selects},

@@ -139,6 +139,6 @@ def test_backends_replay_every_operator_that_they_list(opcheck, tmp_path, seed):
     elsewhere = ("cast", "npu_", "onnx_", "atb_", "scaled_mm", "swiglu", "rotary")
     elsewhere += ("grouped_mm", "histc", "bincount", "isin", "solve_triangular", "polar", "complex")
     elsewhere += ("bitwise_left_shift", "bitwise_right_shift", "scaled_grouped", "quantize", "fake_quantize")
-    elsewhere += ("weight_only", "int4pack", "gptq", "awq", "dynamic_quantized")
+    elsewhere += ("weight_only", "int4pack", "gptq", "awq", "dynamic_quantized", "cached_attention")
     missed = {(op, b) for op, b in listed - ran if not op.startswith(elsewhere) and "backward" not in op}
     assert missed == {(op, "captured") for op in ATEN_ONLY}

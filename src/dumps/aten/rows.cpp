@@ -89,6 +89,16 @@ SpellingRows<> rows() {
       {"_scaled_dot_product_flash_attention_backward", "scaled_dot_product_attention_backward",
        "out:saved.output logsumexp:saved.logsumexp wrt=query,key,value,attn_mask", flash_attention},
 
+      // Attention for serving: the namespace flash_attn, and torch_npu's kernel for decoding.
+      {"_flash_attn_forward _flash_attn_varlen_forward", "cached_attention",
+       "q:query k:key v:value softmax_scale:scale window_size_left:window_left "
+       "window_size_right:window_right seqused_k:key_lengths max_seqlen_q:_ max_seqlen_k:_ return_softmax:_ "
+       "zero_tensors:_",
+       [](Binding& b) { b.foreign.outputs.resize(b.has_input("alibi_slopes") ? 1 : 2); }},
+      {"npu_incre_flash_attention", "cached_attention",
+       "actual_seq_lengths:key_lengths scale_value:scale "
+       "num_key_value_heads:kv_num_heads block_size:_ inner_precise:_"},
+
       // Images
       {"_adaptive_avg_pool#d", "adaptive_avg_pool#d"},
       {"avg_pool#d_backward", "avg_pool#d_backward"},

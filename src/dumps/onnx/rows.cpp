@@ -176,6 +176,23 @@ void attention(Binding& b) {
   b.set("softcap", b.real("softcap", 0)).set("softmax_precision", dtype_attribute(b, "softmax_precision"));
 }
 
+void projected_attention(Binding& b) {
+  if (b.has_input(4) || !has_one_output(b)) decline("this node with a cache is not supported");
+  b.require_unset("do_rotary past_present_share_buffer rotary_embedding_dim");
+  if (b.given("qkv_hidden_sizes")) b.set("qkv_hidden_sizes", b.integers("qkv_hidden_sizes"));
+}
+
+void multi_head_attention(Binding& b) {
+  if (output_positions(b).back() > 2) decline("its scores as an output are not supported");
+}
+
+void group_query_attention(Binding& b) {
+  b.require_unset("qk_output kv_cache_bit_width");
+  for (const char* name : {"k_quant_type", "v_quant_type"}) {
+    if (b.text(name, "NONE") != "NONE") b.decline_value(name);
+  }
+}
+
 void matmul_nbits(Binding& b) {
   if (b.integer("K") != extent_of(b.input(0), -1) || b.integer("N") != extent_of(b.input(1), 0))
     reject("its K and N are not those of its input and its weight");
@@ -226,6 +243,19 @@ SpellingRows<> row_nodes() {
        "query key value attn_mask past_key past_value key_lengths is_causal=False", attention},
       {"RotaryEmbedding", "onnx_rotary_embedding as rotary_embedding",
        "input cos sin position_ids interleaved=False rotary_embedding_dim:rotary_dim=0 num_heads=0"},
+      {"ms:Attention", "onnx_projected_attention as scaled_dot_product_attention",
+       "input weights bias key_padding_mask past attention_bias num_heads=<integer> unidirectional=False "
+       "mask_filter_value=-10000.0 scale=0.0",
+       projected_attention},
+      {"ms:MultiHeadAttention", "onnx_multi_head_attention as scaled_dot_product_attention",
+       "query key value bias key_padding_mask attention_bias past_key past_value num_heads=<integer> "
+       "unidirectional=False mask_filter_value=-10000.0 scale=0.0",
+       multi_head_attention},
+      {"ms:GroupQueryAttention", "onnx_group_query_attention as scaled_dot_product_attention",
+       "query key value past_key past_value seqlens_k _ cos_cache sin_cache position_ids attention_bias "
+       "head_sink num_heads=<integer> kv_num_heads=<integer> scale=0.0 softcap=0.0 local_window_size=-1 "
+       "do_rotary=False rotary_interleaved=False smooth_softmax=0",
+       group_query_attention},
       {"ms:DynamicQuantizeMatMul", "onnx_dynamic_matmul",
        "input weight weight_scale weight_zero_point addend"},
       {"ms:FusedMatMul", "matmul", "", fused_matmul},

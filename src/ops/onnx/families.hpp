@@ -11,6 +11,7 @@ std::vector<Operator> indexing_family();
 std::vector<Operator> quantization_family();
 std::vector<Operator> resize_family();
 std::vector<Operator> row_family();
+std::vector<Operator> runtime_attention_family();
 std::vector<Operator> window_family();
 
 /// x through the function that "activation" names in ONNX's spelling, with "alpha" and "beta".
