@@ -12,6 +12,22 @@ void decline_kind_of_argument(std::string_view name) {
   decline("its argument '{}' is of a kind that is not supported", name);
 }
 
+const Parameter* find_typed_parameter(const Operator& op, std::string_view typed) {
+  const Parameter* exact = op.signature.find(lowercase(typed));
+  return exact != nullptr ? exact : op.signature.find(canonical_keyword(lowercase(typed)));
+}
+
+bool has_tensor_for(const Call& call, const Parameter& parameter) {
+  return call.inputs.contains(parameter.name) || call.inputs.contains(parameter.name + ".0");
+}
+
+void add_open_attributes(Call& call, const Attributes& given) {
+  for (const auto& [name, value] : given) {
+    if (call.op->signature.find(name) != nullptr && !call.inputs.contains(name))
+      call.attributes.emplace(name, value);
+  }
+}
+
 TensorSource Binding::input(const std::string& name) {
   if (!has_input(name)) reject("it lacks its input '{}'", name);
   ignore(name);
@@ -100,6 +116,12 @@ Binding& Binding::use(const Spelling& spelling) {
   if (call.op != nullptr) call.op_name = spelling.op_name;
   if (spelling.has_fewer_outputs) call.output_form = OutputForm::open;
   return *this;
+}
+
+void Binding::bind_by_name(const Spelling& spelling) {
+  use(spelling);
+  for (const std::string& name : argument_names()) bind_argument(name, name);
+  call.attributes.insert(spelling.presets.begin(), spelling.presets.end());
 }
 
 Binding& Binding::set(const std::string& parameter, Attribute value) {

@@ -59,6 +59,11 @@ class Binding {
   /// Reports and --op call the operator `known_as`, the general operator of which it is a form.
   Binding& use(const std::string& op, const std::string& known_as = "");
   Binding& use(const Spelling& spelling);
+
+  /// For a call that a user describes, in a plain case or a suite. The foreign call's arguments have the
+  /// operator's own names, and the spelling's presets fill in what they leave open.
+  void bind_by_name(const Spelling& spelling);
+
   Binding& set(const std::string& parameter, Attribute value);  ///< None leaves the default
   Binding& bind(const std::string& parameter, TensorSource source);
 
@@ -92,6 +97,15 @@ class Binding {
 
   std::set<std::string> read_;
 };
+
+/// The parameter that a user means by a name, in any case and by any usual keyword. Null if there is none.
+const Parameter* find_typed_parameter(const Operator& op, std::string_view typed);
+
+/// Whether the call has a tensor, or a list of them, for this parameter.
+bool has_tensor_for(const Call& call, const Parameter& parameter);
+
+/// Gives the call those of --attr's values that its operator takes, and that it has nothing for.
+void add_open_attributes(Call& call, const Attributes& given);
 
 [[noreturn]] void decline_kind_of_argument(std::string_view name);
 

@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "dumps/binding.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -47,7 +48,9 @@ std::string label_in_bundle(const std::string& name, const std::string& stem, co
 
 class Case {
  public:
-  Case(Call& call, const Spelling& spelling) : call_(call), spelling_(spelling) {
+  Case(Call& call, const Spelling& spelling, const Attributes& attributes)
+      : call_(call), spelling_(spelling), binding_({.attributes = attributes}, call) {
+    binding_.bind_by_name(spelling);
     for (const auto& [keyword, name] : spelling.arguments) {
       const Parameter* parameter = call.op->signature.find(name);
       if (parameter != nullptr && parameter->kind != Parameter::Kind::attribute &&
@@ -101,7 +104,7 @@ class Case {
   void finish(const fs::path& folder, std::string_view suffix) {
     for (const Parameter* parameter : tensor_parameters_) {
       if (parameter->default_value || call_.attributes.contains(parameter->name) ||
-          call_.inputs.contains(parameter->name) || call_.inputs.contains(parameter->name + ".0"))
+          has_tensor_for(call_, *parameter))
         continue;
       const auto number = std::find(tensor_parameters_.begin(), tensor_parameters_.end(), parameter) -
                           tensor_parameters_.begin();
@@ -160,7 +163,7 @@ class Case {
                                                         const std::string& file) const {
     const std::string word = lowercase(label);
     if (const auto number = position_in_name("output", word)) return fmt::format("output_{}", *number);
-    const Parameter* named = call_.op->signature.find(canonical_keyword(word));
+    const Parameter* named = find_typed_parameter(*call_.op, word);
     if (named != nullptr && named->kind != Parameter::Kind::attribute) return named->name;
     const auto number = position_in_name("input", word);
     if (!number) return std::nullopt;
@@ -193,8 +196,11 @@ class Case {
   }
 
   void put(const std::string& argument, const TensorSource& source) {
-    const std::optional<int> output = number_after("output_", argument);
-    (output ? outputs_[*output] : call_.inputs[argument]) = source;
+    if (const std::optional<int> output = number_after("output_", argument)) {
+      outputs_[*output] = source;
+    } else {
+      binding_.bind(argument, source);
+    }
   }
 
   [[noreturn]] void unplaced(const fs::path& file, const std::string& name) const {
@@ -208,20 +214,17 @@ class Case {
 
   Call& call_;
   const Spelling& spelling_;
+  Binding binding_;
   std::vector<const Parameter*> tensor_parameters_;
   std::map<std::string, std::string> files_;  ///< By the argument that each stands for
   std::vector<PlainTensor> plain_;            ///< The last of each one's names is that argument
   std::map<int, TensorSource> outputs_;
 };
 
-Call blank_call(const Spelling& spelling, std::string id, const Attributes& attributes) {
-  Call call;
-  call.id = std::move(id);
-  call.op = spelling.op;
-  call.op_name = spelling.op->name;
-  call.attributes = attributes;
-  call.attributes.insert(spelling.presets.begin(), spelling.presets.end());
-  return call;
+std::string operator_names(const std::vector<const Spelling*>& spellings) {
+  std::string names;
+  for (const Spelling* spelling : spellings) names += (names.empty() ? "" : ", ") + spelling->op->name;
+  return names;
 }
 
 }  // namespace
@@ -230,16 +233,14 @@ Call read_plain_case(const PlainFolder& folder, std::string id, const DumpHints&
   const bool alone = folder.path.empty();
   const fs::path& place = alone ? folder.tensor_files.at(0) : folder.path;
   if (hints.operators.size() != 1) {
-    std::vector<std::string> names;
-    names.reserve(hints.operators.size());
-    for (const Spelling* spelling : hints.operators) names.push_back(spelling->op->name);
     reject("{}: plain tensor files do not say which operator made them. Name {} with --op", place.string(),
-           names.empty() ? "it" : "one of " + join(names, ", "));
+           hints.operators.empty() ? "it" : "one of " + operator_names(hints.operators));
   }
   const Spelling& spelling = *hints.operators[0];
-  Call call = blank_call(spelling, std::move(id), hints.attributes);
+  Call call;
+  call.id = std::move(id);
   call.obstacle = attempt([&] {
-    Case plain(call, spelling);
+    Case plain(call, spelling, hints.attributes);
     for (const fs::path& file : folder.tensor_files) plain.add_file(folder.path, file, hints.file_names);
     plain.settle_dtypes(hints.file_dtypes);
     if (const auto unread = find_unread_file(folder, call.op, plain.tensors_read())) reject("{}", *unread);
@@ -278,17 +279,15 @@ PlainFolder with_stated_files(PlainFolder folder, const DumpHints& hints) {
 const Spelling& only_spelling(const std::string& typed) {
   const std::vector<const Spelling*> spellings = find_typed_name(typed);
   if (spellings.size() == 1) return *spellings[0];
-  std::vector<std::string> names;
-  names.reserve(spellings.size());
-  for (const Spelling* spelling : spellings) names.push_back(spelling->op->name);
-  reject("'{}' is not one operator. Name one of {}", typed, join(names, ", "));
+  reject("'{}' is not one operator. Name one of {}", typed, operator_names(spellings));
 }
 
 Call plain_case_in_memory(const Spelling& spelling, const std::vector<TensorSource>& tensors,
                           const Attributes& attributes) {
-  Call call = blank_call(spelling, spelling.op->name, attributes);
+  Call call;
+  call.id = spelling.op->name;
   call.obstacle = attempt([&] {
-    Case plain(call, spelling);
+    Case plain(call, spelling, attributes);
     for (const TensorSource& source : tensors) plain.add_tensor(source);
     plain.finish("inputs", "");
   });

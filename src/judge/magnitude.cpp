@@ -4,19 +4,16 @@
 #include <cmath>
 #include <utility>
 
+#include "ops/masks.hpp"
+
 namespace opcheck {
 
 double typical_magnitude(std::vector<double> values) {
-  // Masks are -100, -10000 or lower, and may be most of a row. Real data that large has a positive side too.
-  constexpr double kHighestMask = -32;
-  constexpr double kLopsided = 4;
   constexpr double kFarOutlier = 30;
   std::erase_if(values, [](double value) { return value == 0 || !std::isfinite(value); });
   if (values.empty()) return 0;
-  const double highest = std::ranges::max(values);
-  // Where all are that low, such as a row of logarithms, the highest ones are the data.
-  const double highest_mask = std::min(kHighestMask, -kLopsided * std::abs(highest));
-  std::erase_if(values, [&](double value) { return value < highest_mask; });
+  const double lowest = lowest_data_beside(std::ranges::max(values));
+  std::erase_if(values, [&](double value) { return value < lowest; });
   for (double& value : values) value = std::abs(value);
   const auto ninth_decile = values.begin() + static_cast<std::ptrdiff_t>((values.size() - 1) * 9 / 10);
   std::nth_element(values.begin(), ninth_decile, values.end());

@@ -43,4 +43,12 @@ bool holds_plain_mask(double min, double max) {
   return is_plain_mask_value(min) && max < -min / 2 && stands_apart(min, max);
 }
 
+double lowest_data_beside(double highest) {
+  // Real data that large has a positive side too. Where all values are that low, such as a row of logarithms,
+  // the highest ones are the data.
+  constexpr double kHighestMask = -32;
+  constexpr double kLopsided = 4;
+  return std::min(kHighestMask, -kLopsided * std::abs(highest));
+}
+
 }  // namespace opcheck

@@ -24,4 +24,8 @@ bool stands_apart(double mask, double rest);
 /// Whether a tensor with these ends holds a plain mask value. One that saturates does so at both ends.
 bool holds_plain_mask(double min, double max);
 
+/// For judging the size of an error, where any low number may serve as a mask, such as -100: the values below
+/// this are masks in a row whose highest value is `highest`.
+double lowest_data_beside(double highest);
+
 }  // namespace opcheck

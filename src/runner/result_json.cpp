@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "runner/evidence_json.hpp"
 
 namespace opcheck {
 namespace {
@@ -104,7 +105,7 @@ Verdict verdict_of(const OrderedJson& json) {
 
 Result read_result(const OrderedJson& json) {
   const auto has = [&](const char* key) { return json.contains(key) && !json[key].is_null(); };
-  const auto text = [&](const char* key) { return has(key) ? json[key].get<std::string>() : ""; };
+  const auto text = [&](const char* key) { return text_of(json, key); };
   Result r;
   json.at("id").get_to(r.id);
   json.at("op").get_to(r.op);
@@ -124,10 +125,17 @@ Result read_result(const OrderedJson& json) {
   if (has("mode"))
     r.mode = {json["mode"].at("name"), real_of(json["mode"].at("error")), json["mode"].at("turn_off")};
   r.work = json.value("work", 0.0);
-  if (has("unchecked")) {
-    const OrderedJson& concern = json["unchecked"].at("concern");
-    r.unchecked = {json["unchecked"].at("remedy"), concern.is_null() ? "" : concern.get<std::string>()};
+  r.rerun = text("rerun");
+  r.origin.module = text("module");
+  if (has("source")) {
+    const OrderedJson& at = json["source"];
+    r.origin.source = {text_of(at, "file"), at.at("line").get<int>(), text_of(at, "function"),
+                       text_of(at, "code")};
   }
+  if (has("step")) r.origin.step = json["step"].get<int>();
+  if (has("rank")) r.origin.rank = json["rank"].get<int>();
+  if (has("evidence")) r.evidence = evidence_from_json(Json(json["evidence"]));
+  if (has("unchecked")) r.unchecked = {json["unchecked"].at("remedy"), text_of(json["unchecked"], "concern")};
   if (has("shape")) json["shape"].get_to(r.shape);
   if (has("metrics")) {
     const OrderedJson& m = json["metrics"];
@@ -190,8 +198,7 @@ Result result_from_json(const OrderedJson& json) {
   try {
     return read_result(json);
   } catch (const OrderedJson::exception& error) {
-    const std::string_view what = error.what();
-    reject("a result is not as opcheck writes it ({})", what.substr(what.find("] ") + 2));
+    reject("a result is not as opcheck writes it ({})", cause_of(error));
   }
 }
 
@@ -201,8 +208,8 @@ SavedCheck::SavedCheck(const std::filesystem::path& file) : text_(read_long_text
     reject("it is not the report of a check, in schema {}", kJsonSchema);
 }
 
-void SavedCheck::for_each_result(const std::function<void(const Json&)>& visit) const {
-  for (const JsonPart& item : items_) visit(item.parse());
+void SavedCheck::for_each_result(const std::function<void(Result)>& visit) const {
+  for (const JsonPart& item : items_) visit(result_from_json(OrderedJson(item.parse())));
 }
 
 }  // namespace opcheck

@@ -15,7 +15,7 @@ constexpr int kJsonSchema = 1;
 
 OrderedJson result_json(const Result& result);
 
-/// The reverse, apart from the origin and the rerun command. An Error, with the cause alone, for other JSON.
+/// The reverse, with any "evidence" too. An Error, with the cause alone, for other JSON.
 Result result_from_json(const OrderedJson& json);
 
 /// A check's JSON report, whose results are parsed one at a time. Errors give the cause alone.
@@ -28,13 +28,25 @@ class SavedCheck {
   /// Everything but the results.
   [[nodiscard]] const Json& document() const { return document_; }
 
-  void for_each_result(const std::function<void(const Json&)>& visit) const;
+  void for_each_result(const std::function<void(Result)>& visit) const;
 
  private:
   memory::LongText text_;
   memory::List<JsonPart> items_;
   Json document_;
 };
+
+/// A member that is text. Empty if it is null or absent.
+template <class AnyJson>
+std::string text_of(const AnyJson& object, const char* key) {
+  return object.contains(key) && !object[key].is_null() ? object[key].template get<std::string>() : "";
+}
+
+/// The message of the JSON library's exception, without its number.
+inline std::string_view cause_of(const Json::exception& error) {
+  const std::string_view what = error.what();
+  return what.substr(what.find("] ") + 2);
+}
 
 inline std::string_view direction_of(const Result& result) {
   return result.backward ? "backward" : "forward";

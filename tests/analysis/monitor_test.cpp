@@ -105,6 +105,20 @@ TEST(Monitor, OrdersMsprobesRanksMicroStepsAndModules) {
   EXPECT_TRUE(contains(error_of([&] { read_history(scratch.path()); }), "several runs"));
 }
 
+TEST(Monitor, FindsASpikeInTheInputOfMsprobesUnnamedRootModule) {
+  const Scratch scratch;
+  for (int step = 0; step < 3; ++step) {
+    std::string text = "vpp_stage,name,step,micro_step,norm,min,max,mean,nans,zeros,shape,dtype\n";
+    // msProbe lists a module after those inside it.
+    for (const char* tensor : {"0.input", "0.output", "1.input", "1.output", ".input", ".output"}) {
+      text += fmt::format("0,{0},{1},0,{2},-{2},{2},0.1,0,0.0,\"[3, 4]\",torch.float32\n", tensor, step,
+                          step == 2 ? 3000 : 3);
+    }
+    scratch.write(fmt::format("Jan01_00-00-00-rank0-ab/actv_{0}-{0}.csv", step), text);
+  }
+  EXPECT_EQ(first_of(read_history(scratch.path())), "2 rank0 activation .input");
+}
+
 TEST(Monitor, ReadsMsprobesSecondVersion) {
   const Scratch scratch;
   scratch.write("rank_2/module_step0-1.csv",

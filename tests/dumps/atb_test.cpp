@@ -67,6 +67,23 @@ TEST_F(AtbDump, BuiltInsAreCallsInNumericOrderFromAnyLevel) {
   EXPECT_TRUE(last_is(Verdict::fail));
 }
 
+TEST_F(AtbDump, AFaultIsFoundInItsOwnProcessAndTokenAlone) {
+  std::vector<std::string> ids;
+  for (const char* round : {"0_77/0/", "0_77/1/", "1_78/0/", "1_78/1/"}) {
+    for (const char* operation : {"0_Layer/0_Mlp/0_ElewiseOperation", "0_Layer/1_ElewiseOperation"}) {
+      add(std::string("../../") + round + operation);
+      ids.push_back(std::string("msit_dump_1/tensors/") + round + operation);
+    }
+  }
+  put("../../1_78/0/0_Layer/0_Mlp/0_ElewiseOperation/after/outtensor0.bin", bin({11, 23}));
+  const std::vector<Result> all = results();
+  ASSERT_EQ(all.size(), ids.size());
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    EXPECT_EQ(all[i].id, ids[i]);
+    EXPECT_TRUE(has_verdict(all[i], i == 4 ? Verdict::fail : Verdict::pass)) << ids[i];
+  }
+}
+
 TEST_F(AtbDump, NamedFilesAppendedRecordsAndShortLengthsAreRead) {
   add("0_ElewiseOperation");
   fs::rename(at("0_ElewiseOperation/before/intensor1.bin"),

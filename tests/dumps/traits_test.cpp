@@ -25,6 +25,16 @@ TEST(Traits, ComeFromTheOperatorAndItsFamily) {
   EXPECT_FALSE(has_trait(call_named("Tensor.expand", "expand"), Trait::exponentiates));
 }
 
+TEST(Traits, AFrameworksFormStatesItsOwn) {
+  for (const auto& [op, trait] : {std::pair<const char*, Trait>("onnx_conv", Trait::convolution),
+                                  {"onnx_lrn", Trait::normalises},
+                                  {"atb_to_nz", Trait::selects},
+                                  {"atb_quantize", Trait::discontinuous}}) {
+    const Traits traits = traits_of(call_named("vendor::k7", op));
+    EXPECT_TRUE(traits.has(trait) && !traits.has(Trait::guessed)) << op;
+  }
+}
+
 TEST(Traits, AGradientHasThoseOfItsOperator) {
   const Traits traits = traits_of(call_named("vendor::k7", "softmax_backward_data"));
   EXPECT_TRUE(traits.has(Trait::softmax));

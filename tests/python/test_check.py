@@ -274,7 +274,7 @@ def test_a_saved_report_loads(tmp_path, program):
     ]
     (failure,) = [result for result in report.results if result.verdict == "fail"]
     assert failure.message in done.stdout.decode() and failure.message in str(report)
-    assert "&lt;svg" in failure._repr_html_() and "&lt;svg" in report._repr_html_()
+    assert "&lt;svg" in failure._repr_html_() and "id=&quot;plots" in report._repr_html_()
     (tmp_path / "r.json").write_text("{}")
     with pytest.raises(ValueError, match="r.json: it is not the report of a check"):
         package.load_report(tmp_path / "r.json")

@@ -106,6 +106,17 @@ def test_show_counts_and_bins_as_numpy_does(opcheck, tmp_path):
         assert sum(item["count"] for item in shown[key]) == values.size
 
 
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min])
+def test_masks_leave_the_bins_to_the_scores(opcheck, tmp_path, mask):
+    scores = np.random.default_rng(0).uniform(-3, 3, size=(40, 40)).astype(np.float32)
+    np.save(tmp_path / "x.npy", scores + np.triu(np.full_like(scores, mask), 1))
+    shown = opcheck("show", tmp_path / "x.npy")["tensor"]
+    masks, *counts = [item["count"] for item in shown["histogram"]]
+    assert masks == shown["magnitudes"][-1]["count"] == 780
+    assert counts == np.histogram(scores[np.tril_indices(40)], 10)[0].tolist()
+    assert shown["magnitudes"][-2]["from"] < 3 and len(shown["magnitudes"]) > 5
+
+
 @pytest.mark.parametrize("index", ["1", "-1,2,3", ":,1:3", "...,::-2", "0,...,-9:9", "[1, 3:0:-1]", "2:1"])
 def test_show_slices_as_numpy_does(opcheck, tmp_path, index):
     x = np.arange(60, dtype=np.int32).reshape(3, 4, 5)

@@ -23,8 +23,11 @@ DRIVER = """<script>
     document.getElementById(id).value = value;
     document.getElementById(id).dispatchEvent(new Event("input"));
   };
-  const answer = (() => { STEPS })();
-  document.body.textContent = JSON.stringify(answer);
+  const drawn = async () => {
+    while (all("[aria-busy]").length > 0) await new Promise((resume) => setTimeout(resume));
+  };
+  drawn().then(async () => { STEPS })
+    .then((answer) => { document.body.textContent = JSON.stringify(answer); });
 }
 </script>"""
 
@@ -43,6 +46,7 @@ def browse(tmp_path):
         assert not run("report", "-i", saved, "--html", page).stderr
         page.write_text(page.read_text() + DRIVER.replace("STEPS", steps))
         command = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]
+        command += ["--virtual-time-budget=60000"]
         command += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", page.as_uri()]
         dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
         return json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
@@ -135,6 +139,16 @@ def test_findings_share_an_operator_and_a_cause(opcheck, spike, tmp_path):
     found = [(f["op"], f["verdict"], f["calls"], f["example"]) for f in report["findings"]]
     assert found == [("tanh", "fail", 100, 1), ("tanh", "fail", 1, 3), ("exp", "warn", 1, 0)]
     assert sum(result["evidence"] is not None for result in report["results"]) == 22
+
+
+def test_the_plots_of_a_result_take_a_few_kilobytes(opcheck, tmp_path):
+    report = opcheck("-i", DEMO)
+    (failed,) = [result for result in report["results"] if result["verdict"] == "fail"]
+    report["results"] = [failed | {"id": str(i), "op": f"op{i % 10}"} for i in range(200)]
+    (tmp_path / "saved.json").write_text(json.dumps(report))
+    run("report", "-i", tmp_path / "saved.json", "--html", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert page.count('<script id="plots') == 200 and len(page) < 200 * 7000
 
 
 def test_names_stay_text(spike, browse):

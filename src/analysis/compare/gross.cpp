@@ -7,6 +7,7 @@
 #include <cmath>
 #include <map>
 
+#include "analysis/compare/gross_rules.hpp"
 #include "analysis/compare/origins.hpp"
 #include "analysis/compare/pair_flow.hpp"
 
@@ -19,8 +20,6 @@ constexpr double kLeastGross = 0.05;
 constexpr double kMostGross = 0.5;   ///< For 8-bit floats: unrelated tensors are about 1.4 apart
 constexpr double kLowerLimit = 0.4;  ///< Times the limit, for the results that healthy runs keep closest
 constexpr int kLongSum = 32;         ///< Additions in a row
-constexpr double kNoise = 32;        ///< Roundings of its terms, within which a sum is zero but for noise
-constexpr Index kFewElements = 16;   ///< So few sums may all be near zero by chance
 
 enum class Phase : unsigned char { forward, backward, update };
 
@@ -46,89 +45,6 @@ struct FinalGradients {
   Index count = 0, gross = 0;
   std::map<Pair*, double> errors;  ///< Squared, by source
 };
-
-Index size_of(const Difference& difference) { return element_count(difference.device.shape); }
-
-double peak_of(const Difference& d) {
-  return std::max({-d.device.min, d.device.max, -d.golden.min, d.golden.max});
-}
-
-/// Some element is off by half of the tensor's largest, as when only the last positions are wrong.
-bool has_gross_element(const Difference& d) { return d.metrics && d.metrics->max_abs > peak_of(d) / 2; }
-
-/// Its floating-point result jumps where an input crosses an edge: sign, floor, or the gradient of ReLU.
-bool is_step_function(const Call& call) {
-  return has_trait(call, Trait::discontinuous) || (call.backward && has_trait(call, Trait::piecewise));
-}
-
-bool reads_other_integers(const Pair& pair) {
-  return std::ranges::any_of(
-      pair.inputs, [](const TensorPair& t) { return t.difference.is_discrete() && t.difference.differs(); });
-}
-
-bool reduces(const Pair& pair, const Difference& result) {
-  return std::ranges::any_of(pair.inputs,
-                             [&](const TensorPair& t) { return size_of(t.difference) > size_of(result); });
-}
-
-/// Whether the more precise run shows a result to be mathematically zero, as a key bias's gradient is.
-bool is_zero_but_for_noise(const Pair& pair, const Difference& result) {
-  const double ours = unit_roundoff(result.device.dtype), theirs = unit_roundoff(result.golden.dtype);
-  const double norm = ours < theirs ? result.device.norm : result.golden.norm;
-  // The terms of a gradient are as large as those of the call's other gradients.
-  double terms = 0;
-  if (has_trait(*pair.device, Trait::sums) || pair.device->backward) {
-    for (const TensorPair& t : has_trait(*pair.device, Trait::sums) ? pair.inputs : pair.outputs)
-      terms = std::max(terms, t.difference.scale);
-  }
-  // The difference of two 16-bit tensors is not noise merely because it is small: that is a loss of
-  // precision.
-  const double finest = std::min(ours, theirs);
-  return norm <=
-         kNoise * terms * (reduces(pair, result) ? finest : std::min(finest, unit_roundoff(DType::fp32)));
-}
-
-/// A result that may be tiny beside its terms in a healthy run. It matters only if later calls enlarge it.
-bool is_negligible(const Pair& pair, const TensorPair& output) {
-  const Difference& result = output.difference;
-  if (std::isinf(result.distance)) return false;
-  if (is_zero_but_for_noise(pair, result)) return true;
-  if (pair.device->backward) return false;
-  const bool is_saved_statistic = &output != pair.outputs.data() && pair.device->op != nullptr;
-  const bool sums = has_trait(*pair.device, Trait::sums) || is_product(*pair.device);
-  return reduces(pair, result) && (is_saved_statistic || (sums && size_of(result) < kFewElements));
-}
-
-/// Why a choice or a step that differs is more than a near tie. Empty if it may be one.
-std::string beyond_near_tie(const Pair& pair, const Difference& result) {
-  if (!result.metrics || pair.device->backward || pair.input_distance() == 0) return "";
-  const auto rounds_integers = [](const TensorPair& t) {
-    return t.difference.whole_numbers && t.difference.differs() && !t.difference.is_discrete();
-  };
-  if (std::ranges::any_of(pair.inputs, rounds_integers))
-    return "it reads whole numbers, such as positions or counts, that one run has rounded to others";
-  if (is_cast(*pair.device))
-    return result.metrics->max_abs > 1
-               ? fmt::format("its integers are up to {:.0f} apart", result.metrics->max_abs)
-               : "";
-  const double share = result.is_discrete() ? 1 - result.metrics->within_1e3 : result.far_apart;
-  if (has_trait(*pair.device, Trait::sorts) || size_of(result) < kFewElements ||
-      share <= (result.is_discrete() ? 0.5 : 0.25))
-    return "";
-  return fmt::format("{:.0f}% of its results differ, too many for near ties", 100 * share);
-}
-
-/// Statistics cannot show that sines differ, but they show when neighbouring angles are a radian apart.
-std::string coarse_angles(const Pair& pair) {
-  if (pair.device->backward || !has_trait(*pair.device, Trait::periodic) || pair.inputs.empty()) return "";
-  const Difference& angles = pair.inputs[0].difference;
-  const double spacing =
-      std::max(ulp(angles.device.dtype, peak_of(angles)), ulp(angles.golden.dtype, peak_of(angles)));
-  if (angles.metrics || !angles.differs() || angles.device.dtype == angles.golden.dtype || !(spacing >= 2))
-    return "";
-  return fmt::format("its angles reach {:.4g}, where one run can only hold values that are {:.3g} apart",
-                     peak_of(angles), spacing);
-}
 
 class GrossTracer {
  public:
@@ -273,7 +189,7 @@ class GrossTracer {
     const bool is_large = result.distance > kLowerLimit * limit() && !is_negligible(pair, *worst);
     pair.needs_check = pair.needs_check || is_large;
     bool is_gross = result.distance > limit() || (is_large && lineage.additions >= kLongSum);
-    if (arrival.phase == Phase::forward && result.metrics && size_of(result) >= kFewElements &&
+    if (arrival.phase == Phase::forward && result.metrics && elements_in(result) >= kFewElements &&
         !is_negligible(pair, *worst)) {
       const bool stands_out = is_sudden && !is_discontinuous && !arrival.has_gross_element;
       is_gross = is_gross || (stands_out && has_gross_element(result)) ||
@@ -293,7 +209,7 @@ class GrossTracer {
       lineage.source = source;
       pair.gross = source->gross;
       // A tiny result matters once it scales or shifts real data.
-      const bool spreads = is_product(*pair.device) || size_of(result) > source_sizes_.at(source);
+      const bool spreads = is_product(*pair.device) || elements_in(result) > source_sizes_.at(source);
       if (arrival.phase != Phase::forward || !spreads) return;
     } else if (is_negligible(pair, output)) {
       return hold_back(pair, Gross::negligible, result, lineage);
@@ -321,7 +237,7 @@ class GrossTracer {
   void hold_back(Pair& pair, Gross gross, const Difference& result, Lineage& lineage) {
     pair.gross = gross;
     lineage.source = &pair;
-    source_sizes_[&pair] = size_of(result);
+    source_sizes_[&pair] = elements_in(result);
   }
 
   void count_gradients(const Pair& pair, const Lineage& lineage) {

@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "ops/masks.hpp"
 
 namespace opcheck {
 namespace {
@@ -29,6 +30,45 @@ std::vector<Bin> power_bins(double smallest, double largest) {
   for (int power = first; power <= last; power += (last - first) / kMostBins + 1)
     bins.push_back({std::ldexp(1.0, power)});
   return bins;
+}
+
+/// The lowest of a tensor's finite values, apart from any masks far below them.
+struct DataRange {
+  double low = HUGE_VAL;
+  std::optional<double> highest_mask = {};
+};
+
+DataRange data_range(const Tensor& tensor, double min, double max) {
+  if (!is_float(tensor.dtype()) || !is_mask_value(min) || is_mask_value(max)) return {min};
+  DataRange range;
+  ValueReader reader(tensor);
+  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
+    for (const double x : values) {
+      if (!std::isfinite(x)) continue;
+      if (is_mask_value(x)) {
+        range.highest_mask = std::max(x, range.highest_mask.value_or(x));
+      } else {
+        range.low = std::min(range.low, x);
+      }
+    }
+  }
+  const double mask = range.highest_mask.value_or(min);
+  const double rest = std::max(-range.low, max);
+  return rest < -mask / 2 && stands_apart(mask, rest) ? range : DataRange{min};
+}
+
+/// Masks get one bin in each histogram, so that the others show the data.
+void make_bins(const Tensor& tensor, Inspection& found) {
+  const Summary& summary = found.summary;
+  if (!summary.min) return;
+  const DataRange data = data_range(tensor, *summary.min, *summary.max);
+  found.values = even_bins(data.low, *summary.max, !is_float(summary.dtype));
+  const double largest = std::max(-data.low, *summary.max);
+  if (summary.smallest && is_float(summary.dtype) && *summary.smallest <= largest)
+    found.magnitudes = power_bins(*summary.smallest, largest);
+  if (!data.highest_mask) return;
+  found.values.insert(found.values.begin(), Bin{*summary.min});
+  found.magnitudes.push_back({std::ldexp(1.0, std::ilogb(*data.highest_mask))});
 }
 
 void count(std::vector<Bin>& bins, double x) {
@@ -81,10 +121,7 @@ Tensor apply_slice(Tensor tensor, std::string_view slice) {
 
 Inspection inspect(const Tensor& tensor) {
   Inspection found{summarize(tensor), {}, {}, {}};
-  const Summary& summary = found.summary;
-  if (summary.min) found.values = even_bins(*summary.min, *summary.max, !is_float(summary.dtype));
-  if (summary.smallest && is_float(summary.dtype))
-    found.magnitudes = power_bins(*summary.smallest, std::max(-*summary.min, *summary.max));
+  make_bins(tensor, found);
   Index position = 0;
   ValueReader reader(tensor);
   for (auto values = reader.next(); !values.empty(); values = reader.next()) {

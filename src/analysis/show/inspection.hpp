@@ -17,7 +17,7 @@ struct Bin {
 
 struct Inspection {
   Summary summary;
-  std::vector<Bin> values;             ///< Of the finite elements, in equal steps
+  std::vector<Bin> values;             ///< Of the finite elements, in equal steps after one for any masks
   std::vector<Bin> magnitudes;         ///< Of those that are not zero, from powers of two
   std::optional<Shape> first_special;  ///< The index of the first NaN or infinity
 };

@@ -45,7 +45,6 @@ Tensor dequantization_scale(const Tensor& t) {
 }
 
 void quantized_inputs(AtbBinding& b) {
-  b.call.output_form = OutputForm::given;  // Integer operands do not say which float the result is
   const bool per_token = b.choice("quantMode", 2) == 2;
   const bool says_bias = b.flag("hasBias") && !per_token;
   if (says_bias || b.inputs_left() > (per_token ? 2 : 1)) b.bind_next_if_saved("bias", by_column);

@@ -88,8 +88,7 @@ void require_all_arguments(const Call& call) {
     if (has_value &&
         (parameter.kind == Parameter::Kind::tensor || parameter.kind == Parameter::Kind::tensors))
       decline_kind_of_argument(parameter.name);
-    const bool given =
-        has_value || call.inputs.contains(parameter.name) || call.inputs.contains(parameter.name + ".0");
+    const bool given = has_value || has_tensor_for(call, parameter);
     const bool guessed = call.from_module && call.op->guesses && parameter.kind == Parameter::Kind::attribute;
     if (!given && !guessed && !parameter.default_value)
       nothing_to_check("its argument '{}' was not saved", parameter.name);

@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "dumps/aten/aten.hpp"
 #include "dumps/aten/complex.hpp"
-#include "dumps/foreign_call.hpp"
+#include "dumps/binding.hpp"
 #include "dumps/native/graph_record.hpp"
 #include "dumps/native/layout.hpp"
 #include "dumps/onnx/onnx.hpp"
@@ -301,10 +301,7 @@ std::vector<Call> read_call(const Json& record, const TensorReader& read_tensor,
   if (unreadable) throw_obstacle(*unreadable);
   // A reproducer may hold what its first reader told the formula beside the signature.
   if (member(record, "finding").is_null()) require_known_names(call);
-  for (const auto& [name, value] : hints.attributes) {
-    if (call.op->signature.find(name) != nullptr && !call.inputs.contains(name))
-      call.attributes.emplace(name, value);
-  }
+  add_open_attributes(call, hints.attributes);
   return {call};
 }
 

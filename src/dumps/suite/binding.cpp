@@ -4,14 +4,13 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "dumps/binding.hpp"
 
 namespace opcheck::suite {
 namespace {
 
 const Parameter& parameter_for(const Operator& op, const StrictJson& place, const std::string& typed) {
-  for (const std::string& name : {typed, canonical_keyword(typed)}) {
-    if (const Parameter* parameter = op.signature.find(name)) return *parameter;
-  }
+  if (const Parameter* parameter = find_typed_parameter(op, typed)) return *parameter;
   place.refuse(fmt::format("{} has no argument '{}'.{} It takes ({})", op.name, typed,
                            suggestion(typed, op.signature.names()), op.signature.text()));
 }

@@ -8,6 +8,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "dumps/binding.hpp"
 #include "dumps/suite/binding.hpp"
 #include "dumps/suite/graph_calls.hpp"
 
@@ -22,9 +23,8 @@ struct Axes {
     for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
       read(*scope, "dtype", dtypes, dtype_in);
       read(*scope, "layout", arrangements, arrangement_in);
-      read(*scope, "direction", backward, [](const StrictJson& value) {
-        return value.one_of({"forward", "backward"}, "direction") == 1;
-      });
+      read(*scope, "direction", backward,
+           [](const StrictJson& value) { return value.one_of({"forward", "backward"}, "direction") == 1; });
       read(*scope, "values", distributions, [&](const StrictJson& value) {
         if (value.is(Type::object)) value.refuse("it needs a name for its ids. Move it to \"distributions\"");
         return &find_distribution(value, scope->distributions);
@@ -85,6 +85,8 @@ class Family {
          const StrictJson* attributes, const Sizes& sizes)
       : entry_(*scope.object),
         axes_(axes),
+        spelling_(spelling),
+        hints_(hints),
         op_(*spelling.op),
         name_(name_in(entry_.at("name"), entry_.at("name").text())),
         seed_(fmt::format("{} {} {}", hints.seed, axes.seed, name_)) {
@@ -100,9 +102,6 @@ class Family {
     if (distributions_.empty()) distributions_.emplace_back("normal", Distribution());
     used_ = reader.used();
     label_ = label_of(attributes_) + label_of({used_.begin(), used_.end()});
-    for (const auto& [name, value] : hints.attributes) {
-      if (op_.signature.find(name) != nullptr && !inputs_.contains(name)) attributes_.emplace(name, value);
-    }
   }
 
   [[nodiscard]] const std::string& label() const { return label_; }
@@ -176,12 +175,12 @@ class Family {
   [[nodiscard]] Call forward_call(const std::string& id, const Recipe& common) const {
     Call call;
     call.id = id;
-    call.op_name = op_.name;
-    call.op = &op_;
-    call.attributes = attributes_;
     const StrictJson* note = entry_.find("note");
     call.origin.source = {entry_.file(), entry_.line(), "", note != nullptr ? note->text() : name_};
-    for (const auto& [name, input] : inputs_) call.inputs[name] = source_of(name, input, common);
+    ForeignCall described{.attributes = attributes_};
+    for (const auto& [name, input] : inputs_) described.inputs[name] = source_of(name, input, common);
+    Binding(std::move(described), call).bind_by_name(spelling_);
+    add_open_attributes(call, hints_.attributes);
     if (const StrictJson* dtype = entry_.find("result_dtype")) expect_dtype(call, dtype_in(*dtype));
     return call;
   }
@@ -251,6 +250,8 @@ class Family {
 
   const StrictJson& entry_;
   const Axes& axes_;
+  const Spelling& spelling_;
+  const DumpHints& hints_;
   const Operator& op_;
   std::string name_;
   std::string seed_;

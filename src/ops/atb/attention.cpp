@@ -150,10 +150,12 @@ std::vector<Operator> attention_family() {
                     "fp16_scores=False, scale_last=False",
        .formula = attention,
        .yields = Yields::like_input,
-       .guesses = attention_guesses},
+       .guesses = attention_guesses,
+       .traits = Trait::attention | Trait::softmax},
       {"atb_rope", "Tensor query, Tensor key, Tensor cos, Tensor sin, chunks=4", rope, Yields::like_input},
-      {"atb_rope_grad", "Tensor query, Tensor key, Tensor cos, Tensor sin, lengths", rope_grad,
-       Yields::like_input},
+      Operator{"atb_rope_grad", "Tensor query, Tensor key, Tensor cos, Tensor sin, lengths", rope_grad,
+               Yields::like_input}
+          .with(Trait::gradient),
   };
 }
 

@@ -103,14 +103,16 @@ std::vector<Operator> elementwise_family() {
        .formula = scaled_swish,
        .elementwise = true},
       {"atb_swiglu", "Tensor input, dim=-1", swiglu},
-      {"atb_swiglu_grad", "Tensor grad, Tensor input, dim=-1", swiglu_grad},
+      Operator{"atb_swiglu_grad", "Tensor grad, Tensor input, dim=-1", swiglu_grad}.with(Trait::gradient),
       {.name = "atb_quantize",
        .signature = "Tensor input, Operand scale=1, Operand offset=0, scaling=multiply",
        .formula = quantize,
-       .guesses = scaling_guesses},
+       .guesses = scaling_guesses,
+       .traits = Trait::discontinuous},
       {"atb_dequantize", "Tensor input, Operand scale, Operand offset=0", dequantize},
-      {"atb_fill", "Tensor input=None, Tensor mask=None, value, size=None", fill},
-      {"atb_where", "Tensor condition, Tensor input, Tensor other", select},
+      Operator{"atb_fill", "Tensor input=None, Tensor mask=None, value, size=None", fill}.with(
+          Trait::selects),
+      Operator{"atb_where", "Tensor condition, Tensor input, Tensor other", select}.with(Trait::selects),
       {"atb_all_reduce", "Tensor[] tensors, reduction=sum", all_reduce},
   };
 }

@@ -224,14 +224,17 @@ Outputs reshape_and_cache(const Arguments& a) {
 
 std::vector<Operator> indexing_family() {
   std::vector<Operator> family = {
-      {"atb_gather", "Tensor input, Tensor index, dim=0, batch_dims=0", gather},
-      {"atb_index_add", "Tensor input, Tensor index, Tensor source, Operand alpha=1, dim=0", index_add},
+      Operator{"atb_gather", "Tensor input, Tensor index, dim=0, batch_dims=0", gather}.with(Trait::gathers |
+                                                                                             Trait::selects),
+      Operator{"atb_index_add", "Tensor input, Tensor index, Tensor source, Operand alpha=1, dim=0",
+               index_add}
+          .with(Trait::scatters | Trait::sums),
       {"atb_one_hot", "Tensor input, Operand on=1, Operand off=0, dim=0, depth", one_hot},
       {"atb_nonzero", "Tensor input", nonzero},
-      {"atb_sort", "Tensor input, k", sort},
+      Operator{"atb_sort", "Tensor input, k", sort}.with(Trait::sorts | Trait::selects | Trait::piecewise),
       {"atb_gating", "Tensor input, Tensor index, k=1, experts=0", gating},
-      {"atb_last_tokens", "Tensor input, Tensor lengths", last_tokens},
-      {"atb_unpad", "Tensor input, Tensor padding, Tensor lengths", unpad},
+      Operator{"atb_last_tokens", "Tensor input, Tensor lengths", last_tokens}.with(Trait::selects),
+      Operator{"atb_unpad", "Tensor input, Tensor padding, Tensor lengths", unpad}.with(Trait::selects),
       {"atb_kv_cache", "Tensor input, Tensor layer, Tensor cache, Tensor ends, Tensor lengths", kv_cache},
       {"atb_reshape_and_cache",
        "Tensor key, Tensor value, Tensor key_cache, Tensor value_cache, Tensor slots", reshape_and_cache},

@@ -131,17 +131,19 @@ Output attention_mask(const Arguments& a) {
 
 std::vector<Operator> movement_family() {
   std::vector<Operator> family = {
-      {"atb_concat", "Tensor[] tensors, dim=0", concat},
-      {"atb_all_gather", "Tensor[] tensors", all_gather},
-      {"atb_broadcast", "Tensor input", same},
-      {"atb_split", "Tensor input, dim=0, parts=2, sizes=None", into_parts},
-      {"atb_slice", "Tensor input, offsets, size", slice},
-      {"atb_transpose", "Tensor input, perm", transpose},
-      {"atb_as_strided", "Tensor input, size, stride, offset=0", as_strided},
-      {"atb_repeat", "Tensor input, multiples", repeat},
-      {"atb_set_value", "Tensor input, Tensor source, starts, ends", set_value},
-      {"atb_from_nz", "Tensor input, crops", unpack_nz},
-      {"atb_to_nz", "Tensor input", pack_nz},
+      Operator{"atb_concat", "Tensor[] tensors, dim=0", concat}.with(Trait::selects),
+      Operator{"atb_all_gather", "Tensor[] tensors", all_gather}.with(Trait::selects),
+      Operator{"atb_broadcast", "Tensor input", same}.with(Trait::selects),
+      Operator{"atb_split", "Tensor input, dim=0, parts=2, sizes=None", into_parts}.with(Trait::selects |
+                                                                                         Trait::splits),
+      Operator{"atb_slice", "Tensor input, offsets, size", slice}.with(Trait::selects),
+      Operator{"atb_transpose", "Tensor input, perm", transpose}.with(Trait::selects),
+      Operator{"atb_as_strided", "Tensor input, size, stride, offset=0", as_strided}.with(Trait::selects),
+      Operator{"atb_repeat", "Tensor input, multiples", repeat}.with(Trait::selects),
+      Operator{"atb_set_value", "Tensor input, Tensor source, starts, ends", set_value}.with(Trait::selects |
+                                                                                             Trait::scatters),
+      Operator{"atb_from_nz", "Tensor input, crops", unpack_nz}.with(Trait::selects),
+      Operator{"atb_to_nz", "Tensor input", pack_nz}.with(Trait::selects),
       {"atb_attention_mask", "Tensor input, heads, lengths", attention_mask},
   };
   for (Operator& op : family) op.yields = Yields::promoted;

@@ -81,16 +81,20 @@ std::vector<Operator> normalization_family() {
            "Tensor input, Tensor weight, Tensor bias, Tensor residual=None, Operand scale=1, "
            "Operand offset=0, normalized_shape=None, eps=1e-5, zoom=1, scaling=multiply, results=norm",
        .formula = norm_formula(true),
-       .guesses = scaling_guesses},
+       .guesses = scaling_guesses,
+       .traits = Trait::normalises},
       {.name = "atb_rms_norm",
        .signature =
            "Tensor input, Tensor weight, Tensor bias=None, Tensor residual=None, Tensor input_bias=None, "
            "Operand scale=1, Operand offset=0, normalized_shape=None, eps=1e-5, gemma=False, "
            "via_fp16=False, scaling=divide, results=norm",
        .formula = norm_formula(false),
-       .guesses = rms_norm_guesses},
-      {"atb_softmax_grad", "Tensor output, Tensor grad", softmax_grad},
-      {"atb_extreme", "Tensor input, dim=None, largest=True", extreme, Yields::promoted},
+       .guesses = rms_norm_guesses,
+       .traits = Trait::normalises},
+      Operator{"atb_softmax_grad", "Tensor output, Tensor grad", softmax_grad}.with(Trait::softmax |
+                                                                                    Trait::gradient),
+      Operator{"atb_extreme", "Tensor input, dim=None, largest=True", extreme, Yields::promoted}.with(
+          Trait::reduces),
   };
 }
 

@@ -53,10 +53,13 @@ Outputs linear_parallel(const Arguments& a) {
 
 std::vector<Operator> product_family() {
   return {
-      {"atb_linear",
-       "Tensor input, Tensor weight, Tensor bias=None, Tensor scale=None, Tensor row_scale=None", linear},
-      {"atb_linear_parallel", "Tensor[] inputs, Tensor[] weights, Tensor residual=None, row_block=None",
-       linear_parallel},
+      Operator{"atb_linear",
+               "Tensor input, Tensor weight, Tensor bias=None, Tensor scale=None, Tensor row_scale=None",
+               linear}
+          .with(Trait::product | Trait::matmul),
+      Operator{"atb_linear_parallel",
+               "Tensor[] inputs, Tensor[] weights, Tensor residual=None, row_block=None", linear_parallel}
+          .with(Trait::product),
   };
 }
 

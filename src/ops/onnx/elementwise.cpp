@@ -132,9 +132,11 @@ std::vector<Operator> elementwise_family() {
        .signature = "Tensor input, Tensor bias=None, activation, alpha=None, beta=None",
        .formula = activation,
        .elementwise = true},
-      {"onnx_prelu", "Tensor input, Tensor slope", prelu, Yields::promoted, WideOperands::kept, true},
+      Operator{"onnx_prelu", "Tensor input, Tensor slope", prelu, Yields::promoted, WideOperands::kept, true}
+          .with(Trait::piecewise),
       {"onnx_variadic", "Tensor[] tensors, function", variadic, Yields::promoted},
-      {"onnx_mod", "Tensor input, Tensor other, fmod=False", mod, Yields::promoted},
+      Operator{"onnx_mod", "Tensor input, Tensor other, fmod=False", mod, Yields::promoted}.with(
+          Trait::discontinuous),
       {"onnx_bit_shift", "Tensor input, Tensor other, direction", bit_shift, Yields::promoted},
       {"onnx_integer_pow", "Tensor input, Tensor exponent, dtype=None", integer_power, Yields::promoted},
       {"onnx_cast_to_scale", "Tensor input, round_mode=up, saturate=True, dtype=fp8_e8m0",

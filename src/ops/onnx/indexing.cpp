@@ -172,17 +172,20 @@ Outputs stable_topk(const Arguments& a) {
 
 std::vector<Operator> indexing_family() {
   return {
-      {"onnx_slice", "Tensor input, starts, counts, steps", slice, Yields::promoted},
+      Operator{"onnx_slice", "Tensor input, starts, counts, steps", slice, Yields::promoted}.with(
+          Trait::selects),
       {"onnx_shape", "Tensor input, start=0, end=None, product=False", shape_of, Yields::index},
       Operator{"onnx_gather_nd", "Tensor input, Tensor index, batch_dims=0", gather_nd, Yields::like_input}
           .with(Trait::gathers),
-      {"onnx_scatter", "Tensor input, Tensor index, Tensor src, dim=None, reduce=None", scatter,
-       Yields::like_input},
+      Operator{"onnx_scatter", "Tensor input, Tensor index, Tensor src, dim=None, reduce=None", scatter,
+               Yields::like_input}
+          .with(Trait::scatters),
       {"onnx_one_hot", "Tensor input, Tensor values, num_classes, dim=-1", one_hot, Yields::like_input},
       {"onnx_arg_extreme", "Tensor input, dim=0, keepdim=True, largest=True, select_last_index=False",
        position_of_extreme, Yields::index},
-      {"onnx_hardmax", "Tensor input, dim=-1", hardmax, Yields::promoted},
-      {"onnx_topk", "Tensor input, k, dim=-1, largest=True", stable_topk, Yields::promoted},
+      Operator{"onnx_hardmax", "Tensor input, dim=-1", hardmax, Yields::promoted}.with(Trait::discontinuous),
+      Operator{"onnx_topk", "Tensor input, k, dim=-1, largest=True", stable_topk, Yields::promoted}.with(
+          Trait::sorts | Trait::selects | Trait::piecewise),
   };
 }
 

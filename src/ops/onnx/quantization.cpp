@@ -133,13 +133,15 @@ std::vector<Operator> quantization_family() {
       "Tensor input, Tensor weight, Tensor input_zero_point=None, Tensor weight_zero_point=None, "
       "Tensor input_scale=None, Tensor weight_scale=None, Tensor scale=None, Tensor zero_point=None, ";
   return {
-      {"onnx_quantize",
-       "Tensor input, Tensor scale, Tensor zero_point=None, axis=1, block_size=0, saturate=True, "
-       "precision=None, dtype=uint8",
-       quantize},
+      Operator{"onnx_quantize",
+               "Tensor input, Tensor scale, Tensor zero_point=None, axis=1, block_size=0, saturate=True, "
+               "precision=None, dtype=uint8",
+               quantize}
+          .with(Trait::discontinuous),
       {"onnx_dequantize", "Tensor input, Tensor scale, Tensor zero_point=None, axis=1, block_size=0",
        dequantize},
-      {"onnx_dynamic_quantize", "Tensor input, dtype=uint8", dynamic_quantize},
+      Operator{"onnx_dynamic_quantize", "Tensor input, dtype=uint8", dynamic_quantize}.with(
+          Trait::discontinuous),
       {"onnx_integer_matmul", (factors + "Tensor addend=None, dtype=int32").c_str(), integer_matmul},
       {"onnx_dynamic_matmul",
        "Tensor input, Tensor weight, Tensor weight_scale, Tensor weight_zero_point=None, Tensor addend=None",

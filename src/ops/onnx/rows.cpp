@@ -187,29 +187,42 @@ Output rotary_embedding(const Arguments& a) {
 
 std::vector<Operator> row_family() {
   return {
-      {"onnx_reduce", "Tensor input, function, dim=None, keepdim=False", reduce, Yields::promoted},
-      {"onnx_cumsum", "Tensor input, dim, exclusive=False, reverse=False", running_sum, Yields::promoted},
-      {"onnx_layer_norm",
-       "Tensor input, Tensor weight, Tensor bias=None, Tensor skip=None, Tensor skip_bias=None, dim=-1, "
-       "eps=1e-5, centred=True, results=None",
-       layer_norm, Yields::like_input},
-      {"onnx_batch_norm",
-       "Tensor input, Tensor running_mean, Tensor running_var, Tensor weight, Tensor bias, momentum=0.9, "
-       "eps=1e-5, results=None",
-       training_batch_norm, Yields::like_input},
-      {"onnx_lrn", "Tensor input, size, alpha=1e-4, beta=0.75, bias=1", local_response_norm},
-      {"onnx_cross_entropy",
-       "Tensor input, Tensor target, Tensor weight=None, ignore_index=-100, reduction=mean", cross_entropy,
-       Yields::like_input},
-      {"onnx_matmul",
-       "Tensor input, Tensor other, Tensor bias=None, scale=1, bias_scale=1, activation=None, alpha=None, "
-       "beta=None",
-       fused_matmul},
-      {"onnx_attention",
-       "Tensor query, Tensor key, Tensor value, Tensor attn_mask=None, Tensor past_key=None, "
-       "Tensor past_value=None, Tensor key_lengths=None, is_causal=False, scale=None, softcap=0, "
-       "q_num_heads=None, kv_num_heads=None, softmax_precision=None, qk_matmul_output_mode=0, results=None",
-       attention, Yields::like_input},
+      Operator{"onnx_reduce", "Tensor input, function, dim=None, keepdim=False", reduce, Yields::promoted}
+          .with(Trait::reduces),
+      Operator{"onnx_cumsum", "Tensor input, dim, exclusive=False, reverse=False", running_sum,
+               Yields::promoted}
+          .with(Trait::reduces),
+      Operator{
+          "onnx_layer_norm",
+          "Tensor input, Tensor weight, Tensor bias=None, Tensor skip=None, Tensor skip_bias=None, dim=-1, "
+          "eps=1e-5, centred=True, results=None",
+          layer_norm, Yields::like_input}
+          .with(Trait::normalises),
+      Operator{
+          "onnx_batch_norm",
+          "Tensor input, Tensor running_mean, Tensor running_var, Tensor weight, Tensor bias, momentum=0.9, "
+          "eps=1e-5, results=None",
+          training_batch_norm, Yields::like_input}
+          .with(Trait::normalises),
+      Operator{"onnx_lrn", "Tensor input, size, alpha=1e-4, beta=0.75, bias=1", local_response_norm}.with(
+          Trait::normalises),
+      Operator{"onnx_cross_entropy",
+               "Tensor input, Tensor target, Tensor weight=None, ignore_index=-100, reduction=mean",
+               cross_entropy, Yields::like_input}
+          .with(Trait::loss),
+      Operator{
+          "onnx_matmul",
+          "Tensor input, Tensor other, Tensor bias=None, scale=1, bias_scale=1, activation=None, alpha=None, "
+          "beta=None",
+          fused_matmul}
+          .with(Trait::product | Trait::matmul),
+      Operator{"onnx_attention",
+               "Tensor query, Tensor key, Tensor value, Tensor attn_mask=None, Tensor past_key=None, "
+               "Tensor past_value=None, Tensor key_lengths=None, is_causal=False, scale=None, softcap=0, "
+               "q_num_heads=None, kv_num_heads=None, softmax_precision=None, qk_matmul_output_mode=0, "
+               "results=None",
+               attention, Yields::like_input}
+          .with(Trait::attention | Trait::softmax),
       {"onnx_rotary_embedding",
        "Tensor input, Tensor cos, Tensor sin, Tensor position_ids=None, interleaved=False, rotary_dim=0, "
        "num_heads=None",

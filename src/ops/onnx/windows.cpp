@@ -151,18 +151,23 @@ Outputs pool(const Arguments& a) {
 
 std::vector<Operator> window_family() {
   return {
-      {"onnx_conv",
-       "Tensor input, Tensor weight, Tensor bias=None, Tensor addend=None, stride=1, before=0, after=0, "
-       "dilation=1, groups=1, activation=None, alpha=None, beta=None",
-       convolution, Yields::promoted},
-      {"onnx_conv_transpose",
-       "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, output_padding=0, crop=0, "
-       "groups=1, dilation=1",
-       cropped_transposed_convolution, Yields::promoted},
-      {"onnx_pool",
-       "Tensor input, function, kernel_size, output_size, stride=1, dilation=1, before=0, after=0, "
-       "count_include_pad=False, p=2, column_major=False",
-       pool, Yields::promoted},
+      Operator{
+          "onnx_conv",
+          "Tensor input, Tensor weight, Tensor bias=None, Tensor addend=None, stride=1, before=0, after=0, "
+          "dilation=1, groups=1, activation=None, alpha=None, beta=None",
+          convolution, Yields::promoted}
+          .with(Trait::product | Trait::convolution),
+      Operator{
+          "onnx_conv_transpose",
+          "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, output_padding=0, crop=0, "
+          "groups=1, dilation=1",
+          cropped_transposed_convolution, Yields::promoted}
+          .with(Trait::product | Trait::convolution),
+      Operator{"onnx_pool",
+               "Tensor input, function, kernel_size, output_size, stride=1, dilation=1, before=0, after=0, "
+               "count_include_pad=False, p=2, column_major=False",
+               pool, Yields::promoted}
+          .with(Trait::reduces),
   };
 }
 

@@ -2,7 +2,9 @@
 // since a browser cannot lay out all of a long report at once.
 
 #include <fmt/core.h>
+#include <libdeflate.h>
 
+#include <memory>
 #include <string_view>
 
 #include "base/counted.hpp"
@@ -73,6 +75,31 @@ Table unchecked_table(const PackedReport& report) {
   return table;
 }
 
+std::string base64(std::string_view bytes) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (std::size_t at = 0; at < bytes.size(); at += 3) {
+    const std::string_view group = bytes.substr(at, 3);
+    unsigned bits = 0;
+    for (std::size_t i = 0; i < 3; ++i)
+      bits = bits << 8U | (i < group.size() ? static_cast<unsigned char>(group[i]) : 0U);
+    for (std::size_t i = 0; i < 4; ++i) text += i <= group.size() ? kDigits[bits >> (18 - 6 * i) & 63U] : '=';
+  }
+  return text;
+}
+
+/// A result's plots take about 24 KB as SVG, most of it the same few tags.
+std::string deflated(std::string_view text) {
+  constexpr int kLevel = 9;
+  const std::unique_ptr<libdeflate_compressor, void (*)(libdeflate_compressor*)> compressor(
+      libdeflate_alloc_compressor(kLevel), libdeflate_free_compressor);
+  if (!compressor) throw std::bad_alloc();
+  std::string bytes(libdeflate_zlib_compress_bound(compressor.get(), text.size()), '\0');
+  bytes.resize(
+      libdeflate_zlib_compress(compressor.get(), text.data(), text.size(), bytes.data(), bytes.size()));
+  return bytes;
+}
+
 void write_scripts(const PackedReport& report, const std::vector<bool>& with_plots, const Sink& sink) {
   sink(R"(<script id="data" type="application/json">)");
   // Without a "<", no name can end the element that holds it.
@@ -87,11 +114,11 @@ void write_scripts(const PackedReport& report, const std::vector<bool>& with_plo
   write_page_json(report, json);
   json.close();
   sink("</script>\n");
-  // The browser leaves these unparsed until the script shows one.
+  // The browser leaves these compressed until the script shows one.
   for (std::size_t i = 0; i < report.results.size(); ++i) {
     if (with_plots[i] && report.results[i].evidence)
-      sink(fmt::format("<script id=\"plots{}\" type=\"text/html\">{}</script>\n", i,
-                       evidence_figures(report.results[i])));
+      sink(fmt::format("<script id=\"plots{}\" type=\"application/zlib\">{}</script>\n", i,
+                       base64(deflated(evidence_figures(report.results[i])))));
   }
   sink(fmt::format("<script>\n{}</script>\n", kScript));
 }

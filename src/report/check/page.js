@@ -56,12 +56,19 @@ function showHeader() {
   header.append(html("table", { id: "counts", "aria-label": "Verdicts by backend" }, heading, rows));
 }
 
-/** opcheck has drawn them, and has escaped the names in them. */
+/** opcheck has drawn and compressed them, and has escaped the names in them. */
 function plots(result) {
   const drawn = byId(`plots${result.place}`);
   if (!drawn) return undefined;
-  const node = html("div", { class: "plots" });
-  node.innerHTML = drawn.textContent;
+  const node = html("div", { class: "plots", "aria-busy": "true" });
+  const inflater = new DecompressionStream("deflate");
+  const writer = inflater.writable.getWriter();
+  writer.write(Uint8Array.from(atob(drawn.textContent), (letter) => letter.charCodeAt(0)));
+  writer.close();
+  new Response(inflater.readable).text().then((svg) => {
+    node.innerHTML = svg;
+    node.removeAttribute("aria-busy");
+  });
   return node;
 }
 

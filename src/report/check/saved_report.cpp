@@ -4,16 +4,10 @@
 
 #include "base/errors.hpp"
 #include "report/check/views.hpp"
-#include "runner/evidence_json.hpp"
 #include "runner/result_json.hpp"
 
 namespace opcheck {
 namespace {
-
-std::string text_of(const Json& object, const std::string& key) {
-  const Json& value = member(object, key);
-  return value.is_null() ? "" : value.get<std::string>();
-}
 
 /// Parsing sorts an object's keys, and a check lists inputs in the operator's order.
 void order_inputs(Result& result) {
@@ -23,22 +17,6 @@ void order_inputs(Result& result) {
   std::ranges::stable_sort(result.worst->inputs, {}, [&](const auto& input) {
     return std::ranges::find(parameters, input.first, &Parameter::name);
   });
-}
-
-Result whole_result(const Json& json) {
-  Result result = result_from_json(OrderedJson(json));
-  order_inputs(result);
-  result.evidence = evidence_from_json(member(json, "evidence"));
-  result.rerun = text_of(json, "rerun");
-  Origin& origin = result.origin;
-  origin.module = text_of(json, "module");
-  if (const Json& source = member(json, "source"); !source.is_null()) {
-    origin.source = SourceLine{text_of(source, "file"), source.at("line").get<int>(),
-                               text_of(source, "function"), text_of(source, "code")};
-  }
-  if (const Json& step = member(json, "step"); !step.is_null()) origin.step = step.get<int>();
-  if (const Json& rank = member(json, "rank"); !rank.is_null()) origin.rank = rank.get<int>();
-  return result;
 }
 
 Shard shard_of(const Json& json, const PackedReport& report) {
@@ -81,7 +59,10 @@ PackedReport report_of(const SavedCheck& saved) {
   summary.at("not_selected").get_to(report.not_selected);
   summary.at("resumed").get_to(report.resumed);
   summary.at("seconds").get_to(report.seconds);
-  saved.for_each_result([&](const Json& item) { report.results.push_back(whole_result(item)); });
+  saved.for_each_result([&](Result result) {
+    order_inputs(result);
+    report.results.push_back(std::move(result));
+  });
   if (const Json& shard = member(document, "shard"); !shard.is_null()) report.shard = shard_of(shard, report);
   return report;
 }
@@ -100,8 +81,7 @@ RecordedReport read_recorded_report(const std::filesystem::path& file) {
   } catch (const Error& error) {
     cause = error.what();
   } catch (const Json::exception& error) {
-    const std::string_view what = error.what();
-    cause = fmt::format("it is not as opcheck writes it ({})", what.substr(what.find("] ") + 2));
+    cause = fmt::format("it is not as opcheck writes it ({})", cause_of(error));
   }
   reject("{}: {}. Write it with `opcheck --input DUMP --json FILE`", file.string(), cause);
 }

@@ -207,8 +207,6 @@ std::optional<std::size_t> Journal::adopt(const OrderedJson& entry) {
       // The first journals do not say whether a skipped call had something to check.
       if (results.back().verdict == Verdict::skip && !result.contains("unchecked"))
         calls_[call].is_incomplete = true;
-      if (result.contains("evidence"))
-        results.back().evidence = evidence_from_json(Json(result.at("evidence")));
     }
   });
   if (damage || results.empty() || calls_[call].results > 0) return std::nullopt;

@@ -19,8 +19,7 @@ namespace fs = std::filesystem;
 std::vector<Result> read_results(const fs::path& file) {
   std::vector<Result> results;
   try {
-    SavedCheck(file).for_each_result(
-        [&](const Json& item) { results.push_back(result_from_json(OrderedJson(item))); });
+    SavedCheck(file).for_each_result([&](Result result) { results.push_back(std::move(result)); });
     if (std::ranges::all_of(results, [](const Result& result) { return result.details.empty(); }))
       reject("none of its results has details");
   } catch (const Error& error) {
