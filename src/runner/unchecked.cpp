@@ -61,6 +61,9 @@ void stop(Result& result, const Obstacle& obstacle) {
 }
 
 void account_for_work(const Call& call, std::optional<double> counted, bool operators_named, Result& result) {
+  // No verdict on an advisory call could fail the run, so none is missed.
+  if (result.verdict == Verdict::skip && call.graph && !call.graph->advisory.empty())
+    result.unchecked.reset();
   if (result.verdict == Verdict::skip && !result.unchecked) return;
   result.work = counted ? *counted : estimated_work(call);
   if (call.graph && call.graph->overlaps) result.work = 1;  // 0 would mean that it is not known

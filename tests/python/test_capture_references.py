@@ -395,6 +395,15 @@ def test_a_deliberate_backward_fails_no_run(tmp_path, program, forward, backward
     assert done.returncode == 0, done.stdout
 
 
+def test_a_deliberate_backward_needs_no_operator_for_its_gradient(tmp_path, opcheck):
+    differentiate(tmp_path, custom(lambda x: x.tanh().round(), lambda g, x, y: g))
+    index = tmp_path / "opcheck.jsonl"
+    index.write_text(index.read_text().replace("aten::tanh_backward", "aten::unknown"))
+    report = opcheck("--input", tmp_path)
+    assert any("aten::unknown" in (result["message"] or "") for result in report["results"])
+    assert report["summary"]["exit_status"] == 0
+
+
 def test_a_forward_with_a_part_outside_pytorch_has_no_gradient_of_its_own(tmp_path):
     function = custom(lambda x: x * torch.from_numpy(np.exp(x.numpy())), lambda g, x, y: g * (y + x.exp()))
     differentiate(tmp_path, function)
