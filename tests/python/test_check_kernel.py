@@ -64,6 +64,20 @@ def test_a_one_pass_variance_fails_only_on_hard_values():
     assert report.verdict == "fail" and "lies far" in report.first.case
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_fused_attention_is_as_good_as_its_spelled_out_reference(dtype):
+    def attention(q, k, v):
+        return (q @ k.mT / 4).float().softmax(-1).to(q.dtype) @ v
+
+    def without_a_maximum(q, k, v):
+        weights = (q.float() @ k.float().mT / 4).exp()
+        return (weights / weights.sum(-1, keepdim=True) @ v.float()).to(q.dtype)
+
+    inputs = [torch.randn(1, 2, length, 16).to(dtype).requires_grad_() for length in (5, 11, 11)]
+    check_kernel(F.scaled_dot_product_attention, attention, inputs, fixed=[2, 5, 16]).assert_sound()
+    assert "q has large values" in check_kernel(without_a_maximum, attention, inputs, skip="sizes").first.case
+
+
 def test_values_outside_the_reference_s_domain_raise_no_alarm():
     report = check_kernel(
         lambda x: x.clamp(min=-1).log1p(), torch.log1p, [torch.rand(4, 9) - 0.5], skip="sizes"

@@ -27,6 +27,8 @@ from .report import Finding
 DEVICE_FAULT = re.compile(r"illegal (memory access|instruction)|misaligned address|device-side assert")
 OVERWRITING_STEP = re.compile(r"index_put|index_copy|scatter$|put$")
 
+STORED_ULPS, ARITHMETIC_ULPS = 2, 256  # What a fused gradient may lose to each
+
 
 @dataclass
 class Outcome:
@@ -38,7 +40,7 @@ class Outcome:
     finding: Finding | None = None
     inputs: dict[str, torch.Tensor] = field(default_factory=dict)
     outputs: list[torch.Tensor] = field(default_factory=list)
-    gradients: list[torch.Tensor | None] = field(default_factory=list)
+    gradients: list[torch.Tensor] = field(default_factory=list)
     written: list[str] = field(default_factory=list)  # The inputs that the kernel changed
     reference: Graph | None = None
 
@@ -80,6 +82,10 @@ def _first_line(error: Exception) -> str:
     return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
 
 
+def _largest(tensor: torch.Tensor) -> float:
+    return float(tensor.detach().cpu().double().abs().max()) if tensor.numel() else 0.0
+
+
 def _has_repeats(tensor: torch.Tensor) -> bool:
     return tensor.dtype in (torch.int64, torch.int32) and len(tensor.unique()) < tensor.numel()
 
@@ -98,6 +104,7 @@ class Runner:
         self.example = example
         self.wrt: list[str] = []  # The inputs whose gradients are checked
         self.is_device_lost = False
+        self._usual_gradients: list[float] = []  # The largest element of each, if the example passed
         self._results_in_place: list[str] | None = (
             None  # The inputs that it leaves results in, on the example
         )
@@ -183,6 +190,10 @@ class Runner:
             outcome.finding = self.finding(outcome, "memory", fault)
         else:
             self._judge(traced, outcome, strictly)
+        if strictly and outcome.finding is None:
+            self._usual_gradients = [
+                _largest(each.cpu().double().nan_to_num(0, 0, 0)) for each in outcome.gradients
+            ]
         return outcome
 
     def _has_competing_writes(self, traced: Trace, inputs: Mapping[str, torch.Tensor]) -> bool:
@@ -235,7 +246,7 @@ class Runner:
             result = check_graph(graph, outcome.inputs, outputs, self._options, direction)
             if result:
                 continue
-            if not strictly and (doubt := self._doubt(result, graph, outcome.inputs)):
+            if not strictly and (doubt := self._doubt(result, graph, outcome, direction)):
                 outcome.state, outcome.reason = "inconclusive", doubt
                 continue
             subject = ""
@@ -247,17 +258,38 @@ class Runner:
             if outcome.finding is None or found.severity > outcome.finding.severity:
                 outcome.finding, outcome.state = found, "checked"
 
-    def _doubt(self, result: Result, graph: Graph, inputs: Mapping[str, torch.Tensor]) -> str | None:
+    def _doubt(self, result: Result, graph: Graph, outcome: Outcome, direction: str) -> str | None:
         """Why a case says nothing against the kernel, which need only be as good as its reference."""
         if result.verdict not in ("warn", "fail") or result.cause == "range":
             return result.message
+        if result.verdict == "warn" and result.cause is None and outcome.case.values:
+            return "hard values give a small error of no known cause, as they do with an equal formula"
+        inputs = outcome.inputs
         with torch.no_grad():
             own = graph.run(inputs)
         if any(bool(each.double().isnan().any()) for each in own):
             return "the reference gives NaN"
+        if direction == "backward" and self._is_rounding_of_a_fused_gradient(own, outcome):
+            return "a gradient is beyond its budget, but by no more than a fused form of it rounds"
         if not check_graph(graph, inputs, own, self._options):
             return "the reference itself, as PyTorch computes it, does not pass"
         return None
+
+    def _is_rounding_of_a_fused_gradient(self, expected: list[torch.Tensor], outcome: Outcome) -> bool:
+        """A fused backward pass may start from its rounded result or its logsumexp, as attention's does.
+
+        Where the reference's own steps give nearly zero, it then errs by a rounding of the terms that cancel.
+        Those are about as large as the example's gradient, and grow with the inputs.
+        """
+        floats = [each for each in outcome.inputs.values() if each.is_floating_point()]
+        ulp = max(torch.finfo(each.dtype).eps for each in floats)
+        share = max(STORED_ULPS * ulp, ARITHMETIC_ULPS * min(ulp, torch.finfo(torch.float32).eps))
+        tensors = self.example.tensors
+        growth = max([1, *(_largest(outcome.inputs[n]) / _largest(tensors[n]) for n in self.example.data)])
+        return bool(self._usual_gradients) and all(
+            _largest(got.cpu().double() - want.cpu().double()) <= share * max(_largest(want), growth * usual)
+            for got, want, usual in zip(outcome.gradients, expected, self._usual_gradients)
+        )
 
     def finding(
         self,
