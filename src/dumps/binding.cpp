@@ -244,6 +244,7 @@ void Binding::decline_unknown_parameters() const {
     if (list != name && parameter->kind != Parameter::Kind::tensors) decline_kind_of_argument(list);
   }
   for (const auto& [name, value] : call.attributes) {
+    if (name.starts_with("device.")) continue;  // A note on its kernel
     const Parameter* parameter = call.op->signature.find(name);
     if (parameter == nullptr) decline("its argument '{}' is not supported", name);
     if (parameter->kind == Parameter::Kind::operand && std::holds_alternative<std::string>(value))

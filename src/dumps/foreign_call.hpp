@@ -2,10 +2,12 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "dumps/call.hpp"
+#include "dumps/device_forms.hpp"
 
 namespace opcheck {
 
@@ -22,7 +24,9 @@ struct ForeignCall {
 
   std::vector<std::optional<TensorSource>> outputs = {};  ///< Empty where an output is undefined
   std::optional<int> opset = {};                          ///< The version of an ONNX operator
-  std::string attributes_file = {};  ///< If the attributes have a file of their own, errors name it
+  std::string attributes_file = {};     ///< If the attributes have a file of their own, errors name it
+  std::set<std::string> defaults = {};  ///< The attributes that are known to have their schema's default
+  DeviceForms forms = {};
 };
 
 /// "tensors" of "tensors.0".

@@ -5,6 +5,7 @@ namespace opcheck {
 SpellingRows<> function_rows() {
   return {
       {"npu_fast_gelu fast_gelu", "gelu", "input approximate=quick"},
+      {"npu_gelu", "gelu"},
       {"npu_silu", "silu"},
       {"expit special_expit", "sigmoid"},
       {"__pow__ __ipow__", "pow"},
@@ -35,6 +36,11 @@ SpellingRows<> function_rows() {
       {"__rmatmul__", "matmul", "input:other other:input"},
       {"mm", "mm", "input mat2:other out_dtype:_"},
       {"bmm", "bmm", "input mat2:other out_dtype:_"},
+      {"addmm", "addmm", "input mat1 mat2 out_dtype:_ beta alpha"},
+      {"baddbmm", "baddbmm", "input batch1 batch2 out_dtype:_ beta alpha"},
+      {"_addmm_activation", "addmm_activation"},
+      {"npu_conv2d", "conv2d"},
+      {"npu_conv3d", "conv3d"},
       {"Functional.softmax", "softmax", "input dim _stacklevel:_ dtype dim=None"},
       {"_softmax", "softmax", "input dim _"},
       {"Functional.log_softmax", "log_softmax", "input dim _stacklevel:_ dtype dim=None"},
@@ -59,6 +65,7 @@ SpellingRows<> function_rows() {
       {"npu_swiglu", "swiglu"},
       {"npu_rotary_mul", "rotary_embedding", "input r1:cos r2:sin rotary_mode"},
       {"dropout", "dropout", "input p training _"},
+      {"_npu_dropout", "dropout", "input p"},
       {"Torch.dropout", "dropout", "input p train:training"},
       {"negative __neg__", "neg"},
       {"absolute __abs__", "abs"},
@@ -135,6 +142,8 @@ SpellingRows<> function_rows() {
       {"Functional.kl_div", "kl_div", "gradients=?"},
       {"scatter", "scatter", "input dim index src value:src reduce"},
       {"contiguous", "clone", "gradients=?"},
+      {"npu_format_cast _npu_format_cast", "clone", "input acl_format:_ gradients=?"},
+      {"npu_transpose", "permute", "input perm:dims require_contiguous:_"},
       {"detach", "clone", "gradients=?"},
       {"t", "transpose", "input"},
       {"swapaxes swapdims", "transpose"},
@@ -158,6 +167,16 @@ SpellingRows<> function_rows() {
       {"Tensor.zero", "full", "input fill_value=0"},
       {"one_hot", "one_hot", "tensor:input num_classes"},
       {"npu_group_norm_silu", "npu_group_norm_silu", "input weight beta:bias group:num_groups eps"},
+      {"npu_add_rms_norm", "npu_add_rms_norm", "x1:input x2:residual weight eps"},
+      {"npu_fusion_attention_v2", "npu_fusion_attention",
+       "query key value head_num input_layout pse padding_mask atten_mask scale keep_prob "
+       "pre_tokens:pre_tockens "
+       "next_tokens:next_tockens inner_precise prefix actual_seq_qlen actual_seq_kvlen sparse_mode "
+       "gen_mask_parallel sync pse_type softmax_layout sink dropout_mask seed offset"},
+      {"npu_fusion_attention_v3", "npu_fusion_attention",
+       "query key value head_num input_layout pse padding_mask atten_mask scale keep_prob pre_tockens "
+       "next_tockens inner_precise prefix actual_seq_qlen:actual_seq_qlen|query_ends "
+       "actual_seq_kvlen:actual_seq_kvlen|key_ends sparse_mode gen_mask_parallel sync softmax_layout sink"},
   };
 }
 

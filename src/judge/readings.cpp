@@ -4,9 +4,11 @@ namespace opcheck {
 namespace {
 
 bool has_operand_beyond(DType dtype, const Operator& op, const Arguments& arguments) {
-  for (const auto& [name, value] : arguments.attributes) {
+  for (const std::string& name : op.signature.names()) {
+    const Attribute& value = arguments.attribute(name);  // A default is rounded like any other number
     const bool is_number = std::holds_alternative<double>(value) || std::holds_alternative<Index>(value);
-    if (op.elementwise && is_number && round_to(dtype, arguments.real(name)) != arguments.real(name))
+    if (op.elementwise && is_number && !arguments.tensors.contains(name) &&
+        round_to(dtype, arguments.real(name)) != arguments.real(name))
       return true;
   }
   for (const auto& [name, tensor] : arguments.tensors) {

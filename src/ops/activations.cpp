@@ -33,17 +33,28 @@ GeluForm gelu_form(const Expr& x, const std::string& form) {
   return {weight, scale * (weight * (1 - weight))};
 }
 
-Expr gelu(const Arguments& a) { return gelu_of(a.expr("input"), a.text("approximate")); }
+/// A kernel that is not told "approximate" computes a form of its own, for erf and tanh alike.
+std::string computed_form(const Arguments& a) {
+  const std::string asked = a.text("approximate");
+  const bool is_standard = asked == "none" || asked == "erf" || asked == "tanh";
+  return is_standard && a.has("device.approximate") ? a.text("device.approximate") : asked;
+}
+
+Expr gelu(const Arguments& a) { return gelu_of(a.expr("input"), computed_form(a)); }
 
 Output gelu_gradient(const Arguments& a, const std::string&) {
   const Expr x = a.expr("input");
-  const GeluForm form = gelu_form(x, a.text("approximate"));
+  const GeluForm form = gelu_form(x, computed_form(a));
   return a.expr("grad_output") * (form.weight + gate(x, form.slope));
 }
 
-std::vector<Guess> gelu_guesses(const Arguments&, bool from_module) {
-  if (!from_module) return {};
-  return {{"approximate", {std::string("erf"), std::string("tanh")}}};
+std::vector<Guess> gelu_guesses(const Arguments& a, bool from_module) {
+  const std::string erf = "erf", tanh = "tanh";
+  if (from_module && !(a.attributes.contains("approximate") && a.has("approximate")))
+    return {{"approximate", {erf, tanh}}};
+  if (!a.flag("device.ignores_approximate")) return {};
+  const bool asks_tanh = a.text("approximate") == tanh;
+  return {{"device.approximate", {asks_tanh ? tanh : erf, asks_tanh ? erf : tanh}}};
 }
 
 Output silu_gradient(const Arguments& a, const std::string&) {
@@ -72,7 +83,7 @@ Expr exponential_unit(const Expr& x, const Expr& alpha, const Expr& input_scale)
   return where(less(0, x), x, alpha * with_library_error(expm1(where(less(0, x), 0, x) * input_scale), 1));
 }
 
-Expr elu(const Arguments& a) { return exponential_unit(a.expr("input"), a.real("alpha"), 1); }
+Expr elu(const Arguments& a) { return exponential_unit(a.expr("input"), a.expr("alpha"), 1); }
 
 Expr celu(const Arguments& a) {
   return exponential_unit(a.expr("input"), a.real("alpha"), 1 / Expr(a.real("alpha")));
@@ -132,7 +143,12 @@ Expr rotary_embedding(const Arguments& a) {
   const bool interleaved = a.text("rotary_mode") == "interleave";
   if (!interleaved && a.text("rotary_mode") != "half")
     decline("the rotary mode {} is not supported", a.text("rotary_mode"));
-  return rotated(x, a.expr("cos"), a.expr("sin"), interleaved ? 1 : width / 2, width, a.dtype);
+  const auto table = [&](const char* name) -> Expr {
+    const TypedExpr given = a.expr(name);
+    return a.flag("device.casts_tables") && !holds(a.dtype, given.dtype()) ? stored(given, a.dtype)
+                                                                           : Expr(given);
+  };
+  return rotated(x, table("cos"), table("sin"), interleaved ? 1 : width / 2, width, a.dtype);
 }
 
 Output threshold(const Arguments& a) {

@@ -151,10 +151,11 @@ Expr logit(const Arguments& a) {
 /// The parameter, its two moments, with AMSGrad the largest second moment, and the unscaled gradient.
 Outputs adam_step(const Arguments& a) {
   const auto kept = [&](const Expr& x) { return stored(x, a.dtype); };
-  const Expr rate = a.expr("lr");
+  const Expr rate = a.expr("lr").reshaped({});
   const Expr beta1 = a.real("beta1");
   const Expr beta2 = a.real("beta2");
-  const Expr unscaled = a.has("grad_scale") ? a.expr("grad") / a.expr("grad_scale") : a.expr("grad");
+  const Expr unscaled =
+      a.has("grad_scale") ? a.expr("grad") / a.expr("grad_scale").reshaped({}) : a.expr("grad");
   Expr x = a.expr("input");
   Expr g = a.flag("maximize") ? -unscaled : unscaled;
   if (const double decay = a.real("weight_decay"); decay != 0 && a.flag("decoupled")) {

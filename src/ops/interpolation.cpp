@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "ops/non_finite_pixels.hpp"
 #include "ops/shapes.hpp"
 #include "tensor/size_limit.hpp"
 
@@ -52,30 +53,36 @@ Expr cubic_weight(const Expr& d, bool near) {
   return near ? (1.25 * d - 2.25) * d * d + 1 : ((-0.75 * d + 3.75) * d - 6) * d + 3;
 }
 
+/// Element i of the result lies at span / steps · (i + half) - half in the input.
+struct SampleGrid {
+  double span, steps, half;
+
+  [[nodiscard]] double place(Index i) const { return span / steps * (static_cast<double>(i) + half) - half; }
+};
+
+SampleGrid sample_grid(const Resize& r, const Arguments& a) {
+  const auto from = static_cast<double>(r.from), to = static_cast<double>(r.to);
+  if (a.flag("align_corners")) return {from - 1, std::max(to - 1, 1.0), 0};
+  return r.factor > 0 ? SampleGrid{1, r.factor, 0.5} : SampleGrid{from, to, 0.5};
+}
+
 /// The source position is part of the formula, so that its rounding is in the budget.
 Expr blended(const Expr& x, Index axis, const Resize& r, bool cubic, const Arguments& a) {
-  const bool corners = a.flag("align_corners");
-  const double span = corners        ? static_cast<double>(r.from - 1)
-                      : r.factor > 0 ? 1
-                                     : static_cast<double>(r.from);
-  const double steps = corners        ? static_cast<double>(std::max<Index>(r.to - 1, 1))
-                       : r.factor > 0 ? r.factor
-                                      : static_cast<double>(r.to);
-  const double half = corners ? 0 : 0.5;
+  const SampleGrid grid = sample_grid(r, a);
   Shape line(x.rank() - axis, 1);
   line[0] = r.to;
   std::vector<double> below(r.to);
   Shape just_before(r.to, -1);
   Shape just_after(r.to, -1);
   for (Index i = 0; i < r.to; ++i) {
-    const double place = span / steps * (static_cast<double>(i) + half) - half;
+    const double place = grid.place(i);
     below[i] = std::floor(cubic ? place : std::max(place, 0.0));
     const double rounding = 0x1p-20 * (place + 1);
     if (below[i] > 0 && place - below[i] < rounding) just_before[i] = static_cast<Index>(below[i]) - 1;
     if (below[i] + 1 - place < rounding)
       just_after[i] = std::min(static_cast<Index>(below[i]) + 2, r.from - 1);
   }
-  const Expr place = Expr(span) / steps * (positions(line) + half) - half;
+  const Expr place = Expr(grid.span) / grid.steps * (positions(line) + grid.half) - grid.half;
   const Expr t = (cubic ? place : maximum(place, 0)) - constants(Tensor::of(DType::fp32, line, below));
   std::optional<Expr> total;
   for (Index tap = cubic ? -1 : 0; tap <= (cubic ? 2 : 1); ++tap) {
@@ -114,13 +121,25 @@ Outputs interpolate(const Arguments& a) {
   const bool copies = mode == "nearest" || mode == "nearest-exact";
   if (!copies && !mode.ends_with("linear") && mode != "bicubic")
     decline("the mode {} is not supported", mode);
-  for (Index axis = x.rank() - 1; axis >= 2; --axis) {
-    const Resize& r = axes[axis - 2];
-    if (r.from == 0) reject("an axis of no elements cannot be resized");
-    table_size(r.to);
-    x = copies ? nearest(x, axis, r, mode != "nearest") : blended(x, axis, r, mode == "bicubic", a);
+  const auto resize = [&](Expr y) {
+    for (Index axis = y.rank() - 1; axis >= 2; --axis) {
+      const Resize& r = axes[axis - 2];
+      if (r.from == 0) reject("an axis of no elements cannot be resized");
+      table_size(r.to);
+      y = copies ? nearest(y, axis, r, mode != "nearest") : blended(y, axis, r, mode == "bicubic", a);
+    }
+    return y;
+  };
+  Output output = resize(x);
+  if (!mode.ends_with("linear")) return copies ? exactly(output) : output;
+  SourcePlaces places;
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    const SampleGrid grid = sample_grid(axes[axis - 2], a);
+    std::vector<double>& line = places[axis];
+    for (Index i = 0; i < axes[axis - 2].to; ++i) line.push_back(grid.place(i));
   }
-  return copies ? exactly(x) : Output(x);
+  allow_for_non_finite_pixels(output, a, places, resize);
+  return output;
 }
 
 }  // namespace

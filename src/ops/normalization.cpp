@@ -111,6 +111,23 @@ Outputs with_statistics(const Norm& norm, const Arguments& a) {
   return outputs;
 }
 
+/// After its statistics, a batch norm may give the running mean and variance that it has updated.
+Outputs with_running_statistics(const Arguments& a) {
+  const Norm norm = batch_norm(a, false);
+  Outputs outputs = with_statistics(norm, a);
+  if (outputs.size() < 3 || claimed_output(a, 3) == nullptr) return outputs;
+  const Expr x = a.expr("input");
+  const Moments moments(x, norm.axes, static_cast<double>(sum(x, norm.axes).node()->terms - 1));
+  const Expr momentum = a.real("momentum");
+  for (const auto& [name, statistic] :
+       {std::pair("running_mean", moments.centre), {"running_var", moments.variance}}) {
+    const TypedExpr running = a.expr(name);
+    const Expr kept = (1 - momentum) * running.reshaped(statistic.shape());
+    outputs.emplace_back(kept + momentum * stored(statistic, running.dtype()), running.shape());
+  }
+  return outputs;
+}
+
 Output norm_gradient(const Norm& norm, const Arguments& a, const std::string& argument) {
   const Expr g = a.expr("grad_output").reshaped(norm.deviation.shape());
   const Expr normalized = norm.deviation * norm.scale;
@@ -210,6 +227,12 @@ std::vector<Operator> normalization_operators() {
       norm_operator("rms_norm", "Tensor input, normalized_shape=None, Tensor weight=None, eps=None", rms_norm,
                     "input weight", rms_norm_guesses);
   rms.entry_may_hold = "normalized input";  // Where it is not fused, its last node multiplies by the weight
+  Operator batch =
+      norm_operator("batch_norm",
+                    "Tensor input, Tensor running_mean=None, Tensor running_var=None, Tensor weight=None, "
+                    "Tensor bias=None, training=False, momentum=0.1, eps=1e-5",
+                    batch_norm, affine);
+  batch.formula = with_running_statistics;
   return {
       norm_operator("layer_norm",
                     "Tensor input, normalized_shape=None, Tensor weight=None, Tensor bias=None, eps=1e-5",
@@ -217,10 +240,7 @@ std::vector<Operator> normalization_operators() {
       rms,
       norm_operator("group_norm", "Tensor input, num_groups, Tensor weight=None, Tensor bias=None, eps=1e-5",
                     group_norm, affine, group_norm_guesses),
-      norm_operator("batch_norm",
-                    "Tensor input, Tensor running_mean=None, Tensor running_var=None, Tensor weight=None, "
-                    "Tensor bias=None, training=False, momentum=0.1, eps=1e-5",
-                    batch_norm, affine),
+      batch,
       norm_operator("instance_norm",
                     "Tensor input, Tensor running_mean=None, Tensor running_var=None, Tensor weight=None, "
                     "Tensor bias=None, use_input_stats=True, momentum=0.1, eps=1e-5",

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "base/errors.hpp"
-#include "ops/attention.hpp"
 #include "ops/families.hpp"
 #include "ops/normalization.hpp"
 #include "ops/shapes.hpp"
@@ -11,90 +10,36 @@
 namespace opcheck {
 namespace {
 
-/// One of npu_fusion_attention's layouts, against [batch, head, token, width].
-class HeadLayout {
- public:
-  explicit HeadLayout(const Arguments& a) : name_(a.text("input_layout")) {
-    if (name_ != "bsh" && name_ != "sbh" && name_ != "bsnd" && name_ != "bnsd")
-      decline("the layout {} is not supported", name_);
-    if (name_ != "bnsd") order_ = name_ == "sbh" ? std::vector{1, 2, 0, 3} : std::vector{0, 2, 1, 3};
-    if (a.tensor("query").rank() != std::ssize(name_))
-      reject("a query of shape {} is not in the layout {}", to_string(a.tensor("query").shape()), name_);
-  }
-
-  [[nodiscard]] Tensor by_head(const Tensor& x, Index heads) const {
-    if (x.rank() != std::ssize(name_) || heads < 1)
-      reject("the shape {} is not in the layout {}", to_string(x.shape()), name_);
-    return (x.rank() == 3 ? x.reshaped({x.extent(0), x.extent(1), heads, x.extent(2) / heads}) : x)
-        .permuted(order_);
-  }
-
-  /// `output`, of the shape [batch, head, token, width], in this layout.
-  [[nodiscard]] Output restored(Output output, const Shape& by_head) const {
-    Shape shape(4);
-    for (int axis = 0; axis < 4; ++axis) shape[order_[axis]] = by_head[axis];
-    output.shape = name_.size() == 3 ? Shape{shape[0], shape[1], shape[2] * shape[3]} : shape;
-    output.split = shape;
-    output.order = order_;
-    return output;
-  }
-
- private:
-  std::string name_;
-  std::vector<int> order_{0, 1, 2, 3};
-};
-
-struct FusedAttention {
-  explicit FusedAttention(const Arguments& a)
-      : layout(a),
-        q(layout.by_head(a.tensor("query"), a.integer("head_num"))),
-        k(layout.by_head(a.tensor("key"), a.tensor("key").extent(-1) / std::max<Index>(q.extent(-1), 1))),
-        v(layout.by_head(a.tensor("value"), k.extent(1))),
-        attention(q, k, v, a.real("scale"), a.dtype) {
-    if (a.real("keep_prob") != 1) decline_attention_with_dropout();
-    for (const char* name : {"padding_mask", "prefix", "actual_seq_qlen", "actual_seq_kvlen"}) {
-      if (a.has(name)) decline("its argument '{}' is not supported", name);
-    }
-    if (a.has("pse")) attention.add(a.tensor("pse"), a.real("scale"));
-    const auto offset = static_cast<double>(k.extent(2) - q.extent(2));
-    const Index mode = a.integer("sparse_mode");
-    if (mode < 0 || mode > 4) decline("the sparse mode {} is not supported", mode);
-    if (!a.has("atten_mask")) return;  // Without a mask, the mode and the band are ignored
-    if (mode <= 1) attention.hide(a.tensor("atten_mask"), true);
-    if (mode == 0) attention.keep_band(a.real("pre_tockens"), a.real("next_tockens"));
-    if (mode == 2 || mode == 3) attention.keep_band(kInfinity, mode == 2 ? 0 : offset);
-    if (mode == 4) attention.keep_band(a.real("pre_tockens") - offset, a.real("next_tockens") + offset);
-  }
-
-  HeadLayout layout;
-  Tensor q, k, v;
-  Attention attention;
-};
-
-Outputs fusion_attention(const Arguments& a) {
-  constexpr Index kCopies = 8;
-  const FusedAttention fused(a);
-  const Output result = fused.attention.result();
-  return first_required({fused.layout.restored(result, result.shape),
-                         fused.attention.statistic(RowStatistic::peak, kCopies, claimed_output(a, 1)),
-                         fused.attention.statistic(RowStatistic::total, kCopies, claimed_output(a, 2))});
-}
-
-Output fusion_attention_gradient(const Arguments& a, const std::string& argument) {
-  const FusedAttention fused(a);
-  const Output gradient =
-      fused.attention.gradient(fused.layout.by_head(a.tensor("grad_output"), fused.q.extent(1)), argument);
-  const Tensor& operand = argument == "query" ? fused.q : argument == "key" ? fused.k : fused.v;
-  return fused.layout.restored(gradient, operand.shape());
-}
-
 Outputs npu_rms_norm(const Arguments& a) {
   const Norm norm = norm_over(a.expr("input"), last_axes(normalized_rank(a)), a.real("eps"), false);
   return first_required({apply_operator("rms_norm", a.with({{"eps", a.real("eps")}}))[0], norm.scale});
 }
 
-Expr masked_places(const Arguments& a) {
-  const Tensor x = a.tensor("input");
+/// The norm of the sum, its scale, and the sum itself.
+Outputs add_rms_norm(const Arguments& a) {
+  const Expr total = a.expr("input") + a.expr("residual");
+  Outputs outputs = npu_rms_norm(a.with_operand("input", Output(total).as_operand(a.dtype)));
+  outputs.emplace_back(total);
+  return first_required(outputs);
+}
+
+/// Gemma's weight is an offset from 1.
+Outputs gemma_rms_norm(const Arguments& a) {
+  return npu_rms_norm(a.with_operand("weight", {1 + a.expr("weight"), DType::fp32}));
+}
+
+Outputs rotary_queries_and_keys(const Arguments& a) {
+  if (a.expr("cos").extent(-1) != a.expr("query").extent(-1))
+    decline("tables that are narrower than a head are not supported");
+  const auto turned = [&](const char* name) {
+    return apply_operator("rotary_embedding", a.with_operand("input", a.expr(name)))[0];
+  };
+  return {turned("query"), turned("key")};
+}
+
+/// `like` names a tensor of the scores' shape.
+Expr masked_places(const Arguments& a, const char* like = "input") {
+  const TypedExpr x = a.expr(like);
   return a.flag("fixed_triu_mask") ? less(positions({x.extent(-2), 1}), positions({x.extent(-1)}))
                                    : a.tensor("mask");
 }
@@ -104,11 +49,9 @@ Expr scaled_masked_softmax(const Arguments& a) {
   return apply_operator("softmax", a.with_operand("input", scores))[0].value;
 }
 
-Output scaled_masked_softmax_gradient(const Arguments& a, const std::string&) {
-  return where(
-      masked_places(a), 0,
-      stored(softmax_gradient(a.tensor("grad_output"), scaled_masked_softmax(a), -1, a.dtype), a.dtype) *
-          a.real("scale"));
+Expr scaled_masked_softmax_gradient(const Arguments& a, const Expr& result) {
+  const Expr of_scores = stored(softmax_gradient(a.expr("grad_output"), result, -1, a.dtype), a.dtype);
+  return where(masked_places(a, "grad_output"), 0, of_scores * a.real("scale"));
 }
 
 /// A reshape and a permutation, in either order.
@@ -191,19 +134,27 @@ std::vector<Operator> npu_operators() {
     return find_operator("rms_norm")->gradient(a, argument);
   };
   return {
-      Operator{"npu_fusion_attention",
-               "Tensor query, Tensor key, Tensor value, head_num, input_layout, Tensor pse=None, Tensor "
-               "padding_mask=None, Tensor atten_mask=None, "
-               "scale=1, keep_prob=1, pre_tockens=2147483647, next_tockens=2147483647, inner_precise=0, "
-               "prefix=None, actual_seq_qlen=None, "
-               "actual_seq_kvlen=None, sparse_mode=0, gen_mask_parallel=True, sync=False",
-               fusion_attention, Yields::like_input}
-          .with_gradient("query key value", fusion_attention_gradient),
       Operator{"npu_rms_norm", "Tensor input, Tensor weight, eps=1e-6", npu_rms_norm, Yields::like_input}
           .with_gradient("input weight", rms_gradient),
+      Operator{"npu_add_rms_norm", "Tensor input, Tensor residual, Tensor weight, eps=1e-6", add_rms_norm,
+               Yields::like_input}
+          .with(Trait::normalises),
+      Operator{"npu_gemma_rms_norm", "Tensor input, Tensor weight, eps=1e-6", gemma_rms_norm,
+               Yields::like_input}
+          .with(Trait::normalises),
+      {"npu_apply_rotary_pos_emb",
+       "Tensor query, Tensor key, Tensor cos, Tensor sin, layout=None, rotary_mode=half",
+       rotary_queries_and_keys, Yields::like_input},
       Operator{"npu_scaled_masked_softmax", "Tensor input, Tensor mask, scale=1, fixed_triu_mask=False",
                scaled_masked_softmax, Yields::like_input}
-          .with_gradient("input", scaled_masked_softmax_gradient),
+          .with_gradient("input",
+                         [](const Arguments& a, const std::string&) -> Output {
+                           return scaled_masked_softmax_gradient(a, scaled_masked_softmax(a));
+                         }),
+      gradient_from_result(
+          "npu_scaled_masked_softmax",
+          "Tensor grad_output, Tensor output, Tensor mask, scale=1, fixed_triu_mask=False",
+          [](const Arguments& a) { return scaled_masked_softmax_gradient(a, a.expr("output")); }, false),
       Operator{"npu_confusion_transpose", "Tensor input, perm, shape, transpose_first", confusion_transpose,
                Yields::promoted}
           .with_gradient("input"),

@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "ops/bounded.hpp"
+#include "ops/device_operators.hpp"
 #include "ops/families.hpp"
 
 namespace opcheck {
@@ -40,6 +41,9 @@ constexpr OperatorFamily kFamilies[] = {
     {ranking_operators, Trait::selects | Trait::piecewise},
     {attention_operators, Trait::attention | Trait::softmax},
     {cached_attention_operators, Trait::attention | Trait::softmax},
+    {device_attention_operators, Trait::attention | Trait::softmax},
+    {epilogue_operators, Trait::product},
+    {loss_scaling_operators},
     {loss_operators, Trait::loss},
     {indexing_operators},
     {layout_operators, Trait::selects},

@@ -94,9 +94,12 @@ Output dropout_gradient(const Arguments& a, const std::string& argument) {
   return output;
 }
 
-/// Kernels may round the scale to the tensor's dtype.
+/// Kernels may round the scale to the tensor's dtype. Ascend's is given the share kept, and rounds that.
 Expr masked_gradient(const Arguments& a) {
-  return Expr(a.expr("grad_output")) * a.expr("mask") * stored(a.real("scale"), a.dtype);
+  const double scale = a.real("scale");
+  if (a.flag("device.divides") && scale != 0)
+    return a.expr("grad_output") * a.expr("mask") * stored(1 / stored(1 / Expr(scale), a.dtype), a.dtype);
+  return a.expr("grad_output") * a.expr("mask") * stored(scale, a.dtype);
 }
 
 Output bernoulli(const Arguments& a) {

@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "tensor/packing.hpp"
 #include "tensor/pickle.hpp"
+#include "tensor/saved_device.hpp"
 #include "tensor/tensor_file.hpp"
 #include "tensor/zip.hpp"
 
@@ -90,7 +91,20 @@ class TorchArchive {
     return std::move(content_);
   }
 
+  std::string device() {
+    const MappedFile bytes = zip_.read(folder_ + "data.pkl");
+    const Pickle pickle(bytes.bytes);
+    const Value& call = expect(&pickle.root(), Kind::call, 2);
+    const auto& arguments = expect(call.items[1], Kind::sequence, 3).items;
+    if (call.items[0]->text == kThroughCpu) return expect(arguments[2], Kind::text).text;
+    const Value& id = expect(expect(arguments[0], Kind::persistent, 1).items[0], Kind::sequence, 4);
+    return expect(id.items[3], Kind::text).text;
+  }
+
  private:
+  /// How PyTorch saves from a device whose memory it cannot address.
+  static constexpr std::string_view kThroughCpu = "torch._utils._rebuild_device_tensor_from_cpu_tensor";
+
   void add(const Value& value, const std::string& path, int depth) {
     // A pickle can repeat one tensor, and one name, in two bytes, and a list can hold itself.
     constexpr std::size_t kMostItems = 1U << 16U;
@@ -126,9 +140,7 @@ class TorchArchive {
       const Value inner{Kind::call, 0, "", {parts[0], parts[2]}};
       return tensor(&inner, wrappers + 1);
     }
-    if (may_wrap && (callable.starts_with("torch._utils._rebuild_parameter") ||
-                     callable == "torch._utils._rebuild_device_tensor_from_cpu_tensor")) {
-      // The second is how PyTorch saves from a device whose memory it cannot address.
+    if (may_wrap && (callable.starts_with("torch._utils._rebuild_parameter") || callable == kThroughCpu)) {
       return tensor(expect(call.items[1], Kind::sequence, 1).items[0], wrappers + 1);
     }
     const bool names_dtype = callable == "torch._utils._rebuild_tensor_v3";
@@ -175,6 +187,14 @@ SavedContent parse_archive(const MappedFile& file) {
     arrays.tensors.back().name = name.substr(0, name.size() - kArray.size());
   }
   return arrays;
+}
+
+std::string saved_device(const MappedFile& file) {
+  const ZipArchive zip(file);
+  for (const auto& [name, member] : zip.members()) {
+    if (name.ends_with(kPickle)) return TorchArchive(zip, name).device();
+  }
+  return "";
 }
 
 }  // namespace opcheck

@@ -361,6 +361,9 @@ class capture(KernelMode):
             self._say("the calls inside CUDA graphs are not captured")
             return None
         record = {**self._head(call, schema.op, number, origin, device), "attributes": attributes}
+        attributes.update(schema.unstated(arguments))
+        if defaults := schema.at_defaults(arguments):
+            record["defaults"] = defaults
         if reason := next(filter(None, map(obstacle, tensors.values())), None):
             return {**record, "skip": reason}
         record["inputs"] = {}

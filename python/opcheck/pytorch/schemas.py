@@ -49,6 +49,7 @@ class Schema:
         self.namespace, self.name = schema.name.split("::")
         self.op: str = schema.name + (f".{schema.overload_name}" if schema.overload_name else "")
         self.defaults = {argument.name: _default(argument) for argument in schema.arguments}
+        self._stated_defaults = {name: value for name, value in self.defaults.items() if value is not None}
         names = list(self.defaults)
         self.written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
         self.overwritten = {a.name for a in schema.arguments if a.kwarg_only and a.name in self.written}
@@ -82,6 +83,18 @@ class Schema:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Every argument by name, defaults included."""
         return {**self.defaults, **dict(zip(self.defaults, args)), **kwargs}
+
+    def at_defaults(self, arguments: dict[str, Any]) -> list[str]:
+        """The arguments that have their default, unless that is None."""
+        return [name for name, value in self._stated_defaults.items() if arguments[name] is value]
+
+    def unstated(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Attributes for what a kernel reads off its tensors, beside their values."""
+        if self.op == "npu::npu_rotary_mul_backward":
+            return {
+                "output_mask": [1, int(arguments["r1"].requires_grad), int(arguments["r2"].requires_grad)]
+            }
+        return {}
 
     def outputs(self, arguments: dict[str, Any], result: Any) -> list[torch.Tensor | None]:
         """The tensors returned or, where there are none, those written. An undefined one is None.

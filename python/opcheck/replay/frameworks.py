@@ -37,7 +37,7 @@ def attributes_of(call: Call) -> dict[str, Any]:
     """Each attribute in one form, where the checker takes several. None is left out."""
     attributes = {}
     for name, value in call.attributes.items():
-        if value is None:
+        if value is None or name.startswith("device."):  # Those describe the kernel that was recorded
             continue
         if name in FLAGS:
             value = bool(value)

@@ -269,6 +269,13 @@ def npu_functions(npu: Any) -> dict[str, Function]:
 
     def attention(input_layout: str, **a: Any) -> Any:
         fused = by_position("npu_fusion_attention", "query key value head_num input_layout")
+        if a.pop("pse_type", 1) != 1:
+            raise Declined("only torch_npu's second version takes a pse_type")
+        for ends, lengths in (("query_ends", "actual_seq_qlen"), ("key_ends", "actual_seq_kvlen")):
+            if ends in a:
+                a[lengths] = a.pop(ends).tolist()
+        if softmax_layout := a.pop("softmax_layout", ""):  # Older versions lack it
+            a["softmax_layout"] = softmax_layout.upper()
         return fused(input_layout=input_layout.upper(), **a)[:3]
 
     def rotary(rotary_mode: str, **a: Any) -> Any:

@@ -110,10 +110,19 @@ KERNELS: dict[str, Kernel] = {
 }
 
 
+def _saves_its_own_way(op: str, device: torch.device) -> bool:
+    """Ascend's kernels may save a variance or a mask, where the checker has a scale or indices."""
+    return device.type == "npu" and op in ("batch_norm", "max_pool2d")
+
+
 def gradients_from_saved(op: str, arguments: Arguments, device: torch.device) -> list[Tensor] | None:
     """Those that "wrt" lists. None where nothing was saved, or the device picks its own kernel."""
     kernel = _cpu_attention if _is_cpu_attention(op, arguments, device) else KERNELS.get(op)
-    if kernel is None or not any(name.startswith("saved.") for name in arguments):
+    if (
+        kernel is None
+        or _saves_its_own_way(op, device)
+        or not any(name.startswith("saved.") for name in arguments)
+    ):
         return None
     gradients = kernel(defaultdict(lambda: None, arguments))
     return [gradients[name] for name in arguments["wrt"].split(",")]
@@ -129,8 +138,10 @@ def results_with_saved(op: str, arguments: Arguments, device: torch.device) -> S
         results = aten.native_layer_norm(x, shape, *affine, a["eps"])
     elif op == "group_norm":
         results = aten.native_group_norm(x.contiguous(), *affine, *_group_sizes(a), a["eps"])
-    elif op == "batch_norm":
-        results = aten.native_batch_norm(x, *affine, None, None, True, a["momentum"], a["eps"])
+    elif op == "batch_norm" and not _saves_its_own_way(op, device):
+        running = [None if a[name] is None else a[name].clone() for name in ("running_mean", "running_var")]
+        results = aten.native_batch_norm(x, *affine, *running, True, a["momentum"], a["eps"])
+        results = [*results, *(each for each in running if each is not None)]
     elif op == "nll_loss" and x.dim() in (1, 2, 4):
         forward = aten.nll_loss2d_forward if x.dim() == 4 else aten.nll_loss_forward
         results = forward(x, a["target"], a["weight"], REDUCTIONS.index(a["reduction"]), a["ignore_index"])

@@ -5,27 +5,16 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "dumps/aten/ascend.hpp"
 #include "tensor/size_limit.hpp"
 
 namespace opcheck::aten {
 namespace {
 
-/// `names` are between spaces.
-void drop(Binding& b, std::string_view names) {
-  for (const std::string& name : split(names, ' ')) {
-    b.foreign.inputs.erase(name);
-    b.foreign.attributes.erase(name);
-  }
-}
-
 void rename_argument(Binding& b, const std::string& from, const std::string& to) {
   if (b.has_input(from)) b.foreign.inputs[to] = b.input(from);
   if (b.given(from)) b.foreign.attributes[to] = b.foreign.attributes.at(from);
   drop(b, from);
-}
-
-void keep_outputs(Binding& b, std::size_t count) {
-  b.foreign.outputs.resize(std::min(count, b.foreign.outputs.size()));
 }
 
 /// Stands in for a forward argument of which the gradient needs, and ATen passes, only the shape.
@@ -46,8 +35,6 @@ TensorSource progression(Index first, Index count, Index step, DType dtype = DTy
   return {"", load, std::make_shared<const Statistics>(Statistics{dtype, {count}, {}, {}, {}, {}})};
 }
 
-bool is_gradient(const Binding& b) { return b.has_input("grad_output"); }
-
 /// The forward call's input, from the attribute that gives its shape.
 void bind_input_of_shape(Binding& b, const std::string& attribute) {
   bind_zeros(b, "input", b.integers(attribute, {}), dtype_of(b.input("grad_output")));
@@ -58,13 +45,18 @@ void state_dtype(Binding& b, const TensorSource& like) {
   if (!b.given("dtype")) b.set("dtype", std::string(name(dtype_of(like))));
 }
 
-/// Kernels pad each head's row of logarithms, or give it a last axis of 1.
-TensorSource one_for_each_query(const TensorSource& rows, const TensorSource& query) {
-  const Shape shape{extent_of(query, 0), extent_of(query, 1), extent_of(query, 2)};
-  return viewed(rows, shape, [shape](const Tensor& x) { return x.sliced(2, 0, shape[2]).reshaped(shape); });
+}  // namespace
+
+void drop(Binding& b, std::string_view names) {
+  for (const std::string& name : split(names, ' ')) {
+    b.foreign.inputs.erase(name);
+    b.foreign.attributes.erase(name);
+  }
 }
 
-}  // namespace
+void keep_outputs(Binding& b, std::size_t count) {
+  b.foreign.outputs.resize(std::min(count, b.foreign.outputs.size()));
+}
 
 void only_first_output(Binding& b) { keep_outputs(b, 1); }
 
@@ -121,10 +113,6 @@ void threshold_gradient(Binding& b) {
   drop(b, "threshold value");
 }
 
-void dropout(Binding& b) {
-  if (!b.given("training")) b.set("training", true);
-}
-
 /// Without "p", the input holds the probabilities; with it, the input gives only the shape.
 void bernoulli(Binding& b) {
   if (!b.has_input("p") && !b.given("p")) rename_argument(b, "input", "p");
@@ -166,44 +154,33 @@ void convolution(Binding& b) {
   drop(b, transposed ? "transposed" : "transposed output_padding");
 }
 
+void depthwise_convolution(Binding& b) {
+  b.set("groups", extent_of(b.input("input"), 1));
+  convolution(b);
+}
+
 void convolution_gradient(Binding& b) {
   convolution(b);
   b.use(b.call.op->name + "_backward");
   masked_gradients(b);
 }
 
-/// Outside training, what the other outputs hold depends on the device.
-void batch_norm(Binding& b) { keep_outputs(b, b.flag("training") ? 3 : 1); }
+/// Outside training, what the other outputs hold depends on the device. In training, the updated running
+/// statistics may come last, after a workspace.
+void batch_norm(Binding& b) {
+  auto& outputs = b.foreign.outputs;
+  if (!b.flag("training")) return keep_outputs(b, 1);
+  if (outputs.size() == 4 || outputs.size() == 6) outputs.erase(outputs.begin() + 3);
+  if (b.foreign.forms.saves_variance && outputs.size() > 2 && outputs[2])
+    outputs[2] = scale_from_variance(*outputs[2], b.real("eps"));
+}
 
 void batch_norm_gradient(Binding& b) {
   if (!b.flag("training")) drop(b, "saved.mean saved.rstd");
+  if (b.foreign.forms.saves_variance && b.has_input("saved.rstd"))
+    b.bind("saved.rstd", scale_from_variance(b.input("saved.rstd"), b.real("eps")));
   masked_gradients(b);
 }
-
-void attention(Binding& b) {
-  const TensorSource query = b.input("query");
-  if (extent_of(query, -3) != extent_of(b.input("key"), -3)) b.set("enable_gqa", true);
-  const bool has_rows = !b.given("compute_log_sumexp") || b.flag("compute_log_sumexp");
-  // The rest is the state of dropout, and the lengths of nested tensors.
-  drop(b, "compute_log_sumexp return_debug_mask philox_seed philox_offset cum_seq_q cum_seq_k max_q max_k");
-  if (is_gradient(b)) {
-    b.bind("saved.logsumexp", one_for_each_query(b.input("saved.logsumexp"), query));
-    return masked_gradients(b);
-  }
-  keep_outputs(b, has_rows ? 2 : 1);
-  if (b.foreign.outputs.size() == 2 && b.foreign.outputs[1])
-    b.foreign.outputs[1] = one_for_each_query(b.output(1), query);
-}
-
-void flash_attention(Binding& b) {
-  if (b.flag("is_causal") && extent_of(b.input("query"), -2) != extent_of(b.input("key"), -2))
-    decline(
-        "versions of FlashAttention align a causal mask differently where queries and keys differ in number");
-  attention(b);
-}
-
-/// Its other results are the state of its dropout.
-void npu_attention(Binding& b) { keep_outputs(b, 3); }
 
 void adaptive_pool_gradient(Binding& b) {
   Shape size;

@@ -11,6 +11,11 @@ namespace opcheck::aten {
 /// last underscore.
 SpellingRows<> rows();
 
+/// `names` are between spaces.
+void drop(Binding& b, std::string_view names);
+void keep_outputs(Binding& b, std::size_t count);
+inline bool is_gradient(const Binding& b) { return b.has_input("grad_output"); }
+
 void only_first_output(Binding& b);
 
 /// A gradient's outputs belong to "wrt", less those that "output_mask" turns off or that are undefined.
@@ -19,7 +24,6 @@ void masked_gradients(Binding& b);
 void elu(Binding& b);
 void elu_gradient(Binding& b);
 void threshold_gradient(Binding& b);
-void dropout(Binding& b);
 void bernoulli(Binding& b);
 void nll_loss(Binding& b);
 void adam(Binding& b);
@@ -27,12 +31,25 @@ void adam(Binding& b);
 void matrix_times_vector(Binding& b);
 void vector_times_vector(Binding& b);
 void convolution(Binding& b);
+void depthwise_convolution(Binding& b);
 void convolution_gradient(Binding& b);
 void batch_norm(Binding& b);
 void batch_norm_gradient(Binding& b);
+
+// In attention.cpp.
 void attention(Binding& b);
 void flash_attention(Binding& b);
+void varlen_attention(Binding& b);
+void efficient_attention(Binding& b);
 void npu_attention(Binding& b);
+
+// In ascend.cpp.
+void dropout(Binding& b);
+void dropout_gradient(Binding& b);
+void max_pool(Binding& b);
+void matmul_gradient(Binding& b);
+void rotary_gradient(Binding& b);
+void npu_cast(Binding& b);
 
 void adaptive_pool_gradient(Binding& b);
 void upsample(Binding& b);

@@ -60,6 +60,24 @@ void rename_arguments(const Spelling& spelling, Binding& b) {
   std::erase_if(attributes, [](const auto& attribute) { return is_none(attribute.second); });
 }
 
+/// Schemas gain arguments over time, whose defaults keep an operator as it was.
+void drop_unknown_defaults(Binding& b, bool is_npu) {
+  std::erase_if(b.foreign.attributes, [&](const auto& attribute) {
+    return b.call.op->signature.find(attribute.first) == nullptr &&
+           (b.foreign.defaults.contains(attribute.first) || (is_npu && is_unset(attribute.second)));
+  });
+}
+
+/// The overloads of products that name their result's dtype. It is stated only where the result has another.
+void require_named_dtype(const ForeignCall& foreign, Call& call) {
+  const auto named = foreign.attributes.find("out_dtype");
+  if (named == foreign.attributes.end() || is_none(named->second) || call.attributes.contains("dtype"))
+    return;
+  call.output_form = OutputForm::given;
+  if (call.outputs.empty() || parse_dtype(to_string(named->second)) != dtype_of(call.outputs[0]))
+    call.attributes["dtype"] = named->second;
+}
+
 /// Binds by name the arguments that the adapter has not dropped or replaced, and then the outputs.
 void bind_the_rest(Binding& b, bool has_result_arguments) {
   Call& call = b.call;
@@ -111,12 +129,15 @@ void bind_one(const std::string& name, const std::string& overload, const Foreig
     call.output_form = OutputForm::framework;
   rename_arguments(*spelling, b.use(*spelling));
   if (entry != nullptr) entry->adapt(b);
+  drop_unknown_defaults(b, is_npu_function(name));
   bind_the_rest(b, has_result_arguments);
+  require_named_dtype(foreign, call);
+  add_device_notes(call, name, foreign.forms);
 }
 
 /// What an operator over lists does with their items at `position`, of `count`.
 ForeignCall item_of(const ForeignCall& whole, std::size_t position, std::size_t count) {
-  ForeignCall item;
+  ForeignCall item{.defaults = whole.defaults, .forms = whole.forms};
   const std::string suffix = fmt::format(".{}", position);
   for (const auto& [name, source] : whole.inputs) {
     if (name == list_name(name) || name.ends_with(suffix)) item.inputs[list_name(name)] = source;

@@ -19,8 +19,8 @@ SpellingRows<> rows() {
       {"_prelu_kernel", "prelu"},
       {"_prelu_kernel_backward", "prelu_backward_data"},
       {"sgn", "sign"},
-      {"native_dropout", "dropout", "train:training", dropout},
-      {"native_dropout_backward", "dropout_backward_data"},
+      {"native_dropout _npu_dropout", "dropout", "train:training", dropout},
+      {"native_dropout_backward npu_dropout_backward", "dropout_backward_data", "", dropout_gradient},
       {"bernoulli", "bernoulli", "", bernoulli},
 
       // Products
@@ -30,13 +30,24 @@ SpellingRows<> rows() {
       {"einsum", "einsum", "tensors:operands path:_"},
       {"linear_backward", "linear_backward", "wrt=input,weight,bias", masked_gradients},
       {"matmul_backward", "matmul_backward", "grad:grad_output mask:output_mask wrt=input,other",
-       masked_gradients},
+       matmul_gradient},
       {"convolution _convolution convolution_overrideable cudnn_convolution miopen_convolution "
-       "mkldnn_convolution",
+       "miopen_depthwise_convolution mkldnn_convolution _mps_convolution npu_convolution",
        "", "", convolution},
-      {"cudnn_convolution_transpose miopen_convolution_transpose", "", "transposed=True", convolution},
+      {"_conv_depthwise2d conv_depthwise3d", "", "kernel_size:_", depthwise_convolution},
+      {"cudnn_convolution_transpose miopen_convolution_transpose npu_convolution_transpose "
+       "npu_conv_transpose2d",
+       "", "transposed=True", convolution},
       {"convolution_backward convolution_backward_overrideable", "", "bias_sizes:_ wrt=input,weight,bias",
        convolution_gradient},
+      {"npu_convolution_backward npu_conv2d_backward npu_conv3d_backward", "",
+       "grad:grad_output wrt=input,weight,bias", convolution_gradient},
+      {"npu_convolution_transpose_backward npu_conv_transpose2d_backward npu_conv_transpose3d_backward", "",
+       "grad:grad_output grad_input_mask:output_mask transposed=True wrt=input,weight,bias",
+       convolution_gradient},
+      {"cudnn_convolution_relu cudnn_convolution_add_relu miopen_convolution_relu "
+       "miopen_convolution_add_relu",
+       "convolution_relu"},
 
       // Quantization. A name of the namespace "quantized" has that word before it.
       {"fake_quantize_per_tensor_affine_cachemask fake_quantize_per_channel_affine_cachemask "
@@ -63,10 +74,11 @@ SpellingRows<> rows() {
        "group:num_groups N:_ C:_ HxW:_ mean:saved.mean rstd:saved.rstd wrt=input,weight,bias",
        masked_gradients},
       {"native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
-       "_batch_norm_no_update "
+       "_native_batch_norm_legit_functional _batch_norm_no_update "
        "cudnn_batch_norm miopen_batch_norm",
        "batch_norm", "exponential_average_factor:momentum", batch_norm},
-      {"_batch_norm_with_update", "batch_norm", "training=True", batch_norm},
+      {"_batch_norm_with_update _batch_norm_with_update_functional", "batch_norm", "training=True",
+       batch_norm},
       // In spite of its name, save_var holds the reciprocal of the standard deviation.
       {"native_batch_norm_backward batch_norm_backward cudnn_batch_norm_backward miopen_batch_norm_backward",
        "batch_norm_backward",
@@ -76,11 +88,11 @@ SpellingRows<> rows() {
 
       // Attention
       {"_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_efficient_attention "
-       "_scaled_dot_product_cudnn_attention",
+       "_scaled_dot_product_cudnn_attention _cudnn_attention_forward",
        "scaled_dot_product_attention", "attn_bias:attn_mask", attention},
       {"_scaled_dot_product_flash_attention_for_cpu_backward "
        "_scaled_dot_product_efficient_attention_backward "
-       "_scaled_dot_product_cudnn_attention_backward",
+       "_scaled_dot_product_cudnn_attention_backward _cudnn_attention_backward",
        "scaled_dot_product_attention_backward",
        "attn_bias:attn_mask out:saved.output logsumexp:saved.logsumexp grad_input_mask:output_mask "
        "wrt=query,key,value,attn_mask",
@@ -88,6 +100,16 @@ SpellingRows<> rows() {
       {"_scaled_dot_product_flash_attention", "scaled_dot_product_attention", "", flash_attention},
       {"_scaled_dot_product_flash_attention_backward", "scaled_dot_product_attention_backward",
        "out:saved.output logsumexp:saved.logsumexp wrt=query,key,value,attn_mask", flash_attention},
+      {"_flash_attention_forward", "varlen_attention", "", varlen_attention},
+      {"_flash_attention_backward", "varlen_attention_backward",
+       "out:saved.output logsumexp:saved.logsumexp wrt=query,key,value", varlen_attention},
+      {"_efficient_attention_forward", "varlen_attention",
+       "bias:attn_mask cu_seqlens_q:cum_seq_q cu_seqlens_k:cum_seq_k seqlen_k:seqused_k",
+       efficient_attention},
+      {"_efficient_attention_backward", "varlen_attention_backward",
+       "bias:attn_mask cu_seqlens_q:cum_seq_q cu_seqlens_k:cum_seq_k out:saved.output "
+       "logsumexp:saved.logsumexp wrt=query,key,value,attn_mask",
+       efficient_attention},
 
       // Attention for serving: the namespace flash_attn, and torch_npu's kernel for decoding.
       {"_flash_attn_forward _flash_attn_varlen_forward", "cached_attention",
@@ -104,7 +126,8 @@ SpellingRows<> rows() {
       {"avg_pool#d_backward", "avg_pool#d_backward"},
       {"_adaptive_avg_pool#d_backward adaptive_avg_pool#d_backward", "adaptive_avg_pool#d_backward", "",
        adaptive_pool_gradient},
-      {"max_pool#d_with_indices_backward", "max_pool#d_backward", "indices:saved.indices"},
+      {"max_pool#d_with_indices", "max_pool#d", "", max_pool},
+      {"max_pool#d_with_indices_backward", "max_pool#d_backward", "indices:saved.indices", max_pool},
       {"adaptive_max_pool#d_backward", "adaptive_max_pool#d_backward", "indices:saved.indices",
        adaptive_pool_gradient},
       {"upsample_nearest#d", "interpolate", "mode=nearest", upsample},
@@ -129,7 +152,7 @@ SpellingRows<> rows() {
        kSameName, "wrt=input"},
 
       // Data movement
-      {"_to_copy copy npu_dtype_cast _npu_dtype_cast", "cast", "", copy},
+      {"_to_copy copy", "cast", "", copy},
       {"full full_like new_full fill", "full", "value:fill_value", fill},
       {"scalar_tensor", "full", "s:fill_value", fill},
       {"zeros zeros_like new_zeros zero", "full", "fill_value=0", fill},
@@ -169,17 +192,35 @@ SpellingRows<> rows() {
        "grads:grad exp_avgs:mean exp_avg_sqs:square max_exp_avg_sqs:largest_square state_steps:step "
        "decoupled=True",
        adam},
+      {"_amp_foreach_non_finite_check_and_unscale", "amp_unscale", "self:gradients"},
+      {"_amp_update_scale", "amp_update_scale",
+       "scale_growth_factor:growth_factor scale_backoff_factor:backoff_factor"},
 
       // torch_npu. Its other operators have the arguments of its functions.
-      {"npu_fusion_attention", "npu_fusion_attention", "", npu_attention},
-      {"npu_fusion_attention_grad", "npu_fusion_attention_backward",
-       "scale_value:scale softmax_max:_ softmax_sum:_ softmax_in:_ attention_in:_ seed:_ offset:_ numels:_ "
-       "wrt=query,key,value",
+      {"npu_fusion_attention npu_fusion_attention_v2", "npu_fusion_attention",
+       "pre_tokens:pre_tockens next_tokens:next_tockens", npu_attention},
+      {"npu_fusion_attention_v3", "npu_fusion_attention",
+       "actual_seq_qlen:query_ends actual_seq_kvlen:key_ends seed:_ offset:_", npu_attention},
+      {"npu_fusion_attention_grad npu_fusion_attention_grad_v2", "npu_fusion_attention_backward",
+       "pre_tokens:pre_tockens next_tokens:next_tockens scale_value:scale softmax_max:_ softmax_sum:_ "
+       "softmax_in:_ attention_in:_ seed:_ offset:_ numels:_ wrt=query,key,value",
        masked_gradients},
+      {"npu_fusion_attention_grad_v3", "npu_fusion_attention_backward",
+       "actual_seq_qlen:query_ends actual_seq_kvlen:key_ends scale_value:scale softmax_max:_ softmax_sum:_ "
+       "softmax_in:_ attention_in:_ seed:_ offset:_ wrt=query,key,value",
+       masked_gradients},
+      {"npu_dtype_cast _npu_dtype_cast npu_dtype_cast_backward _npu_dtype_cast_backward", "cast",
+       "grad:input", npu_cast},
+      {"npu_gelu_backward", "gelu_backward"},
+      {"npu_silu_backward", "silu_backward", "x0:input x1:_"},
+      {"npu_mish_backward", "mish_backward", "grad:grad_output"},
+      {"npu_linear_backward", "linear_backward", "grad:grad_output wrt=input,weight", masked_gradients},
+      {"npu_scaled_masked_softmax_backward", "npu_scaled_masked_softmax_backward_data",
+       "y_grad:grad_output y:output"},
       {"npu_fast_gelu_backward", "gelu_backward", "grad:grad_output approximate=quick"},
       {"npu_swiglu_backward", "swiglu_backward"},
       {"npu_rotary_mul_backward", "rotary_embedding_backward",
-       "grad:grad_output r1:cos r2:sin wrt=input,cos,sin", masked_gradients},
+       "grad:grad_output r1:cos r2:sin wrt=input,cos,sin", rotary_gradient},
   };
 }
 

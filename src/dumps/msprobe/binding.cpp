@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "dumps/aten/ascend.hpp"
 #include "dumps/binding.hpp"
 #include "dumps/msprobe/values.hpp"
 
@@ -121,12 +122,33 @@ bool bind_forward_entry(Call& call, const Spelling& spelling, const Json& entry,
   for (const char* name :
        {"inplace", "out", "device", "requires_grad", "pin_memory", "layout", "memory_format"})
     b.ignore(name);
+  // Its operators gain arguments over time, which change nothing while they are unset.
+  for (const auto& [name, value] : b.foreign.attributes) {
+    if (is_npu_function(spelling.name) && is_unset(value)) b.ignore(name);
+  }
   b.decline_unread_arguments();
   if (is_module) bind_module_parameters(b, member(entry, "parameters"), index);
   b.decline_unknown_parameters();
   require_all_arguments(call);
   bind_outputs(call, member(entry, "output"), index);
   return is_in_place(b.foreign, spelling);
+}
+
+void adapt_to_device(Call& call, const Spelling& spelling, const Json& entry, const fs::path& index,
+                     const std::string& chosen_type) {
+  // Finding the device opens a file, so it is done only for the operators whose form depends on it.
+  const bool has_indices = call.op_name.starts_with("max_pool") && call.outputs.size() == 2;
+  const bool may_vary = has_indices || call.op_name == "gelu" || call.op_name == "addmm_activation";
+  RecordedDevice device;
+  if (may_vary && chosen_type.empty()) device.type = device_type_of(entry, index);
+  if (device.type == "cpu") device.type.clear();  // msProbe may have moved the tensor there
+  const DeviceForms forms = forms_of(&device, chosen_type);
+  if (spelling.name == "_npu_dropout" ||
+      (has_indices && forms.is_ascend && aten::is_pool_mask(call.outputs[1]))) {
+    call.outputs.resize(std::min<std::size_t>(call.outputs.size(), 1));
+    call.attributes.erase("return_indices");
+  }
+  add_device_notes(call, spelling.name, forms);
 }
 
 }  // namespace opcheck::msprobe

@@ -189,6 +189,7 @@ class Reader {
     if (name.is_module) adopt_module_attributes(built.call, position, name);
     const bool has_inplace_flag =
         bind_forward_entry(built.call, *built.spelling, entry, name.is_module, index_);
+    adapt_to_device(built.call, *built.spelling, entry, index_, hints_.device_type);
     built.in_place = name.api.starts_with("__i") || (name.api.ends_with('_') && !name.api.ends_with("__")) ||
                      has_inplace_flag;
   }

@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "base/record_memory.hpp"
 #include "base/text.hpp"
+#include "tensor/saved_device.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck::msprobe {
@@ -100,6 +101,19 @@ TensorSource tensor_source(const Json& tensor, const fs::path& index) {
     return load_as_described(tensor_file(saved->folder, std::string(saved->name)), saved->statistics);
   };
   return {(folder / name).string(), load, {saved, &saved->statistics}};
+}
+
+std::string device_type_of(const Json& entry, const fs::path& index) {
+  std::string device;
+  for (const Json& tensor : member(entry, "output")) {
+    if (!device.empty() || !is_tensor(tensor) || !file_name(tensor).is_string()) continue;
+    // A file that cannot be read is reported when its call is checked.
+    attempt([&] {
+      const fs::path folder = index.parent_path() / "dump_tensor_data";
+      device = saved_device(map_file(tensor_file(folder, file_name(tensor).get<std::string>())));
+    });
+  }
+  return device.substr(0, device.find(':'));
 }
 
 std::optional<Attribute> attribute_of(const Json& value) {

@@ -19,4 +19,7 @@ TensorSource tensor_source(const Json& tensor, const std::filesystem::path& inde
 /// Nothing for a value that no attribute can be, such as a slice.
 std::optional<Attribute> attribute_of(const Json& value);
 
+/// Such as "npu". dump.json has no device, so this opens a tensor's file. Empty if no file says.
+std::string device_type_of(const Json& entry, const std::filesystem::path& index);
+
 }  // namespace opcheck::msprobe

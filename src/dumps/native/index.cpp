@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "base/name_table.hpp"
 #include "base/text.hpp"
+#include "dumps/aten/opaque.hpp"
 #include "dumps/native/format.hpp"
 #include "dumps/native/graph_record.hpp"
 #include "dumps/native/record.hpp"
@@ -63,13 +64,15 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
   const auto add = [&](const Json& record, std::vector<Call> calls) {
     for (Call& call : calls) {
       call.id = full_id(prefix, call.id);
-      call.device = devices.of(record);
       if (call.has_unsaved_input() && !call.is_custom) dump.statistics_only = true;
     }
     if (std::ranges::none_of(calls, &Call::is_gap) &&
         (hints.traces || std::ranges::any_of(calls, &Call::is_unchecked)))
       tracer.trace(record, calls);
-    for (Call& call : calls) dump.add(std::move(call));
+    for (Call& call : calls) {
+      if (call.is_traced) aten::remove_opaque_tensors(call, forms_of(call.device.get(), hints.device_type));
+      dump.add(std::move(call));
+    }
   };
   set_environment(member(header, "environment"));
   native::GraphRecords graphs;
@@ -90,6 +93,7 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
     if (call.obstacle && rest.empty() && !text.ends_with('\n')) break;
     const Json& kind = member(record, "record");
     if (kind == "call") {
+      call.device = devices.of(record);  // Binding depends on it
       std::vector<Call> calls;
       call.obstacle = attempt([&] {
         if (const Json& id = member(record, "id"); id.is_string()) {

@@ -144,6 +144,9 @@ ForeignCall read_arguments(const Json& record, const TensorReader& read_tensor, 
     call.attributes[item.key()] = attribute_of(item.key(), item.value());
   foreign.inputs = call.inputs;
   foreign.attributes = call.attributes;
+  for (const Json& name : optional_member(record, "defaults", &Json::is_array)) {
+    if (name.is_string()) foreign.defaults.insert(name.get<std::string>());
+  }
   foreign.opset = small_number(record, "opset");
   return foreign;
 }
@@ -283,6 +286,7 @@ std::vector<Call> read_call(const Json& record, const TensorReader& read_tensor,
     nothing_to_check("a collective, whose other operands are on other ranks");
   if (!space.empty()) {
     foreign.name = op.substr(colons + 2);
+    foreign.forms = forms_of(call.device.get(), hints.device_type);
     call.is_custom = !is_stock(space);
     const Binder binder = binder_of(space);
     if (binder == nullptr) decline_namespace(space, skip);

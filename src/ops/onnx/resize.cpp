@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "ops/non_finite_pixels.hpp"
 #include "ops/onnx/families.hpp"
 #include "tensor/size_limit.hpp"
 
@@ -96,10 +97,11 @@ bool is_dyadic(const Stretch& s, const std::string& mode) {
 }
 
 /// The bits of `leaning`, one for each resized axis, say which way rounding has moved its places.
+/// `sources` receives those places.
 template <class Real>
-Expr resized(const Arguments& a, std::optional<unsigned> leaning = std::nullopt) {
+Expr resized(Expr x, const Arguments& a, std::optional<unsigned> leaning = std::nullopt,
+             SourcePlaces* sources = nullptr) {
   constexpr double kRounding = 0x1p-21;
-  Expr x = a.expr("input");
   const int rank = x.rank();
   const Shape size = a.integers("size", rank, 0);
   const std::vector<double> scales = a.reals("scales", rank);
@@ -115,6 +117,7 @@ Expr resized(const Arguments& a, std::optional<unsigned> leaning = std::nullopt)
                     crops ? a.reals("roi", 2 * rank)[rank + axis] : 1};
     if (s.from == s.to && s.scale == 1 && s.roi_start == 0 && s.roi_end == 1) continue;
     std::vector<double> places = source_places<Real>(s, mode);
+    if (sources != nullptr) (*sources)[axis] = places;
     Shape line(rank - axis, 1);
     line[0] = s.to;
     const Expr place = constants(Tensor::of(DType::fp64, line, places));
@@ -136,15 +139,20 @@ Output resize(const Arguments& a) {
   if (mode != "nearest" && mode != "linear" && mode != "cubic") decline("the mode {} is not supported", mode);
   if (mode != "nearest" && !is_float(a.dtype))
     decline("ONNX does not say how interpolated integers are rounded");
-  Output output = resized<double>(a);
-  output.also = resized<float>(a);
+  const Expr x = a.expr("input");
+  SourcePlaces places;
+  Output output = resized<double>(x, a);
+  output.also = resized<float>(x, a, std::nullopt, &places);
+  const bool crops = a.text("coordinate_transformation_mode") == "tf_crop_and_resize";
+  if (mode == "linear" && !a.flag("antialias") && !crops)
+    allow_for_non_finite_pixels(output, a, places, [&](const Expr& y) { return resized<float>(y, a); });
   output.exact = mode == "nearest";
   // Where rounding decides which neighbour is nearest, each is right.
   constexpr unsigned kLeaningsOfThreeAxes = 8;
   const Tensor* claimed = claimed_output(a, 0);
   if (!output.exact || claimed == nullptr || claimed->shape() != output.shape) return output;
   for (unsigned leaning = 0; leaning < kLeaningsOfThreeAxes; ++leaning) {
-    const Expr other = resized<float>(a, leaning);
+    const Expr other = resized<float>(x, a, leaning);
     output.also = where(equal(other, *claimed), other, *output.also);
   }
   return output;

@@ -1,0 +1,21 @@
+#pragma once
+
+// The tensors that Ascend's kernels keep in forms of their own.
+
+#include "dumps/source_views.hpp"
+
+namespace opcheck::aten {
+
+/// Whether this is a dropout's mask with a bit for each element, padded to a multiple of 128.
+bool is_bit_mask(const TensorSource& mask, const Shape& elements);
+
+/// Its bits as a bool tensor of that shape. The first element has the lowest bit.
+TensorSource unpacked_mask(const TensorSource& mask, const Shape& elements);
+
+/// Whether a max pool's second output is a mask, whose layout is not documented, in place of indices.
+inline bool is_pool_mask(const TensorSource& indices) { return dtype_of(indices) == DType::int8; }
+
+/// 1/√(variance + eps), which other devices save.
+TensorSource scale_from_variance(const TensorSource& variance, double eps);
+
+}  // namespace opcheck::aten

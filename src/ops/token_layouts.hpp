@@ -1,0 +1,58 @@
+#pragma once
+
+// How the fused attention kernels of CUDA and torch_npu lay out their tokens.
+
+#include <string>
+#include <vector>
+
+#include "ops/operator.hpp"
+
+namespace opcheck {
+
+/// An order of the axes, such as "bsnd", against [batch, head, token, width]. The letters are torch_npu's: b
+/// for the batch, s for its tokens, n for the heads, d for their width, h for n·d, and t for the tokens of
+/// all sequences.
+class HeadLayout {
+ public:
+  explicit HeadLayout(std::string name);
+
+  [[nodiscard]] bool is_packed() const { return name_ == "tnd"; }
+  [[nodiscard]] TypedExpr by_head(const TypedExpr& x, Index heads) const;
+
+  /// `output`, of the shape [batch, head, token, width], in this layout.
+  [[nodiscard]] Output restored(Output output, const Shape& by_head) const;
+
+ private:
+  std::string name_;
+  std::vector<int> order_{0, 1, 2, 3};
+};
+
+/// Sequences of different lengths that lie end to end. A query sees only the keys of its own sequence.
+class PackedSequences {
+ public:
+  /// The ends are the running sums of the lengths, and `queries` and `keys` the numbers of all tokens.
+  PackedSequences(const Shape& query_ends, const Shape& key_ends, Index queries, Index keys);
+
+  /// Each sequence uses only so many of its keys.
+  void use_first_keys(const Shape& counts);
+
+  /// As [query, key], whether -before ≤ j - i ≤ after, for the places i and j within a sequence. With
+  /// `aligns_ends`, these count from its last query and key.
+  [[nodiscard]] TypedExpr visible(double before, double after, bool aligns_ends) const;
+
+  /// As [query, key], a mask whose top left corner applies to each sequence.
+  [[nodiscard]] TypedExpr repeated(const TypedExpr& mask) const;
+
+  /// The places of [head, query] in the order [sequence, head, query].
+  [[nodiscard]] Shape rows_by_sequence(Index heads) const;
+
+ private:
+  struct Sequence {
+    Index first_query, queries, first_key, keys;
+  };
+
+  std::vector<Sequence> sequences_;
+  Index queries_, keys_;
+};
+
+}  // namespace opcheck
