@@ -24,7 +24,8 @@ struct Metrics {
   double max_rel = 0;
   double rms = 0;
   double cosine = 1;
-  double budget_used = 0;  ///< Largest error over allowed error: above 1 is beyond the standard
+  double budget_used = 0;     ///< Largest error over allowed error: above 1 is beyond the standard
+  double relative_error = 0;  ///< The L2 norm of the errors, over that of the exact result
 };
 
 /// One output, in the measures of msProbe and msit. docs/migrating.md defines them.
@@ -131,6 +132,10 @@ struct Result {
   std::string device;  ///< The profile that it was judged by; empty if the device is not known
   std::optional<ProductMode> mode;
   std::string stock;  ///< For a warning or a failure: the stock library whose known loss reproduces it
+
+  /// Where the dump has the backward pass: an estimate of how far a warning or a failure moves the loss.
+  std::optional<double> loss_effect;
+  std::optional<double> loss_noise;  ///< And how far the rounding of a pass is likely to, in either direction
 };
 
 struct BackendInfo {

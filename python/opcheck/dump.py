@@ -93,6 +93,10 @@ class DumpWriter:
             self._write({"record": "graph", **members}, capped=True)
             self._graphs.add(members["id"])
 
+    def gradient(self, call: str, output: int, tensor: dict[str, Any]) -> None:
+        """Gives the gradient of the loss with respect to an output of an earlier call."""
+        self._write({"record": "gradient", "id": call, "output": output, "tensor": tensor}, capped=True)
+
     def environment(self, **members: Any) -> None:
         """Says that parts of the header's environment have changed."""
         self._write({"record": "environment", **members}, capped=True)

@@ -59,7 +59,8 @@ struct Call {
   const Operator* op = nullptr;  ///< Null only beside an obstacle
   std::map<std::string, TensorSource> inputs;
   Attributes attributes;
-  std::vector<TensorSource> outputs;  ///< As recorded
+  std::vector<TensorSource> outputs;             ///< As recorded
+  std::map<int, TensorSource> output_gradients;  ///< Of the loss, by the number of the output
   bool from_module = false;  ///< The operator is inferred from a class name, and no attribute is recorded
   bool backward = false;     ///< `op` is the gradient of the operator that `op_name` names
   bool is_gap = false;     ///< It stands for calls that the dump has lost, so no choice of operators hides it

@@ -13,16 +13,14 @@ constexpr Index kFewDoubtful = 4;
 /// With products, it is above one in this many that a block is.
 constexpr Index kDoubtfulShare = 100;
 
-/// After this many violations in a block, others are looked at only if they could change the verdict.
-constexpr Index kEnoughViolations = 16;
-
 }  // namespace
 
 void OutputCheck::Block::run(const Box& block) {
   for (std::optional<ReferenceTier>* tier : {&references_.narrow, &references_.wide}) {
     if (!*tier || !check_.shortcut_) continue;
-    const std::optional<Tile> all = check_.shortcut_->screen(
-        (*tier)->computation.setting(), rule_.limits((*tier)->factors), block, check_.got_);
+    const std::optional<Tile> all =
+        check_.shortcut_->screen((*tier)->computation.setting(), rule_.limits((*tier)->factors), block,
+                                 check_.got_, failures != nullptr);
     if (all && screen(**tier, block, &*all)) return;
   }
   for (std::optional<ReferenceTier>* tier : {&references_.narrow, &references_.wide, &references_.careful}) {
@@ -82,6 +80,8 @@ bool OutputCheck::Block::screen(ReferenceTier& tier, const Box& block, const Til
         (evaluator.divided_by_infinity() && (narrow || references_.fp64_may_overflow)))
       return false;
 
+    repeats_failures_ =
+        failures != nullptr && screening.doubtful > std::max(kEnoughViolations, count / kDoubtfulShare);
     const auto at = [&](const Buffer& buffer, Index i) {
       double value = 0;
       if (buffer) native.store(&value, nullptr, buffer.get() + i * native.width(), 1);
@@ -148,7 +148,8 @@ void OutputCheck::Block::count_wholesale(const Box& box, const std::vector<doubl
                                          const ErrorSums& sums, const std::vector<double>& got,
                                          const std::vector<double>& exact, const Screened& screened) {
   const double small_ulp = rule_.thresholds().small_ulp;
-  const double known = tally.grossest ? std::abs(tally.grossest->miss) : 0;
+  double known = tally.grossest ? std::abs(tally.grossest->miss) : 0;
+  if (repeats_failures_ && failures->grossest) known = std::max(known, std::abs(failures->grossest->miss));
   std::vector<std::pair<double, Index>> larger;
   for (Index i = 0; i < std::ssize(share); ++i) {
     if (share[i] >= 0) continue;
@@ -162,7 +163,7 @@ void OutputCheck::Block::count_wholesale(const Box& box, const std::vector<doubl
   locate_violations(box);
   std::ranges::sort(larger, std::greater());
   for (const auto& [miss, i] : larger) {
-    if (!tally.could_matter(screened(i), small_ulp)) continue;
+    if (!could_matter(screened(i))) continue;
     Element element = settle(box.element(i), false);
     element.row_ulp = row_ulp(i);
     if (element.violates()) tally.nominate(element, small_ulp);
@@ -191,13 +192,19 @@ void OutputCheck::Block::look_again(const Box& box, const std::vector<double>& s
   locate_violations(box);
 }
 
+bool OutputCheck::Block::could_matter(const Element& element) const {
+  const double small_ulp = rule_.thresholds().small_ulp;
+  return tally.could_matter(element, small_ulp) &&
+         (!repeats_failures_ || failures->could_matter(element, small_ulp));
+}
+
 void OutputCheck::Block::record(Element element, const Box& box, Index i, bool settled) {
   const double small_ulp = rule_.thresholds().small_ulp;
   const auto add_row = [&] {
-    if (element.violates() && tally.could_matter(element, small_ulp)) element.row_ulp = row_ulp(i);
+    if (element.violates() && could_matter(element)) element.row_ulp = row_ulp(i);
   };
   add_row();
-  if (!settled && tally.beyond >= kEnoughViolations && !tally.could_matter(element, small_ulp))
+  if (!settled && (repeats_failures_ || tally.beyond >= kEnoughViolations) && !could_matter(element))
     return count_in_tile(element, i);
   if (!settled) {
     element = settle(box.element(i), check_.confirm_each_);

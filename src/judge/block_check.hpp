@@ -12,6 +12,9 @@ constexpr Index kSampleSize = 2048;
 /// Where more than one element in this many is a violation, the rest of a block is only screened.
 constexpr Index kWholesaleShare = 8;
 
+/// After this many violations, others are looked at only if they could change the verdict.
+constexpr Index kEnoughViolations = 16;
+
 /// The distance between sampled elements. An odd one keeps clear of power-of-two patterns.
 inline Index sample_step(Index elements) { return std::max<Index>(elements / kSampleSize, 1) | 1; }
 
@@ -25,6 +28,7 @@ class OutputCheck::Block {
       : check_(check), rule_(check.rule_), references_(check.references_), evaluator_(check.references_) {}
 
   Tally tally;
+  const Tally* failures = nullptr;  ///< What earlier blocks have found, if that is many violations
   /// Among the cleared elements, by what may be a lower bound of the budget.
   std::optional<Element> screened_worst;
 
@@ -61,6 +65,9 @@ class OutputCheck::Block {
   template <class Screened>
   void look_again(const Box& box, const std::vector<double>& share, Index doubtful, const Screened& screened);
 
+  /// Whether a violation would say more than those that are known.
+  [[nodiscard]] bool could_matter(const Element& element) const;
+
   void record(Element element, const Box& box, Index i, bool settled);
 
   /// One ULP at the typical magnitude of the row that holds this place of the current tile.
@@ -81,6 +88,7 @@ class OutputCheck::Block {
   std::vector<Index> violations_;      ///< Places in the current tile, ascending
   std::optional<RowMagnitudes> rows_;  ///< Of the current tile
   double worst_share_ = 0;
+  bool repeats_failures_ = false;  ///< The current tile has many doubtful elements, as earlier blocks had
 };
 
 }  // namespace opcheck

@@ -139,7 +139,7 @@ class CallJudge {
   /// Where a mode of the device explains an output, its budget takes the place of the ordinary one.
   void apply_modes(MeasuredCall& call, std::size_t number) const {
     const std::shared_ptr<const Violations> plain = call.views[number].violations;
-    if (!plain) return;
+    if (!plain || !is_float(plain->rule.dtype())) return;
     const Metrics errors = call.measurements[number].metrics;
     const FaultyOutput faulty = faulty_output(call, number, *plain);
     ModeSearch search(faulty);
@@ -279,7 +279,7 @@ class CallJudge {
     view.place = expected.place_of(shown.position);
     if (whole && (alone.verdict == Verdict::warn || alone.verdict == Verdict::fail))
       view.evidence = illustrate(op_, arguments_, expected, check, tally, shown);
-    if (!whole || !has_budget || (tally.beyond == 0 && !m.bias)) return;
+    if (!whole || context_.standard != Standard::budget || (tally.beyond == 0 && !m.bias)) return;
     view.violations = std::make_shared<Violations>(Violations{
         settled, shown.by_alternative ? expected.alternative() : expected, rule, std::move(tally), shown});
   }
@@ -330,7 +330,7 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
     result.evidence = std::move(view.evidence);
   const bool is_guess = std::ranges::any_of(
       call.reading->guessed, [&](const auto& guess) { return op.signature.find(guess.first) != nullptr; });
-  if (decision.is_about_values && !measurement.diagnosis && is_guess && readings.size() > 1)
+  if (decision.is_about_values && decision.cause.empty() && is_guess && readings.size() > 1)
     result.message += ". " + no_guess_matches(*call.reading);
   if (const std::optional<Element>& shown = view.shown) {
     result.worst = WorstElement{static_cast<int>(decision.output),

@@ -120,12 +120,27 @@ Tally OutputCheck::all_blocks() {
   const double small_ulp = rule_.thresholds().small_ulp;
   std::vector<Tally> tallies(tiling_.blocks.count());
   std::vector<std::optional<Element>> finalists(tallies.size());
-  pool_.for_each(tiling_.blocks.count(), [&](Index number) {
-    Block block(*this);
-    block.run(tiling_.blocks[number]);
-    tallies[number] = std::move(block.tally);
-    finalists[number] = block.screened_worst;
-  });
+  const Index count = tiling_.blocks.count();
+  // A careful look at one element of long attention costs as much as a block's screen. So once a block has
+  // failed, the others follow in ever larger batches, each of which knows what the earlier ones found.
+  constexpr Index kManyBlocks = 16;
+  Tally found;
+  for (Index done = 0; done < count;) {
+    const bool has_failed = found.beyond >= kEnoughViolations && found.worst && found.worst->violates();
+    const bool goes_by_batches =
+        shortcut_ && !confirm_each_ && count >= kManyBlocks && (done == 0 || has_failed);
+    const Index batch = goes_by_batches ? std::min(3 * done + 1, count - done) : count - done;
+    const auto number_of = [&](Index i) { return shortcut_ ? (count / 2 + done + i) % count : i; };
+    pool_.for_each(batch, [&](Index i) {
+      Block block(*this);
+      block.failures = has_failed ? &found : nullptr;
+      block.run(tiling_.blocks[number_of(i)]);
+      tallies[number_of(i)] = std::move(block.tally);
+      finalists[number_of(i)] = block.screened_worst;
+    });
+    for (Index i = 0; i < batch && done + batch < count; ++i) found.merge(tallies[number_of(i)], small_ulp);
+    done += batch;
+  }
   Tally total;
   for (const Tally& tally : tallies) total.merge(tally, small_ulp);
   if (total.beyond > 0) return total;

@@ -141,6 +141,7 @@ Metrics Tally::metrics() const {
   // The output is x + d, so its products follow from these sums without cancelling away a small d.
   const double norms = std::sqrt(sums.xx) * std::sqrt(std::max(sums.xx + 2 * sums.xd + sums.dd, 0.0));
   if (sums.dd > 0) metrics.cosine = norms > 0 ? std::clamp((sums.xx + sums.xd) / norms, -1.0, 1.0) : 0;
+  if (sums.dd > 0) metrics.relative_error = std::sqrt(sums.dd / sums.xx);
   if (worst) metrics.budget_used = worst->share();
   return metrics;
 }

@@ -60,8 +60,9 @@ Decision on_violations(const Measurement& m) {
                           {m.caveat->remedy, "its values differ from those that the dump explains"});
   }
   decision.is_about_values = true;
-  if (!m.diagnosis) {
+  if (!m.diagnosis || m.diagnosis->cause.empty()) {
     if (m.diagnosed) decision.message += ". No known cause fits";
+    if (m.diagnosis) decision.message += ". " + m.diagnosis->claim;
     return decision;
   }
   const Diagnosis& found = *m.diagnosis;

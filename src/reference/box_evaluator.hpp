@@ -10,9 +10,12 @@ class BoxEvaluator {
   /// `is_deep`: the formula is that of a graph of operators, and is computed in stages.
   BoxEvaluator(const Expr& formula, const Setting& setting, bool is_deep, ThreadPool& pool);
 
+  /// Shares tiles with other formulas, unless this one is deep.
+  void use(TileCache& cache);
+
   std::vector<double> values(const Box& box);
 
-  /// The time that the stages have taken apart from their arithmetic, in the time of one elementwise step.
+  /// The time that has been taken apart from the arithmetic, in the time of one elementwise step.
   [[nodiscard]] Index overhead() const { return overhead_; }
 
  private:

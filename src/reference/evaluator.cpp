@@ -200,7 +200,7 @@ void Evaluator::begin_block(int step, const Box& block) {
     kept_[product] = {block, evaluate(product, block)};
 }
 
-Tile Evaluator::evaluate(int number, const Box& box) {
+Tile Evaluator::evaluate_step(int number, const Box& box) {
   const Step& step = program_.steps()[number];
   if (Computation* other = computation_.setting().statistics; other != nullptr && step.node->shared) {
     Evaluator source(*other);

@@ -30,6 +30,7 @@ struct Piece {
 };
 
 class Computation;
+class TileCache;
 
 /// One way to compute a formula.
 struct Setting {
@@ -89,6 +90,9 @@ class Evaluator {
 
   Tile evaluate(const Box& box) { return evaluate(program_.root(), box); }
 
+  /// Takes what tiles it can from `cache`, and offers it the others.
+  void use(TileCache& cache) { cache_ = &cache; }
+
   /// Whether an infinity has vanished in a division. In a narrow arithmetic it may have been an overflow.
   [[nodiscard]] bool divided_by_infinity() const { return divided_by_infinity_; }
 
@@ -106,9 +110,16 @@ class Evaluator {
   struct PartialReduction;
   struct ProductChunk;
 
+  Tile evaluate(int number, const Box& box) {
+    return cache_ == nullptr ? evaluate_step(number, box) : evaluate_by_cache(number, box);
+  }
+
+  // tile_cache.cpp
+  Tile evaluate_by_cache(int number, const Box& box);
+
   // evaluator.cpp
   void begin_block(int step, const Box& block);
-  Tile evaluate(int number, const Box& box);
+  Tile evaluate_step(int number, const Box& box);
   Tile compute(const Step& step, const Box& box);
   Tile compute_unperturbed(const Step& step, const Box& box);
   Tile source(const Node& node, const Box& box);
@@ -161,6 +172,7 @@ class Evaluator {
   Buffer no_error_;
   Index no_error_size_ = 0;
   bool divided_by_infinity_ = false;
+  TileCache* cache_ = nullptr;
 };
 
 }  // namespace opcheck

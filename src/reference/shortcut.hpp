@@ -20,8 +20,10 @@ class Shortcut {
 
   /// The block's values in the setting's arithmetic, each with a lower bound of its error. That is raised
   /// until `got` lies well within `limits`, or no further. Nothing if a value on the way is not finite.
+  /// `has_failed`: another block has many violations, so where this one has too, estimated errors will do.
   [[nodiscard]] virtual std::optional<Tile> screen(const Setting& setting, const Limits& limits,
-                                                   const Box& block, const Tensor& got) const = 0;
+                                                   const Box& block, const Tensor& got,
+                                                   bool has_failed) const = 0;
 
  private:
   Expr formula_;

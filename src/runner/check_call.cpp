@@ -11,6 +11,7 @@
 #include "ops/work.hpp"
 #include "runner/extract/exact.hpp"
 #include "runner/filters.hpp"
+#include "runner/loss_effect.hpp"
 #include "runner/runs.hpp"
 #include "runner/turns.hpp"
 #include "runner/unchecked.hpp"
@@ -86,6 +87,8 @@ class LoadedCall {
       nothing_to_check("no output was saved. Replay it with --backend onednn or --backend eigen");
     if (call_.from_module && recorded_[0].tensor.shape() != shape_) decline_unlike_namesake();
     give_verdict(readings_, {recorded_, call_.output_form, true, call_.missing_outputs}, nullptr, result);
+    add_loss_effect(
+        call_, [&] { return exact(result.variant); }, result);
   }
 
   void replay(const Backend& backend, Result& result, Turn* turn) const {
@@ -108,6 +111,7 @@ class LoadedCall {
     for (auto& [name, source] : call.inputs) source = held(arguments_.tensors.at(name), source.file);
     call.device = device_for(call_, backend, procedure_).recorded;
     call.outputs.clear();
+    call.output_gradients.clear();
     if (backend == nullptr) {
       for (const Candidate& output : recorded_) call.outputs.push_back(held(output.tensor, output.source));
     } else {

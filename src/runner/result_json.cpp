@@ -55,8 +55,10 @@ OrderedJson or_null(const std::optional<T>& value, Convert convert) {
 }
 
 OrderedJson metrics_json(const Metrics& m) {
-  return with_reals({{"elements", m.elements}, {"beyond", m.beyond}, {"unprovable", m.unprovable}}, m,
-                    kMetrics);
+  OrderedJson json =
+      with_reals({{"elements", m.elements}, {"beyond", m.beyond}, {"unprovable", m.unprovable}}, m, kMetrics);
+  json["relative_error"] = json_number(m.relative_error);
+  return json;
 }
 
 OrderedJson worst_json(const WorstElement& w) {
@@ -140,7 +142,10 @@ Result read_result(const OrderedJson& json) {
   if (has("metrics")) {
     const OrderedJson& m = json["metrics"];
     read_reals(m, r.metrics.emplace(Metrics{m.at("elements"), m.at("beyond"), m.at("unprovable")}), kMetrics);
+    if (m.contains("relative_error")) r.metrics->relative_error = real_of(m["relative_error"]);
   }
+  if (has("loss_effect")) r.loss_effect = real_of(json["loss_effect"]);
+  if (has("loss_noise")) r.loss_noise = real_of(json["loss_noise"]);
   if (has("worst")) {
     const OrderedJson& w = json["worst"];
     WorstElement& worst = r.worst.emplace();
@@ -183,6 +188,8 @@ OrderedJson result_json(const Result& r) {
           {"stock", or_null(r.stock)},
           {"metrics", or_null(r.metrics, metrics_json)},
           {"worst", or_null(r.worst, worst_json)},
+          {"loss_effect", or_null(r.loss_effect, json_number)},
+          {"loss_noise", or_null(r.loss_noise, json_number)},
           {"details", details_json(r.details)},
           {"module", or_null(r.origin.module)},
           {"source", or_null(r.origin.source, source_json)},

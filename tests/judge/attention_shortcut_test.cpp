@@ -57,7 +57,7 @@ void expect_within_formula(const Output& expected, DType dtype, const Instructio
   }
   for (const Box& block : pieces) {
     const std::optional<Tile> tile = expected.shortcut->screen(
-        references.wide->computation.setting(), rule.limits(references.wide->factors), block, got);
+        references.wide->computation.setting(), rule.limits(references.wide->factors), block, got, false);
     ASSERT_TRUE(tile);
     const std::vector<double> values = evaluator.doubles(tile->value, block.size());
     const std::vector<double> errors = evaluator.doubles(tile->error, block.size());

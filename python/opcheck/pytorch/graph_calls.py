@@ -30,6 +30,7 @@ class Recording(NamedTuple):
     next_id: Callable[[str, Site], str]
     head: Callable[[str, str, Site, torch.device], Record]
     write: Callable[[Record], None]
+    expect_gradients: Callable[[str, Sequence[torch.Tensor]], None]  # Of the outputs of the call with this id
     say: Callable[[str], None]
     writer: Callable[[], DumpWriter]
     store: Store

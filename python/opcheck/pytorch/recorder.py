@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from .enclosure import Enclosure
 from .graph_calls import Recording
 from .hooks import Launch, Run, hooks
 from .kernels import Kernels
+from .loss_gradients import LossGradients
 from .memory import Site
 from .mode import KernelMode
 from .origins import Origin
@@ -78,6 +79,7 @@ class capture(KernelMode):
         self._steps = Steps(self.origins)
         self._store = Store(self.origins.modules, keeps_data=not statistics)
         self._counts: Counter[tuple[int, str, str]] = Counter()
+        self._gradients = None if statistics else LossGradients(self._record_gradient)
         self._receiving: list[Unfinished] = []
         self._said: set[str] = set()
         self._has_lost_calls = False
@@ -115,6 +117,7 @@ class capture(KernelMode):
                 next_id=self._kernel_id,
                 head=self._kernel_head,
                 write=self._write,
+                expect_gradients=self._expect_gradients,
                 say=self._say,
                 writer=self._output.writer,
                 store=self._store,
@@ -202,6 +205,21 @@ class capture(KernelMode):
             with self._recording():
                 self._unseen.imported(tensor, self._site(self.origins.locate(None)))
 
+    def _record_gradient(self, call: str, output: int, gradient: torch.Tensor) -> None:
+        is_plain = type(gradient) is torch.Tensor and not obstacle(gradient)
+        if self.active and self in _running and os.getpid() == self._process and is_plain:
+            with self._recording():
+                writer = self._output.writer()
+                writer.gradient(call, output, self._store.gradient(writer, gradient))
+
+    def _expect_gradients(self, call: str, outputs: Sequence[torch.Tensor | None]) -> None:
+        if self._gradients is not None:
+            self._gradients.expect(call, outputs)
+
+    def _follow_results(self) -> None:
+        if self._gradients is not None:
+            self._gradients.follow()
+
     def _handle_gradients(self, results: Any, given: Any) -> None:
         if self in hooks.listening() and self._is_watching():
             with self._recording():
@@ -212,6 +230,7 @@ class capture(KernelMode):
     ) -> Any:
         result = self._run(schema, origin, args, kwargs)
         with self._recording():
+            self._follow_results()
             self._unseen.uncomputed(schema, args, result, self._site(origin))
         return result
 
@@ -219,6 +238,7 @@ class capture(KernelMode):
         arguments, record = schema.bind(args, kwargs), None
         site = self._site(origin)
         with self._recording():
+            self._follow_results()
             self._unseen.before(schema, arguments, site)
             record = self._begin(schema, origin, arguments)
         result = self._run(schema, origin, args, kwargs)
@@ -397,6 +417,8 @@ class capture(KernelMode):
                 None if tensor is None else self._store.output(writer, tensor, record["id"], number)
                 for number, tensor in enumerate(call.outputs)
             ]
+            if record["direction"] == "forward":
+                self._expect_gradients(record["id"], call.outputs)
         self._write(record)
 
 

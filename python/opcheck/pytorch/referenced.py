@@ -115,6 +115,8 @@ class ReferencedCall:
             self._operator_graph(outputs) if traced is None else traced.graph
         )
         recording.write({**head, **members, "outputs": saved})
+        if head["direction"] == "forward":
+            recording.expect_gradients(head["id"], outputs)
         if traced is None:
             wrt = [name for name, x in wanted.items() if name == next(n for n, y in wanted.items() if y is x)]
             members = {**members, "attributes": {**self._scalars, "wrt": ",".join(wrt)}}

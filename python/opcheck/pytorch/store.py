@@ -72,6 +72,11 @@ class Store:
         members = {"parameter": self._modules.weight_name(tensor), "producer": self._producer(tensor)}
         return {key: value for key, value in members.items() if value}
 
+    def gradient(self, writer: DumpWriter, tensor: torch.Tensor) -> dict[str, Any]:
+        """It arrives between two calls, when the fingerprints of the last one are out of date."""
+        self.fingerprints.clear()
+        return self._reference(writer, tensor)
+
     def overwritten(self, writer: DumpWriter, tensor: torch.Tensor) -> dict[str, Any]:
         """Zeros stand for a destination, which may hold anything that the allocator left there."""
         zeros = torch.zeros((), dtype=tensor.dtype).expand(tensor.shape)

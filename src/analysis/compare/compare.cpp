@@ -277,6 +277,7 @@ std::shared_ptr<const Comparison> compare_runs(const Options& options, const fs:
     token.differs = logits.role != Role::same && logits.role != Role::rounding;
   }
   comparison->coverage = coverage_of(*comparison);
+  comparison->loss = account_for_loss(pairs);
   conclude(*comparison, across);
   add_environment(*comparison);
   add_reruns(options, *comparison);

@@ -32,6 +32,7 @@ struct SideCheck {
   Verdict verdict = Verdict::skip;
   std::string cause, message, variant;
   bool unchecked = false;  ///< It was skipped, although it has something to check
+  std::optional<double> loss_effect = {};
 
   [[nodiscard]] bool is_flagged() const { return verdict == Verdict::warn || verdict == Verdict::fail; }
   [[nodiscard]] bool is_checked() const { return is_flagged() || verdict == Verdict::pass; }
@@ -171,6 +172,22 @@ struct Coverage {
 
 std::string_view to_string(Coverage::Reason reason);
 
+/// How much of the difference between the two runs' losses each blamed operator explains, by estimate.
+struct LossAccount {
+  struct Share {
+    std::string op;
+    Index calls = 0;
+    double effect = 0;  ///< On the device's loss less the golden run's
+  };
+
+  const Pair* loss;
+  double device = 0;
+  double golden = 0;
+  std::vector<Share> shares = {};  ///< The largest first
+
+  [[nodiscard]] double unexplained() const;
+};
+
 /// It points into itself.
 struct Comparison {
   Comparison() = default;
@@ -185,6 +202,7 @@ struct Comparison {
   std::vector<std::string> notes;
   Outcome outcome = Outcome::inconclusive;
   Coverage coverage;
+  std::optional<LossAccount> loss;
   std::string doubt;        ///< Why it is inconclusive, and what to do
   bool mismatched = false;  ///< So few calls could be compared that the dumps do not belong together
   bool incomplete = false;  ///< A dump is cut short, or a tensor could not be read

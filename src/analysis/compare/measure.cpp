@@ -192,7 +192,8 @@ std::optional<Split> split_of(const Pair& pair, const Result& ours, const Result
 }
 
 SideCheck check_from(const Result& result) {
-  return {result.verdict, result.cause, result.message, result.variant, result.unchecked.has_value()};
+  return {result.verdict,    result.cause, result.message, result.variant, result.unchecked.has_value(),
+          result.loss_effect};
 }
 
 }  // namespace

@@ -48,4 +48,7 @@ Coverage coverage_of(const Comparison& comparison);
 /// Why a comparison with no finding is inconclusive, and what to do. Empty if it is not.
 std::string doubt_about_coverage(const Comparison& comparison, bool same_tool);
 
+/// For the first forward pass that has an estimate. Nothing unless the dumps hold its loss.
+std::optional<LossAccount> account_for_loss(const std::vector<Pair>& pairs);
+
 }  // namespace opcheck::compare

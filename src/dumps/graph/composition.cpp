@@ -122,13 +122,13 @@ Composition::Composition(const Graph& graph, const Arguments& call, ComputeValue
   }
   table_size(elements / kValuesOfTheLargestSize);
   for (const int number : graph.inputs) {
-    const Tensor tensor = input(graph.values[number].name, graph.values[number]);
-    values_[number] = {tensor, tensor, true, true};
+    const TypedExpr operand = input(graph.values[number].name, graph.values[number]);
+    values_[number] = {operand, operand, true, true};
   }
 }
 
-Tensor Composition::input(const std::string& name, const Value& due) const {
-  Tensor tensor = call_.tensor(name);
+TypedExpr Composition::input(const std::string& name, const Value& due) const {
+  TypedExpr tensor = call_.expr(name);
   if (tensor.dtype() != due.dtype || tensor.shape() != due.shape) {
     reject("its input '{}' is {} {}, but its graph takes {} {}", name, opcheck::name(tensor.dtype()),
            to_string(tensor.shape()), opcheck::name(due.dtype), to_string(due.shape));

@@ -47,7 +47,7 @@ class Composition {
   void compose_steps(const std::vector<int>& wanted);
   void compose(const Step& step, const BoundCall& call);
   [[nodiscard]] const Composed& value(int number) const;
-  [[nodiscard]] Tensor input(const std::string& name, const Value& due) const;
+  [[nodiscard]] TypedExpr input(const std::string& name, const Value& due) const;
   Tensor evaluated(const TypedExpr& operand, bool is_exact, bool for_order, bool breaks_ties);
 
   /// An operator's output, as a value of this dtype. `has_exact_operands` and `place` are those of its step.

@@ -38,7 +38,7 @@ std::vector<Composed> Composition::gradients(const std::vector<int>& wanted) {
   for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
     const std::string name = fmt::format("grad_output.{}", i);
     if (!call_.tensors.contains(name)) continue;
-    const Tensor incoming = input(name, graph_.values[graph_.outputs[i]]);
+    const TypedExpr incoming = input(name, graph_.values[graph_.outputs[i]]);
     seeded.push_back(graph_.outputs[i]);
     add_gradient(seeded.back(), {incoming, incoming, true, true}, "the sum of the incoming gradients");
   }

@@ -11,6 +11,7 @@
 #include "dumps/msprobe/backward.hpp"
 #include "dumps/msprobe/context.hpp"
 #include "dumps/msprobe/tracing.hpp"
+#include "dumps/msprobe/values.hpp"
 
 namespace opcheck::msprobe {
 namespace {
@@ -84,6 +85,8 @@ class Reader {
     const Json entry = needs(name, entries_[position].text) ? parsed(position) : Json::object();
     if (name.is_module && name.direction == "forward") note_parameters(name, entry);
     Call call = build(position, name, entry).call;
+    if (name.direction == "forward" && !call.obstacle && call.has_saved_outputs())
+      add_output_gradients(call, name);
     if (hints_.traces || call.is_unchecked()) {
       trace(call, name, entry, index_);
       if (const std::string parent = context_.parent(key); !parent.empty()) call.parent = prefix_ + parent;
@@ -144,6 +147,30 @@ class Reader {
       call.backward ? fill_backward(call, position, name, entry) : fill_forward(built, position, name, entry);
     });
     return built;
+  }
+
+  [[nodiscard]] std::optional<std::size_t> backward_position(const EntryName& name) const {
+    constexpr std::string_view kForward = ".forward";
+    const std::size_t at = name.forward.rfind(kForward);
+    if (at == std::string::npos) return std::nullopt;
+    return position_of(std::string(name.forward).replace(at, kForward.size(), ".backward"), entries_.size());
+  }
+
+  /// A module whose one call is recorded too would count that call's effect on the loss again.
+  void add_output_gradients(Call& call, const EntryName& name) const {
+    const std::optional<std::size_t> backward = backward_position(name);
+    if (!backward || (name.is_module && !context_.children(name.forward).empty())) return;
+    // A broken entry is reported in its own place.
+    attempt([&] {
+      const Json entry = parsed(*backward);
+      const Json& incoming = member(entry, "input");
+      for (std::size_t i = 0; incoming.is_array() && i < std::min(incoming.size(), call.outputs.size());
+           ++i) {
+        if (!is_tensor(incoming[i])) continue;
+        TensorSource gradient = tensor_source(incoming[i], index_);
+        if (gradient.saved) call.output_gradients.emplace(static_cast<int>(i), std::move(gradient));
+      }
+    });
   }
 
   /// The position of an entry, if there is one of that key before `end`.
@@ -245,10 +272,7 @@ class Reader {
     const Json& parameters = member(forward_entry, "parameters");
     require_one_use(name, entry, parameters);
     // A module's parameters may get their gradients before its backward entry is written.
-    constexpr std::string_view kForward = ".forward.";
-    const std::optional<std::size_t> backward = position_of(
-        std::string(name.forward).replace(name.forward.rfind(kForward), kForward.size(), ".backward."),
-        entries_.size());
+    const std::optional<std::size_t> backward = backward_position(name);
     if (!backward || parameters.empty())
       nothing_to_check("the module has no backward entry, which would hold the incoming gradient");
     bind_parameter_gradients(call, forward, entry, parsed(*backward), index_);

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "dumps/aten/opaque.hpp"
 #include "dumps/native/format.hpp"
+#include "dumps/native/gradients.hpp"
 #include "dumps/native/graph_record.hpp"
 #include "dumps/native/record.hpp"
 #include "dumps/native/recorded_devices.hpp"
@@ -61,7 +62,9 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
     tracer.set(environment);
     devices.set(environment);
   };
+  const native::GradientRecords gradients(text);
   const auto add = [&](const Json& record, std::vector<Call> calls) {
+    if (calls.size() == 1) gradients.add_to(calls[0], record, read_tensor);
     for (Call& call : calls) {
       call.id = full_id(prefix, call.id);
       if (call.has_unsaved_input() && !call.is_custom) dump.statistics_only = true;
@@ -116,7 +119,8 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
       if (kind == "environment") set_environment(record);
       if (kind == "note" && member(record, "text").is_string()) {
         dump.notes.push_back(record["text"].get<std::string>());
-      } else if (!ended && kind != "environment" && unknown_kinds.insert(kind.dump()).second) {
+      } else if (!ended && kind != "environment" && kind != "gradient" &&
+                 unknown_kinds.insert(kind.dump()).second) {
         dump.notes.push_back(
             fmt::format("{}: records of the kind {} were ignored", index.string(), kind.dump()));
       }

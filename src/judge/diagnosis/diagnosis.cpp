@@ -1,5 +1,6 @@
 #include "judge/diagnosis/diagnosis.hpp"
 
+#include "judge/diagnosis/inference/inference.hpp"
 #include "judge/diagnosis/match.hpp"
 #include "judge/diagnosis/patterns.hpp"
 #include "judge/diagnosis/quantization_slips.hpp"
@@ -8,37 +9,64 @@ namespace opcheck {
 
 namespace {
 
+/// Integers have none of the faults of floating-point arithmetic.
+Hypotheses known_mistakes(const FaultyOutput& faulty, const Graph& graph) {
+  Hypotheses hypotheses = formula_slips(faulty, graph);
+  if (!is_float(faulty.rule.dtype())) return hypotheses;
+  for (const auto family : {unstable_forms, narrow_arithmetic, misread_fp8, quantized_inputs}) {
+    for (Hypothesis& hypothesis : family(faulty, graph)) hypotheses.push_back(std::move(hypothesis));
+  }
+  return hypotheses;
+}
+
 // From the strongest kind of evidence to the weakest.
 std::optional<Diagnosis> search(const FaultyOutput& faulty) {
-  // With fewer violations, a fitted number would match by chance.
-  constexpr std::size_t kFewestToFit = 16;
+  constexpr double kForInference = 0.65;
+  constexpr double kForSizes = 0.2;
   Sample sample(faulty);
   // Where only MPFR sees the violation, fp64 cannot emulate it.
   if (!sample.elements()[sample.worst()].violates()) return special_values(faulty);
   if (auto found = wrong_ties(faulty, sample)) return found;
 
   const Graph graph(faulty.expected.value, faulty.arguments);
-  Hypotheses hypotheses;
-  for (const auto family :
-       {formula_slips, unstable_forms, narrow_arithmetic, misread_fp8, quantized_inputs}) {
-    for (Hypothesis& hypothesis : family(faulty, graph)) hypotheses.push_back(std::move(hypothesis));
-  }
+  sample.remember(graph.root());
+  Hypotheses hypotheses = known_mistakes(faulty, graph);
   std::optional<Diagnosis> region = wrong_region(faulty, sample);
   std::optional<Diagnosis> zeros = only_zeros(faulty);
   if (region || zeros) std::erase_if(hypotheses, [](const Hypothesis& each) { return each.foreign_range; });
+  sample.keep_back(kForInference);
   if (auto found = match_values(sample, hypotheses)) return found;
   if (zeros) return zeros;
-  if (sample.violations() >= kFewestToFit) {
-    if (auto found = match_values(sample, fitted_slips(faulty, graph, sample))) return found;
+
+  sample.keep_back(0);
+  inference::Inferred inferred = inference::infer(faulty, sample);
+  if (inferred.reproduced && inferred.is_local && region) {
+    region->claim += ", since it " + inferred.reproduced->claim;
+    region->evidence = inferred.reproduced->evidence;
+    return region;
   }
+  if (inferred.is_conclusive) return inferred.reproduced;
+  const auto loses_precision = [](const auto& found) {
+    return found && found->cause.ends_with("-precision");
+  };
+  if (loses_precision(inferred.reproduced)) return inferred.reproduced;
+  if (loses_precision(inferred.partial) && !inferred.reproduced) return inferred.partial;
 
   // Over sorted inputs, a bad range of a function is a region too: the size of the error tells which it is.
-  std::optional<Diagnosis> smooth = smooth_error(faulty, graph, sample);
-  if (smooth && smooth->cause == "approximation") return smooth;
+  sample.leave_at_least(kForSizes);
+  std::optional<Diagnosis> smooth =
+      is_float(sample.dtype()) ? smooth_error(faulty, graph, sample) : std::nullopt;
+  const bool approximates = smooth && smooth->cause == "approximation";
+  if (inferred.reproduced && (!approximates || inferred.reproduced->cause == "approximation"))
+    return inferred.reproduced;
+  if (approximates) return smooth;
   if (region) return region;
+  if (inferred.pattern) return inferred.pattern;
   if (smooth) return smooth;
   if (auto found = match_sizes(sample, hypotheses)) return found;
-  return special_values(faulty);
+  if (inferred.partial) return inferred.partial;
+  if (auto found = special_values(faulty)) return found;
+  return inferred.facts.empty() ? std::nullopt : std::optional(Diagnosis{"", inferred.facts, ""});
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ struct FaultyOutput {
 };
 
 struct Diagnosis {
-  std::string cause;
+  std::string cause;  ///< Empty if none fits. The claim then says what is certain about the error
   std::string claim;  ///< What the kernel does
   std::string remedy;
   std::optional<Verdict> verdict = std::nullopt;  ///< Where the cause, and not the error's size, decides
@@ -33,7 +33,7 @@ struct Diagnosis {
   std::string stock = {};  ///< The stock library that is known to have this loss, if any
 };
 
-/// Empty if no known cause fits.
+/// Empty if nothing can be said.
 std::optional<Diagnosis> diagnose(const FaultyOutput& faulty);
 
 }  // namespace opcheck

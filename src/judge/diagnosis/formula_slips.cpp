@@ -172,44 +172,6 @@ class Slips {
   const Graph& graph_;
 };
 
-/// The positive number for which a formula is nearest to the outputs, by Gauss and Newton's method.
-std::optional<double> fit_number(Sample& sample, double number,
-                                 const std::function<std::optional<Expr>(double)>& formula) {
-  constexpr int kMostSteps = 12;
-  constexpr double kNudge = 1e-3;
-  constexpr double kSettled = 1e-5;
-  for (int step = 0; step < kMostSteps && !sample.exhausted(); ++step) {
-    const std::optional<Expr> here = formula(number);
-    const std::optional<Expr> nearby = formula(number * (1 + kNudge));
-    if (!here || !nearby) break;
-    const std::vector<double> values = sample.predict([model = *here](Emulation&) { return model; });
-    const std::vector<double> nudged = sample.predict([model = *nearby](Emulation&) { return model; });
-    double along = 0;
-    double length = 0;
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const Element& element = sample.elements()[i];
-      const double unit = element.allowed + element.ulp;
-      const double slope = (nudged[i] - values[i]) / kNudge / unit;
-      const double miss = (element.got - values[i]) / unit;
-      if (!std::isfinite(slope * miss)) continue;
-      along += slope * miss;
-      length += slope * slope;
-    }
-    const double change = along / length;
-    if (!std::isfinite(change)) break;
-    number *= std::max(1 + change, 0.1);
-    if (std::abs(change) < kSettled) return number;
-  }
-  return std::nullopt;
-}
-
-std::string shown_factor(double factor) {
-  constexpr double kNearOne = 1e-4;
-  const double excess = std::abs(factor - 1);
-  return excess < kNearOne ? fmt::format("1 {} {:.2g}", factor < 1 ? '-' : '+', excess)
-                           : fmt::format("{:.6g}", factor);
-}
-
 }  // namespace
 
 Hypotheses formula_slips(const FaultyOutput& faulty, const Graph& graph) {
@@ -220,29 +182,6 @@ Hypotheses formula_slips(const FaultyOutput& faulty, const Graph& graph) {
   slips.lost_terms();
   slips.shifted_masks();
   slips.variances();
-  return std::move(slips.found);
-}
-
-Hypotheses fitted_slips(const FaultyOutput& faulty, const Graph& graph, Sample& sample) {
-  Slips slips(faulty, graph);
-  if (const auto factor = fit_number(sample, 1, [&](double c) { return graph.root() * c; })) {
-    slips.add(fmt::format("every result is {} times the exact one", shown_factor(*factor)),
-              "Check the scale factors and divisors",
-              [&graph, c = *factor](Emulation&) { return graph.root() * c; });
-  }
-  // A start is needed where the attribute is left to a default that the formula works out.
-  for (const auto& known : {std::pair("eps", 1e-5), std::pair("scale", 0.125)}) {
-    const std::string name = known.first;
-    if (faulty.op.signature.find(name) == nullptr) continue;
-    const auto* given = std::get_if<double>(&faulty.arguments.attribute(name));
-    const auto number =
-        fit_number(sample, given != nullptr && *given > 0 ? *given : known.second, [&](double value) {
-          return formula_with(faulty, {{name, value}});
-        });
-    if (!number) continue;
-    slips.set(name, *number, fmt::format("computes as if {} were {:.3g}", name, *number),
-              fmt::format("Check the value of '{}' that reaches the kernel", name));
-  }
   return std::move(slips.found);
 }
 

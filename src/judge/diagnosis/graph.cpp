@@ -12,9 +12,16 @@ namespace {
 
 using Kind = Node::Kind;
 
+bool has_given_inputs(const Node& step) {
+  return std::ranges::all_of(step.inputs,
+                             [](const auto& from) { return origin(*from).kind == Kind::operand; });
+}
+
 Expr without_budget(const Node& original, const Expr& step) {
   return original.kind >= Kind::exact ? input(step, 0) : step;
 }
+
+}  // namespace
 
 std::string_view function_name(Unary function) {
   constexpr std::array kNames = {"negation", "abs",   "floor", "trunc", "sqrt", "rsqrt",
@@ -23,8 +30,6 @@ std::string_view function_name(Unary function) {
   static_assert(kNames.size() == static_cast<std::size_t>(Unary::atan) + 1);
   return kNames.at(static_cast<std::size_t>(function));
 }
-
-}  // namespace
 
 Graph::Graph(const Expr& formula, const Arguments& arguments)
     : arguments_(arguments), root_(rewritten(formula, without_budget)) {
@@ -72,12 +77,17 @@ std::string Graph::own_name(const Node& node) const {
   }
   if (step.kind == Kind::unary) return fmt::format("the result of {}", function_name(step.unary));
   if (step.kind == Kind::scan) return "the running sum";
-  if (step.kind == Kind::combine && step.terms > 1) return "the scattered sum";
+  if (is(step, Binary::add) && varies(*step.inputs[0]) && varies(*step.inputs[1])) {
+    return has_given_inputs(step)
+               ? fmt::format("the sum of {} and {}", own_name(*step.inputs[0]), own_name(*step.inputs[1]))
+               : "a sum of two values";
+  }
+  if (step.kind == Kind::combine) return step.terms > 1 ? "the scattered sum" : own_name(*step.inputs[0]);
+  if (is(step, Reduction::max)) return "the maximum";
   if (step.kind == Kind::contract) {
-    const std::string left = own_name(*step.inputs[0]);
-    const std::string right = own_name(*step.inputs[1]);
-    return left[0] == '\'' && right[0] == '\'' ? fmt::format("the product of {} and {}", left, right)
-                                               : "the matrix product";
+    return has_given_inputs(step)
+               ? fmt::format("the product of {} and {}", own_name(*step.inputs[0]), own_name(*step.inputs[1]))
+               : "the matrix product";
   }
   if (is(step, Reduction::sum)) return is_square(*step.inputs[0]) ? "the sum of squares" : "the sum";
   if (is_square(step)) return "each square";

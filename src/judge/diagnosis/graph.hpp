@@ -21,6 +21,8 @@ inline bool is_square(const Node& node) {
   return is(node, Binary::multiply) && node.inputs[0] == node.inputs[1];
 }
 
+std::string_view function_name(Unary function);
+
 /// A formula without the steps that concern only its budget.
 class Graph {
  public:
@@ -44,9 +46,10 @@ class Graph {
   /// Such as "'bias'" or "the sum of the squares". In a graph of operators it ends in the step's place.
   [[nodiscard]] std::string name(const Node& node) const;
 
- private:
+  /// The same without the place.
   [[nodiscard]] std::string own_name(const Node& node) const;
 
+ private:
   const Arguments& arguments_;
   Expr root_;
   std::vector<const Node*> steps_;

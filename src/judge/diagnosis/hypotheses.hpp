@@ -33,9 +33,6 @@ using Hypotheses = std::vector<Hypothesis>;
 /// Another function or formula: changed attributes, and terms that are lost or misplaced.
 Hypotheses formula_slips(const FaultyOutput& faulty, const Graph& graph);
 
-/// The same, with a number that is fitted to the sample.
-Hypotheses fitted_slips(const FaultyOutput& faulty, const Graph& graph, Sample& sample);
-
 /// The right formula in too narrow an arithmetic.
 Hypotheses narrow_arithmetic(const FaultyOutput& faulty, const Graph& graph);
 

@@ -7,99 +7,10 @@
 #include <numeric>
 #include <set>
 
+#include "judge/diagnosis/fit.hpp"
+
 namespace opcheck {
 namespace {
-
-/// Stands for the distance between a finite value and one that is not.
-constexpr double kFarthest = 1e12;
-
-/// How far `value` is from `target`, in units of the element's budget.
-double distance(const Element& element, double value, double target) {
-  if (value == target || (std::isnan(value) && std::isnan(target))) return 0;
-  const double share = std::abs(value - target) / std::max(element.allowed, element.ulp / 2);
-  return share < kFarthest ? share : kFarthest;
-}
-
-/// The budget follows the exact value. A violation of quite another size needs one that follows itself.
-Element at_own_scale(Element element, DType dtype) {
-  constexpr double kFarSmaller = 8;
-  const double ratio = std::abs(element.got / element.exact);
-  if (!element.violates() || !std::isfinite(element.got) || !(ratio > 2 || ratio < 1 / kFarSmaller))
-    return element;
-  element.ulp = ulp(dtype, element.got);
-  element.allowed = std::max(element.allowed * std::min(kFarSmaller * ratio, 1.0), 2 * element.ulp);
-  return element;
-}
-
-/// How well predictions reproduce the first so many outputs of a sample.
-struct Fit {
-  Fit(const Sample& sample, const std::vector<double>& predictions) {
-    // A wrong formula has rounding errors of its own, which the right one's budget does not cover.
-    constexpr double kSlack = 0.02;
-    constexpr double kMostSlack = 30;
-    for (std::size_t i = 0; i < predictions.size(); ++i) {
-      const Element& element = sample.elements()[i];
-      if (element.status == Element::Status::unprovable) continue;
-      const double predicted = round_to(sample.dtype(), predictions[i]);
-      const double exact = round_to(sample.dtype(), element.exact);
-      const double left = distance(at_own_scale(element, sample.dtype()), predicted, element.got);
-      const double found = distance(element, exact, element.got);
-      const bool missed = left > 1 + (found < kFarthest ? std::min(kSlack * found, kMostSlack) : 0) ||
-                          (element.violates() && distance(element, predicted, element.got) >= found);
-      if (element.violates() && !missed) surprise += std::log2(2 * found / std::max(left, 1.0));
-      ++count;
-      rounded_hits += !missed && std::isfinite(predicted) && predicted != 0 && predicted != exact ? 1 : 0;
-      violations += element.violates() ? 1 : 0;
-      misses += missed ? 1 : 0;
-      beyond += left > 1 ? 1 : 0;
-      identical += left == 0 ? 1 : 0;
-      before += found * found;
-      after += left * left;
-      if (i == sample.worst()) explains_worst = !missed;
-      if (left > 0 && left < kFarthest)
-        ulps = std::max(ulps, std::abs(predicted - element.got) / ulp(sample.dtype(), element.got));
-    }
-  }
-
-  [[nodiscard]] bool promising() const { return explains_worst && misses <= violations / 2; }
-  [[nodiscard]] bool holds() const {
-    // Among a hundred hypotheses, one will hit a few nearby values by chance.
-    constexpr double kLeastSurprise = 10;
-    return explains_worst && misses <= violations / 10 && beyond <= count / 2 && after <= before / 9 &&
-           surprise >= kLeastSurprise;
-  }
-
-  /// A row's statistics are few numbers, which some format or other gives roughly by chance.
-  [[nodiscard]] bool shows_format() const {
-    return rounded_hits > 0 && (beyond <= count / 100 || identical >= count / 2);
-  }
-
-  /// No rival could do notably better.
-  [[nodiscard]] bool conclusive() const {
-    return beyond == 0 && (identical >= 0.98 * count || after <= before / 1e3);
-  }
-
-  [[nodiscard]] std::string evidence() const {
-    constexpr double kFewUlps = 16;
-    if (identical == count) return fmt::format("that gives all {} sampled elements bit for bit", count);
-    if (beyond == 0 && ulps <= kFewUlps)
-      return fmt::format("that gives all {} sampled elements to {:.0f} ULP", count, std::ceil(ulps));
-    if (beyond == 0) return fmt::format("that gives all {} sampled elements to within the budget", count);
-    return fmt::format("that gives {} of {} sampled elements to within the budget", count - beyond, count);
-  }
-
-  Index count = 0;
-  Index violations = 0;
-  Index misses = 0;  ///< Elements that the hypothesis does not explain
-  Index beyond = 0;  ///< Those that would be beyond the budget even if it were the right formula
-  Index identical = 0;
-  Index rounded_hits = 0;  ///< Explained by a value that is neither the exact result, 0, NaN nor infinite
-  double before = 0;       ///< The sum of squared distances from the exact result
-  double after = 0;        ///< And from the predictions
-  double surprise = 0;     ///< In bits, of hitting the explained violations by chance
-  double ulps = 0;
-  bool explains_worst = false;
-};
 
 /// Sets of a sample's elements.
 using Groups = std::vector<std::vector<std::size_t>>;
@@ -140,6 +51,26 @@ double size_gap(const Sample& sample, const std::vector<double>& predictions, co
     gap += std::abs(total) / static_cast<double>(group.size() * groups.size());
   }
   return gap;
+}
+
+/// Whether errors grow with the results as the predicted ones do. A sum that is rounded as it goes is
+/// rounded more coarsely where it gets large, while lost terms and inexact factors leave the same error
+/// everywhere.
+bool grows_alike(const Sample& sample, const std::vector<double>& predictions, const Groups& magnitudes) {
+  constexpr double kNoticeable = 0.25;
+  const auto growth = [&](const auto& value_at) {
+    std::vector<double> squares;
+    for (const std::vector<std::size_t>& group : magnitudes) {
+      double total = 0;
+      for (const std::size_t i : group)
+        total += std::fmin(std::pow(value_at(i) - sample.elements()[i].exact, 2), 1e300);
+      squares.push_back(total);
+    }
+    return std::log(squares[1] / squares[0]) / 2;
+  };
+  const double predicted = growth([&](std::size_t i) { return predictions[i]; });
+  const double found = growth([&](std::size_t i) { return sample.elements()[i].got; });
+  return found > std::max(predicted / 2, predicted > kNoticeable ? kNoticeable : -kNoticeable);
 }
 
 }  // namespace
@@ -204,6 +135,9 @@ std::optional<Diagnosis> match_sizes(Sample& sample, const Hypotheses& hypothese
     }
     if (sample.overflowed() || 2 * violations < sample.violations() ||
         distance(worst, worst.got, worst.exact) > kFarAbove * hypothesis.latitude * largest)
+      continue;
+    if (hypothesis.diagnosis.cause == "accumulator-precision" &&
+        !grows_alike(sample, predictions, magnitudes))
       continue;
     // Noise of another origin may have the right size, but seldom for both small and large results.
     const double gap =

@@ -140,7 +140,7 @@ class Narrowings {
     std::vector<Steps> choices;
     if (!sums.empty()) choices.push_back(sums);
     for (const Node* sum : sums) {
-      if (sums.size() > 1 && sum->kind == Kind::reduce) choices.push_back({sum});
+      if (sums.size() > 1 && (sum->kind == Kind::reduce || sum == sums.back())) choices.push_back({sum});
     }
     for (const DType dtype : narrow_) {
       if (is_16_bit_float(dtype_) && dtype != dtype_) continue;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "judge/diagnosis/graph.hpp"
 #include "reference/box_evaluator.hpp"
 
 namespace opcheck {
@@ -12,12 +13,26 @@ using Kind = Node::Kind;
 
 constexpr Index kMostBoxes = 8;
 
+/// One row would not tell a factor on every result from a wrong sum.
+constexpr Index kFewestRows = 3;
+
 /// The terms of long reductions that the boxes may need between them.
 constexpr Index kMostTerms = Index{1} << 18;
 
-/// Any call may spend this much on predictions, and a large one a few passes over its data besides.
-constexpr Index kLeastWork = Index{1} << 24;
-constexpr Index kWorkForEachInput = 3;
+/// Any call may spend this much on predictions, and a large one about twice what its check took besides.
+constexpr Index kLeastWork = 24'000'000;
+
+/// Roughly what it takes to check an output, by shapes alone.
+Index work_to_check(const FaultyOutput& faulty) {
+  constexpr double kMultiplyAddsInAUnit = 128;
+  constexpr double kMost = 2e9;
+  double work = 2 * static_cast<double>(faulty.got.size());
+  for (const auto& [name, tensor] : faulty.arguments.tensors) work += static_cast<double>(tensor.size());
+  const Graph graph(faulty.expected.value, faulty.arguments);
+  for (const Node* product : graph.find([](const Node& node) { return node.kind == Kind::contract; }))
+    work += static_cast<double>(element_count(product->shape)) * product->terms / kMultiplyAddsInAUnit;
+  return static_cast<Index>(std::min(work, kMost));
+}
 
 /// A graph has far more places for a mistake.
 constexpr Index kMoreForAGraph = 8;
@@ -67,7 +82,8 @@ std::vector<Box> choose_boxes(const Program& program, Index worst) {
   Index wanted = kMostBoxes;
   for (const Program::Step& step : program.steps()) {
     if (step.node->kind == Kind::reduce)
-      wanted = std::min(wanted, kMostTerms / std::max<Index>(step.node->terms, 1));
+      wanted = std::min(wanted, std::max(kMostTerms / std::max<Index>(step.node->terms, 1),
+                                         step.node->terms <= kMostTerms ? kFewestRows : 1));
     if (step.node->shared) wanted = std::min<Index>(wanted, 2);
   }
   Box grid = whole;
@@ -99,9 +115,9 @@ bool is_garbage(const Element& element) {
                                  std::abs(element.miss) <= kLargestImprecision * std::abs(element.exact));
 }
 
-Sample::Sample(const FaultyOutput& faulty) : faulty_(faulty), work_left_(kLeastWork) {
-  for (const auto& [name, tensor] : faulty.arguments.tensors) work_left_ += kWorkForEachInput * tensor.size();
-  if (faulty.op.is_graph()) work_left_ *= kMoreForAGraph;
+Sample::Sample(const FaultyOutput& faulty)
+    : faulty_(faulty),
+      work_allowed_((kLeastWork + 2 * work_to_check(faulty)) * (faulty.op.is_graph() ? kMoreForAGraph : 1)) {
   const Expr& formula = faulty.expected.value;
   boxes_ = choose_boxes(Program(formula), faulty.worst.position);
   for (const Box& box : boxes_) starts_.push_back(starts_.back() + box.size());
@@ -122,13 +138,24 @@ Sample::Sample(const FaultyOutput& faulty) : faulty_(faulty), work_left_(kLeastW
 
 std::size_t Sample::violations() const { return std::ranges::count_if(elements_, &Element::violates); }
 
-std::vector<double> Sample::predict(const Model& model, const GoOn& go_on) {
+void Sample::remember(const Expr& formula) {
+  if (!faulty_.op.is_graph()) return cache_.admit(formula);
+  const NativeArithmetic& fp64 = faulty_.context.instruction_set.arithmetic(DType::fp64);
+  whole_steps_.compute(formula, {&fp64, nullptr, {}, false, faulty_.operand_dtype, false},
+                       faulty_.context.pool);
+}
+
+std::vector<double> Sample::compute(const Model& model, std::span<const Box> boxes, const GoOn& go_on) {
   Emulation emulation(faulty_.context.instruction_set.arithmetic(DType::fp64));
-  const Expr formula = model(emulation);
+  const Expr modelled = model(emulation);
+  const Expr formula =
+      whole_steps_.put_into(modelled.node()->kind == Kind::simulated ? input(modelled, 0) : modelled);
   const Setting setting{&emulation, nullptr, {}, false, faulty_.operand_dtype, false};
   BoxEvaluator evaluator(formula, setting, faulty_.op.is_graph(), faulty_.context.pool);
+  evaluator.use(cache_);
+  const Index moved_before = cache_.work();
   std::vector<double> values;
-  for (const Box& box : boxes_) {
+  for (const Box& box : boxes) {
     if (!values.empty() && go_on && !go_on(values)) {
       values.clear();
       break;
@@ -137,7 +164,7 @@ std::vector<double> Sample::predict(const Model& model, const GoOn& go_on) {
     if (values.empty()) overflowed_ = emulation.overflowed();
     values.insert(values.end(), more.begin(), more.end());
   }
-  work_left_ -= emulation.work() + evaluator.overhead();
+  spend(emulation.work() + cache_.work() - moved_before + evaluator.overhead());
   return values;
 }
 

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "judge/diagnosis/diagnosis.hpp"
 #include "reference/emulation.hpp"
+#include "reference/tile_cache.hpp"
+#include "reference/whole_steps.hpp"
 
 namespace opcheck {
 
@@ -22,6 +26,8 @@ class Sample {
  public:
   explicit Sample(const FaultyOutput& faulty);
 
+  [[nodiscard]] const std::vector<Box>& boxes() const { return boxes_; }
+
   /// Box after box.
   [[nodiscard]] const std::vector<Element>& elements() const { return elements_; }
   [[nodiscard]] std::size_t worst() const { return worst_; }
@@ -35,13 +41,37 @@ class Sample {
   using GoOn = std::function<bool(const std::vector<double>&)>;
 
   /// A model's value at each element. Empty if `go_on` stops it.
-  std::vector<double> predict(const Model& model, const GoOn& go_on = nullptr);
+  std::vector<double> predict(const Model& model, const GoOn& go_on = nullptr) {
+    return compute(model, boxes_, go_on);
+  }
+
+  /// The same for any boxes of any formula.
+  std::vector<double> compute(const Model& model, std::span<const Box> boxes, const GoOn& go_on = nullptr);
+
+  /// Keeps what is computed of this formula, for the models that share steps with it.
+  void remember(const Expr& formula);
 
   /// Whether a narrow format overflowed in the first box of the latest prediction.
   [[nodiscard]] bool overflowed() const { return overflowed_; }
 
   /// Whether predictions have cost as much as a diagnosis may.
-  [[nodiscard]] bool exhausted() const { return work_left_ < 0; }
+  [[nodiscard]] bool exhausted() const { return work_left() < 0; }
+
+  /// One unit of work is about a nanosecond.
+  [[nodiscard]] Index work_left() const { return work_allowed_ - work_kept_back_ - work_spent_; }
+  [[nodiscard]] Index work_allowed() const { return work_allowed_; }
+  void spend(Index work) { work_spent_ += work; }
+
+  /// Saves this share of all the work that is allowed for later kinds of evidence.
+  void keep_back(double share) {
+    work_kept_back_ = static_cast<Index>(share * static_cast<double>(work_allowed_));
+  }
+
+  /// Allows more work, if less than this share is left.
+  void leave_at_least(double share) {
+    work_spent_ -=
+        std::max<Index>(static_cast<Index>(share * static_cast<double>(work_allowed_)) - work_left(), 0);
+  }
 
  private:
   const FaultyOutput& faulty_;
@@ -49,7 +79,11 @@ class Sample {
   std::vector<Element> elements_;
   std::vector<std::size_t> starts_{0};
   std::size_t worst_ = 0;
-  Index work_left_;
+  TileCache cache_;
+  WholeSteps whole_steps_;  ///< In its place, for a graph of operators
+  Index work_allowed_;
+  Index work_kept_back_ = 0;
+  Index work_spent_ = 0;
   bool overflowed_ = false;
 };
 

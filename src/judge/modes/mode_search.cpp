@@ -61,7 +61,7 @@ FaultyOutput against(const FaultyOutput& faulty, const Output& expected, const R
 }
 
 bool rests_on_values(const std::optional<Diagnosis>& diagnosis) {
-  return diagnosis && !diagnosis->claim.starts_with("probably");
+  return diagnosis && !diagnosis->cause.empty() && !diagnosis->claim.starts_with("probably");
 }
 
 Diagnosis finding_of(const ModeSearch::Scored& each) {

@@ -30,7 +30,7 @@ class GradientRows {
         rows_{block.start[block.rank - 2], block.extent[block.rank - 2]},
         width_(block.extent[block.rank - 1]) {}
 
-  std::optional<Tile> screen(Evaluator* mask, const Limits& limits, const Tensor& got) {
+  std::optional<Tile> screen(Evaluator* mask, const Limits& limits, const Tensor& got, bool /*has_failed*/) {
     const Index count = block_.size();
     const Pair total = zeros(count);
     const Box heads = heads_in(got.shape());

@@ -62,7 +62,7 @@ class Queries {
         width_(block.extent[block.rank - 1]),
         strip_(parts, native_, block) {}
 
-  std::optional<Tile> screen(Evaluator* mask, const Limits& limits, const Tensor& got) {
+  std::optional<Tile> screen(Evaluator* mask, const Limits& limits, const Tensor& got, bool has_failed) {
     if (!strip_.compute(mask)) return std::nullopt;
     const Index count = block_.size();
     const Array<T> y = allocate<T>(count);
@@ -82,12 +82,25 @@ class Queries {
         errors[i] = static_cast<T>(
             raised(i / width_, i % width_, std::abs(y[i]), (miss / kComfortable - granted) / limits.granted));
       }
-      if (!(miss <= granted + limits.granted * errors[i]) && ++left > kMostLeft) return std::nullopt;
+      if (!(miss <= granted + limits.granted * errors[i]) && ++left > kMostLeft) {
+        if (!has_failed) return std::nullopt;
+        if (!parts_.statistic) estimate_errors(i + 1, y.get(), errors.get());
+        break;
+      }
     }
     return tile_of(y, errors);
   }
 
  private:
+  /// From `first` on, each element gets the bound of the first in its row, apart from its own result's share.
+  void estimate_errors(Index first, const T* y, T* errors) {
+    double bound = 0;
+    for (Index i = first; i < block_.size(); ++i) {
+      if (i == first || i % width_ == 0) bound = raised(i / width_, i % width_, 0, HUGE_VAL);
+      errors[i] = static_cast<T>(bound + bound_.relative() * std::abs(y[i]));
+    }
+  }
+
   void attend(T* y, T* errors) {
     const Span keys = strip_.keys;
     const Factor columns = by_column(rows_of(parts_.v, block_, keys.first));

@@ -192,7 +192,7 @@ class StripShortcut final : public Shortcut {
   }
 
   [[nodiscard]] std::optional<Tile> screen(const Setting& setting, const Limits& limits, const Box& block,
-                                           const Tensor& got) const override {
+                                           const Tensor& got, bool has_failed) const override {
     ThreadPool alone(1);
     Setting values_only;
     values_only.arithmetic = setting.arithmetic;
@@ -202,8 +202,8 @@ class StripShortcut final : public Shortcut {
     std::optional<Evaluator> evaluator;
     Evaluator* mask = mask_ ? &evaluator.emplace(masking.emplace(*mask_, values_only, alone)) : nullptr;
     if (setting.arithmetic->width() == sizeof(float))
-      return Screen<float>(parts, setting, block).screen(mask, limits, got);
-    return Screen<double>(parts, setting, block).screen(mask, limits, got);
+      return Screen<float>(parts, setting, block).screen(mask, limits, got, has_failed);
+    return Screen<double>(parts, setting, block).screen(mask, limits, got, has_failed);
   }
 
  private:

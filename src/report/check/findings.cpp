@@ -4,9 +4,12 @@
 #include <map>
 #include <tuple>
 
+#include "report/check/loss_effects.hpp"
+
 namespace opcheck {
 
 std::vector<FindingGroup> findings_of(const PackedReport& report) {
+  const LossEffects effects(report);
   std::vector<std::tuple<Verdict, bool, double>> worst;
   std::vector<FindingGroup> findings;
   std::map<std::tuple<std::string, bool, std::string, std::string>, std::size_t> places;
@@ -26,9 +29,7 @@ std::vector<FindingGroup> findings_of(const PackedReport& report) {
       worst[place->second] = severity;
     }
   }
-  std::stable_partition(findings.begin(), findings.end(), [&](const FindingGroup& finding) {
-    return report.results.verdict(finding.example) == Verdict::fail;
-  });
+  effects.sort(findings, &FindingGroup::results);
   std::stable_partition(findings.begin(), findings.end(), [&](const FindingGroup& finding) {
     return report.results[finding.example].stock.empty();
   });

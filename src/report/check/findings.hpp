@@ -13,7 +13,7 @@ struct FindingGroup {
   std::size_t example = 0;  ///< The worst
 };
 
-/// Failures before warnings, each in order of first appearance. Known losses of stock libraries come last.
+/// In the order of LossEffects::rank, but known losses of stock libraries come last.
 std::vector<FindingGroup> findings_of(const PackedReport& report);
 
 /// For each result, whether its evidence is written. Only a few of each finding are, to keep reports small.

@@ -2,6 +2,7 @@
 
 #include "report/check/device_summary.hpp"
 #include "report/check/findings.hpp"
+#include "report/check/loss_effects.hpp"
 #include "report/check/unchecked_work.hpp"
 #include "report/check/views.hpp"
 #include "report/text_layout.hpp"
@@ -11,7 +12,8 @@
 namespace opcheck {
 namespace {
 
-OrderedJson finding_json(const PackedReport& report, const FindingGroup& finding) {
+OrderedJson finding_json(const PackedReport& report, const LossEffects& effects,
+                         const FindingGroup& finding) {
   std::size_t calls = 0;
   std::string last_id;  // The results of a call are neighbours
   std::set<std::string> backends;
@@ -29,6 +31,10 @@ OrderedJson finding_json(const PackedReport& report, const FindingGroup& finding
           {"stock", or_null(example.stock)},
           {"calls", calls},
           {"backends", backends},
+          {"loss_effect", or_null(effects.effect(finding.results))},
+          {"relative_error", json_number(effects.relative_error(finding.results))},
+          {"effect", or_null(effects.sentence(finding.results))},
+          {"override", or_null(effects.effect(finding.results) ? override_line(example.op) : "")},
           {"example", finding.example},
           {"results", finding.results}};
 }
@@ -50,10 +56,12 @@ OrderedJson page_result_json(const Result& result) {
   OrderedJson kept = OrderedJson::object();
   json["worst"] = or_null(result.worst && result.verdict != Verdict::pass ? worst_line(result) : "");
   json["source"] = or_null(source_text(result.origin));
-  for (const char* key : {"details", "reference", "step", "rank", "work", "unchecked", "device", "mode"})
+  for (const char* key :
+       {"details", "reference", "step", "rank", "work", "unchecked", "device", "mode", "loss_noise"})
     json.erase(key);
   if (result.metrics) {
-    for (const char* key : {"unprovable", "max_rel", "rms", "cosine"}) json["metrics"].erase(key);
+    for (const char* key : {"unprovable", "max_rel", "rms", "cosine", "relative_error"})
+      json["metrics"].erase(key);
   }
   for (const auto& item : json.items()) {
     if (!item.value().is_null() && item.value() != false) kept[item.key()] = std::move(item.value());
@@ -87,6 +95,8 @@ void write_check_json(const PackedReport& report, int exit_status, const RunReco
   for (const Verdict verdict : kVerdicts) summary[std::string(to_string(verdict))] = report.count(verdict);
   summary["generated_inputs"] = report.generated();
   summary["work_checked"] = or_null(report.work_checked());
+  const LossEffects effects(report);
+  summary["loss_noise"] = or_null(effects.noise());
   summary["resumed"] = report.resumed;
   summary["exit_status"] = exit_status;
   summary["seconds"] = report.seconds;
@@ -102,7 +112,8 @@ void write_check_json(const PackedReport& report, int exit_status, const RunReco
                 {"notes", report.notes},
                 {"summary", summary}});
   const std::vector<FindingGroup> findings = findings_of(report);
-  json.list("findings", findings.size(), [&](std::size_t i) { return finding_json(report, findings[i]); });
+  json.list("findings", findings.size(),
+            [&](std::size_t i) { return finding_json(report, effects, findings[i]); });
   const DeviceSummary devices(report);
   json.members({{"devices", devices.profiles}});
   json.list("modes", devices.modes.size(), [&](std::size_t i) -> OrderedJson {
@@ -133,9 +144,11 @@ void write_check_json(const PackedReport& report, int exit_status, const RunReco
 }
 
 void write_page_json(const PackedReport& report, JsonWriter& json) {
+  const LossEffects effects(report);
   json.members({{"input", report.input}, {"backends", backends_json(report)}});
   const std::vector<FindingGroup> findings = findings_of(report);
-  json.list("findings", findings.size(), [&](std::size_t i) { return finding_json(report, findings[i]); });
+  json.list("findings", findings.size(),
+            [&](std::size_t i) { return finding_json(report, effects, findings[i]); });
   json.list("results", report.results.size(),
             [&](std::size_t i) { return page_result_json(report.results[i]); });
 }

@@ -54,7 +54,8 @@ std::vector<std::string> warnings_of(const PackedReport& report) {
 std::pair<std::string, Verdict> check_headline(const PackedReport& report,
                                                const std::vector<FindingGroup>& findings, int exit_status) {
   if (!findings.empty())
-    return {counted(std::ssize(findings), "finding"), report.results.verdict(findings[0].example)};
+    return {counted(std::ssize(findings), "finding"),
+            report.count(Verdict::fail) > 0 ? Verdict::fail : Verdict::warn};
   if (report.count(Verdict::pass) == 0) return {"Nothing was checked", Verdict::warn};
   if (exit_status == 3) return {"No findings, but the check is incomplete", Verdict::warn};
   return {"No findings", Verdict::pass};

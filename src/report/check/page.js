@@ -91,6 +91,7 @@ function detailsOf(result) {
     ["Inputs", result.generated_inputs && "Generated from statistics"],
     ["Repeats", code(result.repeats)],
     ["Worst", code(result.worst)],
+    ["Loss", result.loss_effect !== undefined && `Moved by an estimated ${brief(result.loss_effect)}`],
     ["Backends", sideBySide(result)],
     ["Rerun", code(result.rerun)],
   ].filter(([, value]) => value);
@@ -102,6 +103,7 @@ function findingCard(finding, number) {
   const where = `${counted(finding.calls, "call")} on ${finding.backends.join(", ")}${stockOf(finding)}`;
   const title = html("b", {}, `${operatorOf(finding)}: ${causeOf(finding)}`);
   const summary = html("summary", {}, badge(finding.verdict), title, html("span", { class: "quiet" }, where));
+  if (finding.effect) summary.append(html("span", {}, finding.effect));
   const card = html("details", {}, summary);
   const list = () => {
     for (const id of FILTERS) byId(id).value = "";
@@ -111,6 +113,7 @@ function findingCard(finding, number) {
   };
   const fill = () => {
     if (card.children.length > 1) return;
+    if (finding.override) card.append(html("p", {}, "To confirm the estimate, run it again ", code(finding.override)));
     card.append(detailsOf(results[finding.example]), button("List its results", {}, list));
   };
   card.addEventListener("toggle", fill);

@@ -1,5 +1,5 @@
-// One screen: counts, then failures, warnings, errors, skips and unchecked work, each grouped in order of
-// first appearance.
+// One screen: counts, then failures and warnings by how much they matter, then errors, skips and unchecked
+// work.
 
 #include <fmt/core.h>
 
@@ -12,6 +12,7 @@
 #include "opcheck/describe.hpp"
 #include "report/check/device_summary.hpp"
 #include "report/check/findings.hpp"
+#include "report/check/loss_effects.hpp"
 #include "report/check/unchecked_work.hpp"
 #include "report/check/views.hpp"
 #include "report/table.hpp"
@@ -41,10 +42,7 @@ class Screen {
 
   std::string text() {
     heading();
-    std::size_t room = kCallsInFull;
-    findings(Verdict::fail, room);
-    room = std::min<std::size_t>(room, 2);
-    findings(Verdict::warn, room);
+    findings();
     stock_findings();
     errors();
     passes();
@@ -172,16 +170,38 @@ class Screen {
     return join(cells, " | ");
   }
 
-  /// `room` is how many more calls may be shown in full. Each group gets one, and the first gets the rest.
-  void findings(Verdict verdict, std::size_t& room) {
+  [[nodiscard]] std::vector<Group> groups_of(Verdict verdict) const {
     Group found = with(verdict);
     std::erase_if(found, [&](std::size_t i) { return !is_shown_in_full(at(i)); });
-    const std::vector<Group> groups = grouped(
+    return grouped(
         found, [](const Result& r) { return operator_of(r) + " " + r.backend + " " + r.cause + r.stock; });
+  }
+
+  /// The warnings that come after the last failure get less room.
+  void findings() {
+    const LossEffects effects(report_);
+    std::vector<Group> groups = groups_of(Verdict::fail);
+    for (Group& group : groups_of(Verdict::warn)) groups.push_back(std::move(group));
+    effects.sort(groups, std::identity());
+    auto end = groups.end();
+    while (end != groups.begin() && report_.results.verdict(end[-1][0]) != Verdict::fail) --end;
+    std::size_t room = kCallsInFull;
+    findings({groups.begin(), end}, effects, room);
+    room = std::min<std::size_t>(room, 2);
+    findings({end, groups.end()}, effects, room);
+    if (!groups.empty() && effects.effect(groups[0])) {
+      text_ += fmt::format("\nTo confirm the first estimate, compare the loss with that of a run\n  {}\n",
+                           printable(override_line(at(groups[0][0]).op)));
+    }
+  }
+
+  /// `room` is how many more calls may be shown in full. Each group gets one, and the first gets the rest.
+  void findings(std::span<const Group> groups, const LossEffects& effects, std::size_t& room) {
     const std::size_t listed = shown(groups.size(), kGroups);
     for (std::size_t g = 0; g < listed; ++g) {
       const Group& group = groups[g];
       const Result first = at(group[0]);
+      const Verdict verdict = first.verdict;
       const std::size_t reserved = listed - g - 1;
       const std::size_t in_full =
           shown(group.size(), room > reserved ? room - reserved : std::min<std::size_t>(room, 1));
@@ -189,6 +209,7 @@ class Screen {
       text_ += fmt::format("{}{} {}{}: {}", in_full > 0 || g == 0 || !text_.ends_with(")\n") ? "\n" : "",
                            painted(verdict, verdict == Verdict::fail ? "FAIL" : "WARN"),
                            printable(operator_of(first)), on_backend(first), counted(group.size(), "call"));
+      if (const std::string effect = effects.sentence(group); !effect.empty()) text_ += "; " + effect;
       text_ += in_full == 0 ? fmt::format(" (first: {})\n", printable(first.id)) : "\n";
       for (std::size_t i = 0; i < in_full; ++i) details(at(group[i]), side_by_side(group[i]));
       if (in_full > 0 && in_full < group.size())

@@ -4,11 +4,27 @@
 
 #include <cmath>
 
+#include "report/check/loss_effects.hpp"
 #include "report/compare/views.hpp"
 #include "report/json.hpp"
 
 namespace opcheck::compare {
 namespace {
+
+OrderedJson loss_json(const LossAccount& account) {
+  OrderedJson explained = OrderedJson::array();
+  for (const LossAccount::Share& share : account.shares) {
+    explained.push_back({{"op", share.op},
+                         {"calls", share.calls},
+                         {"loss_effect", share.effect},
+                         {"override", override_line(share.op)}});
+  }
+  return {{"id", account.loss->device->id},
+          {"device", account.device},
+          {"golden", account.golden},
+          {"explained", explained},
+          {"unexplained", account.unexplained()}};
+}
 
 using Members = std::vector<std::pair<const char*, double>>;
 
@@ -178,6 +194,7 @@ OrderedJson json_view(const Comparison& comparison) {
           {"first_difference", id(comparison.first_difference())},
           {"blamed", blamed},
           {"findings", findings},
+          {"loss", comparison.loss ? loss_json(*comparison.loss) : OrderedJson()},
           {"environment", comparison.environment},
           {"generation", generation_json(comparison)},
           {"summary", summary},

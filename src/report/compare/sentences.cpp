@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "report/check/loss_effects.hpp"
 #include "report/compare/views.hpp"
 #include "report/text_layout.hpp"
 
@@ -93,6 +94,20 @@ void observe_tokens(const Comparison& comparison, std::vector<std::string>& line
                                                                         : ". The top choices were not saved";
   }
   lines.push_back(line + ".");
+}
+
+std::vector<std::string> loss_sentences(const LossAccount& account) {
+  const double difference = account.device - account.golden;
+  std::vector<std::string> parts;
+  parts.reserve(account.shares.size());
+  for (const LossAccount::Share& share : account.shares)
+    parts.push_back(
+        fmt::format("{} ({}) explains {:+.2g}", share.op, counted(share.calls, "call"), share.effect));
+  return {fmt::format(
+              "The losses differ by {:+.3g}: {:.7g} against {:.7g}. By estimate, {}, and {:+.2g} is left.",
+              difference, account.device, account.golden, join(parts, ", "), account.unexplained()),
+          "To confirm it, run the model again under this line, and the loss should lose that part: " +
+              override_line(account.shares[0].op)};
 }
 
 }  // namespace
@@ -251,6 +266,7 @@ Table findings_table(const Comparison& comparison, bool everything) {
 
 std::vector<std::string> observations(const Comparison& comparison) {
   std::vector<std::string> lines, imprecise;
+  if (comparison.loss) lines = loss_sentences(*comparison.loss);
   const Pair *end = nullptr, *argued = nullptr, *amplifier = nullptr;
   bool ended = false;
   for (const Pair& pair : comparison.pairs) {

@@ -57,7 +57,8 @@ class Packer {
   OPCHECK_TRANSFER_MEMBERS(ProductMode, name, error, turn_off)
   OPCHECK_TRANSFER_MEMBERS(Result, id, op, backward, backend, generated_inputs, verdict, cause, message,
                            variant, dtype, shape, implementation, reference, metrics, worst, evidence,
-                           details, origin, work, unchecked, repeats, rerun, device, mode, stock)
+                           details, origin, work, unchecked, repeats, rerun, device, mode, stock, loss_effect,
+                           loss_noise)
 
   void transfer_all(auto&... values) { (transfer(values), ...); }
 

@@ -1,0 +1,463 @@
+#include "judge/diagnosis/inference/implied_steps.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+
+#include "base/median.hpp"
+#include "judge/diagnosis/fit.hpp"
+
+namespace opcheck::inference {
+namespace {
+
+using Kind = Node::Kind;
+
+/// A step whose values are left free: it gets a term, or a factor, for each element of `shape`.
+struct FreeStep {
+  const Node* step;
+  Shape shape;
+  bool is_factor = false;
+};
+
+/// What the outputs imply for the elements of a free step that the sample depends on.
+struct Implied {
+  std::vector<Index> places;    ///< Row-major
+  std::vector<double> due;      ///< The step's own values there; 1 for a factor
+  std::vector<double> changes;  ///< To be added to those
+  std::vector<double> weights;  ///< The reciprocal of each change's uncertainty
+  std::vector<double> values;   ///< The outputs that they give
+};
+
+/// For each sampled output, the element of an array of `shape` that lies at its place. Empty if none does.
+std::vector<Index> places_in(const Shape& shape, const Shape& outputs, const Sample& sample) {
+  const Index count = element_count(shape);
+  const bool repeats = broadcasts_to(shape, outputs);
+  const Index row = count > 0 ? element_count(outputs) / count : 0;
+  if (!repeats && (row * count != element_count(outputs) || (row != 1 && row != outputs.back()))) return {};
+  const Shape strides = row_major_strides(repeats ? shape : outputs);
+  std::vector<Index> places;
+  for (const Box& box : sample.boxes()) {
+    for (Index i = 0; i < box.size(); ++i)
+      places.push_back(repeats ? box.element(i).projected(shape).offset(strides.data())
+                               : box.element(i).offset(strides.data()) / row);
+  }
+  return places;
+}
+
+/// Newton's method for all elements at once. A step too large for a table of changes gets one linear step.
+std::optional<Implied> solve(const EditableFormula& formula, const Search& search, const Trial& base,
+                             const FreeStep& free) {
+  constexpr int kMostSteps = 8;
+  constexpr Index kLargestTable = Index{1} << 17;
+  constexpr double kNudge = 1e-6;
+  Sample& sample = formula.sample();
+  const std::vector<Index> places = places_in(free.shape, formula.root()->shape, sample);
+  if (places.empty()) return std::nullopt;
+  sample.spend(50 * std::ssize(places));
+  Implied implied{{}, {}, {}, {}, base.values};
+  std::map<Index, std::size_t> numbers;
+  std::vector<std::size_t> owners;
+  std::vector<Box> elements;
+  for (const Index place : places) {
+    const auto [known, is_new] = numbers.try_emplace(place, numbers.size());
+    owners.push_back(known->second);
+    if (!is_new) continue;
+    implied.places.push_back(place);
+    elements.push_back(Box::whole(free.shape).element(place));
+  }
+  const std::size_t count = implied.places.size();
+  const bool is_own_shape = !free.is_factor && free.shape == free.step->shape;
+  implied.due = is_own_shape ? sample.compute([&](Emulation&) { return formula.expr(free.step); }, elements)
+                             : std::vector<double>(count, free.is_factor ? 1 : 0);
+  std::vector<double> sizes;
+  for (const double value : is_own_shape || free.is_factor ? implied.due : base.values)
+    sizes.push_back(std::fmin(std::abs(value), 1e300));
+  const double nudge = kNudge * (median(sizes) > 0 ? median(sizes) : 1);
+  const bool is_positive = is(*free.step, Reduction::sum) &&
+                           std::ranges::all_of(implied.due, [](double x) { return x > 0; }) &&
+                           free.step != formula.root();
+  implied.changes.resize(count);
+
+  const auto predict = [&](bool has_changes, double extra) {
+    Expr change = extra;
+    if (has_changes) {
+      Tensor table = Tensor::zeros(DType::fp64, free.shape);
+      for (std::size_t i = 0; i < count; ++i)
+        write_element(DType::fp64, table.writable_data() + implied.places[i] * sizeof(double),
+                      implied.changes[i] + extra);
+      change = constants(table);
+      sample.spend(table.size());
+    }
+    const Mistake changed{{}, {{free.step, [&](const EditSite& at) {
+                                  return free.is_factor ? at.step * (1 + change) : at.step + change;
+                                }}}};
+    std::vector<Trial::Part> parts = base.parts;
+    parts.push_back({&changed, 0});
+    return search.predict(parts, sample.boxes().size());
+  };
+  for (int step = 0; step < kMostSteps && !sample.exhausted(); ++step) {
+    const std::vector<double> nudged = predict(step > 0, nudge);
+    if (nudged.empty()) return std::nullopt;
+    std::vector<double> along(count);
+    std::vector<double> length(count);
+    for (std::size_t i = 0; i < owners.size(); ++i) {
+      const double slope = (nudged[i] - implied.values[i]) / nudge / search.noise()[i];
+      const double miss = (sample.elements()[i].got - implied.values[i]) / search.noise()[i];
+      if (!std::isfinite(slope * miss)) continue;
+      along[owners[i]] += slope * miss;
+      length[owners[i]] += slope * slope;
+    }
+    implied.weights.assign(count, 0);
+    double largest = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      if (!(length[i] > 0)) continue;
+      const double change = along[i] / length[i];
+      implied.changes[i] +=
+          is_positive ? std::max(change, -0.8 * (implied.due[i] + implied.changes[i])) : change;
+      implied.weights[i] = std::sqrt(length[i]);
+      largest = std::max(largest, std::abs(change) * implied.weights[i]);
+    }
+    if (element_count(free.shape) > kLargestTable) break;
+    implied.values = predict(true, 0);
+    if (implied.values.empty()) return std::nullopt;
+    if (largest < 1) break;
+  }
+  return implied.weights.empty() ? std::nullopt : std::optional(std::move(implied));
+}
+
+/// Every `stride`th term from `first` up to `end`.
+struct Run {
+  Index first = 0;
+  Index end = 0;
+  Index stride = 1;
+  double weight = 1;
+  double left = 1;  ///< The share of the sums' squared changes that it does not explain
+};
+
+/// The terms of some elements of a sum, and the changes that they are to explain, all in units of noise.
+class Terms {
+ public:
+  /// With `normalised`, the first factors of a product add up to 1, and do so again after some are lost.
+  Terms(const EditableFormula& formula, const Node* total, const Implied& implied,
+        const std::vector<std::size_t>& chosen, bool normalised)
+      : count_(total->terms),
+        sums_(chosen.size()),
+        running_((count_ + 1) * sums_),
+        masses_(normalised ? running_.size() : 0) {
+    std::array<std::vector<Box>, 2> boxes;
+    for (const std::size_t i : chosen) {
+      const Box element = Box::whole(total->shape).element(implied.places[i]);
+      for (std::size_t side = 0; side < total->inputs.size(); ++side)
+        boxes[side].push_back(terms_of(*total, element, side));
+      changes_.push_back(implied.changes[i] * implied.weights[i]);
+      before_ += changes_.back() * changes_.back();
+    }
+    const auto factors = [&](int side) {
+      return formula.sample().compute([&](Emulation&) { return Expr(total->inputs[side]); }, boxes[side]);
+    };
+    const std::vector<double> left = factors(0);
+    const std::vector<double> right =
+        total->kind == Kind::contract ? factors(1) : std::vector<double>(left.size(), 1);
+    for (std::size_t e = 0; e < sums_; ++e) {
+      const std::size_t i = chosen[e];
+      const double centre = normalised ? implied.due[i] + implied.changes[i] : 0;
+      for (Index k = 0; k < count_; ++k) {
+        const double term = left[e * count_ + k] * (right[e * count_ + k] - centre) * implied.weights[i];
+        running_[(k + 1) * sums_ + e] = running_[k * sums_ + e] + (std::isfinite(term) ? term : 0);
+        if (normalised) masses_[(k + 1) * sums_ + e] = masses_[k * sums_ + e] + left[e * count_ + k];
+      }
+    }
+  }
+
+  /// The best run that is lost, the best that is doubled, and the best with any weight.
+  std::array<Run, 3> best_runs() {
+    constexpr Index kMostEdges = 64;
+    constexpr Index kLongestStride = 256;
+    // In a very long sum, only multiples of a vector's length are tried.
+    constexpr Index kLong = 16384;
+    const Index unit = count_ > kLong ? 16 : 1;
+    for (Index k = 0; k < count_; k += unit) consider({k, k + 1});
+    for (Index k = (count_ - 1) / unit * unit; k > 0; k -= unit) consider({k, count_});
+    for (Index k = unit; k < count_; k += unit) consider({0, k});
+    Index size = 2 * unit;
+    for (; size * kMostEdges < count_; size *= 2) {
+      for (Index k = 0; k + size <= count_; k += size) consider({k, k + size});
+    }
+    size = count_ <= kMostEdges ? 1 : size;
+    for (Index first = size; first < count_; first += size) {
+      for (Index end = first + size; end < count_; end += size) consider({first, end});
+    }
+    for (Index stride = 2; unit == 1 && stride <= kLongestStride && 2 * stride <= count_; stride *= 2) {
+      for (Index first = 0; first < stride; ++first) consider({first, count_, stride});
+      consider({stride, count_, stride});
+    }
+    return best_;
+  }
+
+  [[nodiscard]] Index work() const { return work_; }
+
+ private:
+  static Box terms_of(const Node& total, const Box& element, std::size_t side) {
+    Box box = element.projected(total.inputs[side]->shape);
+    const auto span = [&](int axis) {
+      box.start[axis] = 0;
+      box.extent[axis] = total.inputs[side]->shape[axis];
+    };
+    for (const int axis : total.axes) span(axis);
+    if (total.kind != Kind::contract) return box;
+    const bool along_rows = side == 0 || total.b_transposed;
+    const int kept = box.rank - (along_rows ? 2 : 1);
+    box.start[kept] = element.start[element.rank - (side == 0 ? 2 : 1)];
+    span(box.rank - (along_rows ? 1 : 2));
+    return box;
+  }
+
+  [[nodiscard]] double within(const std::vector<double>& running, const Run& run, std::size_t e) const {
+    if (run.stride == 1) return running[run.end * sums_ + e] - running[run.first * sums_ + e];
+    double total = 0;
+    for (Index k = run.first; k < run.end; k += run.stride)
+      total += running[(k + 1) * sums_ + e] - running[k * sums_ + e];
+    return total;
+  }
+
+  void consider(Run run) {
+    constexpr double kNotablyLess = 0.99;
+    constexpr double kLeastMass = 1e-9;
+    work_ += 2 * static_cast<Index>(sums_) * (run.stride == 1 ? 1 : count_ / run.stride);
+    std::array<double, 3> after{};
+    double along = 0;
+    double length = 0;
+    for (std::size_t e = 0; e < sums_; ++e) {
+      const double part = within(running_, run, e);
+      double lost = changes_[e] + part;
+      double doubled = changes_[e] - part;
+      if (!masses_.empty()) {
+        const double mass = within(masses_, run, e);
+        lost = 1 - mass > kLeastMass ? lost / (1 - mass) : changes_[e];
+        doubled /= 1 + mass;
+      }
+      after[0] += lost * lost;
+      after[1] += doubled * doubled;
+      along += changes_[e] * part;
+      length += part * part;
+    }
+    after[2] = masses_.empty() && length > 0 ? std::max(before_ - along * along / length, 0.0) : before_;
+    const std::array weights{0.0, 2.0, 1 + along / length};
+    for (std::size_t i = 0; i < best_.size(); ++i) {
+      run.weight = weights[i];
+      run.left = after[i] / before_;
+      if (run.left < kNotablyLess * best_[i].left) best_[i] = run;
+    }
+  }
+
+  Index count_;
+  std::size_t sums_;
+  std::vector<double> running_;  ///< Term by term, the running sums
+  std::vector<double> masses_;   ///< The same of the first factors
+  std::vector<double> changes_;
+  double before_ = 0;
+  std::array<Run, 3> best_;
+  Index work_ = 0;
+};
+
+Expr weights_of(const Run& run, const Expr& k, double weight) {
+  const Expr turn = (k - static_cast<double>(run.first)) / static_cast<double>(run.stride);
+  return where(less(-0.5 / static_cast<double>(run.stride), turn) * less(k, static_cast<double>(run.end)) *
+                   equal(turn, floor(turn)),
+               weight, 1);
+}
+
+std::string run_claim(const std::string& total, const Run& run, Index count, double weight) {
+  if (run.stride == 1) return terms_claim(total, run.first, run.end, count, weight);
+  const std::string terms =
+      fmt::format("terms {}, {} and so on of the {} in {}", run.first, run.first + run.stride, count, total);
+  if (weight == 0) return "leaves out " + terms;
+  return weight == 2 ? fmt::format("counts {} twice", terms)
+                     : fmt::format("multiplies {} by {}", terms, shown_number(weight));
+}
+
+/// The exp whose values, divided by their sum, are a product's first factors. Null if there is none.
+const Node* softmax_before(const Node& product) {
+  const Node* weights = &origin(*product.inputs[0]);
+  const bool divides = is(*weights, Binary::multiply) || is(*weights, Binary::divide);
+  return divides && is(*weights->inputs[0], Unary::exp) && weights->shape.back() == product.terms
+             ? weights->inputs[0].get()
+             : nullptr;
+}
+
+constexpr Advice kCheckBounds{"formula", "Check the loop's bounds, and those of its splits"};
+
+class RunFinder {
+ public:
+  RunFinder(Mistakes& mistakes, const Node* total, const Implied& implied)
+      : mistakes_(mistakes), total_(total), implied_(implied) {}
+
+  void in_every_sum() {
+    const std::string name = mistakes_.name(total_);
+    for (const Run& run : runs(spread(), false)) {
+      const bool is_fitted = run.weight != 0 && run.weight != 2;
+      Mistake& mistake = add("", total_, [run, is_fitted](const EditSite& at) {
+        return with_weighted_terms(at.unedited(), [&](const Expr& k) {
+          return weights_of(run, k, is_fitted ? at.number : run.weight);
+        });
+      });
+      if (is_fitted) mistake.start = run.weight;
+      mistake.starts_idle = false;
+      mistake.word = [=, count = total_->terms](Diagnosis& diagnosis, double number) {
+        diagnosis.claim = run_claim(name, run, count, is_fitted ? number : run.weight);
+      };
+    }
+  }
+
+  void among_keys(const Node* weights) {
+    const Index keys = total_->terms;
+    for (const Run& run : runs(spread(), true)) {
+      add(run_claim("each query's keys", run, keys, run.weight), weights, [run, keys](const EditSite& at) {
+        return at.step * weights_of(run, positions({keys}), run.weight);
+      });
+    }
+    // What one query loses, the others may lose at the same distance from themselves.
+    const Index width = total_->shape.back();
+    const Index queries = total_->shape.end()[-2];
+    const Index row = implied_.places[0] / width;
+    for (const Index other : {row, row + 3}) {
+      std::vector<std::size_t> chosen;
+      for (std::size_t i = 0; i < implied_.places.size(); ++i) {
+        if (implied_.places[i] / width == other) chosen.push_back(i);
+      }
+      for (const Run& run : queries > 1 ? runs(chosen, true) : std::vector<Run>()) {
+        if (run.weight != 0 || run.stride != 1 || (run.first > 0) == (run.end < keys)) continue;
+        const bool is_window = run.first == 0;
+        const Index edge = (is_window ? run.end : run.first) - other % queries;
+        add(is_window
+                ? fmt::format("lets no query see the keys more than {} positions before its own", -edge)
+                : fmt::format("lets no query see the keys more than {} positions after its own", edge - 1),
+            weights, [=](const EditSite& at) {
+              const Expr is_before =
+                  less(positions({keys}) - positions({queries, 1}), static_cast<double>(edge));
+              return at.step * (is_window ? 1 - is_before : is_before);
+            });
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] std::vector<std::size_t> spread() const {
+    constexpr Index kMostSums = 48;
+    constexpr Index kMostTerms = Index{1} << 17;
+    const Index count = std::ssize(implied_.places);
+    const Index wanted = std::min({count, kMostSums, std::max<Index>(kMostTerms / total_->terms, 3)});
+    std::vector<std::size_t> chosen(wanted);
+    for (Index i = 0; i < wanted; ++i) chosen[i] = i * count / wanted;
+    return chosen;
+  }
+
+  /// Those that explain more than the best of so many runs would by chance.
+  std::vector<Run> runs(const std::vector<std::size_t>& chosen, bool normalised) {
+    constexpr double kSpareBits = 4;
+    Sample& sample = mistakes_.formula.sample();
+    if (chosen.empty() || sample.work_left() < 10 * total_->terms * std::ssize(chosen)) return {};
+    Terms terms(mistakes_.formula, total_, implied_, chosen, normalised);
+    std::vector<Run> found;
+    for (const Run& run : terms.best_runs()) {
+      const double freedom =
+          static_cast<double>(chosen.size()) - (run.weight != 0 && run.weight != 2 ? 1 : 0);
+      if (-freedom / 2 * std::log2(run.left) > bits() + kSpareBits) found.push_back(run);
+    }
+    sample.spend(terms.work());
+    return found;
+  }
+
+  [[nodiscard]] double bits() const { return std::log2(8 * static_cast<double>(total_->terms) + 2048); }
+
+  Mistake& add(std::string claim, const Node* step, const Edit& edit) {
+    constexpr double kMayLeave = 0.1;
+    constexpr std::size_t kManySums = 64;
+    Mistake& mistake = mistakes_.add(kCheckBounds, std::move(claim), {step}, edit);
+    mistake.bits = bits();
+    if (implied_.places.size() >= kManySums) mistake.may_leave = kMayLeave;
+    return mistake;
+  }
+
+  Mistakes& mistakes_;
+  const Node* total_;
+  const Implied& implied_;
+};
+
+/// What may be wrong for whole rows or columns, with the words for it.
+std::vector<std::pair<FreeStep, std::string>> free_statistics(const EditableFormula& formula) {
+  constexpr std::size_t kMostSteps = 8;
+  const Shape& outputs = formula.root()->shape;
+  std::vector<std::pair<FreeStep, std::string>> steps;
+  for (const Node* step : formula.varying_steps()) {
+    const bool is_small = (is(*step, Reduction::sum) || step->kind == Kind::operand) &&
+                          4 * element_count(step->shape) <= element_count(outputs);
+    if (is_small && steps.size() < kMostSteps)
+      steps.emplace_back(FreeStep{step, step->shape}, "has other values for " + formula.graph().name(*step));
+  }
+  for (int axis = rank_of(outputs) - 1; axis >= std::max(rank_of(outputs) - 2, 0); --axis) {
+    Shape shape = outputs;
+    shape[axis] = 1;
+    const char* line = axis == rank_of(outputs) - 1 ? "row" : "column";
+    steps.emplace_back(FreeStep{formula.root(), shape, true},
+                       fmt::format("multiplies each {} of the result by a factor of its own", line));
+    steps.emplace_back(FreeStep{formula.root(), shape, false},
+                       fmt::format("adds a number of its own to each {} of the result", line));
+  }
+  return steps;
+}
+
+}  // namespace
+
+void wrong_terms(Mistakes& mistakes, const Search& search, const Trial& base) {
+  constexpr int kMostSums = 4;
+  int solved = 0;
+  for (const Node* step : mistakes.formula.varying_steps()) {
+    if ((step->kind != Kind::contract && !is(*step, Reduction::sum)) || step->terms < 2) continue;
+    if (solved == kMostSums || mistakes.formula.sample().exhausted()) return;
+    const std::optional<Implied> implied = solve(mistakes.formula, search, base, {step, step->shape});
+    if (!implied) continue;
+    ++solved;
+    RunFinder finder(mistakes, step, *implied);
+    if (const Node* weights = step->kind == Kind::contract ? softmax_before(*step) : nullptr)
+      finder.among_keys(weights);
+    finder.in_every_sum();
+  }
+}
+
+std::optional<Diagnosis> wrong_statistic(const EditableFormula& formula, const Search& search) {
+  constexpr double kMayLeave = 0.03;
+  constexpr double kBeyondRounding = 0.02;
+  constexpr std::size_t kFewestViolations = 16;
+  Sample& sample = formula.sample();
+  if (sample.violations() < kFewestViolations) return std::nullopt;
+  for (const auto& [free, claim] : free_statistics(formula)) {
+    const std::optional<Implied> implied = solve(formula, search, search.no_mistake(), free);
+    if (!implied || 3 * implied->places.size() > sample.elements().size()) continue;
+    const Fit fit(sample, implied->values);
+    if (!fit.holds() || fit.beyond > fit.count / 10 || search.share_left(implied->values) > kMayLeave)
+      continue;
+    const bool has_own_values = free.is_factor || free.step != formula.root();
+    std::vector<double> numbers;
+    std::vector<double> sizes;
+    for (std::size_t i = 0; i < implied->places.size(); ++i) {
+      if (std::abs(implied->changes[i]) * implied->weights[i] <= 1) continue;
+      numbers.push_back(has_own_values ? 1 + implied->changes[i] / implied->due[i] : implied->changes[i]);
+      sizes.push_back(has_own_values ? std::abs(numbers.back() - 1) : relative_error(sample));
+    }
+    if (numbers.empty()) continue;
+    const auto [least, most] = std::ranges::minmax(numbers);
+    const std::string range =
+        fmt::format("{}, from {} to {}{}", claim, shown_number(least), shown_number(most),
+                    free.step != formula.root() ? " times the right ones" : "");
+    if (median(sizes) < kBeyondRounding) return Diagnosis{"", "The kernel " + range, ""};
+    return Diagnosis{"formula", range, "Check how that is computed, and where it is read", Verdict::fail,
+                     "with all else as it should be, " + fit.evidence()};
+  }
+  return std::nullopt;
+}
+
+}  // namespace opcheck::inference

@@ -1,0 +1,152 @@
+#include "judge/diagnosis/inference/inference.hpp"
+
+#include <algorithm>
+#include <list>
+#include <map>
+#include <utility>
+
+#include "judge/diagnosis/inference/facts.hpp"
+#include "judge/diagnosis/inference/implied_steps.hpp"
+
+namespace opcheck::inference {
+namespace {
+
+/// A rule, and how far its list has been worked through.
+struct Family {
+  void (*list)(Mistakes&);
+  double share = 1;  ///< Of the work, beside the others
+  std::optional<Mistakes> mistakes = {};
+  std::size_t tried = 0;  ///< Alone
+};
+
+class Inquiry {
+ public:
+  Inquiry(const FaultyOutput& faulty, Sample& sample)
+      : sample_(sample), formula_(faulty, sample), search_(formula_) {
+    // Rounding seldom changes a result altogether, and a move nearly always does.
+    constexpr double kBeyondRounding = 0.25;
+    const bool is_small = relative_error(sample) < kBeyondRounding;
+    const double rounding = is_small ? 1.5 : 0.2;
+    const double moves = is_small ? 0.4 : 1.5;
+    for (const Family& family : std::initializer_list<Family>{{wrong_divisors},
+                                                              {wrong_results},
+                                                              {wrong_numbers, 1.5},
+                                                              {wrong_conversions, 0.3},
+                                                              {wrong_functions},
+                                                              {wrong_masks},
+                                                              {wrong_arguments},
+                                                              {wrong_steps},
+                                                              {stray_roundings, rounding},
+                                                              {stray_quantizations, rounding},
+                                                              {wrong_layouts, moves},
+                                                              {wrong_shared_layouts, moves},
+                                                              {wrong_sums}})
+      families_.push_back(family);
+  }
+
+  Inferred run() {
+    constexpr double kForSecondFaults = 0.25;
+    constexpr double kForPatterns = 0.08;
+    sample_.keep_back(kForSecondFaults);
+    take_turns(search_.no_mistake(), true);
+    sample_.keep_back(kForPatterns);
+    try_further_mistakes();
+    take_turns(search_.no_mistake());
+    sample_.keep_back(0);
+
+    Inferred inferred{search_.reproduced(), search_.is_settled(), search_.is_local(), {}, {}, {}};
+    if (inferred.reproduced) return inferred;
+    // Each of these is cheap, and is not to depend on how much the search has spent.
+    for (const auto pattern : {permuted_results, ignored_gaps, periodic_region}) {
+      sample_.leave_at_least(kForPatterns / 4);
+      if (!inferred.pattern) inferred.pattern = pattern(formula_);
+    }
+    if (!inferred.pattern) inferred.pattern = flipped_bit(formula_.faulty());
+    inferred.partial = search_.most_of_the_error();
+    sample_.leave_at_least(kForPatterns);
+    if (!inferred.partial && !inferred.pattern) inferred.partial = wrong_statistic(formula_, search_);
+    inferred.facts = certain_facts(formula_.faulty(), sample_);
+    if (inferred.partial && inferred.partial->cause.empty()) {
+      inferred.facts += (inferred.facts.empty() ? "" : ". ") + inferred.partial->claim;
+      inferred.partial.reset();
+    }
+    return inferred;
+  }
+
+ private:
+  [[nodiscard]] bool is_done() const { return search_.is_settled() || sample_.exhausted(); }
+
+  const std::deque<Mistake>& mistakes_of(Family& family) {
+    constexpr Index kWorkForEachMistake = 1500;
+    if (!family.mistakes) {
+      family.list(family.mistakes.emplace(formula_));
+      sample_.spend(kWorkForEachMistake * std::ssize(family.mistakes->found));
+    }
+    return family.mistakes->found;
+  }
+
+  /// The families take turns, so that a long formula does not spend all its work on one. Without a first
+  /// mistake, each goes on where it stopped.
+  void take_turns(const Trial& base, bool fits_terms = false) {
+    constexpr double kTurns = 24;
+    const double turn = static_cast<double>(sample_.work_left()) / kTurns;
+    std::map<const Family*, std::size_t> tried_second;
+    std::map<const Family*, double> credits;
+    for (bool has_more = true; has_more && !is_done();) {
+      has_more = false;
+      for (Family& family : families_) {
+        if (family.list == wrong_numbers && !is_done() && std::exchange(fits_terms, false)) try_terms(base);
+        if (is_done()) return;
+        const std::deque<Mistake>& mistakes = mistakes_of(family);
+        std::size_t& tried = base.parts.empty() ? family.tried : tried_second[&family];
+        // One costly mistake makes its family wait for as many turns.
+        double& credit = credits[&family] += std::max(family.share * turn, 1e4);
+        while (tried < mistakes.size() && credit > 0 && !is_done()) {
+          const Index before = sample_.work_left();
+          search_.attempt(mistakes[tried++], base);
+          credit -= static_cast<double>(before - sample_.work_left());
+        }
+        has_more = has_more || tried < mistakes.size();
+      }
+    }
+  }
+
+  void try_terms(const Trial& base) {
+    wrong_terms(fitted_.emplace_back(formula_), search_, base);
+    for (const Mistake& mistake : fitted_.back().found) {
+      if (!search_.is_settled()) search_.attempt(mistake, base);
+    }
+  }
+
+  /// Explains what the best mistakes leave. Roundings come in any number, and other mistakes in twos.
+  void try_further_mistakes() {
+    constexpr std::size_t kMostRoundings = 4;
+    const auto is_open = [&] { return !is_done() && (!search_.reproduced() || search_.leaves_a_fault()); };
+    const auto is_rounding = [](const Trial::Part& part) {
+      return part.mistake->diagnosis.cause.ends_with("-precision");
+    };
+    for (std::size_t count = 1; count < kMostRoundings && is_open(); ++count) {
+      const std::vector<Trial> best = search_.partial_successes(count);
+      if (best.empty() || !std::ranges::all_of(best[0].parts, is_rounding)) break;
+      for (const Mistake& mistake :
+           mistakes_of(*std::ranges::find(families_, &stray_roundings, &Family::list))) {
+        if (!is_done()) search_.attempt(mistake, best[0]);
+      }
+    }
+    for (const Trial& first : search_.partial_successes(1)) {
+      if (is_open()) take_turns(first, true);
+    }
+  }
+
+  Sample& sample_;
+  EditableFormula formula_;
+  Search search_;
+  std::list<Family> families_;
+  std::list<Mistakes> fitted_;
+};
+
+}  // namespace
+
+Inferred infer(const FaultyOutput& faulty, Sample& sample) { return Inquiry(faulty, sample).run(); }
+
+}  // namespace opcheck::inference

@@ -1,0 +1,126 @@
+#include "judge/diagnosis/inference/mistakes.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/errors.hpp"
+
+namespace opcheck::inference {
+
+Mistake& Mistakes::add(const Advice& advice, std::string claim, const NodeList& steps, const Edit& edit) {
+  const std::string_view cause = advice.cause;
+  // Lost precision is judged by its size.
+  const bool fails = cause == "formula" || cause == "layout" || cause == "approximation";
+  found.push_back(
+      {{advice.cause, std::move(claim), advice.remedy, fails ? std::optional(Verdict::fail) : std::nullopt}});
+  for (const Node* step : steps) found.back().edits.push_back({step, edit});
+  return found.back();
+}
+
+Mistake& Mistakes::add_to_arguments(const Advice& advice, std::string claim, const ArgumentGroup& group,
+                                    const Edit& edit) {
+  constexpr Index kWorkForEachElement = 20;
+  NodeList reads;
+  Index size = 0;
+  for (const Argument* argument : group) {
+    reads.insert(reads.end(), argument->reads.begin(), argument->reads.end());
+    size += argument->tensor.size();
+  }
+  if (std::ranges::none_of(group, [](const Argument* each) { return each->reads.empty(); }))
+    return add(advice, std::move(claim), reads, edit);
+  return add_call(advice, std::move(claim), kWorkForEachElement * size,
+                  [&sample = formula.sample(), group, edit](Arguments& arguments) {
+                    for (const Argument* argument : group) {
+                      const Tensor& tensor = argument->tensor;
+                      const Box whole = Box::whole(tensor.shape());
+                      const Model model = [&](Emulation& emulation) {
+                        return broadcast(edit({never_cast(tensor), 0, emulation}), tensor.shape());
+                      };
+                      const std::vector<double> values = sample.compute(model, {&whole, 1});
+                      const Format& format = format_of(tensor.dtype());
+                      const auto fits = [&](double x) { return x >= format.lowest && x <= format.max; };
+                      if (!is_float(tensor.dtype()) && !std::ranges::all_of(values, fits))
+                        reject("an edit has left the range of an integer");
+                      arguments.tensors.at(argument->name) =
+                          Tensor::of(tensor.dtype(), tensor.shape(), values);
+                    }
+                  });
+}
+
+Mistake& Mistakes::add_call(const Advice& advice, std::string claim, Index work,
+                            const std::function<void(Arguments&)>& change) {
+  Mistake& mistake = add(advice, std::move(claim), {}, nullptr);
+  mistake.work = work;
+  mistake.other_formula = [&edited = formula, change](Emulation&) {
+    Arguments arguments = edited.faulty().arguments;
+    change(arguments);
+    return edited.under(arguments);
+  };
+  return mistake;
+}
+
+std::vector<ArgumentGroup> Mistakes::single_arguments() const {
+  std::vector<ArgumentGroup> groups;
+  for (const Argument& argument : formula.arguments()) groups.push_back({&argument});
+  return groups;
+}
+
+std::vector<ArgumentGroup> Mistakes::paired_arguments() const {
+  const std::vector<Argument>& all = formula.arguments();
+  std::vector<ArgumentGroup> groups;
+  for (std::size_t i = all.size(); i-- > 1;) {
+    if (all[i - 1].tensor.shape() == all[i].tensor.shape() &&
+        all[i - 1].tensor.dtype() == all[i].tensor.dtype())
+      groups.push_back({&all[i - 1], &all[i]});
+  }
+  return groups;
+}
+
+std::vector<ArgumentGroup> Mistakes::argument_groups() const {
+  std::vector<ArgumentGroup> groups = single_arguments();
+  for (ArgumentGroup& pair : paired_arguments()) groups.push_back(std::move(pair));
+  return groups;
+}
+
+std::string names_of(const ArgumentGroup& group) {
+  std::string names;
+  for (const Argument* argument : group)
+    names += fmt::format("{}'{}'", names.empty() ? "" : " and ", argument->name);
+  return names;
+}
+
+std::string shown_number(double number) {
+  constexpr double kNearOne = 1e-4;
+  const double excess = std::abs(number - 1);
+  return excess < kNearOne && excess > 0 ? fmt::format("1 {} {:.2g}", number < 1 ? '-' : '+', excess)
+                                         : fmt::format("{:.6g}", number);
+}
+
+std::vector<Index> block_sizes(Index terms) {
+  constexpr Index kMostBlocks = 256;
+  std::vector<Index> sizes;
+  const auto add = [&](Index size) {
+    if (size > 1 && size < terms && terms <= kMostBlocks * size &&
+        std::ranges::find(sizes, size) == sizes.end())
+      sizes.push_back(size);
+  };
+  for (const Index blocks : {2, 4, 8, 3})
+    add(blocks == 2 || terms % blocks == 0 ? divide_up(terms, blocks) : 0);
+  for (Index size = terms > 64 ? 16 : 4; size < terms; size *= 2) add(size);
+  return sizes;
+}
+
+double relative_error(const Sample& sample) {
+  double errors = 0;
+  double values = 0;
+  for (std::size_t i = 0; i < sample.starts()[1]; ++i) {
+    const Element& element = sample.elements()[i];
+    errors += element.miss * element.miss;
+    values += std::isfinite(element.exact) ? element.exact * element.exact : 0;
+  }
+  return std::sqrt(errors / values);
+}
+
+}  // namespace opcheck::inference

@@ -1,0 +1,56 @@
+#include "reference/tile_cache.hpp"
+
+#include <algorithm>
+
+namespace opcheck {
+
+void TileCache::admit(const Expr& formula) {
+  formulas_.push_back(formula);
+  const Program program(formula);
+  for (const Program::Step& step : program.steps()) entries_.try_emplace(step.node);
+}
+
+const TileCache::Entry* TileCache::find(const Node& step, const Box& box) {
+  constexpr Index kWorkForEachRequest = 100;
+  work_ += kWorkForEachRequest;
+  const auto known = entries_.find(&step);
+  if (known == entries_.end()) return nullptr;
+  const std::vector<Entry>& entries = known->second;
+  const auto found =
+      std::ranges::find_if(entries, [&](const Entry& entry) { return entry.box.contains(box); });
+  work_ += 4 * (found - entries.begin());
+  if (found == entries.end()) return nullptr;
+  if (found->box != box) work_ += box.size();
+  return &*found;
+}
+
+void TileCache::offer(const Node& step, const Box& box, const Tile& tile) {
+  constexpr Index kWorkForEachTile = 200;
+  constexpr Index kMostElements = Index{1} << 23;
+  constexpr std::size_t kMostTiles = 512;
+  const Index count = box.size();
+  work_ += kWorkForEachTile + count / 2;
+  if (step.kind == Node::Kind::combine) work_ += 8 * box.extent[step.axes[0]] * step.terms;
+  if (step.kind == Node::Kind::contract && count > 0) {
+    const Index factors = count / box.extent[box.rank - 1] + count / box.extent[box.rank - 2];
+    work_ += (count / 8 + factors / 2) * step.terms;
+  }
+  const auto known = entries_.find(&step);
+  if (frozen_ || known == entries_.end() || known->second.size() >= kMostTiles ||
+      elements_ + count > kMostElements)
+    return;
+  elements_ += count;
+  known->second.push_back({box, tile});
+}
+
+Tile Evaluator::evaluate_by_cache(int number, const Box& box) {
+  const Node& step = *program_.steps()[number].node;
+  if (const TileCache::Entry* known = cache_->find(step, box))
+    return known->box == box ? known->tile : part_of(known->tile, known->box, box);
+  const bool is_kept = kept_[number].tile.value && kept_[number].box.contains(box);
+  Tile tile = evaluate_step(number, box);
+  if (!is_kept) cache_->offer(step, box, tile);
+  return tile;
+}
+
+}  // namespace opcheck

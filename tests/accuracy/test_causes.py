@@ -1,0 +1,434 @@
+"""Each rule of docs/diagnosis.md names a mistake of its kind, in the words of a kernel's author."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from planted import FLOATS, Planted, results_of, write
+
+from opcheck.pytorch.tensors import dtype_name
+
+SDPA = "scaled_dot_product_attention"
+PRODUCT = {"input": (24, 200), "weight": (40, 200)}
+SQUARE = {"input": (24, 48), "weight": (48, 48), "bias": (48,)}
+HEADS = {"query": (1, 2, 48, 32), "key": (1, 2, 48, 32), "value": (1, 2, 48, 32)}
+NORM = {"input": lambda: torch.randn(16, 96) + 0.5, "weight": (96,), "bias": (96,)}
+WIDTH = {"normalized_shape": [96]}
+CAUSAL = {"is_causal": True}
+INPUTS = ("input-precision",)
+LAYOUT = ("layout",)
+NOTHING = (None,)
+FP32, BF16 = (torch.float32,), (torch.bfloat16,)
+
+
+def band(before, after, size=48):
+    distance = torch.arange(size) - torch.arange(size)[:, None]
+    return (distance >= -before) & (distance <= after)
+
+
+def attend(q, k, v, visible):
+    return F.scaled_dot_product_attention(q, k, v, attn_mask=visible)
+
+
+def weighted(x, first, end, weight, stride=1):
+    x = x.clone()
+    x[..., first:end:stride] *= weight
+    return x
+
+
+def never_rescaled(q, k, v):
+    scores = q @ k.mT / 32**0.5
+    peaks = scores.unflatten(-1, (3, 16)).amax(-1).cummax(-1).values.repeat_interleave(16, -1)
+    return (scores - peaks).softmax(-1) @ v
+
+
+def int8_blocks(x):
+    blocks = x.unflatten(-1, (-1, 32))
+    scale = blocks.abs().amax(-1, keepdim=True) / 127
+    return ((blocks / scale).round() * scale).flatten(-2)
+
+
+def stale_lane(x):
+    y = F.gelu(x)
+    y[:, 7::8] = torch.rand_like(y[:, 7::8]) + 3
+    return y
+
+
+def flipped_sign(x):
+    y = x.exp()
+    y[3, 5] *= -1
+    return y
+
+
+def stepwise_gelu(x):
+    x = x.bfloat16()
+    return 0.5 * x * (1 + torch.tanh(0.7978845608 * x * (1 + 0.044715 * x * x)))
+
+
+def quantizing(name, to_integer, cause, says):
+    inputs = {
+        "input": lambda: torch.randint(-700, 700, (16, 64)) / 4,
+        "scale": lambda: torch.tensor(1.0),
+        "zero_point": lambda: torch.tensor(0, dtype=torch.int8),
+    }
+    kernel = lambda x, *_: to_integer(x).to(torch.int32).to(torch.int8)  # noqa: E731
+    return Planted(name, "onnx_quantize", inputs, kernel, (cause,), {"dtype": "int8"}, says=says, dtypes=FP32)
+
+
+def fp8(*shape):
+    return lambda: torch.randn(shape).to(torch.float8_e4m3fn)
+
+
+CASES = [
+    # Numbers
+    Planted(
+        "offset",
+        "layer_norm",
+        NORM,
+        lambda x, w, b: F.layer_norm(x, [96], 1 + w, b),
+        attributes=WIDTH,
+        says="adds 1 to 'weight'",
+    ),
+    Planted(
+        "uncentred",
+        "layer_norm",
+        NORM,
+        lambda x, w, b: F.rms_norm(x, [96], w, 1e-5) + b,
+        attributes=WIDTH,
+        says="to be 0",
+    ),
+    Planted(
+        "base-2", "softmax", {"input": (16, 100)}, lambda x: (x * 0.6931471805599453).softmax(-1), says="ln 2"
+    ),
+    Planted(
+        "soft-cap",
+        SDPA,
+        HEADS,
+        lambda q, k, v: (3 * (q @ k.mT / 32**0.5 / 3).tanh()).softmax(-1) @ v,
+        says="softly at 3,",
+    ),
+    Planted(
+        "row-factors",
+        "softmax",
+        {"input": (16, 100)},
+        lambda x: x.softmax(-1) * (1 + torch.rand(16, 1)),
+        says="has other values for the sum",
+    ),
+    # Terms
+    Planted(
+        "doubled-term",
+        "linear",
+        PRODUCT,
+        lambda x, w: weighted(x, 77, 78, 2) @ w.T,
+        says="counts term 77 of the 200",
+    ),
+    Planted(
+        "lost-block",
+        "linear",
+        PRODUCT,
+        lambda x, w: weighted(x, 64, 96, 0) @ w.T,
+        says="leaves out terms 64 to 95 of the 200",
+    ),
+    Planted(
+        "lost-lane",
+        "sum",
+        {"input": (40, 200)},
+        lambda x: weighted(x, 3, None, 0, 8).sum(-1),
+        attributes={"dim": [-1]},
+        says="terms 3, 11 and so on",
+    ),
+    Planted(
+        "lost-keys",
+        SDPA,
+        HEADS,
+        lambda q, k, v: attend(q, k, v, torch.arange(48)[None] // 4 != 5),
+        says="terms 20 to 23 of the 48 in each query's keys",
+    ),
+    Planted(
+        "window",
+        SDPA,
+        HEADS,
+        lambda q, k, v: attend(q, k, v, band(12, 0)),
+        attributes=CAUSAL,
+        says="more than 12 positions before",
+    ),
+    # Sums
+    Planted(
+        "padding",
+        "softmax",
+        {"input": (16, 100)},
+        lambda x: F.pad(x, (0, 28)).softmax(-1)[:, :100],
+        says="28 positions of padding",
+    ),
+    Planted("no-rescaling", SDPA, HEADS, never_rescaled, says="blocks of 16, and does not rescale"),
+    Planted(
+        "lost-carry",
+        "cumsum",
+        {"input": (8, 200)},
+        lambda x: x.view(8, 5, 40).cumsum(-1).flatten(1),
+        says="again after every 40 terms",
+    ),
+    Planted("other-axis", "softmax", {"input": (16, 100)}, lambda x: x.softmax(0), says="dim were 0"),
+    # Masks and steps
+    Planted(
+        "mask-tensor",
+        SDPA,
+        {**HEADS, "attn_mask": lambda: band(8, 0)},
+        lambda q, k, v, _: attend(q, k, v, band(8, 1)),
+        says="one key more than the mask allows",
+    ),
+    Planted(
+        "added-mask",
+        SDPA,
+        {**HEADS, "attn_mask": lambda: torch.where(band(8, 0), 0, -torch.inf)},
+        lambda q, k, v, _: attend(q, k, v, band(7, 0)),
+        says="one key fewer than the mask allows",
+    ),
+    Planted(
+        "order",
+        "layer_norm",
+        NORM,
+        lambda x, w, b: F.layer_norm(x, [96]).add(b) * w,
+        attributes=WIDTH,
+        says="to multiply by 'weight'",
+    ),
+    Planted(
+        "activation",
+        "swiglu",
+        {"input": (16, 128)},
+        lambda x: F.gelu(x[:, :64]) * x[:, 64:],
+        says="the erf form of GELU in place of SiLU",
+    ),
+    Planted(
+        "gradient-term",
+        "softmax_backward",
+        {"grad_output": (16, 100), "input": (16, 100)},
+        lambda g, x: g * x.softmax(-1),
+        says="the sum",
+    ),
+    # Layouts
+    Planted(
+        "transposed",
+        "linear",
+        SQUARE,
+        lambda x, w, b: x @ w + b,
+        LAYOUT,
+        says="reads 'weight' as if transposed",
+    ),
+    Planted(
+        "strides",
+        "linear",
+        {"input": (24, 200), "weight": lambda: torch.randn(200, 40).T},
+        lambda x, w: x @ w.T.reshape(40, 200).T,
+        LAYOUT,
+        says="reads 'weight'",
+    ),
+    Planted(
+        "flipped-taps",
+        "conv2d",
+        {"input": (1, 4, 9, 9), "weight": (6, 4, 3, 3)},
+        lambda x, w: F.conv2d(x, w.flip(2, 3)),
+        LAYOUT,
+        says="reads 'weight' flipped",
+    ),
+    Planted(
+        "shared-heads",
+        SDPA,
+        {"query": (1, 4, 16, 32), "key": (1, 2, 16, 32), "value": (1, 2, 16, 32)},
+        lambda q, k, v: attend(q, k.repeat(1, 2, 1, 1), v.repeat(1, 2, 1, 1), None),
+        LAYOUT,
+        {"enable_gqa": True},
+        says="i % 2, not i / 2",
+    ),
+    Planted(
+        "shuffled",
+        "gelu",
+        {"input": (16, 64)},
+        lambda x: F.gelu(x)[:, torch.randperm(64)],
+        LAYOUT,
+        says="puts them at the wrong places",
+    ),
+    Planted("lane", "gelu", {"input": (16, 64)}, stale_lane, ("region",), says="position 7 of every 8"),
+    Planted("bit", "exp", {"input": (16, 64)}, flipped_sign, ("memory",), says="in the sign, flipped"),
+    # Roundings and integers
+    Planted(
+        "int8",
+        "linear",
+        {"input": (24, 256), "weight": (40, 256)},
+        lambda x, w: x @ int8_blocks(w).T,
+        INPUTS,
+        says="quantizes 'weight' to int8, with a scale for each 32 elements of a row",
+    ),
+    Planted(
+        "fp8-cache",
+        SDPA,
+        HEADS,
+        lambda q, k, v: attend(q, k, v.to(torch.float8_e5m2).float(), None),
+        INPUTS,
+        says="rounds 'value' to fp8_e5m2",
+    ),
+    Planted(
+        "stepwise-gelu",
+        "gelu",
+        {"input": (16, 128)},
+        stepwise_gelu,
+        ("intermediate-precision",),
+        {"approximate": "tanh"},
+        says="in bf16",
+        dtypes=FP32 + BF16,
+    ),
+    Planted(
+        "scales",
+        "scaled_mm",
+        {
+            "input": fp8(16, 64),
+            "mat2": fp8(64, 32),
+            "scale_a": lambda: 0.1 + torch.rand(16, 1),
+            "scale_b": lambda: 0.1 + torch.rand(1, 32),
+        },
+        lambda x, w, a, b: x.float() @ w.float() * a.log2().floor().exp2() * b.log2().floor().exp2(),
+        INPUTS,
+        says="rounds the scales down to powers of two",
+        dtypes=FP32,
+    ),
+    quantizing(
+        "ties", lambda x: (x + x.sign() / 2).trunc().clamp(-128, 127), "rounding", "midpoints away from zero"
+    ),
+    quantizing("wraps", torch.round, "overflow", "does not saturate"),
+    # Two faults at once
+    Planted(
+        "two-faults",
+        "linear",
+        SQUARE,
+        lambda x, w, b: weighted(x, 40, 48, 0) @ w.T + 3 * b,
+        says="the last 8 of the 48 terms",
+    ),
+    Planted(
+        "scale-and-mask",
+        SDPA,
+        HEADS,
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, band(48, 1), scale=0.125),
+        attributes=CAUSAL,
+        says="scale were 0.125",
+    ),
+    Planted(
+        "fault-and-rounding",
+        "linear",
+        SQUARE,
+        lambda x, w, b: x @ w.bfloat16().float().T,
+        says="does not add 'bias'; and rounds 'weight' to bf16",
+        dtypes=FP32,
+    ),
+    # Errors of a known size, but of no known cause
+    Planted(
+        "stale-weights",
+        "linear",
+        {"input": (24, 1024), "weight": (40, 1024)},
+        lambda x, w: x @ (w + 0.02 * torch.randn_like(w)).T,
+        NOTHING,
+        says="of the result's size",
+    ),
+    Planted(
+        "unrelated",
+        "linear",
+        {"input": (24, 200), "weight": lambda: torch.randn(200, 40).T},
+        lambda *_: 14 * torch.randn(24, 40),
+        NOTHING,
+        says="'weight' is not row-major",
+    ),
+    Planted(
+        "late-rows",
+        "gelu",
+        {"input": (64, 64)},
+        lambda x: torch.cat((F.gelu(x[:8]), torch.randn(56, 64))),
+        NOTHING,
+        says="right outside positions 8 to 63 along axis 0",
+    ),
+    # Real sizes
+    Planted(
+        "long-attention",
+        SDPA,
+        dict.fromkeys(HEADS, (1, 1, 2048, 64)),
+        lambda q, k, v: 1.03 * attend(q, k, v, None),
+        says="1.03 times",
+        dtypes=BF16,
+    ),
+    Planted(
+        "long-mask",
+        SDPA,
+        dict.fromkeys(HEADS, (1, 1, 2048, 64)),
+        lambda q, k, v: attend(q, k, v, band(1023, 0, 2048)),
+        attributes=CAUSAL,
+        says="more than 1023 positions before",
+        dtypes=BF16,
+    ),
+    Planted(
+        "vocabulary",
+        "softmax",
+        {"input": (4, 152_000)},
+        lambda x: 1.03 * x.softmax(-1),
+        says="1.03 times",
+        dtypes=BF16,
+    ),
+    Planted(
+        "vocabulary-tail",
+        "log_softmax",
+        {"input": (4, 152_000)},
+        lambda x: x - x[:, :131_072].logsumexp(-1, keepdim=True),
+        says="the last 20928 of",
+        dtypes=FP32,
+    ),
+    Planted(
+        "wide-product",
+        "linear",
+        {"input": (8, 4096), "weight": (1024, 4096)},
+        lambda x, w: weighted(x, 2048, 2049, 2) @ w.T,
+        says="counts term 2048",
+        dtypes=BF16,
+    ),
+    Planted(
+        "wide-int8",
+        "linear",
+        {"input": (8, 4096), "weight": (1024, 4096)},
+        lambda x, w: x @ int8_blocks(w).T,
+        INPUTS,
+        says="quantizes 'weight' to int8",
+        dtypes=(torch.float16,),
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def results(program, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("causes")
+    write(folder, CASES)
+    return results_of(program, folder)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_mistake_is_named(results, case):
+    for dtype in case.dtypes:
+        result = results[f"{case.name}.{dtype_name(dtype)}"]
+        assert result["verdict"] in ("warn", "fail"), result["message"]
+        assert result["cause"] in case.causes and case.says in result["message"], result["message"]
+
+
+def test_noise_of_any_size_gets_no_cause(program, tmp_path):
+    kernels = {
+        "linear": (SQUARE, F.linear, {}),
+        SDPA: (HEADS, F.scaled_dot_product_attention, {}),
+        "layer_norm": (NORM, lambda x, w, b: F.layer_norm(x, [96], w, b), WIDTH),
+        "cumsum": ({"input": (8, 200)}, lambda x: x.cumsum(-1), {}),
+    }
+
+    def noisy(kernel, size):
+        return lambda *inputs: (y := kernel(*inputs)) + size * y.std() * torch.randn_like(y)
+
+    cases = [
+        Planted(f"{op}.{size}", op, inputs, noisy(kernel, size), attributes=attributes, dtypes=FLOATS[::2])
+        for op, (inputs, kernel, attributes) in kernels.items()
+        for size in (0.02, 0.05, 2)
+    ]
+    write(tmp_path, cases)
+    results = results_of(program, tmp_path).values()
+    assert all(result["verdict"] != "pass" for result in results)
+    assert [result["message"] for result in results if result["cause"]] == []
