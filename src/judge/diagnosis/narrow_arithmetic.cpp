@@ -150,7 +150,7 @@ class Narrowings {
         accumulate_in(dtype, {format_of(dtype), 1, true}, choice, false);
         if (choice.size() == 1 && is_averaged(*choice[0]))
           accumulate_in(dtype, {format_of(dtype), 1, true}, choice, true);
-        for (const Index block : {1, 16, 8, 32, 4, 64, 128, 256}) {
+        for (const Index block : {1, 16, 8, 32, 4, 2, 64, 128, 256}) {
           if (std::ranges::any_of(choice, [&](const Node* sum) { return sum->terms > block; }))
             accumulate_in(dtype, {format_of(dtype), block}, choice, false);
         }
@@ -286,9 +286,14 @@ Hypotheses narrow_arithmetic(const FaultyOutput& faulty, const Graph& graph) {
   narrowings.results();
   narrowings.flushes();
   narrowings.inputs();
-  narrowings.ranges();
+  // An overflow seldom leaves a small error, and a long formula has no time for every hypothesis.
+  constexpr double kSmallError = 0.1;
+  const bool loses_values =
+      faulty.tally.special > 0 || !(faulty.tally.metrics().relative_error < kSmallError);
+  if (loses_values || !faulty.op.is_graph()) narrowings.ranges();
   narrowings.accumulators();
   narrowings.intermediates();
+  if (!loses_values && faulty.op.is_graph()) narrowings.ranges();
   return std::move(narrowings.found);
 }
 

@@ -322,8 +322,12 @@ class RunFinder {
     // What one query loses, the others may lose at the same distance from themselves.
     const Index width = total_->shape.back();
     const Index queries = total_->shape.end()[-2];
-    const Index row = implied_.places[0] / width;
-    for (const Index other : {row, row + 3}) {
+    std::map<Index, double> changes;
+    for (std::size_t i = 0; i < implied_.places.size(); ++i)
+      changes[implied_.places[i] / width] += std::abs(implied_.changes[i]) * implied_.weights[i];
+    const Index clearest =
+        std::ranges::max_element(changes, {}, [](const auto& row) { return row.second; })->first;
+    for (const Index other : {clearest, implied_.places[0] / width, implied_.places.back() / width}) {
       std::vector<std::size_t> chosen;
       for (std::size_t i = 0; i < implied_.places.size(); ++i) {
         if (implied_.places[i] / width == other) chosen.push_back(i);

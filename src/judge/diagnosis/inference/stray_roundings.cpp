@@ -368,7 +368,10 @@ void wrong_conversions(Mistakes& mistakes) {
 
 void stray_roundings(Mistakes& mistakes) {
   const std::vector<NamedFormat> formats = suspect_formats(mistakes);
+  // In a graph, one of the many steps is likelier than an argument.
+  const bool steps_first = mistakes.formula.faulty().op.is_graph();
   for (const NamedFormat& narrow : formats) {
+    if (steps_first && narrow.name != "TF32") rounded_steps(mistakes, narrow);
     for (const ArgumentGroup& group : float_groups(mistakes)) {
       const Format& own = format_of(group[0]->tensor.dtype());
       if (own.fraction_bits <= narrow.format.fraction_bits && own.max <= narrow.format.max) continue;
@@ -379,7 +382,7 @@ void stray_roundings(Mistakes& mistakes) {
     }
   }
   for (const NamedFormat& narrow : formats) {
-    if (narrow.name != "TF32") rounded_steps(mistakes, narrow);
+    if (!steps_first && narrow.name != "TF32") rounded_steps(mistakes, narrow);
   }
 }
 
