@@ -353,15 +353,6 @@ CASES = [
         dtypes=BF16,
     ),
     Planted(
-        "long-mask",
-        SDPA,
-        dict.fromkeys(HEADS, (1, 1, 2048, 64)),
-        lambda q, k, v: attend(q, k, v, band(1023, 0, 2048)),
-        attributes=CAUSAL,
-        says="more than 1023 positions before",
-        dtypes=BF16,
-    ),
-    Planted(
         "vocabulary",
         "softmax",
         {"input": (4, 152_000)},

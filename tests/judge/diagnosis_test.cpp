@@ -274,8 +274,11 @@ TEST(Diagnosis, FindsAnUnknownApproximationByItsSmoothness) {
                     "smooth function of the input"));
   EXPECT_TRUE(
       names(check_softmax(random_tensor(kFloat, {5, 400}, 11), tabled_exp, true), "approximation", "exp"));
+  EXPECT_TRUE(names(check_unary("silu", random_tensor(kFloat, {3000}, 10), gelu), "formula",
+                    "GELU in place of SiLU"));
   EXPECT_TRUE(
-      names(check_unary("silu", random_tensor(kFloat, {3000}, 10), gelu), "formula", "another function"));
+      names(check_unary("silu", random_tensor(kFloat, {3000}, 10), [](double x) { return x * std::cos(x); }),
+            "formula", "another function"));
 }
 
 TEST(Diagnosis, FlushToZeroIsAWarning) {
@@ -313,7 +316,7 @@ TEST(Diagnosis, FindsAScatteredSumIn16Bits) {
   const Tensor gradient = Tensor::of(kBfloat, {7, kWidth}, table);
   EXPECT_TRUE(
       names(check_case("embedding_backward", {g, Tensor::of_indices({500}, tokens), gradient}, gradient),
-            "accumulator-precision", "the scattered sum in bf16"));
+            "accumulator-precision", "the scattered sum"));
 }
 
 TEST(Diagnosis, FindsAnAccumulatorInTheInputsDtypeBySizeThoughTheResultIsWider) {

@@ -267,7 +267,7 @@ class Narrowings {
         {{"accumulator-precision", fmt::format("accumulates {} in {}, {}", what, name(dtype), how),
           fmt::format("Accumulate in {}", wide_name())},
          model,
-         is_foreign(dtype) || !is_narrow_float(dtype) ? 0 : kOrderLatitude});
+         is_foreign(dtype) || !is_narrow_float(dtype) || accumulator.block == 2 ? 0 : kOrderLatitude});
   }
 
   const Graph& graph_;

@@ -19,6 +19,33 @@ constexpr Index kFewestToFit = 12;
 
 constexpr std::size_t kMostNumbers = 2;
 
+/// Sums in 16 bits may shift whole rows by less than this share.
+constexpr double kGross = 0.015;
+
+/// NaN and infinity look the same whatever has made them.
+bool has_finite_violations(const Sample& sample) {
+  return std::ranges::any_of(sample.elements(),
+                             [](const Element& each) { return each.status == Element::Status::beyond; });
+}
+
+/// Outputs that hardly vary are near any prediction that hardly does, however unrelated the two are.
+bool follows_outputs(const Sample& sample, const std::vector<double>& values) {
+  constexpr double kMayLeave = 0.3;
+  double count = 0;
+  double sum = 0;
+  double squares = 0;
+  double misses = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const double got = sample.elements()[i].got;
+    if (!std::isfinite(got - values[i])) continue;
+    ++count;
+    sum += got;
+    squares += got * got;
+    misses += (got - values[i]) * (got - values[i]);
+  }
+  return misses <= kMayLeave * (squares - sum * sum / count);
+}
+
 bool loses_precision(const Trial::Part& part) {
   return part.mistake->diagnosis.cause.ends_with("-precision");
 }
@@ -305,7 +332,12 @@ void Search::record(Trial trial) {
   // The more mistakes have been tried, the likelier it is that one fits by chance.
   double least_surprise = 4 + 2 * std::log2(static_cast<double>(attempts_));
   for (const Trial::Part& part : trial.parts) least_surprise += part.mistake->bits;
-  const bool holds = fit.holds(least_surprise) &&
+  // A small error is roughly fitted by many things, so a change to the formula must leave next to nothing.
+  const bool is_close_enough = fit.beyond <= fit.count / 50 || !(relative_error(sample_) <= kGross) ||
+                               std::ranges::all_of(trial.parts, loses_precision);
+  const bool has_evidence =
+      has_finite_violations(sample_) || trial.parts[0].mistake->diagnosis.cause == "overflow";
+  const bool holds = fit.holds(least_surprise) && is_close_enough && has_evidence &&
                      (!has_unknowns(trial) || static_cast<double>(fit.count) >= (1 - kMostUnknown) * count) &&
                      (fit.violations >= kFewestToFit || std::ranges::none_of(trial.parts, has_number)) &&
                      (fit.shows_format() || std::ranges::none_of(trial.parts, loses_precision));
@@ -323,7 +355,8 @@ void Search::record(Trial trial) {
       is_local_ = trial.parts.size() == 1 && trial.parts[0].mistake->is_local;
     }
   }
-  if (!has_unknowns(trial) && fit.violations >= kFewestToFit) partial_.push_back(std::move(trial));
+  if (has_evidence && !has_unknowns(trial) && fit.violations >= kFewestToFit)
+    partial_.push_back(std::move(trial));
 }
 
 std::vector<Trial> Search::partial_successes(std::size_t mistakes) const {
@@ -347,7 +380,6 @@ std::vector<Trial> Search::partial_successes(std::size_t mistakes) const {
 }
 
 std::optional<Diagnosis> Search::most_of_the_error() const {
-  constexpr double kGross = 0.015;  // Sums in 16 bits may shift whole rows by less
   constexpr double kNotablyLess = 0.5;
   const Trial* best = nullptr;
   for (const Trial& trial : partial_) {
@@ -357,7 +389,9 @@ std::optional<Diagnosis> Search::most_of_the_error() const {
     });
     // Values that are lost altogether show no format.
     const bool is_precision = std::ranges::all_of(trial.parts, loses_precision);
-    if (!is_enough || (is_precision && !(relative_error(sample_) < 1))) continue;
+    if (!is_enough || !follows_outputs(sample_, trial.values) ||
+        (is_precision && !(relative_error(sample_) < 1)))
+      continue;
     if (best == nullptr ||
         trial.left < (trial.parts.size() > best->parts.size() ? kNotablyLess : 0.9) * best->left)
       best = &trial;
