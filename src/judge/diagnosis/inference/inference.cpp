@@ -40,7 +40,7 @@ class Inquiry {
                                                               {stray_quantizations, rounding},
                                                               {wrong_layouts, moves},
                                                               {wrong_shared_layouts, moves},
-                                                              {wrong_sums}})
+                                                              {wrong_sums, 1.6}})
       families_.push_back(family);
   }
 

@@ -127,6 +127,22 @@ Moves axis_moves(const Shape& shape) {
   if (rank < 4) return moves;
   std::rotate(natural.begin() + 1, natural.begin() + 2, natural.end());
   add_reordering(moves, shape, natural, "as if its channels came last");
+  for (const Index by : {1, -1}) {
+    moves.push_back(
+        {fmt::format("from one position too {} along every axis after the second", by > 0 ? "late" : "early"),
+         [by](const Expr& x) {
+           Expr shifted = x;
+           for (int axis = 2; axis < x.rank(); ++axis) {
+             const Index last = x.shape()[axis] - 1;
+             shifted =
+                 moved_along(shifted, axis, [&](Index i) { return std::clamp<Index>(i + by, 0, last); });
+             shifted = where(equal(positions_along(x.shape(), axis), static_cast<double>(by > 0 ? last : 0)),
+                             kUnknown, shifted);
+           }
+           return shifted;
+         },
+         true});
+  }
   moves.push_back({"flipped along every axis after the second", [](const Expr& x) {
                      Expr flipped = x;
                      for (int axis = 2; axis < x.rank(); ++axis)

@@ -10,6 +10,8 @@
 namespace opcheck::inference {
 namespace {
 
+constexpr double kHidesBelow = -100;
+
 /// A step whose last axis runs over keys, with the values by which it hides and shows one.
 struct Mask {
   const Node* step;
@@ -31,7 +33,6 @@ const Node* unrepeated(const Node* step) {
 }
 
 std::vector<Mask> masks_of(const Mistakes& mistakes) {
-  constexpr double kHides = -100;
   std::vector<Mask> masks;
   const auto add = [&](const Node* step, double hidden, double shown) {
     const bool is_known = std::ranges::find(masks, step, &Mask::step) != masks.end();
@@ -40,7 +41,7 @@ std::vector<Mask> masks_of(const Mistakes& mistakes) {
   };
   for (const Node* step : mistakes.graph.find([](const Node& node) { return is_pointwise(node); })) {
     for (int branch = 1; step->kind == Node::Kind::select && branch <= 2; ++branch) {
-      if (written_number(*step->inputs[branch]).value_or(0) <= kHides)
+      if (written_number(*step->inputs[branch]).value_or(0) <= kHidesBelow)
         add(unrepeated(step->inputs[0].get()), branch == 1 ? 1 : 0, branch == 1 ? 0 : 1);
     }
     // What is added to scores is a mask or a bias, unless it is one for each column.
@@ -99,6 +100,12 @@ void add_mask_mistakes(Mistakes& mistakes, const Mask& mask) {
 
 void wrong_masks(Mistakes& mistakes) {
   for (const Mask& mask : masks_of(mistakes)) add_mask_mistakes(mistakes, mask);
+  for (const Node* peak : mistakes.formula.varying_steps()) {
+    if (!is(*peak, Reduction::max) || !is_pointwise(*peak->inputs[0])) continue;
+    mistakes.add({"formula", "Set hidden scores to minus infinity"},
+                 "gives hidden positions a score of 0, so that they keep a weight", {peak->inputs[0].get()},
+                 [](const EditSite& at) { return where(less(at.step, kHidesBelow), 0, at.step); });
+  }
 }
 
 }  // namespace opcheck::inference

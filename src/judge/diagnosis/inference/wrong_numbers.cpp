@@ -167,6 +167,20 @@ void wrong_numbers(Mistakes& mistakes) {
       return std::ranges::find(argument.reads, step) != argument.reads.end();
     });
   };
+  // An attribute may enter the formula in several constants, such as s and 1 - s.
+  for (const auto& [name, attribute] : formula.faulty().arguments.attributes) {
+    const auto* real = std::get_if<double>(&attribute);
+    if (real == nullptr || *real == 0 || !std::isfinite(*real)) continue;
+    Mistake& mistake =
+        mistakes.add(kCheckConstants, "", {formula.root()}, [&formula, key = name](const EditSite& at) {
+          return formula.under(formula.faulty().arguments.with({{key, at.number}}));
+        });
+    mistake.start = *real;
+    mistake.word = [key = name, value = *real](Diagnosis& diagnosis, double number) {
+      diagnosis.claim =
+          fmt::format("computes as if {} were {}, not {}", key, shown_number(number), shown_number(value));
+    };
+  }
   for (const Node* step : formula.varying_steps()) {
     const bool is_other_read = step->kind == Kind::operand && !is_whole_argument(step);
     if (step == formula.root() || !(mistakes.graph.computes(*step) || is_other_read)) continue;

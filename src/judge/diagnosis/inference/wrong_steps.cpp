@@ -200,6 +200,11 @@ void wrong_steps(Mistakes& mistakes) {
     if (is(*step, Binary::less)) wrong_comparison(mistakes, step);
   }
   for (const Node* step : mistakes.formula.varying_steps()) late_operations(mistakes, step);
+  for (const ArgumentGroup& group : mistakes.single_arguments()) {
+    if (group[0]->reads.empty() || group[0]->tensor.rank() == 0) continue;
+    mistakes.add_to_arguments(kCheckStep, fmt::format("subtracts each row's mean from {}", names_of(group)),
+                              group, [](const EditSite& at) { return at.step - mean(at.step, {-1}); });
+  }
 }
 
 }  // namespace opcheck::inference
