@@ -100,6 +100,12 @@ def test_integers_wrap_and_large_ones_are_copied_exactly():
     assert check(lambda x: x.repeat(2).flip(0), [large], [large.repeat(2).flip(0) & ~1]).verdict == "fail"
 
 
+def test_a_large_constant_counts_toward_the_size_limit():
+    table, rows = torch.zeros(2**24 + 2**20, dtype=torch.bool), torch.tensor([3, 2**24])
+    table[3] = True
+    assert check(lambda rows: table[rows], [rows], [table[rows]]).verdict == "pass"
+
+
 def test_a_triangular_solve_is_a_step():
     def reference(k, v):
         return torch.linalg.solve_triangular((k @ k.T).tril(-1) + torch.eye(16), v * 2, upper=False)

@@ -6,8 +6,8 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "dumps/graph/composition.hpp"
-#include "ops/bounded.hpp"
 #include "reference/simulation.hpp"
+#include "tensor/size_limit.hpp"
 
 namespace opcheck {
 namespace {
@@ -42,7 +42,18 @@ std::vector<Expr> formulas_of(const std::vector<graph::Composed>& results, const
   return formulas;
 }
 
+/// The constants count too: they may be a model's weights.
+Index elements_at_hand(const graph::Graph& graph, const Arguments& arguments) {
+  Index count = 0;
+  for (const auto& [name, tensor] : arguments.tensors) count += stored_elements(tensor);
+  for (const Tensor& output : arguments.outputs) count += stored_elements(output);
+  for (const graph::Value& value : graph.values)
+    count += value.constant ? stored_elements(value.constant->load()) : 0;
+  return count;
+}
+
 Outputs outputs_of_graph(const Recipe& recipe, const Arguments& arguments) {
+  const SizeLimit limit(elements_at_hand(*recipe.graph, arguments));
   graph::Composition composition(*recipe.graph, arguments, nullptr, 0);
   const std::vector<graph::Composed> results = recipe.compose(composition);
   std::vector<bool> is_exact;
@@ -113,6 +124,18 @@ std::string parameters_of(const graph::Graph& graph, bool is_gradient, const Cal
 
 }  // namespace
 
+std::uint64_t graph::hash_of_steps(const Graph& graph) {
+  std::string text;
+  for (const Value& value : graph.values)
+    text += fmt::format("{} {};", name(value.dtype), to_string(value.shape));
+  for (const Step& step : graph.steps) {
+    text += fmt::format("{} {} {}", step.op, step.opset.value_or(0), to_string(step.attributes));
+    for (const auto& [parameter, value] : step.inputs) text += fmt::format(" {}={}", parameter, value);
+  }
+  for (const int output : graph.outputs) text += fmt::format(" {}", output);
+  return stable_hash(text);
+}
+
 void bind_graph(std::shared_ptr<const graph::Graph> graph, std::vector<bool> given, std::string advisory,
                 bool overlaps, Call& call) {
   const std::vector<int> wrt = wanted_inputs(*graph, call);
@@ -133,7 +156,7 @@ void bind_graph(std::shared_ptr<const graph::Graph> graph, std::vector<bool> giv
       fmt::format("{}{}{}", kGraphPrefix, call.op_name.substr(colons == std::string::npos ? 0 : colons + 2),
                   call.backward ? "_backward" : ""),
       parameters_of(*graph, !wrt.empty(), call).c_str(),
-      within_room([recipe](const Arguments& arguments) { return outputs_of_graph(recipe, arguments); })};
+      [recipe](const Arguments& arguments) { return outputs_of_graph(recipe, arguments); }};
   op.traits = graph->products;
   for (const int value : recipe.results()) op.graph_dtypes.push_back(graph->values[value].dtype);
   call.graph = std::make_shared<const GraphCall>(

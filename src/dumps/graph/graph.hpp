@@ -44,6 +44,9 @@ struct Graph {
   std::string record;  ///< As it was read, for writing it again
 };
 
+/// Of what it computes from its inputs and constants. Names and source lines do not count.
+std::uint64_t hash_of_steps(const Graph& graph);
+
 }  // namespace opcheck::graph
 
 namespace opcheck {

@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "dumps/graph/graph.hpp"
+
 namespace opcheck {
 namespace {
 
@@ -21,6 +23,7 @@ std::string kind_of(const TensorSource& source) {
 std::string kind_of(const Call& call) {
   std::string kind =
       fmt::format("{} {} {} {};", call.op->name, call.backward, call.from_module, to_string(call.attributes));
+  if (call.graph) kind += fmt::format("{:x};", graph::hash_of_steps(*call.graph->graph));
   for (const auto& [name, source] : call.inputs) kind += name + " " + kind_of(source);
   for (const TensorSource& source : call.outputs) kind += kind_of(source);
   return kind;

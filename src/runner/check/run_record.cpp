@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "dumps/graph/graph.hpp"
 #include "judge/thresholds.hpp"
 
 namespace opcheck {
@@ -62,7 +63,7 @@ Settings settings_in(const RunInfo& report, std::string thresholds) {
 
 std::string difference(const Settings& theirs, const Settings& ours) {
   std::vector<std::string> parts;
-  const auto compare = [&](std::string_view option, auto Settings::* member) {
+  const auto compare = [&](std::string_view option, auto Settings::*member) {
     if (theirs.*member != ours.*member)
       parts.push_back(fmt::format("{} {}, not {}", option, theirs.*member, ours.*member));
   };
@@ -87,6 +88,12 @@ std::string digest_of_inputs(const Call& call) {
   if (call.op == nullptr) return "";
   std::uint64_t hash = stable_hash(fmt::format("{} {}", call.op->name, to_string(call.attributes)));
   const auto broken = attempt([&] {
+    if (call.graph) {
+      hash = stable_hash(std::to_string(graph::hash_of_steps(*call.graph->graph)), hash);
+      for (const graph::Value& value : call.graph->graph->values) {
+        if (value.constant) hash = hash_of_elements(value.constant->load(), hash);
+      }
+    }
     for (const auto& [input, source] : call.inputs) {
       hash = stable_hash(input, hash);
       if (!source.saved) {
