@@ -44,6 +44,8 @@ class Slips {
   void change(const std::vector<const Node*>& steps, std::string claim, std::string remedy,
               const std::function<Expr(const Expr&)>& how) {
     if (steps.empty()) return;
+    if (const auto& step = steps[0]->step; steps.size() == 1 && step && !claim.ends_with(step->place))
+      claim += ", in " + step->place;
     add(std::move(claim), std::move(remedy),
         [&graph = graph_, steps, how](Emulation&) { return graph.with(steps, how); });
   }
