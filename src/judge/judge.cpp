@@ -106,6 +106,14 @@ Metrics with_counts(Metrics errors, const Metrics& counts) {
   return errors;
 }
 
+/// The elements whose error is nearly all that of the final rounding. A graph's earlier roundings, such as
+/// that of a constant, may bias the others.
+std::vector<SampledElement> with_one_rounding(std::vector<SampledElement> sample, DType dtype) {
+  std::erase_if(sample,
+                [dtype](const SampledElement& each) { return !(each.error < ulp(dtype, each.exact) / 4); });
+  return sample;
+}
+
 class CallJudge {
  public:
   CallJudge(const Operator& op, const Arguments& arguments, const Candidates& outputs,
@@ -265,7 +273,8 @@ class CallJudge {
       m.unproved = std::min(count_unproved(check, tally, rule, settled), tally.elements - tally.expected_nan);
     m.metrics.unprovable = tally.expected_nan + m.unproved;
     if (has_budget && tally.beyond == 0)
-      m.bias = rounding_bias(tally.sample, dtype, rule.thresholds().bias_ulp);
+      m.bias = rounding_bias(op_.is_graph() ? with_one_rounding(tally.sample, dtype) : tally.sample, dtype,
+                             rule.thresholds().bias_ulp);
     m.objection = expected.objection.empty() ? dtype_objection(op_, settled, expected, number, outputs_.form)
                                              : Objection{Verdict::fail, expected.objection};
     if (expected.caveat && tally.beyond > 0 && !rules_out_further_terms(tally)) m.caveat = expected.caveat;

@@ -106,6 +106,17 @@ def test_a_large_constant_counts_toward_the_size_limit():
     assert check(lambda rows: table[rows], [rows], [table[rows]]).verdict == "pass"
 
 
+def test_a_truncated_result_is_told_from_a_rounded_constant():
+    x = draw(8192, dtype=torch.bfloat16).abs()
+    truncated = ((x.float().exp() * 3).view(torch.int32) & ~0xFFFF).view(torch.float32).bfloat16()
+    assert check(lambda x: (x.float().exp() * 3).bfloat16(), [x], [truncated]).cause == "truncation"
+
+    def scaled(x):
+        return x * x.new_full((), 1.0035)  # The factor is 1 in bf16
+
+    assert check(scaled, [x], [scaled(x)]).verdict == "pass"
+
+
 def test_a_triangular_solve_is_a_step():
     def reference(k, v):
         return torch.linalg.solve_triangular((k @ k.T).tril(-1) + torch.eye(16), v * 2, upper=False)

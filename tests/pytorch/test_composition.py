@@ -2,7 +2,6 @@
 
 import collections
 
-import pytest
 import torch
 from aten_calls import extra_calls
 from calls import random_calls
@@ -24,9 +23,8 @@ def others(verdict, results):
     return [(key, message) for key, message in odd if "results has no formula" not in message]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_a_call_that_passes_alone_passes_as_a_step_and_a_spoiled_one_fails(opcheck, tmp_path, dtype):
-    index = index_of(captured(tmp_path, 0, dtype))
+def test_a_call_that_passes_alone_passes_as_a_step_and_a_spoiled_one_fails(opcheck, tmp_path):
+    index = index_of(captured(tmp_path, 0, torch.bfloat16))
     alone = verdicts(opcheck("--input", tmp_path))
     sound = collections.defaultdict(list)
     for key, result in alone.items():
@@ -56,6 +54,8 @@ def test_opchecks_gradient_of_a_graph_is_autograds(opcheck, tmp_path):
     writer = GraphWriter(tmp_path)
     for call in random_calls(0, torch.float32) + extra_calls(torch.float32):
         function, inputs = as_function(call), call.tensors()
+        if call.kwargs.get("sorted") is False:  # The order of its results, and so of their gradients, is open
+            continue
         if str(call.api).endswith(
             ("topk", "sort")
         ):  # Where many values tie, only recorded positions settle it

@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "dumps/graph/graph.hpp"
 
 namespace opcheck::worker {
 namespace {
@@ -108,7 +109,7 @@ Placement output_of(const Json& output, Index memory_size) {
 }  // namespace
 
 std::string kernel_name(const Operator& op) {
-  return op.is_graph() ? op.name.substr(op.name.find("::") + 2) : op.name;
+  return op.is_graph() ? op.name.substr(kGraphPrefix.size()) : op.name;
 }
 
 Index Placement::bytes() const {

@@ -19,6 +19,8 @@ class StandIns {
     values_.emplace(statistics, number);
     const auto load = [this, number, is_input, &value] {
       const TypedExpr outline = Tensor::scalar(value.dtype, 0).expanded(value.shape);
+      // A view of integers may change them, as when negative indices are counted from the end.
+      if (is_input && !is_float(value.dtype) && value.dtype != DType::boolean) return read_(number);
       if (!loaded_) return is_input ? read_(number) : outline.outline();
       loaded_->push_back(number);
       return outline.numbers();

@@ -22,14 +22,17 @@ bool is_held(DType dtype, const Arguments& arguments, const std::string& name) {
   return std::isnan(number) || round_to(dtype, number) == number;
 }
 
-/// Kernels may round an operand to the result's dtype first. They keep a factor that is a plain number wide.
-bool store_wide_operands(const Operator& op, Arguments& arguments) {
+/// Kernels may round an operand to the result's dtype first. All but those over lists keep a factor that is a
+/// plain number wide.
+bool store_wide_operands(const Step& step, const Operator& op, Arguments& arguments) {
   if (op.wide_operands != WideOperands::maybe_rounded || !is_16_bit_float(arguments.dtype)) return false;
+  const bool keeps_numbers =
+      op.traits.has(Trait::multiply | Trait::divide) && !step.op.starts_with("aten::_foreach_");
   bool stores = false;
   for (const Parameter& parameter : op.signature.parameters()) {
     const std::string& name = parameter.name;
     if (parameter.kind == Parameter::Kind::attribute || is_held(arguments.dtype, arguments, name) ||
-        (!arguments.tensors.contains(name) && op.traits.has(Trait::multiply | Trait::divide)))
+        (!arguments.tensors.contains(name) && keeps_numbers))
       continue;
     arguments =
         arguments.with_operand(name, {stored(arguments.expr(name), arguments.dtype), arguments.dtype});
@@ -165,8 +168,10 @@ void Composition::compose_steps(const std::vector<int>& wanted) {
     const Step& step = **each;
     std::exception_ptr inherited;
     std::exception_ptr own;
+    bool has_read_exact = true;
     const std::function read = [&](int number) {
       inherited = obstacles_[number];
+      has_read_exact = has_read_exact && value(number).is_exact;
       return evaluated(value(number).operand, value(number).is_exact, false, false);
     };
     try {
@@ -175,7 +180,7 @@ void Composition::compose_steps(const std::vector<int>& wanted) {
           for (const auto& [name, slot] : call.inputs) {
             if (slot.value && !inherited) inherited = obstacles_[*slot.value];
           }
-          if (!inherited) compose(step, call);
+          if (!inherited) compose(step, call, has_read_exact);
         }
         if (std::ranges::any_of(step.outputs,
                                 [&](const auto& output) { return output && !values_[*output]; }))
@@ -209,7 +214,7 @@ Tensor Composition::evaluated(const TypedExpr& operand, bool is_exact, bool for_
   return Tensor::of(DType::fp64, values.shape(), apart);
 }
 
-void Composition::compose(const Step& step, const BoundCall& call) {
+void Composition::compose(const Step& step, const BoundCall& call, bool has_read_exact) {
   if (call.outputs.empty() ||
       !std::ranges::all_of(call.outputs, [](const Slot& slot) { return slot.value.has_value(); }))
     return;
@@ -218,7 +223,7 @@ void Composition::compose(const Step& step, const BoundCall& call) {
   arguments.signature = &op.signature;
   arguments.attributes = call.attributes;
   arguments.dtype = graph_.values[*call.outputs[0].value].dtype;
-  bool has_exact_operands = true;
+  bool has_exact_operands = has_read_exact;
   bool has_exact_floats = true;
   for (const auto& [name, slot] : call.inputs) {
     if (!slot.value) {
@@ -232,7 +237,7 @@ void Composition::compose(const Step& step, const BoundCall& call) {
     has_exact_operands = has_exact_operands && given.is_exact;
     has_exact_floats = has_exact_floats && (given.is_exact || !is_float(operand.dtype()));
   }
-  if (store_wide_operands(op, arguments)) has_exact_operands = has_exact_floats = false;
+  if (store_wide_operands(step, op, arguments)) has_exact_operands = has_exact_floats = false;
   // Recorded positions settle ties. Norms, attention and losses give their statistics only on request.
   std::vector<Tensor> due_outputs;
   bool needs_outputs = op.traits.has(Trait::normalises | Trait::attention | Trait::loss);
@@ -264,9 +269,8 @@ void Composition::compose(const Step& step, const BoundCall& call) {
       reject("its result {} has shape {}, but the graph says {}", i, to_string(outputs[i].shape),
              to_string(due_outputs[i].shape()));
     }
-    const bool is_choice = *ranks_floats && !is_float(due.dtype);
     Composed result =
-        finished(op, arguments, outputs[i], due.dtype, has_exact_operands && !is_choice, step.place);
+        finished(op, arguments, outputs[i], due.dtype, has_exact_operands && !*ranks_floats, step.place);
     if (slot.tensor)
       result = moved(
           result, [&](const TypedExpr& x) { return put_back(x, *slot.tensor, due.shape); }, step.place);

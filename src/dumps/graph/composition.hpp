@@ -45,7 +45,10 @@ class Composition {
 
   // composition.cpp
   void compose_steps(const std::vector<int>& wanted);
-  void compose(const Step& step, const BoundCall& call);
+
+  /// `has_read_exact`: no value that the binder has read may differ between kernels.
+  void compose(const Step& step, const BoundCall& call, bool has_read_exact);
+
   [[nodiscard]] const Composed& value(int number) const;
   [[nodiscard]] TypedExpr input(const std::string& name, const Value& due) const;
   Tensor evaluated(const TypedExpr& operand, bool is_exact, bool for_order, bool breaks_ties);

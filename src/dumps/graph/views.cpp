@@ -149,6 +149,15 @@ void counting(Binding& b) {
   b.set("start", start).set("step", step).set("end", start + step * static_cast<double>(b.integer("length")));
 }
 
+void identity_matrix(Binding& b) {
+  const Shape shape = shape_of(b.output());
+  if (shape.size() != 2) reject("its result must be a matrix");
+  Tensor matrix = Tensor::zeros(DType::boolean, shape);
+  for (Index i = 0; i < std::min(shape[0], shape[1]); ++i)
+    matrix.writable_data()[i * (shape[1] + 1)] = std::byte{1};
+  b.bind("input", {"", [matrix] { return matrix; }});
+}
+
 void broadcast_in_axes(Binding& b) {
   const Shape& from = shape_of(base_of(b));
   const Shape axes = b.integers("broadcast_dimensions");
@@ -169,6 +178,7 @@ const SpellingTable<>& step_table() {
       {"aten::empty aten::empty_like aten::empty_strided aten::empty_permuted aten::new_empty "
        "aten::new_empty_strided aten::_efficientzerotensor",
        "full", "", allocation},
+      {"aten::eye", "cast", "", identity_matrix},
       {"aten::slice aten::select", "onnx_slice", "", sliced},
       {"aten::as_strided", "clone", "", read_through(strided_view)},
       {"aten::diagonal", "clone", "", read_through(diagonal_view)},

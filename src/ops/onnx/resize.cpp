@@ -149,6 +149,14 @@ Output resize(const Arguments& a) {
   output.exact = mode == "nearest";
   // Where rounding decides which neighbour is nearest, each is right.
   constexpr unsigned kLeaningsOfThreeAxes = 8;
+  if (a.evaluate) {
+    // A graph tries these in its runs of other choices, which break ties at random.
+    const Tensor tied = Tensor::zeros(DType::fp32, {output.exact ? kLeaningsOfThreeAxes + 2 : 2});
+    const auto choice = static_cast<unsigned>(ranking(a.order_of(tied), 0, 1, true, nullptr).at(0));
+    if (choice > 0)
+      output.value = resized<float>(x, a, choice == 1 ? std::nullopt : std::optional(choice - 2));
+    return output;
+  }
   const Tensor* claimed = claimed_output(a, 0);
   if (!output.exact || claimed == nullptr || claimed->shape() != output.shape) return output;
   for (unsigned leaning = 0; leaning < kLeaningsOfThreeAxes; ++leaning) {
