@@ -48,6 +48,7 @@ class Findings {
   Findings(const Piece& exact, const Tensor* claimed) : exact_(exact), seen_(exact.box.size()) {
     if (!exact.tile.value) seen_.clear();
     if (claimed == nullptr || seen_.empty() || claimed->size() != size()) return;
+    claims_integers_ = !is_float(claimed->dtype());
     claimed_ = claimed->converted(DType::fp64).contiguous();
     for (Index i = 0; i < size(); ++i) {
       // The final rounding is allowed beside the budget.
@@ -113,7 +114,8 @@ class Findings {
                       ? budget_of(seen_[i], seen_[i].squares / std::max(seen_[i].runs, 1), worst(i))
                       : 0;
       if (!result.shift) continue;
-      budget[i] += other_choices_[i].furthest;
+      // A position between two right ones is wrong.
+      if (!claims_integers_) budget[i] += other_choices_[i].furthest;
       as_writable_doubles(result.shift)[i] = other_choices_[i].nearest;
       as_writable_doubles(result.piece.tile.value)[i] = value(i) + other_choices_[i].nearest;
     }
@@ -135,6 +137,7 @@ class Findings {
 
   Piece exact_;
   std::optional<Tensor> claimed_;
+  bool claims_integers_ = false;
   memory::Vector<Deviations> seen_;
   memory::Vector<OtherChoices> other_choices_;
 };

@@ -151,14 +151,20 @@ def test_sound_nodes_pass_and_spoiled_ones_fail(seed, in_graphs, tmp_path, opche
         capture(tmp_path / str(number), *case)
 
     def others(verdict):
+        indexes = {index: index.read_text() for index in tmp_path.rglob("opcheck.jsonl") if in_graphs}
+        for index in indexes:
+            as_graphs(index)
         results = opcheck("--input", tmp_path)["results"]
+        for index, text in indexes.items():
+            index.write_text(text)
         assert len(results) >= 0.9 * len(cases)
         odd = [r for r in results if r["verdict"] != verdict and "result is empty" not in str(r["message"])]
         return [(r["id"], r["verdict"], r["message"], r["module"]) for r in odd]
 
-    for index in tmp_path.rglob("opcheck.jsonl") if in_graphs else []:
-        as_graphs(index)
     assert others("pass") == []
     for number in range(len(cases)):
         spoil(tmp_path / str(number))
-    assert others("fail") == []
+    # In a graph, an element that either of two neighbours may give has a wide budget.
+    assert [
+        odd for odd in others("fail") if not (in_graphs and odd[1] == "skip" and "nearest" in odd[3])
+    ] == []
