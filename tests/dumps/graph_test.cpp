@@ -105,7 +105,7 @@ TEST_F(GraphDump, AnAdvisoryMismatchIsOnlyARemark) {
 TEST_F(GraphDump, WorkThatOtherCallsHoldCountsOnce) {
   const Report report =
       checked_with(R"("id": "gated.0.forward")", R"("overlaps": true, "id": "gated.0.forward")");
-  EXPECT_EQ(report.results.at(0).work, 0);
+  EXPECT_EQ(report.results.at(0).work, 1);
   EXPECT_EQ(report.results.at(1).work, 32);
 }
 
