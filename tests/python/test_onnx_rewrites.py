@@ -140,6 +140,23 @@ def test_a_lost_transpose_is_blamed_on_its_rewrite_alone(tmp_path, opcheck, monk
     assert results[1]["source"]["code"] == "Transpose, MatMul and Add became Gemm"
 
 
+def test_a_fused_node_that_opcheck_lacks_is_checked_by_its_rewrite(tmp_path, opcheck, monkeypatch):
+    def fuse(graph):
+        del graph.node[:]
+        graph.node.append(node("Cosh", ["x"], ["y"]))
+
+    spoil_the_optimiser(monkeypatch, fuse)
+    nodes = [
+        node("Exp", ["x"], ["e"]),
+        node("Reciprocal", ["e"], ["r"]),
+        node("Mean", ["e", "r"], ["y"]),
+    ]
+    capture(tmp_path, nodes, draw(4, 8), {})
+    report = opcheck("--input", tmp_path)
+    assert [r["verdict"] for r in report["results"]] == ["skip", "pass"]
+    assert report["summary"]["exit_status"] == 0
+
+
 def test_filters_and_statistics_leave_rewrites_out(tmp_path):
     capture(tmp_path / "a", *transposed_product(), ops="Softmax")
     assert [call["op"] for call in calls(tmp_path / "a")] == ["onnx::Softmax"]

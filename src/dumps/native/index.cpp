@@ -132,6 +132,8 @@ void read_lines(const fs::path& index, const Json& header, std::string_view text
       call.obstacle->message = fmt::format("{}, line {}: {}. Correct the record, or capture again",
                                            index.string(), whole_lines + 1, call.obstacle->message);
     }
+    if (call.obstacle && call.obstacle->verdict == Verdict::skip && member(record, "covered") == true)
+      call.obstacle = {Verdict::skip, "it is checked as a part of a later call", true};
     call.is_gap = call.id == place;
     add(record, {call});
   }
