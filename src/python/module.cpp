@@ -102,7 +102,9 @@ void define(nb::module_& module) {
       .def("results", [](const Report& report) { return rendered_results(report.results); });
 
   module.def("check", check_index, WithoutGil());
-  module.def("read_report", read_report, WithoutGil());
+  module.def(
+      "read_report", [](const std::filesystem::path& file) { return read_report(file).unpacked(); },
+      WithoutGil());
   module.def("require_operator", [](const std::string& typed) { only_spelling(typed); });
   module.def("bits_of", bits_of);
 }

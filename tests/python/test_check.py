@@ -177,7 +177,7 @@ def test_the_device_decides_what_passes():
     x, weight = draw(1, 8, 12, 12), draw(6, 8, 3, 3)
     y = F.conv2d(in_tf32(x), in_tf32(weight)).float()
     assert check("conv2d", [x, weight], y).verdict != "pass"
-    assert assert_sound("conv2d", [x, weight], y, options={"device": "a100"}).mode == "TF32"
+    assert assert_sound("conv2d", [x, weight], y, options={"device": "a100"}).mode["name"] == "TF32"
     with torch.backends.cudnn.flags(allow_tf32=False):
         assert check("conv2d", [x, weight], y, options={"device": "a100"}).verdict != "pass"
 
