@@ -73,7 +73,7 @@ bool passes_no_link(fs::path folder, const fs::path& name) {
 MappedFile map_file(const fs::path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status{};
+  struct stat status {};
   if (file.get() < 0 || fstat(file.get(), &status) != 0) {
     reject("{}", errno == ENOENT ? "the file is missing" : "cannot open it: " + last_error());
   }

@@ -153,7 +153,7 @@ int open_scratch_file() {
 
 bool grow_scratch_file(int descriptor, std::size_t bytes) {
   // An absurd request would fill the disk before it failed.
-  struct statvfs disk{};
+  struct statvfs disk {};
   if (fstatvfs(descriptor, &disk) != 0 || bytes > disk.f_bavail * disk.f_frsize / 2) return false;
   return posix_fallocate(descriptor, 0, static_cast<off_t>(bytes)) == 0;
 }

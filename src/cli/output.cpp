@@ -70,7 +70,7 @@ Output output_of(const Document& document, ReportFormat format, fs::path file) {
 struct FormatOption {
   ReportFormat format;
   const char* name;
-  fs::path Invocation::* file;
+  fs::path Invocation::*file;
 };
 
 constexpr std::array<FormatOption, 5> kFormatOptions = {

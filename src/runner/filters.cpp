@@ -85,7 +85,7 @@ Lists lists_from(const Options& options) {
 }
 
 /// Numbers and ranges, such as 0,2-4. A process that has no rank is the only one, so it counts as rank 0.
-Filter number_filter(const std::string& option, const Names& items, std::optional<int> Origin::* place) {
+Filter number_filter(const std::string& option, const Names& items, std::optional<int> Origin::*place) {
   std::vector<std::pair<Index, Index>> ranges;
   for (const std::string& item : items) {
     const Names ends = split(item, '-');

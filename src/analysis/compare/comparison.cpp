@@ -60,8 +60,9 @@ bool Pair::is_unsupported() const {
     return !call->unreadable.empty() && call->obstacle && call->obstacle->verdict == Verdict::skip;
   };
   return is_skipped(device) && is_skipped(golden) && unreadable.size() == 2 * device->unreadable.size() &&
-         std::ranges::all_of(
-             unreadable, [](const std::string& why) { return mentions(why, {"not supported", "dtensor"}); });
+         std::ranges::all_of(unreadable, [](const std::string& why) {
+           return mentions(why, {"not supported", "dtensor"});
+         });
 }
 
 double Pair::input_distance() const { return largest_distance(inputs); }

@@ -25,7 +25,7 @@ class GradientSums {
     [[nodiscard]] Terms terms() const { return operands[0] + operands[1]; }
   };
 
-  GradientSums(const Pass& pass, const std::vector<Twins>& twins, const Call* Twins::* side) {
+  GradientSums(const Pass& pass, const std::vector<Twins>& twins, const Call* Twins::*side) {
     for (const Twins& pair : twins) {
       if (pair.device->backward) values_[(pair.*side)->id] = {stable_hash(pair.device->id), nullptr};
     }

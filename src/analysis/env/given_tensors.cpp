@@ -55,7 +55,7 @@ bool is_weight_of(const Call& call, const TracedTensor& tensor) {
 /// A tensor that no recorded call made may still be an activation, if the capture missed its call. So it
 /// counts as an input only until the first weight is used, or where it can hardly be anything else.
 Givens givens_of(std::span<const Call* const> calls) {
-  const auto any_input = [&](std::string TracedTensor::* member) {
+  const auto any_input = [&](std::string TracedTensor::*member) {
     return std::ranges::any_of(calls, [&](const Call* call) {
       return std::ranges::any_of(call->traced_inputs,
                                  [&](const TracedTensor& t) { return !(t.*member).empty(); });
@@ -107,7 +107,7 @@ bool statistics_agree(const Summary& a, const Summary& b) {
 }
 
 struct Outcome {
-  Index TensorAgreement::* kind;
+  Index TensorAgreement::*kind;
   std::string detail = {};
 };
 

@@ -74,8 +74,9 @@ void add_row(const Row& row, const fs::path& file, const std::string& prefix, Li
                            !call.dump_name.ends_with("Operation") && !call.dump_name.ends_with("Kernel"));
   const bool is_input = cell(row, "Input/Output") == "input";
   const std::string name = fmt::format("{}tensor{}", is_input ? "in" : "out", cell(row, "Index"));
-  call.trace(is_input ? call.traced_inputs : call.traced_outputs, name,
-             [&] { return TracedTensor{name, source_of(row, file)}; });
+  call.trace(is_input ? call.traced_inputs : call.traced_outputs, name, [&] {
+    return TracedTensor{name, source_of(row, file)};
+  });
 }
 
 }  // namespace

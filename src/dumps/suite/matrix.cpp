@@ -23,8 +23,9 @@ struct Axes {
     for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
       read(*scope, "dtype", dtypes, dtype_in);
       read(*scope, "layout", arrangements, arrangement_in);
-      read(*scope, "direction", backward,
-           [](const StrictJson& value) { return value.one_of({"forward", "backward"}, "direction") == 1; });
+      read(*scope, "direction", backward, [](const StrictJson& value) {
+        return value.one_of({"forward", "backward"}, "direction") == 1;
+      });
       read(*scope, "values", distributions, [&](const StrictJson& value) {
         if (value.is(Type::object)) value.refuse("it needs a name for its ids. Move it to \"distributions\"");
         return &find_distribution(value, scope->distributions);

@@ -130,7 +130,8 @@ void write_details(const PackedResults& results, const Rows& rows, const Sink& s
 
 /// Names come from the dump, so only letters and digits of them may reach a path.
 std::string folder_name(std::string place) {
-  std::ranges::replace_if(place, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  std::ranges::replace_if(
+      place, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
   return place;
 }
 

@@ -58,7 +58,7 @@ bool is_news(const Outcome* outcome) {
 
 OrderedJson entry_json(const std::optional<Entry>& entry) {
   if (!entry) return nullptr;
-  const auto figure = [&](double Figures::* member) {
+  const auto figure = [&](double Figures::*member) {
     return entry->figures ? json_number(*entry->figures.*member) : OrderedJson();
   };
   return {{"verdict", to_string(entry->verdict)},
@@ -164,7 +164,7 @@ void write_regression_csv(const Regression& regression, const CsvWriter& csv) {
   const auto verdict = [](const std::optional<Entry>& entry) {
     return std::string(entry ? to_string(entry->verdict) : "");
   };
-  const auto figure = [](const std::optional<Entry>& entry, double Figures::* member) {
+  const auto figure = [](const std::optional<Entry>& entry, double Figures::*member) {
     return entry && entry->figures ? fmt::format("{}", *entry->figures.*member) : "";
   };
   for (const Outcome& o : regression.comparison.outcomes) {

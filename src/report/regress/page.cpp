@@ -99,7 +99,7 @@ class Trends {
   }
 
   /// Runs in which the case had other inputs are left out.
-  [[nodiscard]] Series series_of(const Entry& latest, std::string name, double Figures::* figure) const {
+  [[nodiscard]] Series series_of(const Entry& latest, std::string name, double Figures::*figure) const {
     Series series{std::move(name), {}};
     for (const PastRun& run : runs_) {
       const auto found = run.entries.find({latest.id, latest.backend});
