@@ -22,4 +22,7 @@ TensorSource expanded(const TensorSource& source, const Shape& shape);
 /// With the last two axes exchanged, if it has two.
 TensorSource transposed(const TensorSource& source);
 
+/// Whether a max pool's second output is Ascend's mask, whose layout is not documented, in place of indices.
+inline bool is_pool_mask(const TensorSource& indices) { return dtype_of(indices) == DType::int8; }
+
 }  // namespace opcheck

@@ -112,6 +112,20 @@ def test_a_known_loss_in_one_output_does_not_hide_a_fault_in_another(judged):
     assert not results["also high"]["stock"] and results["also high"]["worst"]["output"] == 0
 
 
+def test_layer_norm_s_losses_are_stock_where_its_saved_statistics_are_not_recorded(judged):
+    x, w, b = (
+        normal(*shape, seed=i, dtype=BF16).requires_grad_()
+        for i, shape in enumerate([(96, 64), (64,), (64,)])
+    )
+    g = normal(96, 64, seed=9, dtype=BF16)
+    gradients = torch.autograd.grad(F.layer_norm(x, (64,), w, b), (x, w, b), g)
+    inputs = {"grad_output": g, "input": x, "weight": w, "bias": b}
+    result = judged({}, {"norm": ("layer_norm_backward", inputs, gradients, {"normalized_shape": [64]})})[
+        "norm"
+    ]
+    assert result["stock"] == "PyTorch on a CPU", result["message"]
+
+
 def test_stock_findings_come_last_and_briefly(program, opcheck, tmp_path):
     x = normal(64, 64)
     dump = write(

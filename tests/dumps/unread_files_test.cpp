@@ -76,7 +76,7 @@ TEST(UnreadFiles, NotesLogsScriptsAndCopiesAreHarmless) {
                            "b/output_log.txt",
                            "a/output_0.bin",
                            "a/output.txt",
-                           "a/weight.npz",
+                           "a/weight.h5",
                            "a/kernel.bin",
                            "a.zip",
                            "logs/output.txt",

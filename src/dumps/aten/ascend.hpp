@@ -12,9 +12,6 @@ bool is_bit_mask(const TensorSource& mask, const Shape& elements);
 /// Its bits as a bool tensor of that shape. The first element has the lowest bit.
 TensorSource unpacked_mask(const TensorSource& mask, const Shape& elements);
 
-/// Whether a max pool's second output is a mask, whose layout is not documented, in place of indices.
-inline bool is_pool_mask(const TensorSource& indices) { return dtype_of(indices) == DType::int8; }
-
 /// 1/√(variance + eps), which other devices save.
 TensorSource scale_from_variance(const TensorSource& variance, double eps);
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
-#include "dumps/aten/ascend.hpp"
 #include "dumps/binding.hpp"
 #include "dumps/msprobe/values.hpp"
+#include "dumps/source_views.hpp"
 
 namespace opcheck::msprobe {
 namespace {
@@ -143,8 +143,7 @@ void adapt_to_device(Call& call, const Spelling& spelling, const Json& entry, co
   if (may_vary && chosen_type.empty()) device.type = device_type_of(entry, index);
   if (device.type == "cpu") device.type.clear();  // msProbe may have moved the tensor there
   const DeviceForms forms = forms_of(&device, chosen_type);
-  if (spelling.name == "_npu_dropout" ||
-      (has_indices && forms.is_ascend && aten::is_pool_mask(call.outputs[1]))) {
+  if (spelling.name == "_npu_dropout" || (has_indices && forms.is_ascend && is_pool_mask(call.outputs[1]))) {
     call.outputs.resize(std::min<std::size_t>(call.outputs.size(), 1));
     call.attributes.erase("return_indices");
   }

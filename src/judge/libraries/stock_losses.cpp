@@ -9,6 +9,7 @@
 #include "backends/evaluated.hpp"
 #include "base/strict_json.hpp"
 #include "base/text.hpp"
+#include "devices/products.hpp"
 #include "judge/diagnosis/graph.hpp"
 #include "judge/diagnosis/sample.hpp"
 #include "reference/value_reader.hpp"
@@ -71,6 +72,14 @@ Expr by_threads(const Expr& total, Index rows, const Format& format, Emulation& 
   return reshape(sum(emulation.accumulated(sum(shares, {1}), {format}), {0}), total.shape());
 }
 
+bool is_stored_by(const StockLoss& loss, const Node& node) {
+  const auto lists = [&](const char* step) { return std::ranges::count(loss.steps, step) > 0; };
+  const bool is_mean =
+      is(node, Binary::divide) && is(*node.inputs[0], Reduction::sum) && is_given(*node.inputs[0]->inputs[0]);
+  return (lists("sum") && is(node, Reduction::sum)) || (lists("log") && is(node, Unary::log)) ||
+         (lists("mean") && is_mean) || (lists("rsqrt") && is(node, Unary::rsqrt));
+}
+
 class StockModels {
  public:
   StockModels(const FaultyOutput& faulty, const Graph& graph, DType narrow)
@@ -80,15 +89,17 @@ class StockModels {
     switch (loss.mechanism) {
       case Mechanism::scattered_sums:
       case Mechanism::unordered_sums:
-        return {changing([](const Node& node) { return node.kind == Node::Kind::combine && node.terms > 1; },
-                         [this, block = loss.block](const Expr& sum, Emulation& emulation) {
-                           return block > 1 ? in_blocks(sum, block, format_, emulation)
-                                            : emulation.accumulated(sum, {format_});
-                         })};
-      case Mechanism::thread_sums: return thread_models();
+        return {changing(
+            loss, [](const Node& node) { return node.kind == Node::Kind::combine && node.terms > 1; },
+            [this, block = loss.block](const Expr& sum, Emulation& emulation) {
+              return block > 1 ? in_blocks(sum, block, format_, emulation)
+                               : emulation.accumulated(sum, {format_});
+            })};
+      case Mechanism::thread_sums: return thread_models(loss);
       case Mechanism::image_sums: {
         const Index batch = faulty_.arguments.tensor("grad_output").extent(0);
         return {changing(
+            loss,
             [batch](const Node& node) {
               return node.kind == Node::Kind::contract && node.terms % batch == 0;
             },
@@ -99,28 +110,26 @@ class StockModels {
       }
       case Mechanism::stored_steps: break;
     }
-    const auto is_listed = [&loss](const Node& node) {
-      const auto lists = [&](const char* step) { return std::ranges::count(loss.steps, step) > 0; };
-      const bool is_mean = is(node, Binary::divide) && is(*node.inputs[0], Reduction::sum) &&
-                           !is_square(*node.inputs[0]->inputs[0]);
-      return (lists("sum") && is(node, Reduction::sum)) || (lists("log") && is(node, Unary::log)) ||
-             (lists("mean") && is_mean) || (lists("rsqrt") && is(node, Unary::rsqrt));
-    };
-    return {changing(is_listed, [this](const Expr& step, Emulation& emulation) {
-      return emulation.rounded(step, {format_});
-    })};
+    return {changing(
+        loss, [](const Node& /*node*/) { return false; },
+        [](const Expr& step, Emulation& /*emulation*/) { return step; })};
   }
 
  private:
+  /// The formula, with the wanted steps changed, and those that the loss lists stored.
   template <class Change>
-  [[nodiscard]] Model changing(const std::function<bool(const Node&)>& wanted, Change change) const {
-    return [this, steps = graph_.find(wanted), change](Emulation& emulation) {
-      return graph_.with(steps, [&](const Expr& step) { return change(step, emulation); });
+  [[nodiscard]] Model changing(const StockLoss& loss, const std::function<bool(const Node&)>& wanted,
+                               Change change) const {
+    return [this, &loss, wanted, change](Emulation& emulation) {
+      return rewritten(graph_.root(), [&](const Node& original, const Expr& step) -> Expr {
+        if (wanted(original)) return change(step, emulation);
+        return is_stored_by(loss, original) ? emulation.rounded(step, {format_}) : step;
+      });
     };
   }
 
   /// For the number of threads that the dump records, or else for any.
-  [[nodiscard]] std::vector<Model> thread_models() const {
+  [[nodiscard]] std::vector<Model> thread_models(const StockLoss& loss) const {
     constexpr Index kMostThreads = 128;
     const Node& total = origin(*graph_.root().node());
     if (!is(total, Reduction::sum) || total.axes.empty() ||
@@ -135,10 +144,11 @@ class StockModels {
       shares.insert(divide_up(total.terms, std::max<Index>(threads.value_or(count), 1)));
     std::vector<Model> models;
     for (auto rows = shares.rbegin(); rows != shares.rend(); ++rows) {
-      models.push_back(changing([&total](const Node& node) { return &node == &total; },
-                                [this, rows = *rows](const Expr& sum, Emulation& emulation) {
-                                  return by_threads(sum, rows, format_, emulation);
-                                }));
+      models.push_back(changing(
+          loss, [&total](const Node& node) { return &node == &total; },
+          [this, rows = *rows](const Expr& sum, Emulation& emulation) {
+            return by_threads(sum, rows, format_, emulation);
+          }));
     }
     return models;
   }
