@@ -72,7 +72,7 @@ bool holds_bits_of(const NamedTensor& stored, DType dtype) {
 /// Reading packed bytes as one element each would drop half of the data unseen.
 void require_one_in_each_byte(const Tensor& stored, DType dtype, const std::string& file) {
   const Tensor bytes = stored.contiguous();
-  const auto has_high_bits = [&](std::byte byte) { return byte >> format_of(dtype).bits != std::byte{0}; };
+  const auto has_high_bits = [&](std::byte byte) { return (byte >> format_of(dtype).bits) != std::byte{0}; };
   if (std::any_of(bytes.data(), bytes.data() + bytes.size(), has_high_bits)) {
     reject(
         "{0}: its bytes hold more than one {1} each. If they are packed, state packed_{1} with --file-dtype",

@@ -161,7 +161,7 @@ Decision decide(std::span<const Measurement> outputs, const std::optional<Object
     if (i == 0 || rank(decision) > rank(worst)) worst = std::move(decision);
   }
   // A known loss in one output must not hide what is wrong with another.
-  if (!worst.stock.empty() && worst_new.verdict == Verdict::warn) {
+  if (!worst.stock.empty() && (worst_new.verdict == Verdict::warn || worst_new.verdict == Verdict::fail)) {
     worst_new.verdict = worst.verdict;
     worst = std::move(worst_new);
   }

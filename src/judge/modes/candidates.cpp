@@ -83,6 +83,22 @@ class CandidateList {
     return fmt::format("matches {}, which keeps {} bits", unit.name, bits);
   }
 
+  /// Some kernels, such as FlashAttention, go through the terms from the last.
+  void add_models_in_both_orders(ModeCandidate& candidate, const Emulation::Multiplier& multiplier) const {
+    add_models(candidate, multiplier);
+    add_models(candidate, [multiplier](const Product& product) {
+      const auto* a = static_cast<const double*>(product.a);
+      std::vector<double> rows(a, a + product.rows * product.terms);
+      std::vector<double> columns = columns_of(product);
+      for (std::vector<double>* lines : {&rows, &columns}) {
+        for (auto line = lines->begin(); line != lines->end(); line += product.terms)
+          std::reverse(line, line + product.terms);
+      }
+      multiplier(
+          {product.result, rows.data(), columns.data(), true, product.rows, product.columns, product.terms});
+    });
+  }
+
   /// Libraries add a bias last, and the instruction itself starts from it.
   void add_models(ModeCandidate& candidate, const Emulation::Multiplier& multiplier) const {
     for (const bool from_addend : {false, true}) {
@@ -101,7 +117,7 @@ class CandidateList {
   }
 
   void add_unit(const MatrixUnit& unit, ModeCandidate candidate) {
-    add_models(candidate, products_->multiplier_of(unit));
+    add_models_in_both_orders(candidate, products_->multiplier_of(unit));
     if (unit.promotion > 0 || is_near_fp32(unit)) candidate.latitude = kUnknownDetails;
     if (is_near_fp32(unit)) {
       candidate.budget = on_tensor_cores;
