@@ -49,7 +49,9 @@ def merged_variances(x: Tensor) -> Tensor:
 
 def two_of_four(w: Tensor) -> Tensor:
     groups = w.unflatten(-1, (-1, 4))
-    return (groups * (groups.abs() >= groups.abs().kthvalue(3, keepdim=True).values)).flatten(-2)
+    return torch.as_tensor(
+        (groups * (groups.abs() >= groups.abs().kthvalue(3, keepdim=True).values)).flatten(-2)
+    )
 
 
 def last_split_wins(x: Tensor, w: Tensor, b: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ struct Allocator {
   Allocator(const Allocator<Other>&) {}  // NOLINT(google-explicit-constructor): containers convert it
 
   T* allocate(std::size_t count) { return static_cast<T*>(memory::allocate(count * sizeof(T))); }
-  void deallocate(T* block, std::size_t count) noexcept { release(block, count * sizeof(T)); }
+  void deallocate(T* block, std::size_t count) noexcept { release(block, count * sizeof(T)); }  // NOLINT
   bool operator==(const Allocator&) const = default;
 };
 

@@ -78,7 +78,7 @@ Output npu_quant_matmul(const Arguments& a) {
   if (a.has("offset")) decline("an offset is not supported");
   const Tensor x = npu_codes(a.tensor("x1"));
   if (a.tensor("scale").rank() > 1) decline("scales for groups of terms are not supported");
-  const Output sums = multiply(x, npu_codes(a.tensor("x2")), is_float(x.dtype()) ? a.dtype : DType::int32);
+  Output sums = multiply(x, npu_codes(a.tensor("x2")), is_float(x.dtype()) ? a.dtype : DType::int32);
   if (a.dtype == DType::int32 && !a.has("bias")) return sums;
   return in_any_dtype(npu_rescaled(reshape(sums.value, sums.shape), a.tensor("scale"),
                                    optional_tensor(a, "pertoken_scale"), optional_tensor(a, "bias"),

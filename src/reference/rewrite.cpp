@@ -26,8 +26,8 @@ Expr with_inputs(const Expr& step, const std::vector<Expr>& inputs) {
 }
 
 const Node& origin(const Node& node) {
-  using Kind = Node::Kind;
-  const bool moves = node.kind == Kind::broadcast || node.kind == Kind::reshape || node.kind == Kind::permute;
+  const bool moves = node.kind == Node::Kind::broadcast || node.kind == Node::Kind::reshape ||
+                     node.kind == Node::Kind::permute;
   return moves ? origin(*node.inputs[0]) : node;
 }
 

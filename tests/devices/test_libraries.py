@@ -210,6 +210,10 @@ def test_fast_algorithms_are_named_by_the_pattern_of_their_errors(judged, seed):
         "absolute noise": call(exact + 1e-2 * normal(*exact.shape, seed=7)),
         "spoiled": call(spoiled(winograd(x, w, 4), 0.01)),
     }
+    # As PyTorch's CPU kernel does it: the nine taps are added in 16 bits.
+    taps = torch.eye(9).reshape(9, 3, 3)
+    by_taps = sum(F.conv2d(halves[0].float(), halves[1].float() * tap, padding=1).half() for tap in taps)
+    assert "convolves" not in judged({}, {"taps": call(by_taps, halves)})["taps"]["message"]
     results = judged({}, named | others)
     for words in named:
         assert results[words]["verdict"] == "warn" and words in results[words]["message"], (

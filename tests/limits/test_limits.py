@@ -110,7 +110,7 @@ PICKLES = {
     "more than 2^36": lambda: pickled_tensor([1 << 20, 1 << 20], [0, 0]),
     "more than 4194304 opcodes": lambda: b"(" * 20_000_000,
     "more than 1048576 values": lambda: b"N" + b"\x85" * 2_000_000,
-    "does not describe a tensor": lambda: b"N" + b"\x85" * 1_000_000,
+    "nested more than 8 deep": lambda: b"N" + b"\x85" * 1_000_000,
     "more than 65536 tensors": lambda: b"(" + ONE + b"q\0" + b"h\0" * 1_000_000 + b"t",
     "longer than 1024 bytes": lambda: (
         b"}(X\0\0\x10\0" + bytes(1 << 20) + b"q\0" + ONE + b"q\1" + b"h\0h\1" * 60_000 + b"u"

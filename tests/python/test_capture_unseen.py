@@ -507,6 +507,9 @@ def test_a_triton_launch_has_one_record(tmp_path, monkeypatch, is_tuned):
     def registered(source: torch.Tensor, target: torch.Tensor) -> None:
         kernel.run(source, target, grid=(1,), warmup=False)
 
+    # Another test may have imported the real Triton, which the capture would then watch instead.
+    for module in ("jit", "autotuner"):
+        monkeypatch.delitem(sys.modules, f"triton.runtime.{module}", raising=False)
     x = torch.ones(4)
     with capture(tmp_path):
         for module, kind in (("jit", JITFunction), ("autotuner", Autotuner)):

@@ -202,7 +202,7 @@ Tensor Composition::evaluated(const TypedExpr& operand, bool is_exact, bool for_
   has_choices_ = has_choices_ || !is_exact || (is_real && breaks_ties);
   const bool jitters = is_real && breaks_ties && compute_;
   if (operand.tensor() != nullptr && !jitters) return *operand.tensor();
-  const Tensor values = compute_ && !is_exact ? compute_(operand) : values_in_fp64(operand);
+  Tensor values = compute_ && !is_exact ? compute_(operand) : values_in_fp64(operand);
   if (!is_real || !for_order) return values.converted(operand.dtype());
   if (!jitters) return values;
   constexpr double kBelowAnyRounding = 0x1p-44;

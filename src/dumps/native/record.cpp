@@ -277,6 +277,7 @@ std::vector<Call> read_call(const Json& record, const TensorReader& read_tensor,
     if (!skip.empty()) decline("{}", skip);
     if (unreadable) throw_obstacle(*unreadable);
     std::vector<bool> given;
+    given.reserve(foreign.outputs.size());
     for (const auto& output : foreign.outputs) given.push_back(output.has_value());
     bind_graph(graphs.find(graph), given, text_member(record, "advisory"),
                optional_member(record, "overlaps", &Json::is_boolean) == true, call);

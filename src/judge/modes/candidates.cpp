@@ -110,7 +110,7 @@ class CandidateList {
   }
 
   template <class Change>
-  [[nodiscard]] std::function<Expr(const Expr&)> on_products(Change change) const {
+  [[nodiscard]] std::function<Expr(const Expr&)> on_products(const Change& change) const {
     return [change, factors = products_->factors()](const Expr& formula) {
       return change(Products(formula, factors));
     };
@@ -149,7 +149,7 @@ class CandidateList {
     const Format format =
         float_format(1 + fp32.exponent_bits + bits, fp32.exponent_bits, bits, fp32.bias, fp32.specials);
     return [products = products_, format, directions, only_given, unit](Emulation& emulation) {
-      const Expr formula = products->changed([&](const Expr& product, const std::optional<Expr>& /*addend*/) {
+      Expr formula = products->changed([&](const Expr& product, const std::optional<Expr>& /*addend*/) {
         std::vector<Expr> factors{input(product, 0), input(product, 1)};
         for (const std::size_t i : {0, 1}) {
           if (only_given && !is_given(*factors[i].node())) continue;
@@ -184,6 +184,7 @@ class CandidateList {
     };
 
     std::vector<std::array<RoundingDirection, 2>> pairs;
+    pairs.reserve(3 * mode.roundings.size());
     for (const RoundingDirection direction : mode.roundings) pairs.push_back({direction, direction});
     // A library may round one factor itself, and leave the other to an instruction that truncates.
     const bool may_mix =

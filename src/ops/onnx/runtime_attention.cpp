@@ -52,7 +52,7 @@ Outputs multi_head_attention(const Arguments& a) {
     TypedExpr x = a.expr(name);
     if (a.has("bias")) x = {stored(x + a.expr("bias").sliced(0, biased, x.extent(-1)), x.dtype()), x.dtype()};
     biased += x.extent(-1);
-    const TypedExpr fresh = x.rank() == 4 ? x.transposed(1, 2) : split_heads(x, heads);
+    TypedExpr fresh = x.rank() == 4 ? x.transposed(1, 2) : split_heads(x, heads);
     if (!a.has("past_" + name)) return fresh;
     if (fresh.tensor() == nullptr) decline("its argument '{}' must be recorded, not computed", name);
     return joined({a.tensor("past_" + name).transposed(1, 2), *fresh.tensor()}, 1);

@@ -70,7 +70,7 @@ LossEffects::Rank LossEffects::rank(Group group) const {
 
 std::string LossEffects::sentence(Group group) const {
   if (const std::optional<double> estimate = effect(group)) {
-    const std::string text = fmt::format("the loss moves by an estimated {:+.2g}", *estimate);
+    std::string text = fmt::format("the loss moves by an estimated {:+.2g}", *estimate);
     if (!noise_) return text;
     return fmt::format("{}, {} the ±{:.1g} that sound rounding makes", text,
                        is_noise(*estimate) ? "which is lost in" : "against", *noise_);

@@ -268,7 +268,7 @@ struct Direction {
   Expr (*to_integer)(const Expr&);
 };
 
-const std::array<Direction, 6> kDirections{{
+constexpr std::array<Direction, 6> kDirections{{
     {"rounds toward zero, not to nearest", "truncation", [](const Expr& x) { return trunc(x); }},
     {"rounds down, not to nearest", "truncation", [](const Expr& x) { return floor(x); }},
     {"rounds up, not to nearest", "rounding", [](const Expr& x) { return -floor(-x); }},

@@ -77,7 +77,7 @@ struct Padding {
   Index (*source)(Index position, Index extent);  ///< For a position outside the input. Negative for 0
 };
 
-const std::array<Padding, 4> kPaddings{{
+constexpr std::array<Padding, 4> kPaddings{{
     {"copies of the edge", [](Index i, Index n) { return std::clamp<Index>(i, 0, n - 1); }},
     {"a reflection", [](Index i, Index n) { return i < 0 ? -i : 2 * (n - 1) - i; }},
     {"the other end of the input", [](Index i, Index n) { return (i % n + n) % n; }},

@@ -19,7 +19,7 @@ struct Activation {
   bool is_gelu = false;
 };
 
-const std::array<Activation, 11> kActivations{{
+constexpr std::array<Activation, 11> kActivations{{
     {"the erf form of GELU", [](const Expr& x) { return 0.5 * x * erfc(x * -std::sqrt(0.5)); }, true},
     {"the tanh form of GELU",
      [](const Expr& x) { return x * sigmoid(std::sqrt(8 / std::numbers::pi) * x * (1 + 0.044715 * x * x)); },
@@ -79,7 +79,7 @@ const Activation* recognised(const EditableFormula& formula, const Node* end, co
 
 void other_activations(Mistakes& mistakes, const Node* end, const Node* argument) {
   const EditableFormula& formula = mistakes.formula;
-  const Expr x = formula.expr(argument);
+  Expr x = formula.expr(argument);
   const auto add = [&](const char* done, bool is_gelu, const Edit& edit) {
     mistakes.add({"formula", "Check which function the kernel applies"}, "", {end}, edit).word =
         [&formula, end, argument, done, is_gelu](Diagnosis& diagnosis, double) {

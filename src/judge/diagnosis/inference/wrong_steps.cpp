@@ -151,7 +151,7 @@ void early_inputs(Mistakes& mistakes, const Node* step) {
   NodeList forerunners;
   add_forerunners(mistakes.graph, step, kDepth, forerunners);
   for (const Node* earlier : forerunners) {
-    const Expr taken = mistakes.formula.expr(earlier);
+    Expr taken = mistakes.formula.expr(earlier);
     const std::string swap =
         fmt::format("takes {} in place of {}", mistakes.name(earlier), mistakes.name(step));
     for (const Node* user : users) {
