@@ -5,7 +5,7 @@ PACKAGES ?= yes
 CMAKE_FLAGS ?=
 # The interpreter of the Python tests. The default is an environment that is made on first use.
 PYTHON ?= $$(.ci/python-environment)/python
-PYTEST_FLAGS ?= -q
+PYTEST_FLAGS ?=
 # Ninja would take two more jobs than cores, and each compiler needs up to a gigabyte.
 JOBS ?= $(shell nproc)
 
@@ -24,11 +24,19 @@ test: configure
 	cmake --build $(BUILD) -j $(JOBS) --target opcheck_tests
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 
+# Without flags, the tests run as two halves side by side. These folders take about half of the time.
+FIRST_HALF = tests/python tests/project tests/accuracy
+PYTEST = env OPCHECK=$(BUILD)/opcheck OMP_NUM_THREADS=1 "$(PYTHON)" -m pytest -q
+
 test-python: configure
 	@test "$(PACKAGES)" = no || scripts/install-packages chromium
 	cmake -B $(BUILD) -DPython_EXECUTABLE="$$(command -v "$(PYTHON)")"
 	cmake --build $(BUILD) -j $(JOBS)
-	OPCHECK=$(BUILD)/opcheck OMP_NUM_THREADS=1 "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
+ifdef PYTEST_FLAGS
+	$(PYTEST) $(PYTEST_FLAGS)
+else
+	printf '%s\n' '$(FIRST_HALF)' 'tests $(addprefix --ignore=,$(FIRST_HALF))' | xargs -L 1 -P 2 $(PYTEST)
+endif
 
 # One after the other, since both build in the same folder.
 test-all: test

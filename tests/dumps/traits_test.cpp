@@ -50,7 +50,7 @@ TEST(Traits, SpellingsOfOneFunctionAgree) {
 }
 
 TEST(Traits, AreMarkedWhereTheyAreGuessed) {
-  for (const char* name : {"vendor::_grouped_mm", "vendor::fused_moe", "NPU.npu_other_matmul"}) {
+  for (const char* name : {"vendor::_tiled_mm", "vendor::fused_moe", "NPU.npu_other_matmul"}) {
     EXPECT_TRUE(has_trait(call_named(name), Trait::product)) << name;
     EXPECT_TRUE(has_trait(call_named(name), Trait::guessed)) << name;
   }

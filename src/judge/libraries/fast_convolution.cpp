@@ -162,12 +162,8 @@ class FastConvolutions {
       if (!fit.beats(uniform) || fit.likelihood < most ||
           !(is_wide || fit.has_roundoff(ulp(narrow_format(), 1) / 2, 1)))
         continue;
-      // Other 16-bit losses also follow the size of the inputs nearby, so only the pattern tells these apart.
-      const auto without_pattern = [&](const auto& tiles, const auto& filters, int /*row*/, int /*column*/) {
-        return winograd.variance(tiles, filters, 1, 1);
-      };
-      if (!is_wide && !fit.beats(NoiseFit(sample_, for_tiles(winograd, without_pattern)).likelihood))
-        continue;
+      // The smallest tile has almost no pattern, and errors of the size that other 16-bit losses have too.
+      if (!is_wide && side == Winograd::kOutputSides[0]) continue;
       best = diagnosis(claim, is_wide ? std::nullopt : std::optional(narrow_name()),
                        "the errors have that algorithm's size, and its pattern within each tile");
       most = fit.likelihood;
