@@ -52,6 +52,7 @@ struct Options {
   std::vector<std::string> file_dtypes;  ///< Each "dtype" or "name=dtype"
   std::vector<std::string> files;        ///< Each "name=argument"
   std::string device;                    ///< Empty for the one that the dump records
+  bool sample = false;
 };
 
 /// Checks every selected call. Throws Error for bad options or an unreadable dump; a call that is broken

@@ -136,6 +136,9 @@ struct Result {
   /// Where the dump has the backward pass: an estimate of how far a warning or a failure moves the loss.
   std::optional<double> loss_effect;
   std::optional<double> loss_noise;  ///< And how far the rounding of a pass is likely to, in either direction
+
+  /// Set if only a sample of the outputs' elements was checked: its share of them.
+  std::optional<double> sampled;
 };
 
 struct BackendInfo {

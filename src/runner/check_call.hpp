@@ -22,6 +22,7 @@ struct Procedure {
   int repeat = 1;                         ///< Runs of each replay
   bool operators_named = false;           ///< The user has chosen the operators, with --op
   const DeviceProfile* device = nullptr;  ///< From --device
+  bool sample = false;                    ///< Large calls are checked by a sample
 };
 
 /// One result for each backend, with what the call itself says and no verdict yet.

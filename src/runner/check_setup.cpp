@@ -60,7 +60,7 @@ CheckSetup::CheckSetup(const Options& options)
       procedure_{thresholds_,          context_,        {},
                  legacy_of(standard_), options.details, replay_dtype(options),
                  options.seed,         options.repeat,  !options.ops.empty(),
-                 device_.get()} {
+                 device_.get(),        options.sample} {
   if (options.repeat < 1) reject("--repeat must be 1 or more");
 }
 

@@ -146,6 +146,7 @@ Result read_result(const OrderedJson& json) {
   }
   if (has("loss_effect")) r.loss_effect = real_of(json["loss_effect"]);
   if (has("loss_noise")) r.loss_noise = real_of(json["loss_noise"]);
+  if (has("sampled")) r.sampled = real_of(json["sampled"]);
   if (has("worst")) {
     const OrderedJson& w = json["worst"];
     WorstElement& worst = r.worst.emplace();
@@ -186,6 +187,7 @@ OrderedJson result_json(const Result& r) {
           {"device", or_null(r.device)},
           {"mode", or_null(r.mode, mode_json)},
           {"stock", or_null(r.stock)},
+          {"sampled", or_null(r.sampled, json_number)},
           {"metrics", or_null(r.metrics, metrics_json)},
           {"worst", or_null(r.worst, worst_json)},
           {"loss_effect", or_null(r.loss_effect, json_number)},

@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/memory.hpp"
+#include "tensor/remote.hpp"
 #include "tensor/size_limit.hpp"
 
 namespace opcheck {
@@ -53,6 +54,36 @@ Tensor Tensor::over(std::string_view storage, std::shared_ptr<const void> owner,
   return tensor;
 }
 
+Tensor Tensor::over(std::shared_ptr<const RemoteStorage> storage, DType dtype, Shape shape, Shape strides) {
+  require_supported_rank(shape);
+  if (strides.size() != shape.size()) reject("it has {} strides for {} axes", strides.size(), shape.size());
+  if (element_count(shape) == 0) return zeros(dtype, std::move(shape));
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) strides[axis] = 0;
+  }
+  Tensor tensor;
+  tensor.dtype_ = dtype;
+  tensor.shape_ = std::move(shape);
+  tensor.strides_ = std::move(strides);
+  tensor.remote_ = storage.get();
+  tensor.owner_ = std::move(storage);
+  return tensor;
+}
+
+const std::byte* Tensor::fetched_data() const {
+  return remote_->fetched().data() + remote_offset_ * size_of(dtype_);
+}
+
+Tensor Tensor::on_host() const {
+  if (remote_ == nullptr) return *this;
+  Tensor view = *this;
+  view.data_ = fetched_data();
+  view.owner_ = remote_->fetched().owner_;
+  view.remote_ = nullptr;
+  view.remote_offset_ = 0;
+  return view;
+}
+
 Tensor Tensor::zeros(DType dtype, Shape shape) {
   require_supported_rank(shape);
   Tensor tensor;
@@ -96,7 +127,7 @@ long double Tensor::at(Index flat) const {
     offset += flat % shape_[axis] * strides_[axis];
     flat /= shape_[axis];
   }
-  return read_element(dtype_, data_ + offset * size_of(dtype_));
+  return read_element(dtype_, data() + offset * size_of(dtype_));
 }
 
 std::vector<double> Tensor::values() const {
@@ -159,7 +190,9 @@ Tensor Tensor::sliced(Index axis, Index start, Index count, Index step) const {
   Tensor view = *this;
   view.shape_[position] = count;
   if (count > 1) view.strides_[position] *= step;
-  if (view.size() > 0) view.data_ += start * strides_[position] * size_of(dtype_);
+  const Index skipped = view.size() > 0 ? start * strides_[position] : 0;
+  if (remote_ != nullptr) view.remote_offset_ += skipped;
+  if (remote_ == nullptr) view.data_ += skipped * size_of(dtype_);
   return view;
 }
 
@@ -178,6 +211,8 @@ Tensor Tensor::reshaped(Shape shape) const {
 
 Tensor Tensor::contiguous() const {
   if (is_row_major() && reinterpret_cast<std::uintptr_t>(data_) % size_of(dtype_) == 0) return *this;
+  if (remote_ != nullptr)
+    return remote_copy(*this, shape_, std::identity(), [](const Tensor& all) { return all.contiguous(); });
   Tensor copy = zeros_for_copy(*this, dtype_);
   copy_strided(copy.writable_data(), data_, size_of(dtype_), rank(), shape_.data(), strides_.data());
   return copy;
@@ -185,6 +220,7 @@ Tensor Tensor::contiguous() const {
 
 Tensor Tensor::converted(DType dtype) const {
   if (dtype == dtype_) return *this;
+  if (remote_ != nullptr) return on_host().converted(dtype);
   Tensor copy = zeros_for_copy(*this, dtype);
   const Index from_size = size_of(dtype_);
   const Index to_size = size_of(dtype);

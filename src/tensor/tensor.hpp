@@ -10,12 +10,17 @@
 
 namespace opcheck {
 
+class RemoteStorage;
+
 /// A read-only strided view of memory that it keeps alive. Elements need not be aligned.
 class Tensor {
  public:
   /// A view of `storage`, with offset and strides in elements. An Error if it reaches outside.
   static Tensor over(std::string_view storage, std::shared_ptr<const void> owner, DType dtype, Shape shape,
                      Shape strides, Index offset = 0);
+
+  /// A view of memory that is not the host's, from its first element on: see remote.hpp.
+  static Tensor over(std::shared_ptr<const RemoteStorage> storage, DType dtype, Shape shape, Shape strides);
 
   /// A row-major tensor of zeros, to be filled through writable_data().
   static Tensor zeros(DType dtype, Shape shape);
@@ -31,7 +36,14 @@ class Tensor {
   [[nodiscard]] int rank() const { return rank_of(shape_); }
   [[nodiscard]] Index size() const { return element_count(shape_); }
   [[nodiscard]] bool is_row_major() const;
-  [[nodiscard]] const std::byte* data() const { return data_; }
+  [[nodiscard]] const std::byte* data() const { return remote_ == nullptr ? data_ : fetched_data(); }
+
+  /// Null if the elements are in the host's memory.
+  [[nodiscard]] const RemoteStorage* remote() const { return remote_; }
+  [[nodiscard]] Index remote_offset() const { return remote_offset_; }
+
+  /// The same view, after fetching its storage if that is remote.
+  [[nodiscard]] Tensor on_host() const;
 
   /// Only for a tensor from zeros(), before it is shared.
   [[nodiscard]] std::byte* writable_data() { return const_cast<std::byte*>(data_); }
@@ -58,11 +70,15 @@ class Tensor {
  private:
   Tensor() = default;
 
+  [[nodiscard]] const std::byte* fetched_data() const;
+
   DType dtype_ = DType::fp32;
   Shape shape_;
   Shape strides_;
   const std::byte* data_ = nullptr;
   std::shared_ptr<const void> owner_;
+  const RemoteStorage* remote_ = nullptr;
+  Index remote_offset_ = 0;
 };
 
 }  // namespace opcheck

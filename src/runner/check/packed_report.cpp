@@ -58,7 +58,7 @@ class Packer {
   OPCHECK_TRANSFER_MEMBERS(Result, id, op, backward, backend, generated_inputs, verdict, cause, message,
                            variant, dtype, shape, implementation, reference, metrics, worst, evidence,
                            details, origin, work, unchecked, repeats, rerun, device, mode, stock, loss_effect,
-                           loss_noise)
+                           loss_noise, sampled)
 
   void transfer_all(auto&... values) { (transfer(values), ...); }
 

@@ -51,6 +51,7 @@ struct PackedReport : RunInfo {
 
   [[nodiscard]] std::int64_t count(Verdict verdict) const { return results.totals().count(verdict); }
   [[nodiscard]] std::int64_t generated() const { return results.totals().generated(); }
+  [[nodiscard]] std::int64_t sampled() const { return results.totals().sampled(); }
   [[nodiscard]] std::optional<double> work_checked() const { return results.totals().work_checked(); }
   [[nodiscard]] bool unchecked_work_matters() const { return results.totals().unchecked_work_matters(*this); }
   [[nodiscard]] int exit_status(const ExitPolicy& policy) const {

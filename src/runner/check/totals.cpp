@@ -21,6 +21,7 @@ std::string_view to_string(Verdict verdict) {
 void Totals::add(const Result& result) {
   ++counts_.at(static_cast<std::size_t>(result.verdict));
   if (result.generated_inputs) ++generated_;
+  if (result.sampled) ++sampled_;
   if (result.verdict < Verdict::skip && result.work == 0) lacks_work_ = true;
   if (!result.details.empty()) has_details_ = true;
   work_ += result.work;

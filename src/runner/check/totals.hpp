@@ -15,6 +15,7 @@ class Totals {
     return counts_.at(static_cast<std::size_t>(verdict));
   }
   [[nodiscard]] std::int64_t generated() const { return generated_; }
+  [[nodiscard]] std::int64_t sampled() const { return sampled_; }
   [[nodiscard]] bool has_details() const { return has_details_; }
   [[nodiscard]] double work() const { return work_; }
   [[nodiscard]] std::optional<double> work_checked() const;
@@ -24,6 +25,7 @@ class Totals {
  private:
   std::array<std::int64_t, 5> counts_{};
   std::int64_t generated_ = 0;
+  std::int64_t sampled_ = 0;
   double work_ = 0;
   double checked_work_ = 0;
   bool lacks_work_ = false;
