@@ -9,6 +9,8 @@ Run check_command(const Flags& flags, Invocation& invocation) {
   add_check_options(flags, invocation);
   flags.add("-o,--output", &invocation.output, "FOLDER",
             "Write msProbe's two CSV files and the JSON report here");
+  flags.add_switch("--sample", invocation.options.sample,
+                   "Check a sample of each large call, and all of it if that is suspicious");
   add_shard_option(flags, invocation);
   add_report_options(flags, invocation);
   add_junit_option(flags, invocation);

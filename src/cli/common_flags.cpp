@@ -202,7 +202,7 @@ void add_check_options(const Flags& flags, Invocation& invocation) {
   flags.add("--dtype", &options.dtype, "NAME",
             "Replay with floating-point inputs converted to this, such as bf16",
             dtype_choices([](DType dtype) { return is_float(dtype) && !is_scale_float(dtype); }));
-  flags.add("--seed", &options.seed, "N", "Seed of generated inputs, a suite's too (default: 0)");
+  flags.add("--seed", &options.seed, "N", "Seed of generated inputs, suites and samples (default: 0)");
   add_judging_options(flags, invocation);
   add_fail_on(flags, invocation);
   flags.add("--resume", &options.resume, "FILE",

@@ -316,7 +316,7 @@ void judge(const Operator& op, const Arguments& arguments, const std::vector<Rea
   const CallJudge call_judge(op, arguments, outputs, thresholds, context);
   MeasuredCall call = call_judge.best_of(readings);
   for (std::size_t i = 0; i < call.views.size(); ++i) call_judge.apply_modes(call, i);
-  call_judge.diagnose_outputs(call);
+  if (!context.is_sample) call_judge.diagnose_outputs(call);
   const Decision decision = call.decision();
   const Measurement& measurement = call.measurements.at(decision.output);
   OutputView& view = call.views[decision.output];

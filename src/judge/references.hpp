@@ -25,6 +25,7 @@ struct JudgeContext {
   const Arithmetic& mpfr;
   ThreadPool& pool;
   Device device = {};
+  bool is_sample = false;  ///< The outputs and their formulas are slices, so no cause is looked for
 };
 
 struct ReferenceTier {

@@ -131,7 +131,8 @@ bool Attention::has_fully_masked_row() const {
   const Band band = band_.value_or(Band{kInfinity, kInfinity});
   const auto clamped = [keys](double key) { return static_cast<Index>(std::clamp<double>(key, 0, keys)); };
   for (const auto& [given, factor] : added_masks_) {
-    if (given.tensor() == nullptr) return true;  // The values of a computed mask are not known yet
+    // The values of a computed or remote mask are not known yet.
+    if (given.tensor() == nullptr || given.tensor()->remote() != nullptr) return true;
     Shape shape = given.shape();
     shape.resize(std::max<std::size_t>(shape.size(), 2) - 2);
     shape.insert(shape.end(), {queries, keys});

@@ -77,6 +77,7 @@ bool any_has_all(const Tensor& tensor, Bits exponent) {
 }
 
 bool has_non_finite(const Tensor& x) {
+  if (x.remote() != nullptr) return false;  // Where it matters, the sample fails, and the whole is fetched
   if (x.dtype() == DType::fp64) return any_has_all<std::uint64_t>(x, 0x7ffULL << 52U);
   if (x.dtype() == DType::fp32) return any_has_all<std::uint32_t>(x, 0xffU << 23U);
   return is_16_bit_float(x.dtype()) &&

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "reference/expr.hpp"
+#include "tensor/remote.hpp"
 
 namespace opcheck {
 namespace {
@@ -17,6 +18,20 @@ Tensor tensor_or_outline(const Arguments& arguments, const std::string& name) {
 Tensor padded(const Tensor& tensor, const Shape& shape, const Shape& before, const Shape& spacing,
               double fill) {
   if (shape == tensor.shape()) return tensor;
+  if (tensor.remote() != nullptr && fill == 0) {
+    const auto origin = [shape, before, spacing, inner = tensor.shape()](Index position) {
+      Index source = 0;
+      for (Index axis = rank_of(shape) - 1, stride = 1; axis >= 0; stride *= inner[axis--]) {
+        const Index place = position % shape[axis] - before[axis];
+        if (place < 0 || place % spacing[axis] != 0 || place / spacing[axis] >= inner[axis]) return Index{-1};
+        source += place / spacing[axis] * stride;
+        position /= shape[axis];
+      }
+      return source;
+    };
+    return remote_copy(tensor, shape, origin,
+                       [=](const Tensor& all) { return padded(all, shape, before, spacing); });
+  }
   const Index width = size_of(tensor.dtype());
   Tensor result = fill == 0 ? Tensor::zeros(tensor.dtype(), shape)
                             : Tensor::scalar(tensor.dtype(), fill).expanded(shape).contiguous();

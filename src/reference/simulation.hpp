@@ -25,6 +25,14 @@ class Simulation {
   /// the change.
   std::vector<Expr> changed(const std::string& key, const Change& change);
 
+  /// Whether the results rest on choices, such as the top k of a row, that a kernel may make otherwise.
+  [[nodiscard]] bool has_choices() const { return facts_.choose_again != nullptr; }
+
+  /// The formula of a simulation of some elements of one result, in a graph without such choices.
+  [[nodiscard]] Expr of_part(const Expr& part, const Tensor& claimed) const {
+    return of({part}, {{claimed}, facts_.is_fp64, facts_.is_exact, nullptr})[0];
+  }
+
   /// Does the shared work with all threads. Otherwise the first tile does it alone.
   void prepare(const Setting& setting, ThreadPool& pool);
 

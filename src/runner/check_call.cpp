@@ -49,6 +49,15 @@ Device device_for(const Call& call, const Backend* backend, const Procedure& pro
   return device;
 }
 
+JudgeContext context_for(const Call& call, const Backend* backend, const Procedure& procedure) {
+  JudgeContext context = procedure.context;
+  context.device = device_for(call, backend, procedure);
+  return context;
+}
+
+/// A call whose tensors hold fewer elements than this is checked whole as quickly as by a sample.
+constexpr Index kFewestToSample = Index{1} << 17;
+
 /// A call with its tensors read.
 class LoadedCall {
  public:
@@ -119,6 +128,10 @@ class LoadedCall {
         call.outputs.push_back(held(output, backend->name()));
     }
     return call;
+  }
+
+  [[nodiscard]] std::optional<CallSample> sample_of_recorded() const {
+    return sample(readings_, 0, {recorded_, call_.output_form, true, call_.missing_outputs}, false);
   }
 
   [[nodiscard]] double work() const { return work_; }
@@ -204,10 +217,41 @@ class LoadedCall {
       arguments_.dtype = dtype;
   }
 
+  /// Under the readings that have the same guesses as the one of this number.
+  [[nodiscard]] std::optional<CallSample> sample(std::vector<Reading> readings, std::size_t number,
+                                                 const Candidates& outputs, bool finds_extremes) const {
+    Index elements = 0;
+    for (const auto& [name, tensor] : arguments_.tensors) elements += tensor.size();
+    for (const Candidate& output : outputs.list) elements += output.tensor.size();
+    // Other tools' measures are those of whole tensors.
+    if (elements < kFewestToSample || procedure_.details || procedure_.legacy_standard) return std::nullopt;
+    const Attributes guessed = readings[number].guessed;
+    std::erase_if(readings, [&](const Reading& reading) { return reading.guessed != guessed; });
+    const std::uint64_t seed = stable_hash(
+        fmt::format("{} {} {}", procedure_.seed, call_.origin.step.value_or(0), entry_name(call_.id)));
+    return CallSample::take(op_, arguments_, readings, outputs, {seed, finds_extremes});
+  }
+
+  bool passes_by_sample(const std::vector<Reading>& readings, const Candidates& outputs,
+                        const JudgeContext& context, Result& result) const {
+    constexpr std::size_t kMostReadings = 8;
+    bool passes = false;
+    // Whatever stands in a sample's way, the complete check meets too, and explains.
+    attempt([&] {
+      for (std::size_t i = 0; i < std::min(readings.size(), kMostReadings) && !passes; ++i) {
+        if (i > 0 && readings[i].guessed == readings[i - 1].guessed) continue;
+        const std::optional<CallSample> taken = sample(readings, i, outputs, true);
+        if (!taken) return;
+        passes = taken->passes(procedure_.thresholds, context, result);
+      }
+    });
+    return passes;
+  }
+
   void give_verdict(const std::vector<Reading>& readings, const Candidates& outputs, const Backend* backend,
                     Result& result) const {
-    JudgeContext context = procedure_.context;
-    context.device = device_for(call_, backend, procedure_);
+    const JudgeContext context = context_for(call_, backend, procedure_);
+    if (procedure_.sample && passes_by_sample(readings, outputs, context, result)) return;
     judge(op_, arguments_, readings, outputs, procedure_.thresholds, context, result);
     if (procedure_.details || procedure_.legacy_standard)
       add_details(op_, arguments_, readings, outputs.list, procedure_.legacy_standard, procedure_.context,
@@ -264,6 +308,38 @@ void require_suitable(const Call& call, const Backend* backend, const Procedure&
 }
 
 }  // namespace
+
+bool is_large(const Call& call) {
+  Index elements = 0;
+  const auto add = [&](const TensorSource& source) {
+    elements += source.statistics ? element_count(source.statistics->shape) : 0;
+  };
+  for (const auto& [name, source] : call.inputs) add(source);
+  std::ranges::for_each(call.outputs, add);
+  return elements >= kFewestToSample;
+}
+
+std::optional<SampledCall> SampledCall::take(const Call& call, const Procedure& procedure) {
+  if (call.obstacle || !call.has_saved_outputs() || call.has_unsaved_input()) return std::nullopt;
+  std::optional<SampledCall> taken;
+  attempt([&] {
+    const LoadedCall loaded(call, procedure, true);
+    if (std::optional<CallSample> sample = loaded.sample_of_recorded())
+      taken = SampledCall(call, std::move(*sample), loaded.work());
+  });
+  return taken;
+}
+
+std::optional<Result> SampledCall::judge(const Procedure& procedure) const {
+  Result result = blank_results(*call_, procedure).front();
+  bool passes = false;
+  attempt([&] {
+    passes = sample_.passes(procedure.thresholds, context_for(*call_, nullptr, procedure), result);
+  });
+  if (!passes) return std::nullopt;
+  account_for_work(*call_, work_, procedure.operators_named, result);
+  return result;
+}
 
 TensorSource held(const Tensor& tensor, std::string file) {
   return {std::move(file), [dense = tensor.contiguous()] { return dense; }};

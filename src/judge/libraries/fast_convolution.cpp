@@ -295,7 +295,7 @@ std::optional<Diagnosis> fast_convolution(const FaultyOutput& faulty) {
       forward.traits.has(Trait::convolution) && forward.signature.find("padding") != nullptr &&
       forward.signature.find("output_padding") == nullptr && faulty.expected.value.rank() == 4;
   const ErrorSums& sums = faulty.tally.sums;
-  if (!is_plain || faulty.operand_dtype || faulty.tally.special > 0 ||
+  if (!is_plain || faulty.context.is_sample || faulty.operand_dtype || faulty.tally.special > 0 ||
       sums.dd > kLargestError * kLargestError * sums.xx ||
       (is_gradient && wanted_gradients(faulty.op, faulty.arguments).at(faulty.output) != "input"))
     return std::nullopt;

@@ -48,7 +48,8 @@ std::vector<std::string> cells(const Result& r) {
           text_cell(r.unchecked ? r.unchecked->remedy : ""),
           text_cell(r.device),
           text_cell(r.mode ? r.mode->name : ""),
-          text_cell(r.stock)};
+          text_cell(r.stock),
+          r.sampled ? fmt::format("{}", *r.sampled) : ""};
 }
 
 }  // namespace
@@ -57,7 +58,7 @@ void write_check_csv(const PackedReport& report, const CsvWriter& csv) {
   csv.row(split(
       "id,op,backend,verdict,cause,dtype,shape,elements,beyond,max_ulp,max_abs,max_rel,cosine,budget_used,"
       "worst_index,got,exact,allowed,variant,implementation,module,source,message,direction,"
-      "generated_inputs,repeats,work,unchecked,remedy,device,mode,stock",
+      "generated_inputs,repeats,work,unchecked,remedy,device,mode,stock,sampled",
       ','));
   for (const Result& result : report.results) csv.escaped_row(cells(result));
 }

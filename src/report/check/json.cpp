@@ -94,6 +94,7 @@ void write_check_json(const PackedReport& report, int exit_status, const RunReco
       {"calls", report.calls}, {"not_selected", report.not_selected}, {"results", report.results.size()}};
   for (const Verdict verdict : kVerdicts) summary[std::string(to_string(verdict))] = report.count(verdict);
   summary["generated_inputs"] = report.generated();
+  summary["sampled"] = report.sampled();
   summary["work_checked"] = or_null(report.work_checked());
   const LossEffects effects(report);
   summary["loss_noise"] = or_null(effects.noise());

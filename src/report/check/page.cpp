@@ -47,6 +47,7 @@ std::vector<std::string> warnings_of(const PackedReport& report) {
                     "the device that made the dump.",
                     counted(generated, "result")));
   }
+  if (report.sampled() > 0) warnings.push_back(sampling_note(report));
   warnings.insert(warnings.end(), report.notes.begin(), report.notes.end());
   return warnings;
 }

@@ -131,6 +131,7 @@ class Screen {
       }
     }
     text_ += aligned(table, "  ");
+    if (report_.sampled() > 0) text_ += "\n" + sampling_note(report_) + "\n";
     if (report_.generated() == 0) return;
     text_ += fmt::format(
         "\n{} for {} (seed {}). They test the backend, and say nothing of the device that made the dump.\n",

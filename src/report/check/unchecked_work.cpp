@@ -7,6 +7,8 @@
 #include <functional>
 #include <map>
 
+#include "base/counted.hpp"
+
 namespace opcheck {
 
 std::vector<UncheckedGroup> unchecked_work(const PackedReport& report) {
@@ -30,6 +32,15 @@ std::vector<UncheckedGroup> unchecked_work(const PackedReport& report) {
   }
   std::ranges::stable_sort(groups, std::greater(), &UncheckedGroup::share);
   return groups;
+}
+
+std::string sampling_note(const PackedReport& report) {
+  double share = 0;
+  for (const Result& result : report.results) share += result.sampled.value_or(0);
+  return fmt::format(
+      "{} passed on a sample, of {} of the elements on average. A fault in only a few elements may lie "
+      "outside it.",
+      counted(report.sampled(), "large call"), percentage(share / static_cast<double>(report.sampled())));
 }
 
 std::string percentage(double share) {

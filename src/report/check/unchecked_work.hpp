@@ -18,6 +18,9 @@ struct UncheckedGroup {
 /// Largest first.
 std::vector<UncheckedGroup> unchecked_work(const PackedReport& report);
 
+/// Says how many results rest on a sample. There must be some.
+std::string sampling_note(const PackedReport& report);
+
 /// "12.5%", and never "100%" or "0%" for a share that is only close to that.
 std::string percentage(double share);
 
