@@ -82,8 +82,12 @@ def write(folder: Path, seed: int) -> dict[str, dict[str, Any]]:
     """Returns the labels by entry name. A sound output's cause is None."""
     torch.manual_seed(seed)
     random.seed(seed)
+    return write_calls(folder, OPERATORS)
+
+
+def write_calls(folder: Path, operators: list[Operator]) -> dict[str, dict[str, Any]]:
     found: list[tuple[Any, ...]] = []
-    for op in OPERATORS:
+    for op in operators:
         for dtype in MANTISSA_BITS:
             for arguments in op.inputs():
                 arguments = cast(arguments, dtype)
