@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "tensor/remote.hpp"
+
 namespace opcheck {
 namespace {
 
@@ -81,9 +83,7 @@ class Differentiator {
     if (&node == computed_ || node.step) {
       varies = &node == computed_;  // Earlier steps of a graph are other operands
     } else if (node.kind == Kind::operand && computed_ == nullptr) {
-      const std::less_equal<> before;
-      varies = before(operand_.data(), node.tensor->data()) &&
-               before(node.tensor->data() + 1, operand_.data() + operand_.size() * size_of(operand_.dtype()));
+      varies = offset_within(operand_, *node.tensor).has_value();
     } else if (node.kind != Kind::exact) {
       for (const auto& input : node.inputs) varies = depends(Expr(input)) || varies;
     }
@@ -179,7 +179,7 @@ class Differentiator {
       if (tensor.is_row_major()) return g;
       if (tensor.permuted(order).is_row_major()) return permute(g, order);
     }
-    Shape table{(tensor.data() - operand_.data()) / size_of(tensor.dtype())};
+    Shape table{offset_within(operand_, tensor).value()};
     for (int axis = 0; axis < g.rank(); ++axis) {
       const Shape steps = view.offsets.empty() ? merged_offsets({{view.shape[axis], tensor.strides()[axis]}})
                                                : view.offsets[axis];

@@ -15,6 +15,7 @@
 #include "runner/runs.hpp"
 #include "runner/turns.hpp"
 #include "runner/unchecked.hpp"
+#include "tensor/zip.hpp"
 
 namespace opcheck {
 namespace {
@@ -95,7 +96,7 @@ class LoadedCall {
     if (recorded_.empty())
       nothing_to_check("no output was saved. Replay it with --backend onednn or --backend eigen");
     if (call_.from_module && recorded_[0].tensor.shape() != shape_) decline_unlike_namesake();
-    give_verdict(readings_, {recorded_, call_.output_form, true, call_.missing_outputs}, nullptr, result);
+    give_verdict(readings_, recorded_outputs(), nullptr, result);
     add_loss_effect(
         call_, [&] { return exact(result.variant); }, result);
   }
@@ -131,7 +132,14 @@ class LoadedCall {
   }
 
   [[nodiscard]] std::optional<CallSample> sample_of_recorded() const {
-    return sample(readings_, 0, {recorded_, call_.output_form, true, call_.missing_outputs}, false);
+    return sample(readings_, 0, recorded_outputs(), false);
+  }
+
+  bool recorded_passes_by_sample(Result& result) const {
+    if (!passes_by_sample(readings_, recorded_outputs(), context_for(call_, nullptr, procedure_), result))
+      return false;
+    add_loss_effect(call_, nullptr, result);
+    return true;
   }
 
   [[nodiscard]] double work() const { return work_; }
@@ -146,6 +154,10 @@ class LoadedCall {
         "a module whose shapes do not fit its namesake in PyTorch",
         "If it is PyTorch's own module, its result has the wrong shape. If not, capture at level L1 or "
         "mix, so that the calls inside it are recorded");
+  }
+
+  [[nodiscard]] Candidates recorded_outputs() const {
+    return {recorded_, call_.output_form, true, call_.missing_outputs};
   }
 
   [[nodiscard]] const Reading& reading_of(const std::string& variant) const {
@@ -251,7 +263,8 @@ class LoadedCall {
   void give_verdict(const std::vector<Reading>& readings, const Candidates& outputs, const Backend* backend,
                     Result& result) const {
     const JudgeContext context = context_for(call_, backend, procedure_);
-    if (procedure_.sample && passes_by_sample(readings, outputs, context, result)) return;
+    if (procedure_.sample && backend != nullptr && passes_by_sample(readings, outputs, context, result))
+      return;
     judge(op_, arguments_, readings, outputs, procedure_.thresholds, context, result);
     if (procedure_.details || procedure_.legacy_standard)
       add_details(op_, arguments_, readings, outputs.list, procedure_.legacy_standard, procedure_.context,
@@ -307,12 +320,32 @@ void require_suitable(const Call& call, const Backend* backend, const Procedure&
   require_kernel(*backend, *call.op);
 }
 
+bool may_be_sampled(const Call& call) {
+  return !call.obstacle && call.has_saved_outputs() && !call.has_unsaved_input() && is_large(call);
+}
+
+/// Damage to a file matters only where the sample lies. There it is suspicious, and the complete check names
+/// it.
+bool passes_on_recorded_sample(const Call& call, const Procedure& procedure, Result& result) {
+  const auto load = [&] {
+    const WithoutChecksums reads_only_slices;
+    return LoadedCall(call, procedure, true);
+  };
+  bool passes = false;
+  attempt([&] {
+    const LoadedCall loaded = load();
+    passes = loaded.recorded_passes_by_sample(result);
+    if (passes) account_for_work(call, loaded.work(), procedure.operators_named, result);
+  });
+  return passes;
+}
+
 }  // namespace
 
 bool is_large(const Call& call) {
   Index elements = 0;
   const auto add = [&](const TensorSource& source) {
-    elements += source.statistics ? element_count(source.statistics->shape) : 0;
+    elements += source.statistics ? element_count(source.statistics->shape) : kFewestToSample;
   };
   for (const auto& [name, source] : call.inputs) add(source);
   std::ranges::for_each(call.outputs, add);
@@ -320,7 +353,7 @@ bool is_large(const Call& call) {
 }
 
 std::optional<SampledCall> SampledCall::take(const Call& call, const Procedure& procedure) {
-  if (call.obstacle || !call.has_saved_outputs() || call.has_unsaved_input()) return std::nullopt;
+  if (!may_be_sampled(call)) return std::nullopt;
   std::optional<SampledCall> taken;
   attempt([&] {
     const LoadedCall loaded(call, procedure, true);
@@ -380,6 +413,11 @@ std::vector<Result> check_call(const Call& call, const Procedure& procedure, Tur
   std::optional<LoadedCall> loaded;
   bool loaded_with_saved = false;
   for (std::size_t i = 0; i < backends.size(); ++i) {
+    if (procedure.sample && backends[i] == nullptr && !procedure.dtype && may_be_sampled(call) &&
+        passes_on_recorded_sample(call, procedure, results[i])) {
+      if (turn != nullptr) turn->leave(nullptr);
+      continue;
+    }
     const std::optional<Obstacle> obstacle = call.obstacle ? call.obstacle : attempt([&] {
       require_suitable(call, backends[i], procedure);
       const bool with_saved = uses_saved(call, backends[i], procedure);

@@ -74,6 +74,17 @@ Tensor gather(const Tensor& tensor, const std::vector<Shape>& offsets) {
   return copy;
 }
 
+std::optional<Index> offset_within(const Tensor& dense, const Tensor& view) {
+  if (dense.remote() != view.remote()) return std::nullopt;
+  const Index width = size_of(dense.dtype());
+  const auto first_byte = [width](const Tensor& tensor) {
+    return tensor.remote() != nullptr ? tensor.remote_offset() * width
+                                      : reinterpret_cast<Index>(tensor.data());
+  };
+  const Index bytes = first_byte(view) - first_byte(dense);
+  return bytes >= 0 && bytes < dense.size() * width ? std::optional(bytes / width) : std::nullopt;
+}
+
 Tensor remote_copy(const Tensor& source, const Shape& shape, std::function<Index(Index)> origin,
                    std::function<Tensor(const Tensor&)> copy) {
   auto gather_slices = [source, origin = std::move(origin)](const std::vector<Shape>& offsets) {

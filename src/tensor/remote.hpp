@@ -36,6 +36,10 @@ class RemoteStorage {
 /// elements after the first of `tensor`, which may be remote.
 Tensor gather(const Tensor& tensor, const std::vector<Shape>& offsets);
 
+/// How many elements after the first of `dense`, which is row-major, a view of it starts. Nothing for any
+/// other tensor. It fetches neither.
+std::optional<Index> offset_within(const Tensor& dense, const Tensor& view);
+
 /// What `copy` makes of a remote tensor, without fetching it: a row-major tensor of `shape`. For each of its
 /// positions, `origin` gives the row-major position in `source`, or -1 for a zero.
 Tensor remote_copy(const Tensor& source, const Shape& shape, std::function<Index(Index)> origin,

@@ -13,6 +13,8 @@
 namespace opcheck {
 namespace {
 
+thread_local bool verifies_checksums = true;
+
 struct Cursor {
   std::string_view bytes;
   ZPOS64_T position = 0;
@@ -106,13 +108,18 @@ ZipArchive::ZipArchive(MappedFile file) : file_(std::move(file)) {
   require_no_bomb(members_, file_.bytes.size());
 }
 
+WithoutChecksums::WithoutChecksums() : were_verified_(std::exchange(verifies_checksums, false)) {}
+
+WithoutChecksums::~WithoutChecksums() { verifies_checksums = were_verified_; }
+
 MappedFile ZipArchive::read(const std::string& name) const {
   const auto found = members_.find(name);
   if (found == members_.end()) reject("its ZIP has no member '{}'", name);
   const Member& member = found->second;
   MappedFile content = member.method == 0 ? MappedFile{member.stored, file_.owner} : inflated(member);
   // PyTorch can be told to skip checksums, and then writes 0.
-  if (member.crc != 0 && member.crc != libdeflate_crc32(0, content.bytes.data(), content.bytes.size())) {
+  if (verifies_checksums && member.crc != 0 &&
+      member.crc != libdeflate_crc32(0, content.bytes.data(), content.bytes.size())) {
     reject("it is corrupt: the checksum of '{}' does not match", name);
   }
   return content;

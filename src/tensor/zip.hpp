@@ -9,6 +9,19 @@
 namespace opcheck {
 
 /// A ZIP in memory. Stored members are read in place.
+/// During its lifetime, the calling thread reads members without their checksums, which would touch every
+/// byte.
+class WithoutChecksums {
+ public:
+  WithoutChecksums();
+  WithoutChecksums(const WithoutChecksums&) = delete;
+  WithoutChecksums& operator=(const WithoutChecksums&) = delete;
+  ~WithoutChecksums();
+
+ private:
+  bool were_verified_;
+};
+
 class ZipArchive {
  public:
   struct Member {

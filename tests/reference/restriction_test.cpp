@@ -28,6 +28,7 @@ ValuesAndErrors evaluated(const Expr& formula) {
   const Program program(formula);
   Computation computation(program, {&wide, &wide, model, true, std::nullopt, false}, ThreadPool::shared(1));
   // A sum's budget is sharper for one element than for a box of many, so both sides go one by one.
+  // That leaves small differences, from the boxes of the sums within a formula.
   const Box whole = Box::whole(formula.shape());
   std::vector<double> values;
   std::vector<double> errors;
@@ -70,7 +71,7 @@ Expr selected(Expr formula, const Slices& slices) {
              !(std::abs(a.at(i) - b.at(i)) <= allowed);
     };
     const long double budget = due.errors.at(i);
-    if (differs(got.values, due.values, 1e-6 * budget) || differs(got.errors, due.errors, 1e-6 * budget)) {
+    if (differs(got.values, due.values, 1e-6 * budget) || differs(got.errors, due.errors, budget / 10)) {
       return ::testing::AssertionFailure() << got.values.at(i) << " ± " << got.errors.at(i) << " for "
                                            << due.values.at(i) << " ± " << budget;
     }
@@ -127,7 +128,9 @@ TEST(Restriction, HoldsForEveryOperatorAndGradientWithTensorsOnADevice) {
     const Outputs remote = call.op->formula(there.with(guessed));
     for (std::size_t i = 0; i < whole.size(); ++i) {
       if (element_count(whole[i].shape) == 0 || whole[i].value.node()->simulation) continue;
-      EXPECT_TRUE(is_as_in_the_whole(whole[i].value, remote[i].value, random)) << call.id;
+      EXPECT_TRUE(
+          is_as_in_the_whole(whole[i].value, reshape(remote[i].value, whole[i].value.shape()), random))
+          << call.id;
     }
   }
   EXPECT_GT(tried.size(), 200U);

@@ -88,6 +88,7 @@ TEST(Sampling, AFewMegabytesOfAHugeCallReachTheHost) {
   const std::vector<LargeCall> calls = {
       {"linear", {{"input", tokens}, {"weight", {28672, 8192}}}, {}, {4, 4096, 28672}, 8192, 2 * kMegabyte},
       {"mul", {{"input", tokens}, {"other", tokens}}, {}, tokens, 1, kMegabyte},
+      {"relu_backward", {{"grad_output", tokens}, {"input", tokens}}, {}, tokens, 1, kMegabyte},
       {"rms_norm", {{"input", tokens}, {"weight", {8192}}}, {{"eps", 1e-6}}, tokens, 1, 2 * kMegabyte},
       {"softmax", {{"input", {8192, 131072}}}, {{"dim", Index{-1}}}, {8192, 131072}, 0x1p-17, 4 * kMegabyte},
       {"conv2d",

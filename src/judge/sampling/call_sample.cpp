@@ -31,14 +31,17 @@ std::vector<Expr> steps_of(const Output& output) {
 }
 
 /// Faults that depend on the values, such as an overflow, show at the extremes.
-std::vector<Shape> extremes_of(const Output& expected, const Tensor& got, const Arguments& arguments) {
+std::vector<Shape> extremes_of(const Operator& op, const Output& expected, const Tensor& got,
+                               const Arguments& arguments) {
   std::vector<Shape> found;
   const auto add = [&](const Tensor& tensor) {
     if (std::optional<Shape> index = index_of_extreme(expected.arranged(tensor))) found.push_back(*index);
   };
   add(got);
+  // In a product or a copy, an input's element says nothing of the result at the same place.
+  if (expected.exact || forward_of(op).traits.has(Trait::product)) return found;
   for (const auto& [name, tensor] : arguments.tensors) {
-    if (tensor.shape() == got.shape() && name != "weight") add(tensor);
+    if (tensor.shape() == got.shape()) add(tensor);
   }
   return found;
 }
@@ -118,9 +121,9 @@ std::optional<CallSample> CallSample::take(const Operator& op, const Arguments& 
     SampleChoice& choice = choices.emplace_back();
     if (got.size() == 0) continue;
     const std::vector<Expr> formulas = steps_of(output);
-    choice = choose_sample(formulas,
-                           request.finds_extremes ? extremes_of(output, got, settled) : std::vector<Shape>(),
-                           request.seed + i);
+    choice = choose_sample(
+        formulas, request.finds_extremes ? extremes_of(op, output, got, settled) : std::vector<Shape>(),
+        request.seed + i);
     const Effort all = Restriction(formulas, Slices(output.value.rank())).effort();
     whole = {whole.steps + all.steps, whole.bytes + all.bytes};
     sampled = {sampled.steps + choice.effort.steps, sampled.bytes + choice.effort.bytes};

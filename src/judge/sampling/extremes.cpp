@@ -1,7 +1,6 @@
 #include "judge/sampling/extremes.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <numeric>
 
@@ -12,7 +11,8 @@ namespace {
 // Every processor compares such words in vectors.
 using Word = std::int16_t;
 constexpr Word kWithoutSign = 0x7fff;
-constexpr Index kLanes = 32;
+constexpr Index kLanes = 8;
+using Words [[gnu::vector_size(kLanes * sizeof(Word))]] = Word;
 constexpr Index kChunkBytes = 4096;
 
 Word top_word(const std::byte* element, Index width) {
@@ -21,15 +21,17 @@ Word top_word(const std::byte* element, Index width) {
   return static_cast<Word>(word & kWithoutSign);
 }
 
-Word largest_in_chunk(const std::byte* chunk, const std::array<Word, kLanes>& masks) {
-  std::array<Word, kLanes> largest{};
-  for (Index at = 0; at < kChunkBytes; at += sizeof(largest)) {
-    std::array<Word, kLanes> words;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    std::memcpy(words.data(), chunk + at, sizeof(words));
-    for (Index i = 0; i < kLanes; ++i)
-      largest[i] = std::max(largest[i], static_cast<Word>(words[i] & masks[i]));
+Word largest_in_chunk(const std::byte* chunk, Words masks) {
+  Words largest{};
+  for (Index at = 0; at < kChunkBytes; at += sizeof(Words)) {
+    Words words;
+    std::memcpy(&words, chunk + at, sizeof(words));
+    words &= masks;
+    largest = words > largest ? words : largest;
   }
-  return std::ranges::max(largest);
+  Word result = 0;
+  for (Index lane = 0; lane < kLanes; ++lane) result = std::max(result, largest[lane]);
+  return result;
 }
 
 Index position_of_extreme(const Tensor& dense) {
@@ -37,7 +39,7 @@ Index position_of_extreme(const Tensor& dense) {
   const Index in_chunk = kChunkBytes / width;
   const Index chunks = dense.size() / in_chunk;
   const std::byte* data = dense.data();
-  std::array<Word, kLanes> masks{};
+  Words masks{};
   for (Index i = width / 2 - 1; i < kLanes; i += width / 2) masks[i] = kWithoutSign;
   Index best_chunk = 0;
   Word largest = 0;
