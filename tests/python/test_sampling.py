@@ -42,7 +42,12 @@ FAULTS = [
     ("one-nan", "linear", LINEAR, spoiled(F.linear, (123, 321), lambda y: y * torch.nan)),
     ("one-row", "gelu", ROWS, spoiled(F.gelu, 417, lambda y: y * 1.1)),
     ("one-column", "gelu", ROWS, spoiled(F.gelu, (..., 417), lambda y: y * 1.1)),
-    ("one-overflow", "sigmoid", {"input": with_one_outlier}, lambda x: (x.exp() / (1 + x.exp())).nan_to_num()),
+    (
+        "one-overflow",
+        "sigmoid",
+        {"input": with_one_outlier},
+        lambda x: (x.exp() / (1 + x.exp())).nan_to_num(),
+    ),
     ("key-heads", "scaled_dot_product_attention", GROUPED, wrong_key_heads),
 ]
 

@@ -38,8 +38,8 @@ std::vector<Shape> extremes_of(const Operator& op, const Output& expected, const
     if (std::optional<Shape> index = index_of_extreme(expected.arranged(tensor))) found.push_back(*index);
   };
   add(got);
-  // In a product or a copy, an input's element says nothing of the result at the same place.
-  if (expected.exact || forward_of(op).traits.has(Trait::product)) return found;
+  // A copy, a sum or a product treats a large input as it does any other.
+  if (!op.is_graph() && !Program(expected.value).has(Node::Kind::unary)) return found;
   for (const auto& [name, tensor] : arguments.tensors) {
     if (tensor.shape() == got.shape()) add(tensor);
   }

@@ -11,8 +11,9 @@ namespace {
 
 // A sample grows until it reaches one of these.
 constexpr double kMostBytes = 1 << 20;
-constexpr double kMostSteps = 1 << 20;
-constexpr double kMostElements = 1 << 15;
+constexpr double kMostSteps = 1 << 19;
+constexpr double kMostElements = 1 << 14;
+constexpr Index kLongestStrip = 1 << 15;
 
 // Whatever that costs, it has this many positions along each of its two longest axes, and along any other.
 constexpr Index kLeastOnLongAxes = 8;
@@ -98,10 +99,10 @@ class Chooser {
   }
 
   void add_strip(int whole_axis, SampleChoice& choice) const {
-    if (static_cast<double>(shape_[whole_axis]) > kMostElements) return;
+    if (shape_[whole_axis] > kLongestStrip) return;
     Slices strip(shape_.size());
     // One element may be right by chance, as a zero is whatever its factor.
-    Index spare = std::clamp<Index>(static_cast<Index>(kMostElements) / 2 / shape_[whole_axis], 1, 8);
+    Index spare = std::clamp<Index>(static_cast<Index>(kMostElements) / 4 / shape_[whole_axis], 1, 8);
     for (int axis = rank_of(shape_) - 1; axis >= 0; --axis) {
       if (axis == whole_axis) continue;
       Shape positions(std::min(spare, shape_[axis]));

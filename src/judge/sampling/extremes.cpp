@@ -14,6 +14,7 @@ constexpr Word kWithoutSign = 0x7fff;
 constexpr Index kLanes = 8;
 using Words [[gnu::vector_size(kLanes * sizeof(Word))]] = Word;
 constexpr Index kChunkBytes = 4096;
+constexpr Index kCacheLine = 64;
 
 Word top_word(const std::byte* element, Index width) {
   Word word = 0;
@@ -23,7 +24,9 @@ Word top_word(const std::byte* element, Index width) {
 
 Word largest_in_chunk(const std::byte* chunk, Words masks) {
   Words largest{};
+#pragma GCC unroll 4
   for (Index at = 0; at < kChunkBytes; at += sizeof(Words)) {
+    if (at % kCacheLine == 0) __builtin_prefetch(chunk + at + kChunkBytes / 2);
     Words words;
     std::memcpy(&words, chunk + at, sizeof(words));
     words &= masks;
