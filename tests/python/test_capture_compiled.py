@@ -1,14 +1,19 @@
 """torch.compile is checked as it runs: each kernel against its part of the graph, and the whole graph."""
 
+from functools import partial
+
 import pytest
 import torch
 from test_capture import notes, records
 from torch import nn
+from torch._dynamo.backends.distributed import DDPOptimizer
 from torch._inductor import config, lowering
+from torch._inductor.compile_fx import compile_fx
 from torch._inductor.output_code import CompiledFxGraph
 
 from opcheck import capture, set_reference
 from opcheck.pytorch.inductor.generated import Role, kernels_of, launches_in
+from opcheck.pytorch.inductor.launches import Launches
 
 F = nn.functional
 torch.manual_seed(0)
@@ -93,6 +98,70 @@ def test_a_wrong_rewrite_fails_the_graph_and_no_kernel(tmp_path, opcheck):
         function(torch.randn(8, 8), torch.randn(8, 8))
     found, report = compiled_results(opcheck, tmp_path)
     assert found == [("graph", "forward", "fail")] and report["summary"]["fail"] == 1
+
+
+def test_a_rewrite_before_autograd_fails_the_graph_too(tmp_path, opcheck):
+    def swap_factors(graph):
+        (product,) = graph.find_nodes(op="call_function", target=torch.mm)
+        product.args = product.args[::-1]
+
+    function = torch.compile(lambda a, b: torch.mm(a, b), options={"pre_grad_custom_pass": swap_factors})
+    for folder in ("during", "before"):
+        with capture(tmp_path / folder):
+            function(torch.randn(8, 8), torch.randn(8, 8))
+        assert compiled_results(opcheck, tmp_path / folder)[0] == [("graph", "forward", "fail")]
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "pass"), (2, "fail")])
+def test_each_part_of_a_graph_that_ddp_has_split_is_checked(tmp_path, opcheck, gain, verdict):
+    class Layers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
+
+        def forward(self, x):
+            return self.second(self.first(x))
+
+    def scale_biases(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.addmm.default):
+            node.kwargs = {"beta": gain}
+
+    def backend(graph, inputs):
+        return compile_fx(graph, inputs, config_patches={"post_grad_custom_post_pass": scale_biases})
+
+    splitter = DDPOptimizer(bucket_bytes_cap=64, first_bucket_cap=64, backend_compile_fn=backend)
+    with capture(tmp_path):
+        torch.compile(Layers(), backend=splitter.compile_fn)(torch.randn(4, 8))
+    assert compiled_results(opcheck, tmp_path)[0] == [("graph", "forward", verdict)] * 2
+
+
+def test_a_spoiled_buffer_fails_its_kernel_unless_nothing_reads_it(tmp_path, opcheck, monkeypatch):
+    function, watch, buffers = torch.compile(block, dynamic=True), Launches._watch, []
+    sound = train(function)
+
+    def spoiling(launches, name, roles):
+        def run_and_spoil(run, *args):
+            run(*args)
+            for tensor, role in zip(args, roles):
+                if role.is_written and tensor.is_floating_point():
+                    buffers.append(name)
+                    tensor.data.view(-1)[-1] += len(buffers) == number
+
+        return lambda run, args, kwargs: watch(launches, name, roles)(
+            partial(run_and_spoil, run), args, kwargs
+        )
+
+    monkeypatch.setattr(Launches, "_watch", spoiling)
+    number, failures = 1, 0
+    while number == 1 or number <= len(buffers):
+        buffers.clear()
+        with capture(tmp_path / str(number)):
+            matters = not all(map(torch.equal, sound, train(function)))
+        results = opcheck("--input", tmp_path / str(number))["results"]
+        failed = [r["id"] for r in results if r["verdict"] == "fail" and "-graph." not in r["id"]]
+        assert [buffers[number - 1] in each for each in failed] == [True] * matters
+        number, failures = number + 1, failures + matters
+    assert failures >= 4
 
 
 def test_a_custom_operator_in_a_graph_has_its_reference(tmp_path, opcheck):

@@ -41,14 +41,14 @@ class Part(NamedTuple):
 
 def distance(a: torch.Tensor, b: torch.Tensor) -> float:
     """The mean relative difference of the elements that are not both zero: from 0 to 1."""
-    a, b = a.double(), b.double()
+    a, b = (x.to(torch.complex128 if x.is_complex() else torch.float64) for x in (a, b))
     differs = (a != b) & ~(a.isnan() & b.isnan())
     shares = ((a - b).abs() / (a.abs() + b.abs())).nan_to_num(1.0)
     return float((shares * differs).sum() / ((a != 0) | (b != 0)).sum().clamp(min=1))
 
 
 def _tolerance(dtype: torch.dtype) -> float:
-    return max(torch.finfo(dtype).eps, WIDE_TOLERANCE) if dtype.is_floating_point else 0.0
+    return max(torch.finfo(dtype).eps, WIDE_TOLERANCE) if dtype.is_floating_point or dtype.is_complex else 0.0
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:
