@@ -1,5 +1,6 @@
 """opcheck.check, with a PyTorch function as the operator."""
 
+import ctypes
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -63,3 +64,50 @@ def test_threads_check_at_once_and_write_no_file(inputs, tmp_path, monkeypatch):
         results = list(pool.map(lambda scale: check(gated, inputs, outputs, scale=scale), [1.0, 1.01] * 8))
     assert [result.verdict for result in results] == ["pass", "fail"] * 8
     assert os.listdir() == []
+
+
+def test_a_reference_that_works_outside_pytorch_is_refused(inputs):
+    def with_an_extension(x):
+        result = torch.zeros_like(x)
+        with torch._C.DisableTorchFunction():
+            ctypes.memmove(result.data_ptr(), x.data_ptr(), x.nbytes)
+        return result * 2
+
+    def with_new_data(x):
+        x.data = x.data * 1.001
+        return x * 2
+
+    x = inputs[0]
+    for reference, seen_part in [(with_an_extension, x * 0), (with_new_data, x * 2)]:
+        with pytest.raises(ValueError, match="does not come from its PyTorch operators alone"):
+            check(reference, x, seen_part)
+    with pytest.raises(ValueError, match="It gets PyTorch's tensors"):
+        check(lambda x: x.astype("float16"), x.numpy(), x.half())
+
+
+def test_the_reference_of_a_backward_kernel_may_use_autograd(inputs):
+    def by_autograd(x, upstream):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(F.silu(x), x, upstream)
+
+    x, upstream = inputs
+    gate = x.sigmoid()
+    for reference in (by_autograd, torch.func.grad(lambda x, upstream: (F.silu(x) * upstream).sum())):
+        assert_sound(reference, inputs, upstream * gate * (1 + x * (1 - gate)))
+        assert check(reference, inputs, upstream * gate).verdict == "fail"
+
+
+def test_outputs_may_be_arranged_as_the_reference_s_are(inputs):
+    def reference(x):
+        return x * 2, None, (x * 3, x * 4)
+
+    x = inputs[0]
+    assert_sound(reference, x, reference(x))
+    assert check(reference, x, (x * 2, None, (x * 3, x * 5))).verdict == "fail"
+
+
+def test_a_missing_epsilon_is_not_excused_as_flushing(inputs):
+    x = inputs[0].half()
+    x[0] = 0
+    without = (x.float() / x.float().norm(dim=-1, keepdim=True)).half()
+    assert check(lambda x: F.normalize(x.float(), dim=-1).half(), x, without).verdict == "fail"

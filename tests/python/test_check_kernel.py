@@ -170,3 +170,52 @@ def test_mistakes_in_the_call_are_explained():
         check_kernel(torch.neg, torch.neg, [x], fixed=[-1])
     with pytest.raises(TypeError, match="must both be functions"):
         check_kernel(torch.neg, "neg", [x])
+
+
+def test_a_result_of_another_shape_fails():
+    report = check_kernel(lambda x: (x * 2).squeeze(), lambda x: x * 2, [torch.randn(4, 24)])
+    assert (report.verdict, report.cause, report.smallest.case) == ("fail", "shape", "x fp32 [1, 1]")
+
+
+def test_a_gradient_that_was_asked_for_must_exist():
+    def kernel(x):
+        return x.detach() * 2
+
+    x = torch.randn(4, 8, requires_grad=True)
+    assert check_kernel(kernel, lambda x: x * 2, [x], skip=QUICK).cause == "no-gradient"
+    assert check_kernel(kernel, lambda x: x * 2, [x], skip=[*QUICK, "gradients"])
+    assert check_kernel(kernel, lambda x: x * 2, [torch.nn.Parameter(x)], skip=QUICK)
+    report = check_kernel(lambda x: (x * 3, kernel(x)), lambda x: (x * 3, x * 2), [x], skip=QUICK)
+    assert report and report.notes[0].startswith("output 1 has no gradient")
+
+
+def test_what_a_backward_pass_needs_must_survive_another_call():
+    workspace = {}
+
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, key):
+            ctx.key, ctx.x = key or ctx, x
+            workspace[ctx.key] = x.clone()
+            return x * x
+
+        @staticmethod
+        def backward(ctx, upstream):
+            ctx.x.data.zero_()
+            return 2 * upstream * workspace[ctx.key], None
+
+    shared, own = (
+        check_kernel(Square.apply, lambda x, _: x * x, [torch.randn(4, 8), key], skip=QUICK)
+        for key in ("shared", None)
+    )
+    assert shared.verdict == "fail" and "called again before the backward pass" in shared.smallest.case
+    assert own and "its backward pass overwrites the input x" in own.notes[0]
+
+
+def test_a_buffer_may_already_hold_the_result():
+    def double(x, buffer):
+        buffer.copy_(x * 2)
+
+    x = torch.randn(4, 8)
+    assert check_kernel(double, lambda x, buffer: x * 2, [x, x * 2], skip="sizes")
+    assert not check_kernel(lambda x, buffer: None, lambda x, buffer: x * 2, [x, x * 2], skip="sizes")

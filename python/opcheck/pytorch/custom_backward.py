@@ -29,6 +29,7 @@ KINKS = {
     *("clamp", "clamp_min", "clamp_max", "hardtanh", "relu", "threshold", "maximum", "minimum", "abs"),
     *("where", "masked_fill", "gt", "ge", "lt", "le", "eq", "ne", "topk", "sort", "max", "min"),
 }
+NEUTRAL = {"mul": 1, "div": 1, "add": 0, "sub": 0}
 ON_PURPOSE = "a backward may differ from the gradient of such a forward on purpose"
 
 
@@ -123,6 +124,9 @@ def _differentiated(
 
 
 def _moves(step: Step) -> bool:
+    """`x * 1` and `x + 0` are common ways to pass a tensor on."""
+    if step.schema.name in NEUTRAL and isinstance(other := step.arguments()["other"], (int, float)):
+        return other == NEUTRAL[step.schema.name]
     return step.schema.moves or step.schema.name == "copy" or not step.operands
 
 

@@ -48,6 +48,7 @@ class Step(NamedTuple):
     operands: list[Value]
     results: list[Value | None]
     source: dict[str, Any] | None
+    skip: str | None = None  # Why it cannot be checked
 
     def arguments(self) -> dict[str, Any]:
         return self.schema.bind(self.args, self.kwargs)
@@ -109,10 +110,26 @@ class Graph:
         return next((s.source for s in reversed(self.steps) if s.source and s.schema.computes), None)
 
     def run(self, inputs: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
+        """As in a check, an allocation holds zeros."""
         tensors = {**self.constants, **{value: inputs[name] for name, value in self.inputs.items()}}
+        last_readers = {value: step for step in self.steps for value in step.operands}
         for step in self.steps:
             step.run(tensors)
+            if step.schema.allocates and step.results[0] is not None:
+                tensors[step.results[0]].zero_()
+            for value in set(step.operands).difference(self.outputs):
+                if last_readers[value] is step:
+                    del tensors[value]
         return [tensors[value] for value in self.outputs]
+
+    def read_inputs(self) -> list[str]:
+        """Those whose elements the outputs depend on, and not just their shapes."""
+        read = set(self.outputs)
+        for step in reversed(self.steps):
+            if not read.isdisjoint(step.results):
+                unread = step.schema.unread(step.arguments())
+                read.update(value for name, value in step.named_operands().items() if name not in unread)
+        return [name for name, value in self.inputs.items() if value in read]
 
     def record(self, describe_constant: Callable[[torch.Tensor], dict[str, Any]]) -> dict[str, Any]:
         """The members of a dump's record `graph`. Its `id` is a digest of the others."""
@@ -159,7 +176,8 @@ class Graph:
                 names.setdefault(value, name)  # An input may stand for one of a step's several results
                 outputs.append(entry(name, value))
             record = {"op": step.schema.op, "inputs": inputs, "attributes": attributes, "outputs": outputs}
-            yield {**record, "source": step.source} if step.source else record
+            optional = {"source": step.source, "skip": step.skip}
+            yield {**record, **{key: value for key, value in optional.items() if value}}
 
 
 def with_id(members: dict[str, Any]) -> dict[str, Any]:

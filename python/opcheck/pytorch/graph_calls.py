@@ -14,6 +14,7 @@ from .gradients import Gradients, Tensors
 from .graph import Graph
 from .memory import Site
 from .origins import Origin
+from .spelling_out import spelled_out
 from .store import Store
 from .unseen import Unseen
 
@@ -40,7 +41,7 @@ class Recording(NamedTuple):
     def graph_id(self, graph: Graph | Record) -> str:
         """Writes the graph, unless the dump has it."""
         if isinstance(graph, Graph):
-            graph = graph.record(lambda tensor: self.store.constant(self.writer(), tensor))
+            graph = spelled_out(graph).record(lambda tensor: self.store.constant(self.writer(), tensor))
         self.writer().graph(**graph)
         return str(graph["id"])
 

@@ -13,10 +13,11 @@ from .gradients import GradientWatch
 from .graph import Value, with_id
 from .graph_calls import BackwardCall, Record, Recording, device_of, failure, traced_gradient
 from .hooks import Run
-from .memory import Site
+from .memory import Site, has_memory
 from .references import Invocation, Reference
 from .schemas import attribute, leaves
 from .statistics import storage_fingerprint
+from .storages import storage_id
 from .tracing import Trace, TraceError, name_of, named_tensors, tensors_in, trace
 
 PLAIN = (type(None), bool, int, float, str, torch.dtype)
@@ -52,6 +53,7 @@ class ReferencedCall:
         members = None
         with recording.guard():
             operands = recording.unseen().enter_kernel(tensors, site)
+            watched = {storage_id(x): (m, m.mark) for x, m in zip(filter(has_memory, tensors), operands)}
             marks = [storage_fingerprint(tensor.untyped_storage()) for tensor in tensors]
             members = {"inputs": recording.inputs(self._inputs), "attributes": self._scalars}
         watch = GradientWatch(self._inputs)
@@ -61,21 +63,45 @@ class ReferencedCall:
         if members is None:
             return result
         with recording.guard():
-            outputs = tensors_in(result)
-            recording.unseen().leave_kernel(operands, outputs, site)
-            if traced is not None and traced.changed:
-                outputs += [self._inputs[name] for name in traced.changed]
-            elif not outputs:  # A launcher fills its arguments. One may get the bytes that it already had
-                outputs = [
-                    tensor
-                    for (name, tensor), mark in zip(self._inputs.items(), marks)
-                    if name.startswith("out") or mark != storage_fingerprint(tensor.untyped_storage())
-                ]
+            returned = tensors_in(result)
+            written = [
+                name
+                for (name, tensor), mark in zip(self._inputs.items(), marks)
+                if mark != storage_fingerprint(tensor.untyped_storage())
+            ]
+            if traced is not None:
+                in_place = traced.results_in_place(returned, written)
+                read = traced.graph.read_inputs()
+            else:  # A launcher fills its arguments. One may get the bytes that it already had
+                in_place = [x for x in self._inputs if not returned and (x in written or x.startswith("out"))]
+                read = [name for name in self._inputs if not name.startswith("out")]
+            outputs = [*returned, *(self._inputs[name] for name in in_place)]
+            recording.unseen().leave_kernel(operands, returned, site)
+            # A change to an operand that is no output stays unaccounted for, and shows if the run reads it.
+            storages = {storage_id(self._inputs[name]) for name in written if name in read}
+            for storage in storages.difference(map(storage_id, outputs)).intersection(watched):
+                memory, mark = watched[storage]
+                memory.mark = mark
+            members["attributes"] = {
+                **self._scalars,
+                **self._for_backends(outputs, [*written, *in_place], read),
+            }
             head = recording.head(number, op, site, device_of([*tensors, *outputs]))
             backward = self._record(head, members, traced, outputs, wanted)
             if backward is not None and torch.is_grad_enabled():
                 watch.follow(outputs, backward)
         return result
+
+    def _for_backends(
+        self, outputs: list[torch.Tensor], changed: list[str], read: list[str]
+    ) -> dict[str, str]:
+        """Tells a backend which inputs are complex, and which are outputs too, as in "cache=0,count=1"."""
+        places = {"complex_inputs": [name for name, tensor in self._inputs.items() if tensor.is_complex()]}
+        for number, output in enumerate(outputs):
+            if name := next((name for name in changed if self._inputs[name] is output), None):
+                kind = "updated_inputs" if name in read else "filled_inputs"
+                places.setdefault(kind, []).append(f"{name}={number}")
+        return {kind: ",".join(each) for kind, each in places.items() if each}
 
     def _trace(self, formula: Callable[..., Any]) -> Trace:
         call, name = self._call, name_of(formula)
@@ -119,7 +145,8 @@ class ReferencedCall:
             recording.expect_gradients(head["id"], outputs)
         if traced is None:
             wrt = [name for name, x in wanted.items() if name == next(n for n, y in wanted.items() if y is x)]
-            members = {**members, "attributes": {**self._scalars, "wrt": ",".join(wrt)}}
+            named = dict.fromkeys(("wrt", "gradients"), ",".join(wrt))  # For the check, and for a backend
+            members = {**members, "attributes": {**members["attributes"], **named}}
             upstream = {f"grad_output.{n}": each for n, each in enumerate(outputs) if each.requires_grad}
         elif traced.gradient is not None:
             wrt = traced.wrt

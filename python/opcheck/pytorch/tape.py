@@ -39,6 +39,9 @@ class Tape:
         self.inputs[name] = self._values[tensor] = Value(tensor)
         self.variable.add(self.inputs[name])
 
+    def stand_for(self, value: Value, tensor: torch.Tensor) -> None:
+        self._values[tensor] = value
+
     def add_constant(self, tensor: torch.Tensor) -> Value:
         value = self._values[tensor] = Value(tensor)
         with torch._C._DisableTorchDispatch():  # Under fake tensors, the copy must still be real
@@ -134,12 +137,15 @@ def without_autocast() -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def apart_from_the_run() -> Iterator[None]:
+def apart_from_the_run(gradients: bool = True) -> Iterator[None]:
     """Hides calls from the running modes, checkpoints and autocast's cache of weights."""
     was_cached = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:
-        hooks = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)
+        hooks: Any = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)
+        running_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+        if not gradients and running_hooks is not None and running_hooks(True) is None:
+            hooks = contextlib.nullcontext()  # torch.func.grad refuses to run under any
         with _disable_current_modes(), torch.inference_mode(False), torch.no_grad(), hooks:  # type: ignore[no-untyped-call,unused-ignore]
             yield
     finally:

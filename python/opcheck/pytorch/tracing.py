@@ -26,6 +26,7 @@ from .tensors import DTYPE_NAMES, dtype_name
 
 RESERVED_NAMES = ("dtype", "wrt", "result", "saved", "grad_output")
 EXPORTS = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__"}
+REPEATED_ULPS, LEAST_DIFFERENCE = 16, 1e-4  # How far two runs of a graph may differ, as with atomic additions
 
 
 class TraceError(ValueError):
@@ -38,6 +39,30 @@ class Trace(NamedTuple):
     changed: list[str]  # The inputs that the function changes in place and does not return
     gradient: Graph | None  # Also takes `grad_output_N` for each output N that a gradient flows through
     wrt: list[str]  # The inputs whose gradients are the outputs of `gradient`
+
+    def results_in_place(self, returned: Sequence[Any], written: Collection[str]) -> list[str]:
+        """The inputs that hold the rest of a kernel's outputs, given what it returned and what it changed.
+
+        A buffer may get the bytes that it already had, or be left unwritten by mistake. So one that the
+        reference does not read counts too, if a result has its form.
+        """
+        due = [(value.dtype, value.shape) for value in self.graph.outputs[len(returned) :]]
+        if not due or self.changed:
+            return self.changed if due else []
+        read, storages = self.graph.read_inputs(), set(map(storage_id, returned))
+        fitting = [
+            name
+            for name, tensor in self.inputs.items()
+            if (tensor.dtype, tuple(tensor.shape)) in due and storage_id(tensor) not in storages
+        ]
+        for names in (
+            [name for name in fitting if name in written and name not in read],
+            [name for name in fitting if name in written],
+            [name for name in fitting if name in written or name not in read],
+        ):
+            if len(names) == len(due):
+                return names
+        return list(written)
 
     def require_outputs(self, outputs: Sequence[torch.Tensor | None]) -> None:
         """Raises TraceError unless a kernel's outputs have the shapes and dtypes of the reference's."""
@@ -101,6 +126,8 @@ def is_random(schema: Schema, arguments: Mapping[str, Any]) -> bool:
 
 class Tracer(Taping):
     """Refuses what a graph cannot say, and keeps the function from changing tensors that are not its own."""
+
+    has_values = True  # False for one of fake tensors
 
     def __init__(self, name: str, source: Source | None) -> None:
         super().__init__(Tape(), self._source)
@@ -179,6 +206,8 @@ class _ExportGuard(TorchFunctionMode):
         if name in EXPORTS and self._tracer.tape.is_variable(args[0]):
             fault = f"takes a value that depends on its inputs out of PyTorch with {name}()"
             raise self._tracer.refuse(fault, "Write it with PyTorch's operators alone")
+        if name == "requires_grad_" or function == torch.Tensor.requires_grad.__set__:  # type: ignore[attr-defined,unused-ignore]
+            torch.set_grad_enabled(True)  # The reference of a backward kernel may ask autograd
         if name == "one_hot" and args and (classes := [*args[1:], kwargs.get("num_classes", -1)][0]) > 0:
             # PyTorch's own reads the values, only to check their range.
             return (args[0].unsqueeze(-1) == torch.arange(classes, device=args[0].device)).long()
@@ -231,10 +260,11 @@ def trace_with(
     name = tracer.name
     inputs = named_tensors([*zip(names, args), *kwargs.items(), *weights.items()])
     for key, tensor in inputs.items():
-        if reason := obstacle(tensor) or (tensor.dtype not in DTYPE_NAMES and f"it is {tensor.dtype}"):
+        is_known = tensor.dtype in DTYPE_NAMES or tensor.is_complex()
+        if reason := obstacle(tensor) or (not is_known and f"it is {tensor.dtype}"):
             raise TraceError(f"the input {key} of the reference {name} cannot be checked: {reason}")
     items, structure = tree_flatten((list(args), kwargs))
-    with apart_from_the_run(), tracer.surroundings():
+    with apart_from_the_run(gradients), tracer.surroundings():
         with torch.set_grad_enabled(gradients):
             wrt, given = _working_copies(tracer, inputs, len(tensors_in(items)), gradients)
             copies = iter(given.values())
@@ -254,18 +284,48 @@ def trace_with(
                         f"the reference {name} returns no tensor, and changes none of its inputs"
                     )
                 outputs = [tracer.tape.value(tensor) for tensor in finals]
+                made = [copy_of(tensor) for tensor in finals if tracer.has_values]
                 seeds, slopes = _differentiate(tracer, results, list(wrt.values()))
             finally:
                 with torch.no_grad():
                     tracer.restore()
         whole = tracer.tape.graph(name, [*outputs, *slopes], [*inputs.values(), *seeds])
-    graph = whole.part({key: whole.inputs[key] for key in inputs}, whole.outputs[: len(outputs)])
+        graph = whole.part({key: whole.inputs[key] for key in inputs}, whole.outputs[: len(outputs)])
+        if made:
+            _require_same_results(graph, inputs, weights, made)
     gradient = whole.part(whole.inputs, whole.outputs[len(outputs) :]) if slopes else None
     if (count := len((gradient or graph).steps)) > MAX_STEPS or (count := len(graph.steps)) > MAX_STEPS:
         raise TraceError(
             f"the reference {name} has {count} steps, and the limit is {MAX_STEPS}. Check a part"
         )
     return Trace(graph, inputs, changed, gradient, list(wrt) if slopes else [])
+
+
+def _require_same_results(
+    graph: Graph, inputs: Mapping[str, torch.Tensor], weights: Mapping[str, torch.Tensor], made: list[Any]
+) -> None:
+    """A graph lacks what the function did outside the dispatcher, and would then stand for another one."""
+    may_write = any(step.schema.written for step in graph.steps)
+    shared = set() if may_write else set(map(id, weights.values()))
+    try:
+        with without_autocast():
+            again = graph.run({name: x if id(x) in shared else copy_of(x) for name, x in inputs.items()})
+    except RuntimeError:  # As when the device has no memory left
+        return
+    dtypes = {value.dtype for step in graph.steps for value in step.results if value is not None}
+    ulps = [torch.finfo(each).eps for each in dtypes if each.is_floating_point and each.itemsize > 1]
+    share = max(REPEATED_ULPS * max(ulps, default=0), LEAST_DIFFERENCE)
+    for number, pair in enumerate(zip(made, again)):
+        if pair[0].element_size() > 1 and torch.equal(*pair):
+            continue
+        a, b = (x.cpu().to(torch.complex128 if x.is_complex() else torch.float64) for x in pair)
+        a, b = a.nan_to_num(0, 0, 0), b.nan_to_num(0, 0, 0)
+        if a.shape != b.shape or (a - b).norm() > share * a.norm():
+            raise TraceError(
+                f"output {number} of the reference {graph.name} does not come from its PyTorch operators "
+                "alone. It may call an extension, assign to `.data`, or leave part of a `torch.empty` "
+                "unwritten. Write it with PyTorch's operators alone"
+            )
 
 
 def _working_copies(

@@ -49,6 +49,34 @@ def in_usual_names(call: Call, signature: inspect.Signature) -> Call:
     return replace(call, attributes=attributes, defaults={*call.defaults, "wrt"})
 
 
+def without_places(call: Call) -> tuple[Call, dict[str, dict[str, int]]]:
+    """Takes out the attributes that say which inputs are results too, with the number of each result."""
+    attributes, places = dict(call.attributes), {}
+    for kind in ("updated_inputs", "filled_inputs"):
+        pairs = re.findall(r"(\w+)=(\d+)", str(attributes.pop(kind, "")))
+        places[kind] = {name: int(number) for name, number in pairs}
+    return replace(call, attributes=attributes), places
+
+
+def in_buffers(call: Call, places: dict[str, dict[str, int]]) -> Call:
+    """A kernel must leave the inputs' memory alone, so it gets a result's buffer for each that it changes."""
+    inputs = dict(call.inputs)
+    for kind, numbers in places.items():
+        for name, number in numbers.items():
+            inputs[name] = call.buffers[number]
+            if kind == "updated_inputs":
+                inputs[name].data[...] = call.inputs[name].data
+    return replace(call, inputs=inputs)
+
+
+def with_complex_inputs(call: Call, tensors: dict[str, Any]) -> Call:
+    """Joins the parts of the tensors that were complex in the capture."""
+    attributes = dict(call.attributes)
+    for name in filter(None, str(attributes.pop("complex_inputs", "")).split(",")):
+        tensors[name] = tensors[name][..., 0] + 1j * tensors[name][..., 1]
+    return replace(call, attributes=attributes)
+
+
 def differentiated(
     forward: Callable[[dict[str, Any]], Any], tensors: dict[str, Any], wrt: list[str]
 ) -> list[Any]:

@@ -14,7 +14,14 @@ from typing import Any
 
 from ..arrays import Array
 from .adapter import Call, Declined, Unavailable
-from .graph_calls import callable_form, differentiated, in_usual_names
+from .graph_calls import (
+    callable_form,
+    differentiated,
+    in_buffers,
+    in_usual_names,
+    with_complex_inputs,
+    without_places,
+)
 from .operands import NumpyOperands, Operands, TorchOperands
 
 MODULE = "opcheck_kernels"
@@ -52,9 +59,12 @@ class PythonAdapter:
         is_differentiated = call.op in self._differentiated
         function = self._functions[call.op.removesuffix("_backward") if is_differentiated else call.op]
         signature = inspect.signature(function)
-        call = in_usual_names(call, signature)
+        call, places = without_places(call)
+        in_place = [] if call.op.endswith("_backward") else [n for x in places.values() for n in x.values()]
+        call = in_usual_names(in_buffers(call, places) if in_place else call, signature)
         with self._operands.of(call) as wrap:
             tensors = {name: wrap(x) for name, x in call.inputs.items()}
+            call = with_complex_inputs(call, tensors)
             if is_differentiated:
                 forward = replace(call, defaults={*call.defaults, "wrt"})
                 gradients = differentiated(
@@ -69,8 +79,10 @@ class PythonAdapter:
             count = (
                 len(call.buffers) if "outs" in signature.parameters else int("out" in signature.parameters)
             )
-            buffers = [wrap(buffer) for buffer in call.buffers[:count]]
-            if buffers:
+            buffers = [wrap(buffer) for buffer in call.buffers[: len(call.buffers) if in_place else count]]
+            if in_place:
+                arguments.update({name: tensors[name] for name in ("out",) if name in tensors})
+            elif buffers:
                 arguments.update({"outs": buffers} if "outs" in signature.parameters else {"out": buffers[0]})
             returned = invoke(function, signature, arguments)
             if returned is NotImplemented:
@@ -79,11 +91,15 @@ class PythonAdapter:
                 raise TypeError(f"{call.op}() returned nothing. Return the result, or fill a parameter `out`")
             if returned is None:
                 returned = buffers
+            items = list(returned) if isinstance(returned, (tuple, list)) else [returned]
+            if in_place:
+                items = [item for item in items if hasattr(item, "shape")]
+                items += [buffers[number] for number in sorted(in_place) if number >= len(items)]
             results = [
                 call.buffers[i]
-                if i < count and self._operands.is_same(result, buffers[i])
+                if i < len(buffers) and self._operands.is_same(result, buffers[i])
                 else self._operands.unwrap(result)
-                for i, result in enumerate(returned if isinstance(returned, (tuple, list)) else [returned])
+                for i, result in enumerate(items)
             ]
         return results, f"{call.op}()"
 

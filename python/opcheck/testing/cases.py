@@ -26,6 +26,7 @@ class Case:
     larger_neighbours: bool = False  # In all the rows of the batch but the first
     first_row: int = 0  # The example's row with which the batch starts. Those before it come last
     inference: bool = False  # No input requires a gradient
+    interleaved: bool = False  # The kernel runs on other values between its forward and its backward pass
 
     def with_extents(self, extents: Mapping[int, int]) -> Case:
         return replace(
@@ -38,6 +39,7 @@ class Case:
             *["the rows after the first have large values"] * self.larger_neighbours,
             *[f"the batch starts with row {self.first_row} of the example"] * bool(self.first_row),
             *["no input requires a gradient"] * self.inference,
+            *["the kernel is called again before the backward pass"] * self.interleaved,
         ]
 
 

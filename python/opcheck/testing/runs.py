@@ -6,7 +6,7 @@ import contextlib
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..checking.results import Result
 from ..checking.traced import as_tensor, check_graph
 from ..pytorch.graph import Graph
 from ..pytorch.tensors import to_array
-from ..pytorch.tracing import Trace, trace
+from ..pytorch.tracing import Trace, TraceError, trace
 from .cases import Case, Example, outline
 from .memory import Padded, PaddedAllocations, storage_of
 from .report import Finding
@@ -43,6 +43,7 @@ class Outcome:
     gradients: list[torch.Tensor] = field(default_factory=list)
     written: list[str] = field(default_factory=list)  # The inputs that the kernel changed
     reference: Graph | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 class _AsResult(torch.autograd.Function):
@@ -145,7 +146,9 @@ class Runner:
                 outputs, leaves = self.forward(self._placed(Case()), tried)
                 flowing = [each for each in outputs if each.requires_grad]
                 if asked or not _has_custom_node(flowing):
-                    return asked if flowing else []
+                    # A weight requires a gradient by default, even where its kernel is only for inference.
+                    are_weights = all(isinstance(tensors[name], torch.nn.Parameter) for name in asked)
+                    return [] if are_weights and not flowing else asked
                 seeds = [torch.ones_like(each) for each in flowing]
                 found = torch.autograd.grad(flowing, leaves, seeds, allow_unused=True)
         except Exception:
@@ -174,7 +177,15 @@ class Runner:
             with _quietly(), allocations.where_possible():
                 outputs, leaves = self.forward(placed, wrt)
                 fault = self._take_outputs(traced, placed, outputs, outcome)
-                self._backward(traced, outputs, leaves, outcome)
+                if case.interleaved:
+                    self.forward(self._placed(replace(case, first_row=1, larger_neighbours=True)), wrt)
+                misfit = _misfit(traced, outcome.outputs)
+                lacking = None if misfit else self._backward(traced, outputs, leaves, outcome)
+            outcome.notes += [
+                f"its backward pass overwrites the input {name}, which spoils any other use of that tensor"
+                for name, each in placed.items()
+                if name not in outcome.written and each.was_changed()
+            ]
             fault = _overrun(placed, allocations) or fault
         except Exception as error:
             self.is_device_lost = bool(DEVICE_FAULT.search(str(error)))
@@ -184,10 +195,14 @@ class Runner:
             if strictly:
                 raise
             return Outcome(case, "refused", _first_line(error))
-        if strictly or len(outcome.outputs) != len(traced.graph.outputs):
-            traced.require_outputs(outcome.outputs)
+        if strictly and misfit:
+            raise misfit
         if fault:
             outcome.finding = self.finding(outcome, "memory", fault)
+        elif misfit:
+            outcome.finding = self.finding(outcome, "shape", str(misfit))
+        elif lacking:
+            outcome.finding = self.finding(outcome, "no-gradient", lacking)
         else:
             self._judge(traced, outcome, strictly)
         if strictly and outcome.finding is None:
@@ -208,8 +223,7 @@ class Runner:
         """Before the backward pass, which may reuse their memory. It says so if an input was spoiled."""
         outcome.written = [name for name, each in placed.items() if each.was_changed()]
         if self._results_in_place is None:
-            lacks_some = len(returned) < len(traced.graph.outputs)
-            self._results_in_place = (traced.changed or outcome.written) if lacks_some else []
+            self._results_in_place = traced.results_in_place(returned, outcome.written)
         outputs = [*returned, *(placed[name].tensor for name in self._results_in_place)]
         outcome.outputs = [each.detach().clone() for each in outputs]
         for name in outcome.written:
@@ -219,10 +233,10 @@ class Runner:
 
     def _backward(
         self, traced: Trace, outputs: list[torch.Tensor], leaves: list[torch.Tensor], outcome: Outcome
-    ) -> None:
-        """Gives the outcome its gradients, and adds the upstream ones to its inputs."""
+    ) -> str | None:
+        """Gives the outcome its gradients, and adds the upstream ones to its inputs. Says so if it cannot."""
         if traced.gradient is None:
-            return
+            return None
         generator = torch.Generator().manual_seed(self.example.seed)
         flowing, seeds = [], []
         for number, output in enumerate(outputs):
@@ -235,8 +249,16 @@ class Runner:
                 )
                 flowing += [output] * output.requires_grad
                 seeds += [seed] * output.requires_grad
+                if not output.requires_grad:
+                    outcome.notes.append(f"output {number} has no gradient, although the reference's has one")
+        if not flowing:
+            return (
+                f"no result has a gradient, although {', '.join(traced.wrt)} requires one. Wrap the kernel "
+                'in an autograd.Function, or pass skip=["gradients"] if it is only for inference'
+            )
         found = torch.autograd.grad(flowing, leaves, seeds, allow_unused=True)
         outcome.gradients = [torch.zeros_like(x) if each is None else each for each, x in zip(found, leaves)]
+        return None
 
     def _judge(self, traced: Trace, outcome: Outcome, strictly: bool) -> None:
         passes: list[tuple[Graph, Sequence[Any], str]] = [(traced.graph, outcome.outputs, "forward")]
@@ -305,6 +327,14 @@ class Runner:
         description = "; ".join([", ".join(outline(*each) for each in own.items()), *outcome.case.remarks()])
         verdict = "fail" if result is None else result.verdict
         return Finding(verdict, cause, message, description, subject, args, kwargs, upstream, result)
+
+
+def _misfit(traced: Trace, outputs: Sequence[torch.Tensor]) -> TraceError | None:
+    try:
+        traced.require_outputs(outputs)
+    except TraceError as error:
+        return error
+    return None
 
 
 def _overrun(placed: Mapping[str, Padded], allocations: PaddedAllocations) -> str | None:

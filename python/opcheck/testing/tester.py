@@ -57,6 +57,7 @@ class _Tester:
         tests = (self._gradients, self._sizes, self._values, self._repeatability, self._batch, self._strides)
         with contextlib.suppress(_Stop):
             self._report.counts["example"] = self._counts
+            self._report.notes += self._first.notes
             self._count(self._first)
             for name, test in zip(TESTS, tests):
                 if name not in left_out:
@@ -103,6 +104,7 @@ class _Tester:
             )
             return
         self._try(Case(inference=True))
+        self._try(Case(interleaved=True))
         for name in sorted(self._first.inputs.keys() - self._example.tensors.keys()):
             for case in self._layouts(name):
                 self._try(case)

@@ -50,10 +50,15 @@ class Narrowings {
                        "Turn that mode off, or scale the values up", Verdict::warn};
     };
     const Steps result{graph_.root().node().get()};
-    Steps both = operands_;
+    // A wider operand, such as an epsilon, is no subnormal number of this dtype.
+    Steps inputs = operands_;
+    std::erase_if(inputs, [&](const Node* operand) {
+      return format_of(operand->tensor->dtype()).min_normal < format_of(dtype_).min_normal;
+    });
+    Steps both = inputs;
     both.push_back(result[0]);
     round(result, flush, flushing("results"));
-    round(operands_, flush, flushing("inputs"));
+    round(inputs, flush, flushing("inputs"));
     round(both, flush, flushing("inputs and results"));
     if (products_.empty() || (dtype_ != DType::bf16 && dtype_ != DType::fp32)) return;
 

@@ -43,6 +43,8 @@ SPELLED_OUT: dict[str, Call] = {
 
 
 class _AbstractTracer(Tracer):
+    has_values = False
+
     def __init__(self, name: str, source: Source, mode: FakeTensorMode) -> None:
         super().__init__(name, source)
         self._mode = mode
