@@ -80,8 +80,9 @@ bool OutputCheck::Block::screen(ReferenceTier& tier, const Box& block, const Til
         (evaluator.divided_by_infinity() && (narrow || references_.fp64_may_overflow)))
       return false;
 
-    repeats_failures_ =
-        failures != nullptr && screening.doubtful > std::max(kEnoughViolations, count / kDoubtfulShare);
+    // A shortcut raises its bounds until nearly every sound element is cleared.
+    const Index usual = all != nullptr ? kFewDoubtful : std::max(kEnoughViolations, count / kDoubtfulShare);
+    repeats_failures_ = failures != nullptr && screening.doubtful > usual;
     const auto at = [&](const Buffer& buffer, Index i) {
       double value = 0;
       if (buffer) native.store(&value, nullptr, buffer.get() + i * native.width(), 1);
@@ -163,6 +164,9 @@ void OutputCheck::Block::count_wholesale(const Box& box, const std::vector<doubl
   locate_violations(box);
   std::ranges::sort(larger, std::greater());
   for (const auto& [miss, i] : larger) {
+    Element candidate = screened(i);
+    candidate.row_ulp = row_ulp(i);
+    if (puts_off(candidate, box, i)) break;
     if (!could_matter(screened(i))) continue;
     Element element = settle(box.element(i), false);
     element.row_ulp = row_ulp(i);
@@ -198,12 +202,25 @@ bool OutputCheck::Block::could_matter(const Element& element) const {
          (!repeats_failures_ || failures->could_matter(element, small_ulp));
 }
 
+bool OutputCheck::Block::puts_off(const Element& element, const Box& box, Index i) {
+  if (!repeats_failures_ || !check_.shortcut_ || !failures->grossest || !std::isfinite(element.miss) ||
+      !std::isfinite(element.exact))
+    return false;
+  if (failures->could_matter(element, rule_.thresholds().small_ulp) &&
+      (!unsettled_grossest || std::abs(element.miss) > std::abs(unsettled_grossest->miss))) {
+    unsettled_grossest = element;
+    unsettled_grossest->position = box.element(i).offset(check_.strides_.data());
+  }
+  return true;
+}
+
 void OutputCheck::Block::record(Element element, const Box& box, Index i, bool settled) {
   const double small_ulp = rule_.thresholds().small_ulp;
   const auto add_row = [&] {
     if (element.violates() && could_matter(element)) element.row_ulp = row_ulp(i);
   };
   add_row();
+  if (!settled && puts_off(element, box, i)) return count_in_tile(element, i);
   if (!settled && (repeats_failures_ || tally.beyond >= kEnoughViolations) && !could_matter(element))
     return count_in_tile(element, i);
   if (!settled) {

@@ -31,6 +31,8 @@ class OutputCheck::Block {
   const Tally* failures = nullptr;  ///< What earlier blocks have found, if that is many violations
   /// Among the cleared elements, by what may be a lower bound of the budget.
   std::optional<Element> screened_worst;
+  /// Where failures repeat behind a shortcut, the largest gross error, which is yet to be settled.
+  std::optional<Element> unsettled_grossest;
 
   void run(const Box& block);
 
@@ -67,6 +69,9 @@ class OutputCheck::Block {
 
   /// Whether a violation would say more than those that are known.
   [[nodiscard]] bool could_matter(const Element& element) const;
+
+  /// Whether the element can wait until all blocks are screened. It then competes for `unsettled_grossest`.
+  bool puts_off(const Element& element, const Box& box, Index i);
 
   void record(Element element, const Box& box, Index i, bool settled);
 

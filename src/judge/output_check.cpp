@@ -1,6 +1,7 @@
 #include "judge/output_check.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "judge/block_check.hpp"
 #include "judge/magnitude.hpp"
@@ -98,7 +99,8 @@ std::vector<Element> OutputCheck::sampled(const Tally& tally) {
   // about as many as there are.
   const Index apparent = std::ranges::count_if(elements, &Element::violates);
   const Index due = tally.beyond * std::ssize(elements) / tally.elements;
-  if (tally.beyond > tally.elements / kWholesaleShare && apparent <= due + due / 10) return elements;
+  const bool are_common = tally.beyond > (shortcut_ ? kEnoughViolations : tally.elements / kWholesaleShare);
+  if (are_common && (shortcut_ || apparent <= due + due / 10)) return elements;
   Block block(*this);
   for (Element& element : elements) {
     if (element.violates()) element = block.settle(Box::whole(got_.shape()).element(element.position), false);
@@ -120,15 +122,15 @@ Tally OutputCheck::all_blocks() {
   const double small_ulp = rule_.thresholds().small_ulp;
   std::vector<Tally> tallies(tiling_.blocks.count());
   std::vector<std::optional<Element>> finalists(tallies.size());
+  std::vector<std::optional<Element>> unsettled(tallies.size());
   const Index count = tiling_.blocks.count();
-  // A careful look at one element of long attention costs as much as a block's screen. So once a block has
-  // failed, the others follow in ever larger batches, each of which knows what the earlier ones found.
+  // A careful look at one element of long attention costs as much as a block's screen. So its blocks go in
+  // ever larger batches, each of which knows what the earlier ones found.
   constexpr Index kManyBlocks = 16;
   Tally found;
   for (Index done = 0; done < count;) {
     const bool has_failed = found.beyond >= kEnoughViolations && found.worst && found.worst->violates();
-    const bool goes_by_batches =
-        shortcut_ && !confirm_each_ && count >= kManyBlocks && (done == 0 || has_failed);
+    const bool goes_by_batches = shortcut_ && !confirm_each_ && count >= kManyBlocks;
     const Index batch = goes_by_batches ? std::min(3 * done + 1, count - done) : count - done;
     const auto number_of = [&](Index i) { return shortcut_ ? (count / 2 + done + i) % count : i; };
     pool_.for_each(batch, [&](Index i) {
@@ -137,12 +139,22 @@ Tally OutputCheck::all_blocks() {
       block.run(tiling_.blocks[number_of(i)]);
       tallies[number_of(i)] = std::move(block.tally);
       finalists[number_of(i)] = block.screened_worst;
+      unsettled[number_of(i)] = block.unsettled_grossest;
     });
     for (Index i = 0; i < batch && done + batch < count; ++i) found.merge(tallies[number_of(i)], small_ulp);
     done += batch;
   }
   Tally total;
   for (const Tally& tally : tallies) total.merge(tally, small_ulp);
+  std::erase(unsettled, std::nullopt);
+  std::ranges::stable_sort(unsettled, std::greater(), [](const auto& each) { return std::abs(each->miss); });
+  for (const std::optional<Element>& screened :
+       std::span(unsettled).first(std::min(unsettled.size(), kFinalists))) {
+    if (!total.could_matter(*screened, small_ulp)) break;
+    Element element = element_at(screened->position);
+    element.row_ulp = screened->row_ulp;
+    if (element.violates()) total.nominate(element, small_ulp);
+  }
   if (total.beyond > 0) return total;
 
   const bool understated = (has_products_ || references_.narrow) && !references_.program.shares_reductions();
@@ -171,6 +183,8 @@ bool OutputCheck::confirm(Tally& tally) {
   Block block(*this);
   for (std::optional<Element>* kept : {&tally.worst, &tally.grossest, &tally.first_too_big}) {
     if (!*kept || (kept == &tally.worst && !tally.worst->violates())) continue;
+    // A gross error decides the verdict alone, and MPFR takes long over an element of long attention.
+    if (kept == &tally.worst && tally.grossest && shortcut_) continue;
     Element confirmed = block.settle(Box::whole(got_.shape()).element((*kept)->position), true);
     reference_ = "mpfr";
     if (confirmed.violates() != (*kept)->violates()) return false;

@@ -30,7 +30,7 @@ class GradientRows {
         rows_{block.start[block.rank - 2], block.extent[block.rank - 2]},
         width_(block.extent[block.rank - 1]) {}
 
-  std::optional<Tile> screen(Evaluator* mask, const Limits& limits, const Tensor& got, bool /*has_failed*/) {
+  std::optional<Tile> screen(Evaluator* mask, const Limits& limits, const Tensor& got, bool has_failed) {
     const Index count = block_.size();
     const Pair total = zeros(count);
     const Box heads = heads_in(got.shape());
@@ -45,7 +45,17 @@ class GradientRows {
     const Array<T> outputs = loaded(got, block_, rows_);
     const Screening screening =
         native_.screen(limits, allocate<T>(count).get(), outputs.get(), total.operand(), count);
-    if (!screening.finite || screening.doubtful > kMostLeft) return std::nullopt;
+    if (!screening.finite) return std::nullopt;
+    if (screening.doubtful > kMostLeft && !has_failed) {
+      // The bounds leave out the scores' errors, which matter only where nothing is stored in 16 bits. A
+      // block that is far beyond even those is not worth the formula.
+      constexpr Index kWrongShare = 8;
+      Limits wider = limits;
+      wider.granted *= storage_ > 0 ? 4 : 1024;
+      const Screening gross =
+          native_.screen(wider, allocate<T>(count).get(), outputs.get(), total.operand(), count);
+      if (gross.doubtful <= count / kWrongShare) return std::nullopt;
+    }
     return tile_of(total.values, total.errors);
   }
 

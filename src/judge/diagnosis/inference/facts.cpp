@@ -208,10 +208,14 @@ std::optional<Diagnosis> periodic_region(const EditableFormula& formula) {
   const double share = static_cast<double>(faulty.tally.beyond) / static_cast<double>(faulty.got.size());
   if (share > 0.55 || !(std::abs(faulty.worst.miss) > 4 * tolerance)) return std::nullopt;
   for (int axis = rank_of(shape); axis-- > 0 && !formula.sample().exhausted();) {
+    // Each token of long attention costs a product with all the others.
+    const bool is_costly =
+        forward_of(faulty.op).traits.has(Trait::attention) && shape[axis] > 4 * kLongestLine;
+    const Index longest = is_costly ? kLongestLine / 8 : kLongestLine;
     Box line = worst_element(faulty);
-    line.start[axis] = std::min(line.start[axis] / kLongestLine * kLongestLine,
-                                std::max<Index>(shape[axis] - kLongestLine, 0));
-    line.extent[axis] = std::min(shape[axis], kLongestLine);
+    line.start[axis] =
+        std::min(line.start[axis] / longest * longest, std::max<Index>(shape[axis] - longest, 0));
+    line.extent[axis] = std::min(shape[axis], longest);
     const Index length = line.size();
     if (length < 2 * kFewestPeriods || faulty.tally.beyond < 2 * kFewestPeriods) continue;
     const std::vector<double> exact = formula.values(formula.graph().root(), line);
