@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import custom_backward
+from . import custom_backward, flex
 from .graph_calls import Recording
 from .hooks import Launch, Run
 from .inductor import kernels, whole
@@ -41,6 +41,9 @@ class Kernels:
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             return custom_backward.run_function(recording, call, run, site)
         return run()
+
+    def flex(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], run: Run, site: Site) -> Any:
+        return flex.run_flex(self._recording, name, args, kwargs, run, site)
 
     def dynamo_graph(self, module: Any, args: Sequence[Any], run: Run, site: Site) -> Any:
         if not self._recording.is_chosen(whole.OP, site):

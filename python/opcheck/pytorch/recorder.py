@@ -16,6 +16,7 @@ from ..dump import CapReached
 from ..options import Words, byte_count
 from ..writing import tell
 from .enclosure import Enclosure
+from .flex_reference import REFERENCES as FLEX_OPERATORS
 from .graph_calls import Recording
 from .hooks import Launch, Run, hooks
 from .kernels import Kernels
@@ -156,6 +157,9 @@ class capture(KernelMode):
             self._output.close(is_whole=not self._has_lost_calls)
 
     def handle_opaque(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if operator.name() in FLEX_OPERATORS and self._is_watching():
+            site = self._site(self.origins.locate(None, "<eval_with_key>"))
+            return self._kernels.flex(operator.name(), args, kwargs, lambda: operator(*args, **kwargs), site)
         cause = f"the calls inside {operator.name()} are not captured"
         launch = Launch(
             f"compiled::{operator.name()}", cause, {"inputs": args, **kwargs}, library="<eval_with_key>"

@@ -35,7 +35,13 @@ def _softmax_statistics(call: Call, x: torch.Tensor, dim: int) -> Any:
     return largest, call(aten.sum.dim_IntList, powers, [dim], True)
 
 
+def _scattered(call: Call, shape: list[int], indices: list[torch.Tensor], values: torch.Tensor) -> Any:
+    """The gradient of a tensor that a score function of flex_attention indexes."""
+    return call(aten.index_put.default, call(aten.new_zeros.default, values, shape), indices, values, True)
+
+
 SPELLED_OUT: dict[str, Call] = {
+    "flex_lib::zeros_and_scatter": _scattered,
     "aten::native_dropout": _dropout,
     "prims::prepare_softmax_online": _softmax_statistics,
     "prims::inductor_force_stride_order": lambda call, x, _: call(aten.clone.default, x),
@@ -59,6 +65,8 @@ class _AbstractTracer(Tracer):
         if schema.name.startswith("_unsafe_masked_index"):
             with self:
                 return decomposition_table[schema.operator](*args, **kwargs)
+        if schema.op == "aten::_to_copy" and not isinstance(args[0], torch.Tensor):  # vmap converts numbers
+            return super().handle(schema_of(aten.scalar_tensor.default), args, {"dtype": kwargs.get("dtype")})
         if schema.op not in SPELLED_OUT:
             return super().handle(schema, args, kwargs)
 

@@ -7,6 +7,7 @@ and it does not matter when or by whom the graph was compiled.
 from __future__ import annotations
 
 import ast
+import functools
 import math
 import operator
 import re
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..flex_reference import REFERENCES as FLEX_OPERATORS
 from ..graph import Graph, Value
 from ..tracing import TraceError
 from .abstract import trace_abstractly
@@ -32,7 +34,11 @@ CONSTANT = re.compile(r'^\s*\w+: "(\w+)\[([\d, ]*)\].*" = self\.(\w+)$')
 IN_PLACE_LIST = re.compile(r"= (torch\.ops\.aten\._foreach_\w+_\.\w+)\(")
 # Inductor defines these operators of its own in PyTorch's.
 OWN_POOL = re.compile(r"(torch\.ops\.prims\._low_memory_max_pool\w+\.default)\(")
+FLEX = re.compile(r"torch\.ops\.higher_order\.(flex_attention\w*)\(")
+# What the Triton templates of flex_attention write beside their result. The gradient's reads the logsumexp.
+FLEX_RESULTS = {"arg_LSE", "arg_MAX", "arg_M", "arg_L", "arg_DQ", "arg_DV"}
 NAMES = {
+    **{f"plain_{name}": reference for name, reference in FLEX_OPERATORS.items()},
     **{f"math_{name}": getattr(math, name) for name in dir(math)},
     **{"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan, "math": math},
     **{"operator": operator, "_operator": operator},
@@ -44,11 +50,13 @@ class Role(NamedTuple):
     is_written: bool
 
 
-def _role(parameter: str) -> Role:
+def _role(parameter: str, parameters: str) -> Role:
     """Of a parameter of C++, such as `const float* in_ptr0`, or of Triton, such as `out_ptr1`."""
     name = re.findall(r"\w+", parameter.replace("tl.constexpr", ""))[-1]
     if name.startswith(("ws_ptr", "sem_ptr")):  # Workspaces
         return Role(False, False)
+    if name in FLEX_RESULTS and not (name == "arg_LSE" and "arg_DQ" in parameters):
+        return Role(False, True)
     is_written = "out_ptr" in name or ("*" in parameter and "const" not in parameter)
     return Role(not is_written or name.startswith("in_out_ptr"), is_written)
 
@@ -60,7 +68,8 @@ def kernels_of(source: str) -> dict[str, list[Role]]:
     for name, definition in zip(pieces[1::2], pieces[2::2]):
         if (found := PARAMETERS.search(definition)) is None:
             raise TraceError(f"{name} is neither a C++ nor a Triton kernel")
-        kernels[name] = [_role(each) for each in (found[1] or found[2] or "").split(",") if each.strip()]
+        parameters = found[1] or found[2] or ""
+        kernels[name] = [_role(each, parameters) for each in parameters.split(",") if each.strip()]
     return kernels
 
 
@@ -98,10 +107,15 @@ def lowered_graph(compiled: Any, args: Sequence[Any], program: Program) -> Lower
     constants = _constants(compiled, lines, sources, program)
     namespace = {**NAMES, "in_place": _in_place}
     lines = [IN_PLACE_LIST.sub(r"= in_place(\1, ", OWN_POOL.sub(r"\1.impl_aten(", line)) for line in lines]
-    exec(compile(ast.Module(ast.parse("\n".join(lines)).body[:1], []), FILE, "exec"), namespace)
+    forward_text, *inner = ast.parse(FLEX.sub(r"plain_\1(", "\n".join(lines))).body
+    # The graphs that it holds, such as a score function, follow as classes.
+    classes = [each for each in inner if isinstance(each, ast.ClassDef)]
+    exec(compile(ast.Module([forward_text, *classes], []), FILE, "exec"), namespace)
 
     def forward(*given: Any) -> Any:
         holder = type("Constants", (), dict(zip(constants, given[len(args) :])))
+        for each in classes:
+            setattr(holder, each.name, functools.partial(namespace[each.name].forward, holder))
         return namespace["forward"](holder, *given[: len(args)])
 
     def source() -> dict[str, Any] | None:

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from ..flex_reference import REFERENCES as FLEX_OPERATORS
 from ..gradients import GradientWatch
 from ..graph import Value
 from ..graph_calls import BackwardCall, Record, Recording, device_of, failure, traced_gradient
@@ -43,6 +44,8 @@ class _Interpreter(torch.fx.Interpreter):
         return self.run(*args[:count], initial_env=dict(zip(held, args[count:])))
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            target = FLEX_OPERATORS.get(target.name(), target)
         reference = references.function_of(target)
         self.has_references |= reference is not None
         return super().call_function(reference or target, args, kwargs)
