@@ -168,6 +168,23 @@ SpellingRows<> function_rows() {
       {"one_hot", "one_hot", "tensor:input num_classes"},
       {"npu_group_norm_silu", "npu_group_norm_silu", "input weight beta:bias group:num_groups eps"},
       {"npu_add_rms_norm", "npu_add_rms_norm", "x1:input x2:residual weight eps"},
+      {"npu_incre_flash_attention", "npu_infer_attention",
+       "query key value padding_mask:_ atten_mask pse_shift actual_seq_lengths:actual_seq_lengths_kv "
+       "antiquant_scale block_table num_heads scale_value:scale input_layout num_key_value_heads "
+       "block_size:_ inner_precise inner_precise=1"},
+      {"npu_prompt_flash_attention", "npu_infer_attention",
+       "query key value padding_mask:_ atten_mask pse_shift actual_seq_lengths num_heads scale_value:scale "
+       "pre_tokens next_tokens input_layout num_key_value_heads actual_seq_lengths_kv sparse_mode "
+       "next_tokens=0 inner_precise=1"},
+      {"npu_fused_infer_attention_score", "npu_infer_attention",
+       "query key value pse_shift atten_mask actual_seq_lengths actual_seq_lengths_kv antiquant_scale "
+       "block_table query_rope key_rope num_heads scale pre_tokens next_tokens input_layout "
+       "num_key_value_heads sparse_mode inner_precise block_size:_ softmax_lse_flag"},
+      {"npu_fused_infer_attention_score_v2", "npu_infer_attention",
+       "query key value query_rope key_rope pse_shift atten_mask actual_seq_qlen:actual_seq_lengths "
+       "actual_seq_kvlen:actual_seq_lengths_kv block_table learnable_sink:sinks num_query_heads:num_heads "
+       "num_key_value_heads softmax_scale:scale pre_tokens next_tokens input_layout sparse_mode block_size:_ "
+       "inner_precise return_softmax_lse:softmax_lse_flag"},
       {"npu_fusion_attention_v2", "npu_fusion_attention",
        "query key value head_num input_layout pse padding_mask atten_mask scale keep_prob "
        "pre_tokens:pre_tockens "

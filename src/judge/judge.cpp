@@ -14,6 +14,7 @@
 #include "judge/unproved.hpp"
 #include "judge/variant.hpp"
 #include "judge/verdict.hpp"
+#include "ops/attention_dropout.hpp"
 
 namespace opcheck {
 namespace {
@@ -239,6 +240,12 @@ class CallJudge {
     }
     if (outputs_.are_all)
       call.objection = count_objection(op_, settled, expected, outputs_.form, outputs_.missing);
+    if (whole && has_attention_dropout(op_, settled) &&
+        (!call.objection || call.objection->verdict == Verdict::pass)) {
+      const std::string fault = fault_beside_dropout(op_, settled);
+      call.objection = fault.empty() ? Objection{Verdict::skip, checked_beside_dropout(op_), kWithoutDropout}
+                                     : Objection{Verdict::fail, fault};
+    }
     return call;
   }
 

@@ -124,7 +124,15 @@ int severity_of(const Decision& decision) {
 
 /// Of two that are equally severe, the objection says more: wrong values usually follow from it.
 Decision with_objection(Decision decision, const std::optional<Objection>& objection) {
-  if (!objection || severity(objection->verdict, false) < severity_of(decision)) return decision;
+  if (!objection || severity(objection->verdict, true) < severity_of(decision)) return decision;
+  if (objection->verdict == Verdict::skip) {
+    if (decision.verdict == Verdict::skip) return decision;
+    Decision unchecked = left_unchecked(objection->message, {objection->remedy, ""});
+    if (decision.verdict == Verdict::warn)
+      unchecked.message = decision.message + ". Also, " + unchecked.message;
+    unchecked.output = decision.output;
+    return unchecked;
+  }
   if (objection->verdict == Verdict::pass && !decision.message.empty()) {
     decision.message += "; " + objection->message;
     return decision;

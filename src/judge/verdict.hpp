@@ -12,10 +12,11 @@
 namespace opcheck {
 
 /// A fault that no single element shows, such as a wrong dtype or a wrong rate of dropout. With the verdict
-/// `pass`, it is only a remark.
+/// `pass`, it is only a remark, and with `skip` it says what could not be checked.
 struct Objection {
   Verdict verdict = Verdict::fail;
   std::string message;
+  std::string remedy = {};  ///< For a skip
 };
 
 /// All that the verdict on one output depends on.

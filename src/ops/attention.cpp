@@ -12,20 +12,22 @@
 namespace opcheck {
 namespace {
 
-Expr statistic_of(const Expr& scores, RowStatistic which, DType dtype, const Expr& if_all_masked) {
+Expr statistic_of(const Expr& scores, RowStatistic which, DType dtype, const Expr& if_all_masked,
+                  const std::optional<Expr>& sinks = std::nullopt) {
   // Taken this way, the peak has its own error and not that of the scores near it.
-  const Expr peak = max(where(equal(scores, max(scores, {-1})), scores, -kInfinity), {-1});
-  const Expr total = sum(exp(scores - peak), {-1});
+  const Expr of_keys = max(where(equal(scores, max(scores, {-1})), scores, -kInfinity), {-1});
+  const Expr peak = sinks ? maximum(of_keys, *sinks) : of_keys;
+  Expr total = sum(exp(scores - peak), {-1});
+  if (sinks) total = total + exp(*sinks - peak);
   // Kernels may add up the weights as they stored them.
   const Expr logsumexp = peak + log(stored_at_any_scale(total, dtype));
-  return where(equal(exact(peak), -kInfinity), if_all_masked,
+  return where(equal(exact(of_keys), -kInfinity), if_all_masked,
                which == RowStatistic::peak    ? peak
                : which == RowStatistic::total ? total
                                               : logsumexp);
 }
 
 Attention described(const Arguments& a) {
-  if (a.real("dropout_p") != 0) decline_attention_with_dropout();
   Attention attention(a.expr("query"), a.expr("key"), a.expr("value"),
                       a.has("scale") ? std::optional(a.real("scale")) : std::nullopt, a.dtype);
   if (a.has("attn_mask")) {
@@ -34,6 +36,7 @@ Attention described(const Arguments& a) {
   }
   if (a.flag("is_causal")) attention.keep_band(kInfinity, 0);
   if (a.has("saved.output")) attention.take_saved(a.expr("saved.output"), a.expr("saved.logsumexp"));
+  attention.drop_out(a.real("dropout_p"), a, [](const TypedExpr& x, const std::string&) { return x; });
   return attention;
 }
 
@@ -49,11 +52,6 @@ Outputs attend(const Arguments& a) {
 }
 
 }  // namespace
-
-void decline_attention_with_dropout() {
-  throw Unsupported("attention with dropout is random, and its mask is not recorded",
-                    "Capture it again with the attention's dropout set to 0");
-}
 
 Attention::Attention(TypedExpr q, TypedExpr k, TypedExpr v, std::optional<double> scale, DType result,
                      AttentionStorage storage)
@@ -87,6 +85,25 @@ Shape Attention::ungrouped(Shape shape) const {
   shape.end()[-4] *= shape.end()[-3];
   shape.erase(shape.end() - 3);
   return shape;
+}
+
+void Attention::cap_scores(double cap) {
+  cap_ = cap;
+  // FlashAttention's 16-bit kernels use the GPU's approximate tanh, which has 11 bits.
+  limit_ = [cap, is_narrow = is_16_bit_float(dtype_)](const Expr& scores) {
+    const Expr squashed = tanh(scores / cap);
+    return (is_narrow ? stored_at_any_scale(squashed, DType::fp16) : squashed) * cap;
+  };
+}
+
+void Attention::add_sinks(const TypedExpr& sinks) {
+  const Index heads = q_.rank() < 3 ? 1 : ungrouped(q_.shape()).end()[-3];
+  sinks_ = grouped(sinks.expanded({heads}).reshaped({heads, 1, 1}));
+}
+
+void Attention::add_position_bias(const TypedExpr& of_heads, const std::function<Expr(const Expr&)>& bias) {
+  const Expr term = bias(grouped(of_heads));
+  mask_ = mask_ ? *mask_ + term : term;
 }
 
 void Attention::add(const TypedExpr& mask, double factor) {
@@ -221,13 +238,21 @@ Expr Attention::weighted_values(const Expr& scores, const Expr& v) const {
     const Expr by_total = kWeightSigmas * sqrt(sum(moved * moved, {-1})) * over_keys(p * rest, abs(v));
     y = with_storage_error(y, effect(moved * rest, 0) + by_total, dtype);
   }
-  return bounded(y, max(abs(v), {-2}));
+  y = bounded(y, max(abs(v), {-2}));
+  return sinks_ ? beside_sinks(stored(y, dtype_), scores, false) : y;
+}
+
+/// x times the share of each row's weight that its sink leaves to the keys.
+Expr Attention::beside_sinks(const Expr& x, const Expr& scores, bool share) const {
+  if (!sinks_) return x;
+  const Expr left = sigmoid(statistic_of(scores, RowStatistic::logsumexp, dtype_, 0) - *sinks_);
+  return x * (share ? shared(left) : left);
 }
 
 std::optional<AttentionParts> Attention::parts() const {
   if (saved_ && (saved_->result.tensor() == nullptr || saved_->logsumexp.tensor() == nullptr))
     return std::nullopt;
-  if (limit_ || q_.tensor() == nullptr || k_.tensor() == nullptr || v_.tensor() == nullptr)
+  if (limit_ || sinks_ || q_.tensor() == nullptr || k_.tensor() == nullptr || v_.tensor() == nullptr)
     return std::nullopt;
   const double factor = given_scale_.value_or(1 / std::sqrt(static_cast<double>(q_.extent(-1))));
   return {{*q_.tensor(), *k_.tensor(), *v_.tensor(), factor, mask_,
@@ -242,6 +267,7 @@ Output Attention::with_shortcut(const Expr& formula, std::optional<RowStatistic>
 }
 
 Output Attention::result() const {
+  if (dropout_) return result_with_dropout();
   const std::optional<Expr> added = bias();
   const Expr s = scores(k_, added);
   const Expr y = weighted_values(s, v_);
@@ -278,8 +304,9 @@ Output Attention::statistic(RowStatistic which, Index copies, const Tensor* clai
   shape.back() = copies;
   const bool fits = claimed != nullptr && claimed->size() == element_count(shape);
   const Expr any = fits ? Expr(claimed->reshaped(shape)) : broadcast(0, shape);
-  Output output = with_shortcut(statistic_of(s, which, dtype_, any), which);
-  if (added) output.also = statistic_of(where(equal(*added, -kInfinity), -kInfinity, s), which, dtype_, any);
+  Output output = with_shortcut(statistic_of(s, which, dtype_, any, sinks_), which);
+  if (added)
+    output.also = statistic_of(where(equal(*added, -kInfinity), -kInfinity, s), which, dtype_, any, sinks_);
   return output;
 }
 

@@ -3,6 +3,7 @@
 // The one builder of attention, which every framework's form uses.
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -11,7 +12,8 @@
 
 namespace opcheck {
 
-[[noreturn]] void decline_attention_with_dropout();
+/// Followed by an argument's name, an operand of attention's gradients: that gradient as the kernel gave it.
+constexpr const char* kClaimedGradient = "claimed.";
 
 /// Where a kernel that is not fused stores values, beside the weights and the result that every kernel
 /// stores.
@@ -26,8 +28,25 @@ class Attention {
   Attention(TypedExpr q, TypedExpr k, TypedExpr v, std::optional<double> scale, DType result,
             AttentionStorage storage = {});
 
-  /// Changes the scaled scores before any mask, as a soft cap or a clamp does. Gradients do not support it.
+  /// Changes the scaled scores before any mask, as a clamp does. Gradients do not support it.
   void limit_scores(std::function<Expr(const Expr&)> limit) { limit_ = std::move(limit); }
+
+  /// The scaled scores become cap·tanh(score / cap), before any mask.
+  void cap_scores(double cap);
+
+  /// Each row of a head has one more score, whose value is zero. The rows' statistics count it.
+  void add_sinks(const TypedExpr& sinks);
+
+  /// Adds bias(`of_heads`) to the scores, which is never so low that it hides a key. `of_heads` is
+  /// [..., heads, 1, 1].
+  void add_position_bias(const TypedExpr& of_heads, const std::function<Expr(const Expr&)>& bias);
+
+  /// Brings a tensor in the layout of "query", "key", "value" or "output" into this class's own.
+  using ByHead = std::function<TypedExpr(const TypedExpr&, const std::string& like)>;
+
+  /// With a rate above 0, results are held only to what any mask of dropout allows: see
+  /// attention_dropout.hpp.
+  void drop_out(double rate, const Arguments& a, const ByHead& by_head);
 
   /// Adds a floating-point mask to the scaled scores, after multiplying it by `factor`.
   void add(const TypedExpr& mask, double factor = 1);
@@ -51,7 +70,7 @@ class Attention {
   /// Gives gradients the forward call's result and logsumexp, in place of the exact ones.
   void take_saved(const TypedExpr& result, const TypedExpr& logsumexp);
 
-  /// Of "query", "key", "value", or else of the scores.
+  /// Of "query", "key", "value", "sinks", or else of the scores.
   [[nodiscard]] Output gradient(const TypedExpr& g, const std::string& argument) const;
 
   /// As [..., tokens, copies]. A row with every key masked may hold anything, so it is taken from `claimed`.
@@ -68,6 +87,7 @@ class Attention {
   [[nodiscard]] DType storage_dtype() const;
   [[nodiscard]] Expr score_roundings(const Expr& scores) const;
   [[nodiscard]] Expr weighted_values(const Expr& scores, const Expr& v) const;
+  [[nodiscard]] Expr beside_sinks(const Expr& x, const Expr& scores, bool share) const;
   [[nodiscard]] std::optional<AttentionParts> parts() const;
   [[nodiscard]] Output with_shortcut(const Expr& formula, std::optional<RowStatistic> statistic) const;
 
@@ -75,8 +95,17 @@ class Attention {
   [[nodiscard]] Expr gradient_weights(const Expr& k, bool other_way) const;
   [[nodiscard]] Expr gradient_formula(const Expr& incoming, const std::string& argument, const Expr& k,
                                       const Expr& v, bool other_way = false) const;
+  [[nodiscard]] Expr through_cap(const Expr& gradient, const Expr& k) const;
+  [[nodiscard]] Expr sinks_gradient(const Expr& incoming) const;
   [[nodiscard]] Expr without_hidden_nan(const Expr& gradient, const Expr& incoming,
                                         const std::string& argument) const;
+
+  // In attention_dropout.cpp.
+  [[nodiscard]] Expr half_factor() const;
+  [[nodiscard]] Output result_with_dropout() const;
+  [[nodiscard]] std::string fault_in_noise(const Expr& p) const;
+  [[nodiscard]] Output gradient_with_dropout(const Expr& incoming, const std::string& argument) const;
+  [[nodiscard]] std::string broken_identity(const Expr& incoming, const std::string& argument) const;
 
   /// Softmax over keys. A row with every key masked gives zeros. `share`: the rows will be read column by
   /// column.
@@ -91,6 +120,8 @@ class Attention {
   AttentionStorage storage_;
   Index key_heads_ = 0;  ///< Set if query heads share them
   std::function<Expr(const Expr&)> limit_;
+  std::optional<double> cap_;  ///< Set if the limit is a soft cap
+  std::optional<Expr> sinks_;
   std::optional<Expr> mask_;
   std::vector<std::pair<TypedExpr, double>> added_masks_;  ///< Each with its factor
   std::optional<Band> band_;
@@ -100,6 +131,14 @@ class Attention {
     TypedExpr logsumexp;
   };
   std::optional<Saved> saved_;
+  struct Dropout {
+    double rate;
+    TypedExpr result;  ///< As the kernel gave it, like the gradients
+    std::map<std::string, TypedExpr> gradients;
+    bool tests_outputs;
+    bool is_gradient;
+  };
+  std::optional<Dropout> dropout_;
 };
 
 }  // namespace opcheck

@@ -7,9 +7,11 @@
 namespace opcheck {
 namespace {
 
-/// Kernels work in base 2, so they round the logarithm once more.
+/// Kernels work in base 2, so they round the logarithm once more. For a row without keys, some save
+/// -∞ and others +∞.
 Expr recomputed_weights(const Expr& scores, const Expr& logsumexp) {
-  return exp(scores - literal(where(equal(logsumexp, -kInfinity), 0, logsumexp)));
+  const Expr finite = where(equal(abs(logsumexp), kInfinity), 0, logsumexp);
+  return exp(scores - literal(finite));
 }
 
 }  // namespace
@@ -19,7 +21,7 @@ Expr recomputed_weights(const Expr& scores, const Expr& logsumexp) {
 /// weights has 1/n. `other_way` gives the less likely of the two.
 Expr Attention::gradient_weights(const Expr& k, bool other_way) const {
   const auto from_scores = [&](const Expr& s) {
-    if (!saved_) return weights(s, true);
+    if (!saved_) return beside_sinks(weights(s, true), s, true);
     const TypedExpr& logsumexp = saved_->logsumexp;
     return recomputed_weights(
         s, logsumexp.tensor() != nullptr ? never_cast(*logsumexp.tensor()) : Expr(logsumexp));
@@ -30,6 +32,31 @@ Expr Attention::gradient_weights(const Expr& k, bool other_way) const {
   const Expr is_masked_row = exact(less(peak, kHugeMask) * less(-kInfinity, peak));
   const Expr in_masked_row = saved_.has_value() != other_way ? exp(s - peak) : weights(s, true);
   return where(is_masked_row, bounded(in_masked_row, 1), from_scores(s));
+}
+
+/// From the gradient of the capped scores to that of the scaled ones.
+Expr Attention::through_cap(const Expr& gradient, const Expr& k) const {
+  if (!cap_) return gradient;
+  const Expr squashed = scores(k, std::nullopt) / *cap_;
+  return gradient * (1 - squashed * squashed);
+}
+
+/// -Σ (the sink's weight)·(dy·y) over the rows. Kernels take y as they stored it, or sum over the keys again.
+/// The roundings of either are independent.
+Expr Attention::sinks_gradient(const Expr& incoming) const {
+  const Expr s = scores(k_, bias());
+  const Expr peak = exact(maximum(max(s, {-1}), sinks_.value()));
+  const Expr e = exp(s - peak);
+  const Expr own = exp(*sinks_ - peak);
+  const Expr total = sum(e, {-1}) + own;
+  const Expr p = e / total;
+  const Expr y = dropout_ ? Expr(dropout_->result) : contract(p, v_, Layout::plain, dtype_);
+  const Expr terms = incoming * y * (own / total);
+  const Expr by_key = exact(p * contract(incoming, v_, Layout::transposed, dtype_) * (own / total));
+  const auto over_rows = [&](const Expr& x) { return sum_to(sum(x, {-1}), sinks_->shape()); };
+  const Expr gradient = -over_rows(terms);
+  const Expr spread = sqrt(over_rows(exact(terms * terms)) + over_rows(by_key * by_key));
+  return with_storage_error(gradient, exact(abs(gradient) + 2 * kWeightSigmas * spread), dtype_);
 }
 
 /// As fused kernels do it: from the saved result, with the weights and the scores' gradient stored.
@@ -44,9 +71,9 @@ Expr Attention::gradient_formula(const Expr& incoming, const std::string& argume
   const Expr saved =
       saved_ ? Expr(saved_->result) : shared(stored(contract(forward, v, Layout::plain, dtype_), dtype_));
   const Expr excess = contract(incoming, v, Layout::transposed, dtype_) - shared(sum(incoming * saved, {-1}));
-  Expr of_scores = stored_at_any_scale(p * excess, dtype_);
+  if (argument != "query" && argument != "key") return stored_at_any_scale(p * excess, dtype_);
+  const Expr of_scores = stored_at_any_scale(through_cap(p * excess, k), dtype_);
   if (argument == "query") return summed(contract(of_scores, k, Layout::plain, dtype_) * scale(), q_);
-  if (argument != "key") return of_scores;
   return summed(contract(transpose(of_scores), q_, Layout::plain, dtype_) * scale(), k_);
 }
 
@@ -68,6 +95,8 @@ Expr Attention::without_hidden_nan(const Expr& gradient, const Expr& incoming,
 Output Attention::gradient(const TypedExpr& g, const std::string& argument) const {
   using Of = AttentionGradient::Of;
   const TypedExpr incoming = grouped(g);
+  if (argument == "sinks") return sinks_gradient(incoming);
+  if (dropout_) return gradient_with_dropout(incoming, argument);
   Output output = gradient_formula(incoming, argument, k_, v_);
   const std::optional<AttentionParts> data = parts();
   std::optional<SavedAttention> saved;

@@ -1,10 +1,14 @@
 // Attention as serving libraries run it: each sequence has lengths of its own, and its keys lie in a cache.
 
+#include "ops/cached_attention.hpp"
+
 #include <algorithm>
+#include <array>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "ops/attention.hpp"
+#include "ops/attention_shortcuts/joined.hpp"
 #include "ops/families.hpp"
 #include "ops/grouped_products.hpp"
 #include "ops/host.hpp"
@@ -13,8 +17,28 @@
 namespace opcheck {
 namespace {
 
-bool has_heads_first(const Arguments& a) {
-  return choose(a.text("input_layout"), {"bsnd", "bsh", "bnsd"}, "input_layout") == 2;
+/// The order of an operand's axes, once its heads are apart.
+std::string axes_of(const Arguments& a, const std::string& name) {
+  const bool has_heads_first = choose(a.text("input_layout"), {"bsnd", "bsh", "bnsd"}, "input_layout") == 2;
+  return has_heads_first && a.expr(name).rank() == 4 ? "bnsd" : "bsnd";
+}
+
+/// For each letter of `to`, its place in `from`.
+std::vector<int> places_of(std::string_view to, std::string_view from) {
+  std::vector<int> order;
+  for (const char letter : to) order.push_back(static_cast<int>(from.find(letter)));
+  return order;
+}
+
+/// `by_token` is [sequence, token, head, width].
+Shape in_order_of(std::string_view axes, const Shape& by_token) {
+  Shape shape;
+  for (const int place : places_of(axes, "bsnd")) shape.push_back(by_token[place]);
+  return shape;
+}
+
+TypedExpr from_axes(const TypedExpr& x, std::string_view axes, const Shape& by_token) {
+  return x.reshaped(in_order_of(axes, by_token)).permuted(places_of("bsnd", axes));
 }
 
 /// As [sequence or page, token, head, width]. Packed sequences are one long one.
@@ -22,10 +46,21 @@ TypedExpr by_token(const Arguments& a, const std::string& name, const std::strin
   const TypedExpr x = a.expr(name);
   if (x.rank() != 3 && (x.rank() != 4 || is_packed))
     reject("'{}' cannot have the shape {}", name, to_string(x.shape()));
-  if (x.rank() == 4) return has_heads_first(a) ? x.transposed(1, 2) : x;
+  if (x.rank() == 4) return x.permuted(places_of("bsnd", axes_of(a, name)));
   if (is_packed) return x.unsqueezed(0);
+  if (!a.has("num_heads")) {
+    reject("'{}' has three axes, so it needs 'num_heads', or else the lengths of its packed sequences", name);
+  }
   const Index count = a.integers(a.has(heads) && a.integer(heads) > 0 ? heads : "num_heads", 1, 1)[0];
   return x.reshaped({x.extent(0), x.extent(1), count, x.extent(2) / count});
+}
+
+TypedExpr queries_by_token(const Arguments& a, const std::string& name) {
+  return by_token(a, name, "num_heads", a.has("cu_seqlens_q"));
+}
+
+TypedExpr cache_by_token(const Arguments& a, const std::string& name) {
+  return by_token(a, name, "kv_num_heads", a.has("cu_seqlens_k") && !a.has("block_table"));
 }
 
 /// A tensor or a list.
@@ -36,12 +71,14 @@ Shape listed_lengths(const Arguments& a, const std::string& name) {
   return lengths;
 }
 
-/// The tokens of one sequence: `count` from `first` on, in one row of the batch.
+/// `count` tokens from `first` on, in some rows of the batch. Several rows are sequences of the same lengths.
 struct TokenRun {
   Index row, first, count;
+  Index rows = 1;
 };
 
 std::vector<TokenRun> token_runs(const TypedExpr& x, const Shape& starts) {
+  if (!std::ranges::is_sorted(starts)) reject("the starts of its sequences must rise");
   std::vector<TokenRun> runs;
   for (Index i = 0; i + 1 < std::ssize(starts); ++i)
     runs.push_back({0, starts[i], starts[i + 1] - starts[i]});
@@ -50,9 +87,9 @@ std::vector<TokenRun> token_runs(const TypedExpr& x, const Shape& starts) {
   return runs;
 }
 
-/// As [1, head, token, width].
+/// As [row, head, token, width].
 TypedExpr tokens_of(const TypedExpr& x, const TokenRun& run) {
-  return x.sliced(0, run.row, 1).sliced(1, run.first, run.count).transposed(1, 2);
+  return x.sliced(0, run.row, run.rows).sliced(1, run.first, run.count).transposed(1, 2);
 }
 
 TypedExpr paged_tokens(const TypedExpr& cache, const Tensor& pages, Index count) {
@@ -67,157 +104,301 @@ TypedExpr paged_tokens(const TypedExpr& cache, const Tensor& pages, Index count)
   return joined(parts, 1).transposed(1, 2);
 }
 
-/// One sequence's results, as [head, query, width] and [head, query, 1].
-struct SequenceResults {
-  Output result;
-  Expr logsumexp;
-};
+TypedExpr side_by_side(const TypedExpr& left, const TypedExpr& right) {
+  if (left.tensor() != nullptr && right.tensor() != nullptr)
+    return joined({*left.tensor(), *right.tensor()}, 3);
+  return {joined_parts(std::array<Expr, 2>{left, right}, 3), left.dtype()};
+}
+
+/// One result for all the runs, with its axes in the order `axes`. `of_run` gives [row, head, token, width],
+/// and `rest`, by token, has the values of the tokens that are in no run.
+Output assembled(const std::vector<TokenRun>& runs, const TypedExpr& rest, std::string_view axes,
+                 const std::function<Output(Index)>& of_run) {
+  const auto arranged = [&](Output output, std::string_view listed) {
+    output.shape = output.split = in_order_of(axes, rest.shape());
+    output.order = places_of(listed, axes);
+    return output;
+  };
+  if (runs.size() == 1 && runs[0].rows == rest.extent(0) && runs[0].count == rest.extent(1))
+    return arranged(of_run(0), "bnsd");
+  std::vector<Expr> values, others;
+  std::vector<SequenceShortcut> shortcuts;
+  std::string objection;
+  const auto append = [&](const Output& part, Index count) {
+    const Shape shape{rest.extent(2), count, rest.extent(3)};
+    values.push_back(reshape(part.value, shape));
+    others.push_back(part.also ? reshape(*part.also, shape) : values.back());
+    shortcuts.push_back({part.shortcut ? part.value.shape() : shape, part.shortcut});
+    if (objection.empty()) objection = part.objection;
+  };
+  Index row = 0, token = 0;
+  const auto skip_to = [&](Index end) {
+    if (end < token) reject("its sequences overlap");
+    if (end > token) append(tokens_of(rest, {row, token, end - token}), end - token);
+    token = end;
+  };
+  const auto skip_to_row = [&](Index end) {
+    for (; row < end; ++row, token = 0) skip_to(rest.extent(1));
+  };
+  for (Index i = 0; i < std::ssize(runs); ++i) {
+    if (runs[i].count == 0) continue;
+    skip_to_row(runs[i].row);
+    skip_to(runs[i].first);
+    append(of_run(i), runs[i].count);
+    token += runs[i].count;
+  }
+  skip_to_row(rest.extent(0));
+  Output output = joined_parts(values, 1);
+  output.also = joined_parts(others, 1);
+  output.objection = objection;
+  output.shortcut = joined_shortcut(output.value, std::move(shortcuts));
+  return arranged(output, "nbsd");
+}
 
 class CachedAttention {
  public:
-  explicit CachedAttention(const Arguments& a)
+  CachedAttention(const Arguments& a, CacheForm form)
       : a_(a),
-        q_(by_token(a, "query", "num_heads", a.has("cu_seqlens_q"))),
-        k_(by_token(a, "key", "kv_num_heads", a.has("cu_seqlens_k") && !a.has("block_table"))),
-        v_(by_token(a, "value", "kv_num_heads", a.has("cu_seqlens_k") && !a.has("block_table"))),
+        form_(std::move(form)),
+        q_(queries_by_token(a, "query")),
+        k_(cache_by_token(a, "key")),
+        v_(cache_by_token(a, "value")),
         queries_(token_runs(q_, listed_lengths(a, "cu_seqlens_q"))),
         keys_(token_runs(k_, listed_lengths(a, "cu_seqlens_k"))) {
-    const Shape lengths = listed_lengths(a, "key_lengths");
-    if (a.has("block_table") && !a.has("cu_seqlens_k"))
-      keys_.assign(lengths.size() == 1 ? queries_.size() : lengths.size(), {0, 0, 0});
-    if (keys_.size() != queries_.size() || (lengths.size() > 1 && lengths.size() != keys_.size()))
-      reject("its queries, keys and lengths are of different numbers of sequences");
-    for (std::size_t i = 0; i < keys_.size() && !lengths.empty(); ++i)
-      keys_[i].count = lengths[i % lengths.size()];
-    if (a.has("cu_seqlens_q") && (queries_.empty() || queries_[0].first != 0 ||
-                                  queries_.back().first + queries_.back().count != q_.extent(1)))
-      decline("queries that belong to no sequence are not supported");
+    if (form_.result_axes.empty()) form_.result_axes = axes_of(a, "query");
+    if (a.has("block_table") && !a.has("cu_seqlens_k")) {
+      if (!a.has("key_lengths")) reject("a paged cache needs 'key_lengths' or 'cu_seqlens_k'");
+      keys_.assign(queries_.size(), {0, 0, 0});
+    }
+    if (keys_.size() != queries_.size())
+      reject("it has {} sequences of queries, but {} of keys", queries_.size(), keys_.size());
+    if (element_count(result_shape()) == 0) nothing_to_check("it has no query");
+    if (a.has("key_starts") && a.has("block_table"))
+      decline("left padding in a paged cache is not supported");
+    apply("query_lengths", queries_, [](TokenRun& run, Index length) { run.count = length; });
+    apply("key_lengths", keys_, [](TokenRun& run, Index length) { run.count = length; });
+    apply("key_starts", keys_, [](TokenRun& run, Index start) {
+      const Index skipped = std::min(start, run.count);
+      run = {run.row, run.first + skipped, run.count - skipped};
+    });
+    const std::array lists{"cu_seqlens_q", "cu_seqlens_k", "query_lengths",
+                           "key_lengths",  "key_starts",   "block_table"};
+    if (std::ranges::none_of(lists, [&](const char* name) { return a.has(name); })) {
+      queries_ = {{0, 0, q_.extent(1), q_.extent(0)}};
+      keys_ = {{0, 0, k_.extent(1), k_.extent(0)}};
+    }
     constexpr std::size_t kMostSequences = 1U << 12U;
     if (queries_.size() > kMostSequences) decline("more than {} sequences are not supported", kMostSequences);
   }
 
   [[nodiscard]] Outputs outputs() const {
-    const Index heads = q_.extent(2);
-    const Shape split{q_.extent(0), q_.extent(1), heads, v_.extent(3)};
-    if (element_count(split) == 0) nothing_to_check("it has no query");
-    std::vector<Expr> values, others, logarithms;
-    for (std::size_t i = 0; i < queries_.size(); ++i) {
-      if (queries_[i].count == 0) continue;
-      const SequenceResults one = of_sequence(static_cast<Index>(i));
-      values.push_back(reshape(one.result.value, one.result.shape));
-      others.push_back(reshape(one.result.also.value_or(one.result.value), one.result.shape));
-      logarithms.push_back(one.logsumexp);
-    }
-    Output result(joined_parts(values, 1), a_.expr("query").shape());
-    result.also = reshape(joined_parts(others, 1), result.value.shape());
-    result.shape.back() = result.shape.back() / std::max<Index>(q_.extent(3), 1) * v_.extent(3);
-    const bool is_transposed = a_.expr("query").rank() == 4 && has_heads_first(a_);
-    result.split = is_transposed ? result.shape : split;
-    result.order = is_transposed ? std::vector{1, 0, 2, 3} : std::vector{2, 0, 1, 3};
+    std::vector<std::optional<Attention>> built;
+    for (Index i = 0; i < std::ssize(queries_); ++i) built.push_back(attention_of(i));
+    const TypedExpr results = claimed_or_zeros(claimed_output(a_, 0), form_.result_axes, result_shape());
+    Output result = assembled(queries_, results, form_.result_axes, [&](Index i) {
+      return built[i] ? built[i]->result() : zeros_like(tokens_of(results, queries_[i]));
+    });
+    const Shape given = a_.expr("query").shape();
+    if (given.size() == 3)
+      result.shape = {given[0], given[1], element_count(result.shape) / given[0] / given[1]};
     if (claimed_output(a_, 1) == nullptr) return result;
-    if (a_.has("sinks") || a_.has("alibi_slopes"))
-      decline("kernels disagree on the logsumexp beside sinks or ALiBi");
-    Output logsumexp(joined_parts(logarithms, 1),
-                     a_.has("cu_seqlens_q") ? Shape{heads, split[1]} : Shape{split[0], heads, split[1]});
-    logsumexp.split = {split[0], heads, split[1]};
-    logsumexp.order = {1, 0, 2};
+
+    const TypedExpr rows = claimed_or_zeros(claimed_output(a_, 1), form_.logsumexp_axes, rows_shape());
+    Output logsumexp = assembled(queries_, rows, form_.logsumexp_axes, [&](Index i) {
+      const TypedExpr claimed = tokens_of(rows, queries_[i]);
+      return built[i] ? logsumexp_of(*built[i], i, claimed) : Output(claimed);
+    });
+    logsumexp.shape.pop_back();
+    if (a_.has("cu_seqlens_q")) logsumexp.shape.erase(logsumexp.shape.begin());
     return {result, logsumexp};
   }
 
+  [[nodiscard]] Output gradient(const std::string& argument) const {
+    for (const char* name : {"block_table", "key_scale", "value_scale", "key_rope"}) {
+      if (a_.has(name)) decline("the gradient of a call with '{}' is not supported", name);
+    }
+    const TypedExpr incoming = from_axes(a_.expr("grad_output"), form_.result_axes, result_shape());
+    const auto of_sequence = [&](Index i, const TypedExpr& like) {
+      const std::optional<Attention> attention = attention_of(i);
+      return attention ? attention->gradient(tokens_of(incoming, queries_[i]), argument) : zeros_like(like);
+    };
+    if (argument == "sinks") {
+      const TypedExpr heads = a_.expr("sinks").expanded({1, q_.extent(2)});
+      std::vector<Expr> parts;
+      for (Index i = 0; i < std::ssize(queries_); ++i)
+        parts.push_back(reshape(of_sequence(i, heads).value, heads.shape()));
+      return sum_to(joined_parts(parts, 0), {a_.expr("sinks").size()});
+    }
+    if (argument != "query" && argument != "key" && argument != "value")
+      decline("the gradient of its argument '{}' is not supported", argument);
+    const std::string claimed = kClaimedGradient + argument;
+    const TypedExpr rest = claimed_or_zeros(a_.has(claimed) ? &a_.tensors.at(claimed) : nullptr,
+                                            axes_of(a_, argument), operand(argument).shape());
+    if (rest.size() == 0) return rest;
+    return assembled(runs_of(argument), rest, axes_of(a_, argument),
+                     [&](Index i) { return of_sequence(i, tokens_of(rest, runs_of(argument)[i])); });
+  }
+
  private:
-  /// A quantized cache has one scale, or one for each head.
+  static Output zeros_like(const TypedExpr& x) { return broadcast(0, x.shape()); }
+
+  /// A list has a number for each sequence, or one for all.
+  void apply(const char* name, std::vector<TokenRun>& runs, void (*change)(TokenRun&, Index)) const {
+    const Shape numbers = listed_lengths(a_, name);
+    if (numbers.size() > 1 && numbers.size() != runs.size())
+      reject("it has {} sequences, but {} numbers in '{}'", runs.size(), numbers.size(), name);
+    for (std::size_t i = 0; i < runs.size() && !numbers.empty(); ++i)
+      change(runs[i], numbers[i % numbers.size()]);
+  }
+
+  [[nodiscard]] Shape result_shape() const {
+    return {q_.extent(0), q_.extent(1), q_.extent(2), v_.extent(3)};
+  }
+  [[nodiscard]] Shape rows_shape() const { return {q_.extent(0), q_.extent(1), q_.extent(2), 1}; }
+
+  [[nodiscard]] const TypedExpr& operand(const std::string& name) const {
+    return name == "query" ? q_ : name == "key" ? k_ : v_;
+  }
+
+  [[nodiscard]] const std::vector<TokenRun>& runs_of(const std::string& name) const {
+    return name == "query" ? queries_ : keys_;
+  }
+
+  /// Kernels do not write the results of tokens that belong to no sequence, so any value is right there.
+  [[nodiscard]] TypedExpr claimed_or_zeros(const Tensor* claimed, std::string_view axes,
+                                           const Shape& shape) const {
+    if (claimed != nullptr && claimed->size() == element_count(shape))
+      return from_axes(*claimed, axes, shape);
+    return Tensor::scalar(a_.dtype, 0).expanded(shape);
+  }
+
+  /// A quantized cache has one scale, or one for each head, or one for each element of each head.
   [[nodiscard]] TypedExpr cached(const TypedExpr& cache, Index sequence, const std::string& scale) const {
     const TokenRun& run = keys_[sequence];
-    const TypedExpr x = a_.has("block_table")
-                            ? paged_tokens(cache, a_.tensor("block_table").sliced(0, sequence, 1), run.count)
-                            : tokens_of(cache, run);
-    return a_.has(scale) ? TypedExpr(x * a_.expr(scale).reshaped({a_.expr(scale).size(), 1, 1}), q_.dtype())
-                         : x;
+    TypedExpr x = a_.has("block_table")
+                      ? paged_tokens(cache, a_.tensor("block_table").sliced(0, sequence, 1), run.count)
+                      : tokens_of(cache, run);
+    if (!a_.has(scale)) return x;
+    const TypedExpr scales = a_.expr(scale);
+    const Index width = scales.size() > x.extent(1) ? x.extent(3) : 1;
+    return {x * scales.reshaped({scales.size() / std::max<Index>(width, 1), 1, width}), q_.dtype()};
   }
 
-  /// The last query stands at the place of the last key, as in FlashAttention from version 2.1 on.
-  void add_biases(Attention& attention, Index sequence) const {
-    const Index queries = queries_[sequence].count;
-    const Index keys = keys_[sequence].count;
-    const auto ahead = static_cast<double>(keys - queries);
-    const auto reach = [&](const char* side) { return a_.real(side) < 0 ? kInfinity : a_.real(side); };
-    const double after = a_.flag("is_causal") ? 0 : reach("window_right");
-    if (after < kInfinity || reach("window_left") < kInfinity)
-      attention.keep_band(reach("window_left") - ahead, after + ahead);
-    const auto own_row = [&](const TypedExpr& x) { return x.extent(0) == 1 ? x : x.sliced(0, sequence, 1); };
-    if (a_.has("attn_bias")) {
-      const TypedExpr bias = a_.expr("attn_bias");
-      if (bias.rank() != 4)
-        reject("'attn_bias' must be [batch, head, query, key], not {}", to_string(bias.shape()));
-      attention.add(own_row(bias).sliced(3, 0, keys));
-    }
-    if (!a_.has("alibi_slopes")) return;
+  /// How far the first query stands from the first key. As in FlashAttention from version 2.1 on, the last
+  /// query usually stands at the place of the last key.
+  [[nodiscard]] double ahead(Index sequence) const {
+    return static_cast<double>(form_.aligns_ends ? keys_[sequence].count - queries_[sequence].count : 0);
+  }
+
+  [[nodiscard]] TypedExpr own_rows(const TypedExpr& x, Index sequence) const {
+    return x.extent(0) == 1 ? x : x.sliced(0, sequence, queries_[sequence].rows);
+  }
+
+  /// A mask may be padded beyond a sequence's tokens.
+  [[nodiscard]] TypedExpr own_part(const std::string& mask, Index sequence) const {
+    TypedExpr x = a_.expr(mask);
+    if (x.rank() != 4) reject("'{}' must be [batch, head, query, key], not {}", mask, to_string(x.shape()));
+    if (x.extent(2) > 1) x = x.sliced(2, 0, queries_[sequence].count);
+    if (x.extent(3) > 1) x = x.sliced(3, 0, keys_[sequence].count);
+    return own_rows(x, sequence);
+  }
+
+  /// As [row, head, 1, 1].
+  [[nodiscard]] TypedExpr slopes(Index sequence) const {
     const TypedExpr given = a_.expr("alibi_slopes");
-    const Expr slopes = (given.rank() == 2 ? own_row(given) : given).reshaped({q_.extent(2), 1, 1});
-    const Expr distance = exact(abs(positions({queries, 1}) + ahead - positions({keys})));
-    // Causal kernels add the slope times the key's own position, which shifts a whole row of scores alike.
-    attention.add({with_library_error(-slopes * distance, slopes * static_cast<double>(keys)), DType::fp32});
+    const TypedExpr own = given.rank() == 2 ? own_rows(given, sequence) : given.unsqueezed(0);
+    return own.reshaped({own.extent(0), q_.extent(2), 1, 1});
   }
 
-  [[nodiscard]] SequenceResults of_sequence(Index sequence) const {
-    const TokenRun& run = queries_[sequence];
-    const Index heads = q_.extent(2);
-    const Shape shape{heads, run.count, v_.extent(3)};
-    const Shape rows{heads, run.count, 1};
-    std::optional<Tensor> claimed;
-    if (const Tensor* all = claimed_output(a_, 1);
-        all != nullptr && all->size() == q_.extent(0) * heads * q_.extent(1))
-      claimed = all->reshaped({q_.extent(0), heads, q_.extent(1)})
-                    .sliced(0, run.row, 1)
-                    .sliced(2, run.first, run.count)
-                    .reshaped(rows);
-    if (keys_[sequence].count == 0)
-      return {broadcast(0, shape), claimed ? Expr(*claimed) : broadcast(0, rows)};
+  void add_biases(Attention& attention, Index sequence) const {
+    const auto reach = [&](const char* side) { return a_.real(side) < 0 ? kInfinity : a_.real(side); };
+    const Band band =
+        form_.band.value_or(Band{reach("window_left"), a_.flag("is_causal") ? 0 : reach("window_right")});
+    if (band.before < kInfinity || band.after < kInfinity)
+      attention.keep_band(band.before - ahead(sequence), band.after + ahead(sequence));
+    if (a_.has("attn_bias")) attention.add(own_part("attn_bias", sequence));
+    if (a_.has("alibi_slopes")) {
+      const Index keys = keys_[sequence].count;
+      const Expr distance =
+          exact(abs(positions({queries_[sequence].count, 1}) + ahead(sequence) - positions({keys})));
+      // Causal kernels add the slope times the key's own position, which shifts a whole row of scores alike.
+      attention.add_position_bias(slopes(sequence), [&](const Expr& slope) {
+        return with_library_error(-slope * distance, slope * static_cast<double>(keys));
+      });
+    }
+    if (a_.has("attn_mask")) attention.hide(own_part("attn_mask", sequence), false);
+  }
 
+  [[nodiscard]] Output logsumexp_of(const Attention& attention, Index sequence,
+                                    const TypedExpr& claimed) const {
+    Output rows = attention.statistic(RowStatistic::logsumexp, 1, claimed.tensor());
+    if (!a_.has("alibi_slopes") || !a_.flag("is_causal")) return rows;
+    // FlashAttention's causal kernel leaves that shift in the logsumexp.
+    const Expr places = positions({queries_[sequence].count, 1}) + ahead(sequence);
+    rows.also = reshape(rows.value, claimed.shape()) + slopes(sequence) * places;
+    return rows;
+  }
+
+  /// Nothing for a sequence without queries or without keys.
+  [[nodiscard]] std::optional<Attention> attention_of(Index sequence) const {
+    const TokenRun& run = queries_[sequence];
+    if (run.count == 0 || keys_[sequence].count == 0) return std::nullopt;
+    TypedExpr queries = tokens_of(q_, run);
+    TypedExpr keys = cached(k_, sequence, "key_scale");
+    if (a_.has("query_rope") || a_.has("key_rope")) {
+      queries = side_by_side(queries, tokens_of(queries_by_token(a_, "query_rope"), run));
+      keys = side_by_side(keys, cached(cache_by_token(a_, "key_rope"), sequence, ""));
+    }
     // Kernels may round the keys and values of a quantized cache to the dtype of the queries.
     const TypedExpr values = cached(v_, sequence, "value_scale");
-    Attention attention(tokens_of(q_, run), cached(k_, sequence, "key_scale"),
+    Attention attention(queries, keys,
                         a_.has("value_scale") ? TypedExpr(stored(values, q_.dtype()), q_.dtype()) : values,
                         a_.has("scale") ? std::optional(a_.real("scale")) : std::nullopt, a_.dtype,
-                        {.operands = a_.has("key_scale") ? q_.dtype() : DType::fp32});
-    if (const double cap = a_.real("softcap"); cap > 0)
-      attention.limit_scores([cap](const Expr& scores) { return tanh(scores / cap) * cap; });
+                        {.operands = a_.has("key_scale") ? q_.dtype() : DType::fp32, .scores = form_.scores});
+    if (a_.real("softcap") > 0) attention.cap_scores(a_.real("softcap"));
+    if (a_.has("sinks")) attention.add_sinks(a_.expr("sinks"));
     add_biases(attention, sequence);
-    Output result = attention.result();
-    result.shape = shape;
-    const Expr logsumexp =
-        attention.statistic(RowStatistic::logsumexp, 1, claimed ? &*claimed : nullptr).value;
-    if (a_.has("sinks")) {
-      // A sink is one more score in each row, whose value is zero.
-      Shape by_head = logsumexp.shape();
-      by_head.end()[-2] = 1;
-      const Expr kept = sigmoid(logsumexp - a_.expr("sinks").expanded({heads}).reshaped(by_head));
-      result.value = stored(result.value, a_.dtype) * kept;
-      if (result.also) result.also = stored(*result.also, a_.dtype) * kept;
+    const auto by_head = [&](const TypedExpr& x, const std::string& like) {
+      if (like == "output") return tokens_of(from_axes(x, form_.result_axes, result_shape()), run);
+      return tokens_of(from_axes(x, axes_of(a_, like), operand(like).shape()), runs_of(like)[sequence]);
+    };
+    attention.drop_out(a_.real("dropout_p"), a_, by_head);
+    // Beside ALiBi, a saved logsumexp may hold the shift of its row or not.
+    if (a_.has("saved.logsumexp") && !a_.has("alibi_slopes")) {
+      const TypedExpr rows = from_axes(a_.expr("saved.logsumexp"), form_.logsumexp_axes, rows_shape());
+      attention.take_saved(by_head(a_.expr("saved.output"), "output"),
+                           tokens_of(rows, run).reshaped({run.rows, q_.extent(2), run.count}));
     }
-    return {result, reshape(logsumexp, rows)};
+    return attention;
   }
 
   const Arguments& a_;
+  CacheForm form_;
   TypedExpr q_, k_, v_;
   std::vector<TokenRun> queries_, keys_;
 };
 
-Outputs cached_attention(const Arguments& a) {
-  if (a.real("dropout_p") != 0) decline_attention_with_dropout();
-  return CachedAttention(a).outputs();
-}
-
 }  // namespace
 
+Outputs attend_to_cache(Arguments arguments, const CacheForm& form) {
+  arguments.signature = &find_operator("cached_attention")->signature;
+  return CachedAttention(arguments, form).outputs();
+}
+
 std::vector<Operator> cached_attention_operators() {
-  return {{"cached_attention",
-           "Tensor query, Tensor key, Tensor value, Tensor key_lengths=None, Tensor block_table=None, Tensor "
-           "cu_seqlens_q=None, Tensor cu_seqlens_k=None, Tensor attn_bias=None, Tensor alibi_slopes=None, "
-           "Operand sinks=None, Operand key_scale=None, Operand value_scale=None, is_causal=False, "
-           "window_left=-1, window_right=-1, softcap=0, scale=None, dropout_p=0, input_layout=bsnd, "
-           "num_heads=None, kv_num_heads=None",
-           cached_attention, Yields::like_input}};
+  return {
+      Operator{"cached_attention",
+               "Tensor query, Tensor key, Tensor value, Tensor key_lengths=None, Tensor block_table=None, "
+               "Tensor cu_seqlens_q=None, Tensor cu_seqlens_k=None, Tensor attn_bias=None, "
+               "Tensor alibi_slopes=None, Operand sinks=None, Operand key_scale=None, "
+               "Operand value_scale=None, Tensor query_lengths=None, Tensor key_starts=None, "
+               "Tensor attn_mask=None, Tensor query_rope=None, Tensor key_rope=None, is_causal=False, "
+               "window_left=-1, window_right=-1, softcap=0, scale=None, dropout_p=0, input_layout=bsnd, "
+               "num_heads=None, kv_num_heads=None",
+               [](const Arguments& a) { return CachedAttention(a, {}).outputs(); }, Yields::like_input}
+          .with_gradient("query key value sinks", [](const Arguments& a, const std::string& argument) {
+            return CachedAttention(a, {}).gradient(argument);
+          })};
 }
 
 }  // namespace opcheck

@@ -25,11 +25,21 @@ struct LaidOutAttention {
     sequences.emplace(query_ends, key_ends, q.extent(2), k.extent(2));
   }
 
-  /// As PackedSequences::visible.
+  /// As in Reach.
   void keep_band(double before, double after, bool aligns_ends) {
-    if (sequences) return attention.hide(sequences->visible(before, after, aligns_ends), false);
+    if (sequences)
+      return attention.hide(sequences->visible([=](Index) {
+        return Reach{before, after, aligns_ends};
+      }),
+                            false);
     const auto offset = static_cast<double>(aligns_ends ? k.extent(2) - q.extent(2) : 0);
     if (before < kInfinity || after < kInfinity) attention.keep_band(before - offset, after + offset);
+  }
+
+  void drop_out(double rate, const Arguments& a) {
+    attention.drop_out(rate, a, [&](const TypedExpr& x, const std::string& like) {
+      return layout.by_head(x, (like == "key" || like == "value" ? k : q).extent(1));
+    });
   }
 
   [[nodiscard]] Output result() const {
@@ -38,7 +48,8 @@ struct LaidOutAttention {
   }
 
   [[nodiscard]] Output gradient(const Arguments& a, const std::string& argument) const {
-    Output by_head = attention.gradient(layout.by_head(a.expr("grad_output"), q.extent(1)), argument);
+    Output by_head = attention.gradient(layout.by_head(a.expr("grad_output"), q.extent(1)),
+                                        argument == "sink" ? "sinks" : argument);
     if (argument == "query" || argument == "key" || argument == "value")
       return layout.restored(by_head, (argument == "query" ? q : argument == "key" ? k : v).shape());
     if (element_count(by_head.shape) != a.expr(argument).size())
@@ -61,7 +72,6 @@ Shape sequence_ends(const Arguments& a, const std::string& name) {
 }
 
 LaidOutAttention described_varlen(const Arguments& a) {
-  if (a.real("dropout_p") != 0) decline_attention_with_dropout();
   LaidOutAttention fused(a, a.expr("query").rank() == 3 ? "tnd" : "bsnd", 1);
   if (a.has("cum_seq_q")) fused.pack(sequence_ends(a, "cum_seq_q"), sequence_ends(a, "cum_seq_k"));
   if (a.has("seqused_k")) {
@@ -74,6 +84,7 @@ LaidOutAttention described_varlen(const Arguments& a) {
   };
   fused.keep_band(reach("window_size_left"), a.flag("is_causal") ? 0 : reach("window_size_right"),
                   a.flag("aligns_ends"));
+  fused.drop_out(a.real("dropout_p"), a);
   if (a.has("saved.logsumexp")) {
     const Shape rows{fused.q.extent(0), fused.q.extent(1), fused.q.extent(2)};
     fused.attention.take_saved(fused.layout.by_head(a.expr("saved.output"), 1),
@@ -95,12 +106,46 @@ Outputs varlen_attention(const Arguments& a) {
   return outputs;
 }
 
+/// A causal mask from the bottom right, beside which every query sees the first keys of its sequence.
+void keep_prefix(LaidOutAttention& fused, const Shape& prefix) {
+  const auto of_sequence = [&](Index place) {
+    if (place >= std::ssize(prefix)) reject("'prefix' needs a length for each sequence");
+    return Reach{kInfinity, 0, true, prefix[place]};
+  };
+  if (fused.sequences) return fused.attention.hide(fused.sequences->visible(of_sequence), false);
+  const Index batch = fused.q.extent(0), queries = fused.q.extent(2), keys = fused.k.extent(2);
+  if (std::ssize(prefix) != batch) reject("'prefix' needs a length for each sequence");
+  const Expr last = maximum(positions({queries, 1}) + static_cast<double>(keys - queries),
+                            constants(Tensor::of_indices({batch, 1, 1, 1}, prefix)) - 1);
+  fused.attention.hide({at_most(positions({keys}), last), DType::boolean}, false);
+}
+
+/// Without a mask, the mode and the band are ignored. In modes other than 0, 1 and 5, the mask's content is.
+void apply_sparse_mode(LaidOutAttention& fused, const Arguments& a) {
+  const Index mode = a.has("atten_mask") ? a.integer("sparse_mode") : 1;
+  if (mode < 0 || mode > 8 || (mode == 5 && fused.sequences) || (mode >= 7 && !fused.sequences))
+    decline("the sparse mode {} is not supported in the layout {}", mode, a.text("input_layout"));
+  if ((mode <= 1 || mode == 5) && a.has("atten_mask")) {
+    const TypedExpr mask = a.expr("atten_mask");
+    fused.attention.hide(fused.sequences ? fused.sequences->repeated(mask) : mask, true);
+  }
+  const Reach band{a.real("pre_tockens"), a.real("next_tockens"), mode != 0};
+  if (mode == 0 || mode == 4) return fused.keep_band(band.before, band.after, band.aligns_ends);
+  if (mode == 6) return keep_prefix(fused, a.integers("prefix"));
+  if (mode < 7) return fused.keep_band(kInfinity, mode == 2 || mode == 3 ? 0 : kInfinity, mode == 3);
+  // One sequence's queries are divided among devices. It has the band, and the others have a causal mask.
+  const std::pair<Index, Index> ends = fused.sequences->first_and_last();
+  const auto of_sequence = [&](Index place) {
+    return place == (mode == 7 ? ends.second : ends.first) ? band : Reach{kInfinity, 0, mode == 7};
+  };
+  fused.attention.hide(fused.sequences->visible(of_sequence), false);
+}
+
 LaidOutAttention described_npu(const Arguments& a) {
   LaidOutAttention fused(a, a.text("input_layout"), a.integer("head_num"));
-  if (a.real("keep_prob") != 1) decline_attention_with_dropout();
-  for (const char* name : {"padding_mask", "sink", "dropout_mask"}) {
-    if (a.has(name)) decline("its argument '{}' is not supported", name);
-  }
+  if (a.has("padding_mask")) decline("its argument 'padding_mask' is not supported");
+  if (a.has("sink")) fused.attention.add_sinks(a.expr("sink"));
+  fused.drop_out(1 - a.real("keep_prob"), a);
   const auto ends = [&](const char* list, const char* tensor) {
     return a.has(tensor) ? integers_of(a.tensor(tensor)) : a.integers(list);
   };
@@ -113,17 +158,7 @@ LaidOutAttention described_npu(const Arguments& a) {
     if (fused.sequences || (kind != 0 && kind != 1)) decline("this form of 'pse' is not supported");
     fused.attention.add(a.expr("pse"), kind == 1 ? a.real("scale") : 1);
   }
-  // Without a mask, the mode and the band are ignored. From mode 2 on, the mask's content is.
-  const Index mode = a.has("atten_mask") ? a.integer("sparse_mode") : 1;
-  if (mode < 0 || mode > 4) decline("the sparse mode {} is not supported", mode);
-  if (mode <= 1 && a.has("atten_mask")) {
-    const TypedExpr mask = a.expr("atten_mask");
-    fused.attention.hide(fused.sequences ? fused.sequences->repeated(mask) : mask, true);
-  }
-  if (mode == 0 || mode == 4)
-    fused.keep_band(a.real("pre_tockens"), a.real("next_tockens"), mode == 4);
-  else
-    fused.keep_band(kInfinity, mode == 1 ? kInfinity : 0, mode == 3);
+  apply_sparse_mode(fused, a);
   return fused;
 }
 
@@ -185,7 +220,7 @@ std::vector<Operator> device_attention_operators() {
           "sync=False, softmax_layout=None, Tensor sink=None, Tensor dropout_mask=None, seed=0, offset=0, "
           "pse_type=1, Tensor query_ends=None, Tensor key_ends=None",
           fusion_attention, Yields::like_input}
-          .with_gradient("query key value", gradient_of_described(described_npu)),
+          .with_gradient("query key value sink", gradient_of_described(described_npu)),
   };
 }
 

@@ -9,5 +9,6 @@ namespace opcheck {
 std::vector<Operator> device_attention_operators();
 std::vector<Operator> epilogue_operators();
 std::vector<Operator> loss_scaling_operators();
+std::vector<Operator> npu_infer_attention_operators();
 
 }  // namespace opcheck

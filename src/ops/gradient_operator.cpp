@@ -3,6 +3,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "ops/attention.hpp"
 #include "ops/families.hpp"
 #include "reference/gradient.hpp"
 
@@ -57,7 +58,12 @@ void add_to_earlier(const Arguments& a, const std::string& name, Output& output)
 }
 
 Outputs gradients(const Operator& forward, const Arguments& given) {
-  const Arguments a = for_forward(given);
+  Arguments a = for_forward(given);
+  if (forward.traits.has(Trait::attention) && !a.evaluate) {
+    const std::vector<std::string> names = wanted_gradients(forward, a);
+    for (std::size_t i = 0; i < std::min(names.size(), given.outputs.size()); ++i)
+      a.tensors.emplace(kClaimedGradient + names[i], given.outputs[i]);
+  }
   const Shape shape = forward.formula(a)[0].shape;
   if (a.has("grad_output") && a.expr("grad_output").shape() != shape) {
     reject("the incoming gradient has shape {}, but the result has shape {}",

@@ -42,6 +42,7 @@ constexpr OperatorFamily kFamilies[] = {
     {attention_operators, Trait::attention | Trait::softmax},
     {cached_attention_operators, Trait::attention | Trait::softmax},
     {device_attention_operators, Trait::attention | Trait::softmax},
+    {npu_infer_attention_operators, Trait::attention | Trait::softmax},
     {epilogue_operators, Trait::product},
     {loss_scaling_operators},
     {loss_operators, Trait::loss},

@@ -41,7 +41,7 @@ PackedSequences::PackedSequences(const Shape& query_ends, const Shape& key_ends,
     if (query_ends[i] == 0 && key_ends[i] == 0) continue;  // torch_npu pads the lists with zeros
     if (query_ends[i] < query || query_ends[i] > queries || key_ends[i] < key || key_ends[i] > keys)
       reject("the ends of its sequences must rise, up to its {} queries and {} keys", queries, keys);
-    sequences_.push_back({query, query_ends[i] - query, key, key_ends[i] - key});
+    sequences_.push_back({query, query_ends[i] - query, key, key_ends[i] - key, static_cast<Index>(i)});
     query = query_ends[i];
     key = key_ends[i];
   }
@@ -55,14 +55,16 @@ void PackedSequences::use_first_keys(const Shape& counts) {
     sequences_[i].keys = std::clamp<Index>(counts[i], 0, sequences_[i].keys);
 }
 
-TypedExpr PackedSequences::visible(double before, double after, bool aligns_ends) const {
+TypedExpr PackedSequences::visible(const std::function<Reach(Index)>& reach_of) const {
   std::vector<double> first, last;
   for (const Sequence& each : sequences_) {
     const auto start = static_cast<double>(each.first_key);
+    const auto [before, after, aligns_ends, prefix] = reach_of(each.place);
     for (Index i = 0; i < each.queries; ++i) {
       const double diagonal = start + static_cast<double>(i + (aligns_ends ? each.keys - each.queries : 0));
       first.push_back(std::max(start, diagonal - before));
-      last.push_back(std::min(start + static_cast<double>(each.keys - 1), diagonal + after));
+      last.push_back(std::min(start + static_cast<double>(each.keys - 1),
+                              std::max(diagonal + after, start + static_cast<double>(prefix) - 1)));
     }
   }
   const auto by_query = [this](const std::vector<double>& places) {
@@ -70,6 +72,14 @@ TypedExpr PackedSequences::visible(double before, double after, bool aligns_ends
   };
   const Expr key = positions({keys_});
   return {exact(at_most(by_query(first), key) * at_most(key, by_query(last))), DType::boolean};
+}
+
+std::pair<Index, Index> PackedSequences::first_and_last() const {
+  std::pair<Index, Index> places{-1, -1};
+  for (const Sequence& each : sequences_) {
+    if (each.queries > 0) places = {places.first < 0 ? each.place : places.first, each.place};
+  }
+  return places;
 }
 
 TypedExpr PackedSequences::repeated(const TypedExpr& mask) const {

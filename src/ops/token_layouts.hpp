@@ -2,6 +2,7 @@
 
 // How the fused attention kernels of CUDA and torch_npu lay out their tokens.
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,15 @@ class HeadLayout {
   std::vector<int> order_{0, 1, 2, 3};
 };
 
+/// Query i sees key j if -before ≤ j - i ≤ after, for their places within a sequence. With `aligns_ends`,
+/// these count from its last query and key.
+struct Reach {
+  double before;
+  double after;
+  bool aligns_ends;
+  Index prefix = 0;  ///< So many first keys are seen whatever `after` is
+};
+
 /// Sequences of different lengths that lie end to end. A query sees only the keys of its own sequence.
 class PackedSequences {
  public:
@@ -36,9 +46,11 @@ class PackedSequences {
   /// Each sequence uses only so many of its keys.
   void use_first_keys(const Shape& counts);
 
-  /// As [query, key], whether -before ≤ j - i ≤ after, for the places i and j within a sequence. With
-  /// `aligns_ends`, these count from its last query and key.
-  [[nodiscard]] TypedExpr visible(double before, double after, bool aligns_ends) const;
+  /// As [query, key]. `reach_of` gets a sequence's place in the lists of ends.
+  [[nodiscard]] TypedExpr visible(const std::function<Reach(Index)>& reach_of) const;
+
+  /// The places of the first and the last sequence that have queries.
+  [[nodiscard]] std::pair<Index, Index> first_and_last() const;
 
   /// As [query, key], a mask whose top left corner applies to each sequence.
   [[nodiscard]] TypedExpr repeated(const TypedExpr& mask) const;
@@ -48,7 +60,7 @@ class PackedSequences {
 
  private:
   struct Sequence {
-    Index first_query, queries, first_key, keys;
+    Index first_query, queries, first_key, keys, place;
   };
 
   std::vector<Sequence> sequences_;

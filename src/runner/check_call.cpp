@@ -8,6 +8,7 @@
 #include "dumps/graph/graph.hpp"
 #include "judge/output_form.hpp"
 #include "judge/variant.hpp"
+#include "ops/attention_dropout.hpp"
 #include "ops/work.hpp"
 #include "runner/extract/exact.hpp"
 #include "runner/filters.hpp"
@@ -105,6 +106,7 @@ class LoadedCall {
     result.dtype = name(arguments_.dtype);
     result.shape = shape_;
     require_kernel(backend, op_);
+    if (has_attention_dropout(op_, arguments_)) decline_attention_with_dropout();
     if (element_count(shape_) == 0) nothing_to_check("the result is empty, so there is nothing to run");
     result = worst_run(backend, result, turn).result;
     result.generated_inputs = call_.has_unsaved_input();

@@ -80,5 +80,10 @@ def hold(opcheck, folder, cases):
     """Each case passes, and fails once any of its outputs has a wrong element."""
     cases = list(cases)
     assert_all("pass", verdicts(opcheck, folder / "sound", cases))
-    faulty = [spoiled(case, number) for case in cases for number in range(len(case.outputs))]
+    faulty = [
+        spoiled(case, number)
+        for case in cases
+        for number, y in enumerate(case.outputs)
+        if as_array(y).data.size
+    ]
     assert_all("fail", verdicts(opcheck, folder / "faulty", faulty))

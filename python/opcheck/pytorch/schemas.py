@@ -59,7 +59,9 @@ class Schema:
         is_update = "batch_norm" in self.name and not re.search("backward|_no_|functional", self.name)
         self._running = [name for name in names if is_update and name.startswith("running_")]
         self.written += [name for name in self._running if name not in self.written]  # Nor do most of these
-        if self.name in OVERWRITERS:
+        # FlashAttention's gradient fills its arguments, and returns only a workspace.
+        self._fills_arguments = self.namespace.startswith("flash_attn") and self.name.endswith("backward")
+        if self.name in OVERWRITERS or self._fills_arguments:
             self.overwritten.update(self.written)
         self.is_collective = "c10d" in self.namespace
         self.allocates = self.name in ALLOCATORS
@@ -101,7 +103,7 @@ class Schema:
 
         A batch norm's updated running statistics come last, as in its functional forms.
         """
-        if not self.returns_tensors:
+        if not self.returns_tensors or self._fills_arguments:
             result = [arguments[name] for name in self.written]
         elif self._running and arguments.get("training", True):
             running = [arguments[name] for name in self._running]

@@ -42,6 +42,9 @@ void flash_attention(Binding& b);
 void varlen_attention(Binding& b);
 void efficient_attention(Binding& b);
 void npu_attention(Binding& b);
+void npu_attention_gradient(Binding& b);
+void library_flash_attention(Binding& b);
+void library_flash_attention_gradient(Binding& b);
 
 // In ascend.cpp.
 void dropout(Binding& b);

@@ -130,7 +130,14 @@ void bind_one(const std::string& name, const std::string& overload, const Foreig
   rename_arguments(*spelling, b.use(*spelling));
   if (entry != nullptr) entry->adapt(b);
   drop_unknown_defaults(b, is_npu_function(name));
-  bind_the_rest(b, has_result_arguments);
+  // torch_npu has one name for the tensors of its results, and many optional operands that change them.
+  const bool names_results = has_result_arguments && is_npu_function(name);
+  if (names_results) {
+    std::erase_if(b.foreign.inputs, [](const auto& input) {
+      return is_among(list_name(input.first), {"out", "result", "workspace"});
+    });
+  }
+  bind_the_rest(b, has_result_arguments && !names_results);
   require_named_dtype(foreign, call);
   add_device_notes(call, name, foreign.forms);
 }

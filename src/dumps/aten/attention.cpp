@@ -59,6 +59,7 @@ void flash_attention(Binding& b) {
 /// Packed sequences have a logsumexp of [head, token], or else one with padding for each sequence.
 void varlen_attention(Binding& b) {
   const TensorSource query = b.input("query");
+  const bool is_cached = b.has_input("block_table") || b.has_input("alibi_slopes");
   Shape rows{extent_of(query, -2), extent_of(query, -3)};
   if (!has_lengths(b)) {
     rows.insert(rows.begin(), extent_of(query, 0));
@@ -68,6 +69,16 @@ void varlen_attention(Binding& b) {
       rows.clear();
   }
   bind_logsumexp(b, rows);
+  if (!is_cached) return;
+  b.use("cached_attention");
+  for (const auto& [from, to] : {std::pair("cum_seq_q", "cu_seqlens_q"),
+                                 {"cum_seq_k", "cu_seqlens_k"},
+                                 {"seqused_k", "key_lengths"},
+                                 {"window_size_left", "window_left"},
+                                 {"window_size_right", "window_right"}}) {
+    b.bind_argument(from, to);
+    drop(b, from);
+  }
 }
 
 void efficient_attention(Binding& b) {
@@ -80,5 +91,35 @@ void efficient_attention(Binding& b) {
 
 /// Its other results are the state of its dropout.
 void npu_attention(Binding& b) { keep_outputs(b, 3); }
+
+/// The gradient of the sinks comes last, after those of `pse` and the rotary parts, which are not checked.
+void npu_attention_gradient(Binding& b) {
+  std::vector<std::optional<TensorSource>>& outputs = b.foreign.outputs;
+  if (b.has_input("sink") && outputs.size() > 4) {
+    outputs[3] = outputs.back();
+    b.foreign.attributes["wrt"] = std::string("query,key,value,sink");
+  }
+  if (b.real("keep_prob", 1) == 1) drop(b, "saved.output");
+  masked_gradients(b);
+}
+
+/// Before version 2.6, the logsumexp of packed sequences was padded for each.
+void library_flash_attention(Binding& b) {
+  drop(
+      b,
+      "max_seqlen_q max_seqlen_k return_softmax zero_tensors out out_ scheduler_metadata num_splits pack_gqa "
+      "sm_margin rotary_interleaved");
+  const bool has_rows = b.foreign.outputs.size() > 1 && b.foreign.outputs[1] &&
+                        shape_of(b.output(1)).size() + 1 == shape_of(b.input("query")).size();
+  keep_outputs(b, has_rows ? 2 : 1);
+}
+
+/// It writes the gradients to its arguments, which a capture records as its outputs.
+void library_flash_attention_gradient(Binding& b) {
+  if (!b.has_input("dq") || !b.has_input("dk") || !b.has_input("dv") || b.foreign.outputs.size() != 3)
+    decline("the gradients that it wrote were not recorded");
+  drop(b, "dq dk dv max_seqlen_q max_seqlen_k zero_tensors rng_state sm_margin");
+  masked_gradients(b);
+}
 
 }  // namespace opcheck::aten

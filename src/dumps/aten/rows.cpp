@@ -111,15 +111,17 @@ SpellingRows<> rows() {
        "logsumexp:saved.logsumexp wrt=query,key,value,attn_mask",
        efficient_attention},
 
-      // Attention for serving: the namespace flash_attn, and torch_npu's kernel for decoding.
+      // The namespaces flash_attn and flash_attn_3.
       {"_flash_attn_forward _flash_attn_varlen_forward", "cached_attention",
        "q:query k:key v:value softmax_scale:scale window_size_left:window_left "
-       "window_size_right:window_right seqused_k:key_lengths max_seqlen_q:_ max_seqlen_k:_ return_softmax:_ "
-       "zero_tensors:_",
-       [](Binding& b) { b.foreign.outputs.resize(b.has_input("alibi_slopes") ? 1 : 2); }},
-      {"npu_incre_flash_attention", "cached_attention",
-       "actual_seq_lengths:key_lengths scale_value:scale "
-       "num_key_value_heads:kv_num_heads block_size:_ inner_precise:_"},
+       "window_size_right:window_right seqused_q:query_lengths seqused_k:key_lengths leftpad_k:key_starts "
+       "page_table:block_table",
+       library_flash_attention},
+      {"_flash_attn_backward _flash_attn_varlen_backward", "cached_attention_backward",
+       "dout:grad_output q:query k:key v:value out:saved.output softmax_lse:saved.logsumexp "
+       "softmax_scale:scale window_size_left:window_left window_size_right:window_right "
+       "sequed_q:query_lengths sequed_k:key_lengths wrt=query,key,value",
+       library_flash_attention_gradient},
 
       // Images
       {"_adaptive_avg_pool#d", "adaptive_avg_pool#d"},
@@ -203,12 +205,12 @@ SpellingRows<> rows() {
        "actual_seq_qlen:query_ends actual_seq_kvlen:key_ends seed:_ offset:_", npu_attention},
       {"npu_fusion_attention_grad npu_fusion_attention_grad_v2", "npu_fusion_attention_backward",
        "pre_tokens:pre_tockens next_tokens:next_tockens scale_value:scale softmax_max:_ softmax_sum:_ "
-       "softmax_in:_ attention_in:_ seed:_ offset:_ numels:_ wrt=query,key,value",
-       masked_gradients},
+       "softmax_in:_ attention_in:saved.output seed:_ offset:_ numels:_ wrt=query,key,value",
+       npu_attention_gradient},
       {"npu_fusion_attention_grad_v3", "npu_fusion_attention_backward",
        "actual_seq_qlen:query_ends actual_seq_kvlen:key_ends scale_value:scale softmax_max:_ softmax_sum:_ "
-       "softmax_in:_ attention_in:_ seed:_ offset:_ wrt=query,key,value",
-       masked_gradients},
+       "softmax_in:_ attention_in:saved.output seed:_ offset:_ wrt=query,key,value",
+       npu_attention_gradient},
       {"npu_dtype_cast _npu_dtype_cast npu_dtype_cast_backward _npu_dtype_cast_backward", "cast",
        "grad:input", npu_cast},
       {"npu_gelu_backward", "gelu_backward"},

@@ -104,7 +104,7 @@ Binder binder_of(const std::string& space) {
       {"aten", aten::bind},          {"npu", aten::bind},
       {"onnx", onnx::bind_standard}, {"com.microsoft", onnx::bind_microsoft},
       {"plain", bind_plain},         {"quantized", bind_quantized},
-      {"flash_attn", aten::bind},
+      {"flash_attn", aten::bind},    {"flash_attn_3", aten::bind},
   };
   const auto found = binders.find(space);
   return found == binders.end() ? nullptr : found->second;
