@@ -158,6 +158,17 @@ bool grow_scratch_file(int descriptor, std::size_t bytes) {
   return posix_fallocate(descriptor, 0, static_cast<off_t>(bytes)) == 0;
 }
 
+namespace {
+
+/// Faulting in a large table page by page costs more than filling it.
+void prefer_huge_pages(void* block, std::size_t bytes) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, block, bytes) != nullptr)
+    madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+}  // namespace
+
 void* allocate(std::size_t bytes, bool zeroed) {
   const bool is_large = bytes >= kLargeBlock;
   if (is_large && !reserve_in_memory(bytes)) {
@@ -165,7 +176,10 @@ void* allocate(std::size_t bytes, bool zeroed) {
     throw std::bad_alloc();
   }
   const std::size_t size = std::max<std::size_t>(bytes, 1);
-  if (void* block = zeroed ? std::calloc(size, 1) : std::malloc(size)) return block;
+  if (void* block = zeroed ? std::calloc(size, 1) : std::malloc(size)) {
+    prefer_huge_pages(block, bytes);
+    return block;
+  }
   if (is_large) large_block_bytes -= bytes;
   throw std::bad_alloc();
 }

@@ -1,6 +1,7 @@
 #include "judge/block_check.hpp"
 
 #include <cmath>
+#include <limits>
 
 #include "reference/shortcut.hpp"
 
@@ -16,6 +17,7 @@ constexpr Index kDoubtfulShare = 100;
 }  // namespace
 
 void OutputCheck::Block::run(const Box& block) {
+  if (screen_product(block)) return;
   for (std::optional<ReferenceTier>* tier : {&references_.narrow, &references_.wide}) {
     if (!*tier || !check_.shortcut_) continue;
     const std::optional<Tile> all =
@@ -52,11 +54,28 @@ long double OutputCheck::Block::output_at(const Box& element) const {
   return read_element(got.dtype(), got.data() + element.offset(got.strides().data()) * size_of(got.dtype()));
 }
 
-template <class Take>
-void OutputCheck::Block::sample(Index count, Take take) {
-  const Index step = sample_step(check_.got_.size());
-  for (Index i = first_sampled(tally.elements, step); i < count; i += step) tally.sample.push_back(take(i));
-  tally.elements += count;
+Index OutputCheck::Block::clear_exact_integers(const Box& box, std::vector<double>& share) {
+  Computation& computation = references_.integers->computation;
+  if (!integer_evaluator_) integer_evaluator_.emplace(computation);
+  const Arithmetic& integers = *computation.setting().arithmetic;
+  const Index count = box.size();
+  const Buffer got = integer_evaluator_->load(check_.got_, box);
+  const Buffer misses = integer_evaluator_->allocate(count);
+  integers.binary(Binary::subtract, misses.get(), got.get(), integer_evaluator_->evaluate(box).value.get(),
+                  count);
+  const std::vector<double> miss = integer_evaluator_->doubles(misses, count);
+  const std::vector<double> values = integer_evaluator_->doubles(got, count);
+  Index doubtful = 0;
+  for (Index i = 0; i < count; ++i) {
+    if (share[i] >= 0) continue;
+    if (miss[i] != 0) {
+      ++doubtful;
+    } else {
+      share[i] = std::numeric_limits<double>::infinity();
+      tally.sums.xx += values[i] * values[i];
+    }
+  }
+  return doubtful;
 }
 
 bool OutputCheck::Block::screen(ReferenceTier& tier, const Box& block, const Tile* all) {
@@ -103,7 +122,10 @@ bool OutputCheck::Block::screen(ReferenceTier& tier, const Box& block, const Til
         screening.doubtful < count && (!screened_worst || screening.cleared.max_share > worst_share_);
     if (screening.doubtful == 0 && !new_worst) continue;
 
-    const std::vector<double> share = evaluator.doubles(shares, count);
+    std::vector<double> share = evaluator.doubles(shares, count);
+    const Index doubtful = references_.integers && screening.doubtful > kFewDoubtful
+                               ? clear_exact_integers(box, share)
+                               : screening.doubtful;
     if (new_worst) {
       const Index i = std::find(share.begin(), share.end(), screening.cleared.max_share) - share.begin();
       worst_share_ = screening.cleared.max_share;
@@ -114,13 +136,13 @@ bool OutputCheck::Block::screen(ReferenceTier& tier, const Box& block, const Til
     if (wholesale) {
       count_wholesale(box, share, *wholesale, evaluator.doubles(got, count),
                       evaluator.doubles(exact.value, count), screened);
-    } else if (screening.doubtful > 0) {
-      look_again(box, share, screening.doubtful, screened);
+    } else if (doubtful > 0) {
+      look_again(box, share, doubtful, screened);
     }
     // Where the lower bound clears too little of a sound product, a second product is cheaper than second
     // looks.
     const bool wasteful =
-        screening.doubtful > std::max(kFewDoubtful, count / kDoubtfulShare) && number + 1 < tiles.count();
+        doubtful > std::max(kFewDoubtful, count / kDoubtfulShare) && number + 1 < tiles.count();
     const bool all_excused = tally.beyond + tally.unprovable + tally.out_of_range == 0;
     if (number == 0 && wasteful && all_excused && check_.has_products_ && &tier != &*references_.careful)
       return false;

@@ -40,11 +40,23 @@ class OutputCheck::Block {
   Element settle(const Box& element, bool confirm);
 
  private:
+  class ProductScreen;
+
   [[nodiscard]] long double output_at(const Box& element) const;
 
   /// The positions in a tile that belong to the sample.
   template <class Take>
-  void sample(Index count, Take take);
+  void sample(Index count, Take take) {
+    const Index step = sample_step(check_.got_.size());
+    for (Index i = first_sampled(tally.elements, step); i < count; i += step) tally.sample.push_back(take(i));
+    tally.elements += count;
+  }
+
+  /// Whether the fp32 screen of an fp32 product finds the whole block within its budget.
+  bool screen_product(const Box& block);
+
+  /// Gives the doubtful integers that are exactly right a share of infinity. Returns how many stay in doubt.
+  Index clear_exact_integers(const Box& box, std::vector<double>& share);
 
   /// False if the block is better left to the next reference, as when this one may have overflowed. `all` is
   /// the whole block, if it has been computed.
@@ -90,6 +102,7 @@ class OutputCheck::Block {
   References& references_;
   ReferenceEvaluator evaluator_;
   std::optional<ReferenceEvaluator> other_evaluator_;
+  std::optional<Evaluator> integer_evaluator_;
   std::vector<Index> violations_;      ///< Places in the current tile, ascending
   std::optional<RowMagnitudes> rows_;  ///< Of the current tile
   double worst_share_ = 0;

@@ -1,8 +1,10 @@
 #include "judge/references.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "reference/integer_arithmetic.hpp"
 
 namespace opcheck {
 namespace {
@@ -28,6 +30,32 @@ ErrorModel model_of(const Thresholds& t, DType arithmetic) {
 /// The reference is itself a sound kernel, with neither tensor cores nor 16-bit storage.
 ErrorModel own_model(DType arithmetic) {
   return model_of({.tensor_core_u = 0, .storage_ulp = 0}, arithmetic);
+}
+
+/// Whether the formula is one long product of tensors, with at most a scale and an addend.
+bool is_plain_product(const Program& program) {
+  constexpr Index kFewestTerms = 256;
+  constexpr Index kShortestSide = 32;
+  const std::vector<int> products = program.aligned(program.root(), Node::Kind::contract);
+  if (products.size() != 1) return false;
+  const Node* product = program.steps()[products[0]].node;
+  const auto is_plain = [product](const Program::Step& step) {
+    const Node& node = *step.node;
+    return !node.shared && (&node == product || is_source(node) || node.kind == Node::Kind::broadcast ||
+                            node.kind == Node::Kind::sum_allowance ||
+                            (node.kind == Node::Kind::binary &&
+                             (node.binary == Binary::add || node.binary == Binary::multiply)));
+  };
+  return product->terms >= kFewestTerms &&
+         std::min(product->shape.back(), product->shape.end()[-2]) >= kShortestSide &&
+         std::ranges::all_of(product->inputs, [](const auto& input) { return is_source(*input); }) &&
+         std::ranges::all_of(program.steps(), is_plain);
+}
+
+/// Whether half of the budget that these thresholds give a sum covers the reference's own error.
+bool covers_own_sums(const Thresholds& thresholds) {
+  const Thresholds usual;
+  return thresholds.sum_magnitude_u >= usual.sum_magnitude_u && thresholds.sum_growth_u >= usual.sum_growth_u;
 }
 
 }  // namespace
@@ -78,6 +106,22 @@ References::References(const Expr& formula, const Rule& rule, std::optional<DTyp
                 mode == ReferenceMode::mpfr,
                 mode == ReferenceMode::mpfr || fp64_may_overflow ? nullptr : &careful->computation},
         context.pool, ErrorFactors{granted, 0});
+  }
+
+  if (mode == ReferenceMode::automatic && !is_float(rule.dtype()) && !rule.uses_budget() &&
+      !program.has(Node::Kind::simulated)) {
+    integers.emplace(program, Setting{&integer_arithmetic(), nullptr, {}, false, operand_dtype}, context.pool,
+                     ErrorFactors{0, 0});
+  }
+
+  if (mode == ReferenceMode::automatic && rule.uses_budget() && !rule.exact() &&
+      rule.dtype() == DType::fp32 && !operand_dtype && covers_own_sums(rule.thresholds()) &&
+      program.data_fits(DType::fp32) && is_plain_product(program)) {
+    // As precise as the kernel, so like fp64 for an fp64 kernel it takes half of the budget.
+    Setting single = setting;
+    single.arithmetic = single.errors = &context.instruction_set.arithmetic(DType::fp32);
+    single.model.min_normal = 0;  // A lower bound may leave out what is subnormal, which would be slow
+    short_sums.emplace(program, single, context.pool, ErrorFactors{1, 0.5});
   }
 
   if (mode == ReferenceMode::automatic && rule.uses_budget() &&

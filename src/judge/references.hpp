@@ -44,9 +44,11 @@ class References {
   Program program;
   std::optional<ReferenceTier>
       narrow;  ///< Screens in fp32, where that is enough; gives way if anything overflows
-  std::optional<ReferenceTier> wide;     ///< Screens with a lower bound of the budget
-  std::optional<ReferenceTier> careful;  ///< The full budget
-  std::optional<ReferenceTier> precise;  ///< MPFR's values, to go with the budget of `careful`
+  std::optional<ReferenceTier> short_sums;  ///< Screens an fp32 product in fp32, a few terms at a time
+  std::optional<ReferenceTier> integers;    ///< Exact, for integers that fp64 rounds
+  std::optional<ReferenceTier> wide;        ///< Screens with a lower bound of the budget
+  std::optional<ReferenceTier> careful;     ///< The full budget
+  std::optional<ReferenceTier> precise;     ///< MPFR's values, to go with the budget of `careful`
   ReferenceMode mode;
   bool fp64_may_overflow = false;  ///< And MPFR is there to take over
 };

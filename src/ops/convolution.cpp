@@ -57,6 +57,103 @@ Expr spread_back(const Convolution& c, const Tensor& y, DType dtype) {
       Layout::plain, factor_dtype(y, dtype));
 }
 
+/// The same without the products of zeros. Places that are a whole number of strides apart have one phase,
+/// and take the same few taps. The product is [batch, group, channel and phase, place of that phase].
+class Phases {
+ public:
+  Phases(const Convolution& c, const Tensor& y) : c_(c), y_(batched(c, y)) {
+    for (std::size_t axis = 0; axis < c.output.size(); ++axis) {
+      const Index count = c.dilation[axis] == 1 ? c.stride[axis] : 1;
+      const Index end = c.input.shape()[axis + 2] + c.before[axis];
+      axes_.push_back({count, divide_up(c.weight.shape()[axis + 2], count), c.before[axis] / count,
+                       divide_up(end, count) - c.before[axis] / count});
+    }
+  }
+
+  /// Small products stay in their plain form, of which a diagnosis can say more.
+  [[nodiscard]] bool save_work() const {
+    constexpr double kWorthSaving = 1 << 24;
+    double plain =
+        static_cast<double>(y_.extent(0)) * static_cast<double>(c_.weight.extent(0) * c_.weight.extent(1));
+    double by_phases = plain;
+    for (std::size_t i = 0; i < axes_.size(); ++i) {
+      plain *= static_cast<double>(c_.input.shape()[i + 2]) * static_cast<double>(c_.weight.shape()[i + 2]);
+      by_phases *=
+          static_cast<double>(axes_[i].phases * axes_[i].taps) * static_cast<double>(axes_[i].places);
+    }
+    return plain - by_phases > std::max(kWorthSaving, plain / 4);
+  }
+
+  [[nodiscard]] Expr product(DType dtype) const {
+    Shape y_shape = y_.shape();
+    Shape weight_shape = c_.weight.shape();
+    Shape before(2);
+    Shape spacing(2, 1);
+    for (std::size_t i = 0; i < axes_.size(); ++i) {
+      const Axis& axis = axes_[i];
+      before.push_back(c_.dilation[i] * (axis.taps - 1));
+      spacing.push_back(c_.stride[i] / axis.phases);
+      y_shape[i + 2] = before.back() + std::max(axis.first + axis.places, c_.output[i] * spacing.back());
+      weight_shape[i + 2] = axis.taps * axis.phases;
+    }
+    const Tensor spaced = padded(y_, y_shape, before, spacing);
+    const Tensor weight = padded(c_.weight, weight_shape, Shape(before.size()), Shape(before.size(), 1));
+    const Shape& step = spaced.strides();
+    const Shape& tap_step = weight.strides();
+    const Index filters = weight.extent(0) / c_.groups;
+    std::vector<std::pair<Index, Index>> rows{{weight.extent(1), tap_step[1]}};
+    std::vector<std::pair<Index, Index>> weights{{filters, tap_step[0]}};
+    std::vector<std::pair<Index, Index>> taps{{filters, step[1]}};
+    std::vector<std::pair<Index, Index>> places;
+    Index first = 0;
+    for (std::size_t i = 0; i < axes_.size(); ++i) {
+      const Axis& axis = axes_[i];
+      rows.emplace_back(axis.phases, tap_step[i + 2]);
+      weights.emplace_back(axis.taps, axis.phases * tap_step[i + 2]);
+      taps.emplace_back(axis.taps, -c_.dilation[i] * step[i + 2]);
+      places.emplace_back(axis.places, step[i + 2]);
+      first += (before[i + 2] + axis.first) * step[i + 2];
+    }
+    return contract(gathered(weight, {merged_offsets({{c_.groups, filters * tap_step[0]}}),
+                                      merged_offsets(rows), merged_offsets(weights)}),
+                    gathered(spaced, {merged_offsets({{y_shape[0], step[0]}}),
+                                      merged_offsets({{c_.groups, filters * step[1]}}),
+                                      outer_sum({first}, merged_offsets(taps)), merged_offsets(places)}),
+                    Layout::plain, factor_dtype(y_, dtype));
+  }
+
+  /// From the product's shape to [batch, group, channel, position].
+  [[nodiscard]] Expr interleaved(const Expr& y) const {
+    Index phase_step = y.shape()[3];
+    Index place_step = 1;
+    Shape table{0};
+    for (auto i = std::ssize(axes_) - 1; i >= 0; --i) {
+      const Axis& axis = axes_[i];
+      Shape line(c_.input.shape()[i + 2]);
+      for (Index at = 0; at < std::ssize(line); ++at) {
+        const Index place = at + c_.before[i];
+        line[at] = place % axis.phases * phase_step + (place / axis.phases - axis.first) * place_step;
+      }
+      table = outer_sum(line, table);
+      phase_step *= axis.phases;
+      place_step *= axis.places;
+    }
+    return take(reshape(y, {y.shape()[0], y.shape()[1], c_.weight.extent(1), phase_step}), 3, table);
+  }
+
+ private:
+  struct Axis {
+    Index phases;
+    Index taps;    ///< Of each phase. Zeros make up for those that some phases lack
+    Index first;   ///< The first place of a phase that may lie beyond the padding
+    Index places;  ///< From there on
+  };
+
+  const Convolution& c_;
+  Tensor y_;
+  std::vector<Axis> axes_;
+};
+
 /// One product for each group, over the batch and the positions together.
 Expr weight_gradient(const Convolution& c, const Tensor& y, DType dtype) {
   const Windows x = convolution_windows(c);
@@ -165,6 +262,24 @@ Product correlated(const Convolution& c, const TypedExpr& input, const TypedExpr
           }};
 }
 
+/// Nothing where the plain form is needed: only that follows what a kernel makes of NaN times zero.
+std::optional<Expr> spread_by_phases(const Convolution& c, const TypedExpr& result, const Arguments& a,
+                                     bool adds_bias) {
+  if (result.tensor() == nullptr || a.expr("weight").tensor() == nullptr) return std::nullopt;
+  const Phases phases(c, *result.tensor());
+  if (!phases.save_work() || has_non_finite(c.weight) || has_non_finite(*result.tensor()))
+    return std::nullopt;
+  Expr y = phases.product(a.dtype);
+  if (adds_bias) {
+    const Index channels = c.weight.extent(1);
+    const TypedExpr bias = per_channel(a, "bias", c.groups * channels, 0).reshaped({c.groups, channels, 1});
+    y = accumulate(
+        y, bias.expanded({c.groups, channels, y.shape()[2] / channels}).reshaped({c.groups, y.shape()[2], 1}),
+        a.dtype);
+  }
+  return phases.interleaved(y);
+}
+
 /// The product is [batch, group, channel, position].
 Output with_bias(const Product& product, const Arguments& a, const Shape& shape) {
   const auto biased = [&](const Expr& y) {
@@ -189,9 +304,10 @@ Operator convolution(int dimensions) {
   const auto gradient = [dimensions](const Arguments& a, const std::string& argument) -> Output {
     if (argument == "bias") return bias_gradient(a, dimensions);
     const Convolution c(a, dimensions);
-    return (argument == "input" ? spread(c, a.expr("grad_output"), a)
-                                : correlated(c, a.expr("input"), a.expr("grad_output"), a.dtype))
-        .output();
+    const TypedExpr g = a.expr("grad_output");
+    if (argument != "input") return correlated(c, a.expr("input"), g, a.dtype).output();
+    const std::optional<Expr> quick = spread_by_phases(c, g, a, false);
+    return quick ? Output(*quick) : spread(c, g, a).output();
   };
   return Operator{"conv" + std::to_string(dimensions) + "d",
                   "Tensor input, Tensor weight, Tensor bias=None, stride=1, padding=0, dilation=1, groups=1",
@@ -203,7 +319,9 @@ Operator transposed_convolution(int dimensions) {
   const auto formula = [dimensions](const Arguments& a) {
     const Convolution c = Convolution::behind_transposed(a, dimensions);
     const TypedExpr x = a.expr("input");
-    return with_bias(spread(c, x, a), a, {c.input.shape().end() - x.rank(), c.input.shape().end()});
+    const Shape shape(c.input.shape().end() - x.rank(), c.input.shape().end());
+    const std::optional<Expr> quick = spread_by_phases(c, x, a, a.has("bias"));
+    return quick ? Output(*quick, shape) : with_bias(spread(c, x, a), a, shape);
   };
   const auto gradient = [dimensions](const Arguments& a, const std::string& argument) -> Output {
     if (argument == "bias") return bias_gradient(a, dimensions);

@@ -62,20 +62,22 @@ Shape flat_positions(const Shape& shape, int axis, const Tensor& index) {
   if (shape.empty() || indices.empty()) return indices;
   Shape strides = row_major_strides(shape);
   const Index step = std::exchange(strides[axis], 0);
-  std::vector<std::pair<Index, Index>> axes;
   for (int other = 0; other < rank_of(shape); ++other) {
     if (index.rank() != rank_of(shape) || (other != axis && index.shape()[other] > shape[other])) {
       reject("indices of shape {} do not fit the shape {}", to_string(index.shape()), to_string(shape));
     }
-    axes.emplace_back(index.shape()[other], strides[other]);
   }
-  Shape positions = merged_offsets(axes);
-  for (std::size_t i = 0; i < positions.size(); ++i) {
-    if (indices[i] >= shape[axis])
-      reject("the index {} is outside an axis of {} elements", indices[i], shape[axis]);
-    positions[i] += indices[i] * step;
-  }
-  return positions;
+  const Index extent = shape[axis];
+  for_each_run(index.rank(), index.shape().data(), strides.data(),
+               [&](Index from, Index to, Index count, Index stride) {
+                 for (Index i = 0; i < count; ++i) {
+                   Index& place = indices[to + i];
+                   if (place >= extent)
+                     reject("the index {} is outside an axis of {} elements", place, extent);
+                   place = from + i * stride + place * step;
+                 }
+               });
+  return indices;
 }
 
 int axis_of(const Arguments& a) { return normalize_axis(a.integer("dim"), a.expr("input").rank()); }
@@ -88,21 +90,27 @@ Output index_select(const Arguments& a) {
   return exactly(take(a.expr("input"), axis_of(a), valid_indices(a.tensor("index"))));
 }
 
-/// The part of "src" that "index" covers, in a line.
-Expr scattered_values(const Arguments& a) {
+/// The part of "src" that "index" covers.
+TypedExpr covered_source(const Arguments& a) {
   const TypedExpr index = a.expr("index");
   TypedExpr source = a.expr("src");
   for (int axis = 0; axis < source.rank(); ++axis) source = source.sliced(axis, 0, index.extent(axis));
-  return reshape(source.expanded(index.shape()), {index.size()});
+  return source.expanded(index.shape());
 }
+
+/// The same in a line.
+Expr scattered_values(const Arguments& a) { return reshape(covered_source(a), {a.expr("index").size()}); }
 
 /// Kernels add into the result itself, so each sum is stored on the way.
 Expr added_in_place(const Expr& x, const Expr& terms, Index axis, const Shape& table, DType dtype) {
-  const Index extent = x.shape()[axis];
-  const Expr total = x + scatter_add(terms, axis, table, extent);
-  const Expr additions = scatter_add(broadcast(1, terms.shape()), axis, table, extent);
-  return with_storage_error(
-      total, (abs(x) + scatter_add(abs(terms), axis, table, extent)) * sqrt(additions) * 2, dtype);
+  const Expr scattered = scatter_add(terms, axis, table, x.shape()[axis]);
+  const auto alike = [&](const Expr& other_terms) {
+    Node node = *scattered.node();
+    node.inputs = {other_terms.node()};
+    return Expr(std::move(node));
+  };
+  const Expr additions = alike(broadcast(1, terms.shape()));
+  return with_storage_error(x + scattered, (abs(x) + alike(abs(terms))) * sqrt(additions) * 2, dtype);
 }
 
 Output scatter_sum(const Arguments& a) {
@@ -122,18 +130,29 @@ Output scatter(const Arguments& a) {
   const Tensor* claimed = claimed_output(a, 0);
   Shape winners(table_size(x.size()), -1);
   Tensor written = Tensor::zeros(DType::boolean, {x.size()});
+  std::optional<Tensor> offered, kept;  // Only needed where values meet
+  const auto element = [](const Tensor& line, Index i) {
+    return read_element(line.dtype(), line.data() + i * line.strides()[0] * size_of(line.dtype()));
+  };
+  std::vector<bool> is_claimed(winners.size());
+  const bool has_claim = claimed != nullptr && claimed->size() == x.size();
   for (Index i = 0; i < std::ssize(positions); ++i) {
-    Index& winner = winners.at(positions[i]);
-    if (winner >= 0 && claimed != nullptr && claimed->size() == x.size()) {
-      const Tensor source = a.tensor("src");
-      const Shape place = unravel(winner, a.tensor("index").shape());
-      const Shape strides = source.rank() == 0 ? Shape(place.size()) : row_major_strides(source.shape());
-      if (source.at(std::inner_product(place.begin(), place.end(), strides.begin(), Index{0})) ==
-          claimed->at(positions[i]))
+    const Index place = positions[i];
+    Index& winner = winners.at(place);
+    if (winner >= 0 && has_claim) {
+      if (!offered) {
+        offered = covered_source(a.with_operand("src", a.tensor("src")))
+                      .tensor()
+                      ->reshaped({std::ssize(positions)});
+        kept = claimed->reshaped({x.size()});
+      }
+      if (is_claimed[place] || element(*offered, winner) == element(*kept, place)) {
+        is_claimed[place] = true;
         continue;
+      }
     }
     winner = i;
-    written.writable_data()[positions[i]] = std::byte{1};
+    written.writable_data()[place] = std::byte{1};
   }
   return exactly({where(constants(written), take(values, 0, winners), x.reshaped({x.size()})), x.shape()});
 }

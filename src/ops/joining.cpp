@@ -5,10 +5,31 @@
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "ops/host.hpp"
 #include "tensor/size_limit.hpp"
 
 namespace opcheck {
 namespace {
+
+constexpr std::size_t kFewPieces = 4;
+
+/// Whether one copy of the pieces costs less than a table of places for each. The copy has no gradient.
+bool is_better_copied(const std::vector<TypedExpr>& pieces, Index axis) {
+  constexpr Index kLongTable = Index{1} << 16;
+  const auto across = [axis](const TypedExpr& piece) {
+    Shape shape = piece.shape();
+    if (!shape.empty()) shape[normalize_axis(axis, piece.rank())] = 0;
+    return shape;
+  };
+  Index length = 0;
+  for (const TypedExpr& piece : pieces) {
+    if (piece.tensor() == nullptr || piece.rank() == 0 || piece.dtype() != pieces[0].dtype() ||
+        across(piece) != across(pieces[0]))
+      return false;
+    length += piece.extent(axis);
+  }
+  return pieces.size() > kFewPieces || length > kLongTable;
+}
 
 /// Each piece among zeros, added up in pairs.
 Expr concatenated(std::vector<TypedExpr> pieces, Index axis) {
@@ -17,8 +38,15 @@ Expr concatenated(std::vector<TypedExpr> pieces, Index axis) {
                   [](const TypedExpr& piece) { return piece.shape() != Shape{0}; })) {
     std::erase_if(pieces, [](const TypedExpr& piece) { return piece.shape() == Shape{0}; });
   }
-  // Computed pieces are joined by halves, since each part below is as long as the whole.
-  if (pieces.size() > 2 && std::ranges::any_of(pieces, [](const TypedExpr& x) { return !x.tensor(); })) {
+  if (is_better_copied(pieces, axis)) {
+    std::vector<Tensor> tensors;
+    tensors.reserve(pieces.size());
+    for (const TypedExpr& piece : pieces) tensors.push_back(*piece.tensor());
+    return joined(tensors, axis);
+  }
+  // Other pieces are joined by halves, since each part below is as long as the whole.
+  if (pieces.size() > kFewPieces ||
+      (pieces.size() > 2 && std::ranges::any_of(pieces, [](const TypedExpr& x) { return !x.tensor(); }))) {
     const auto middle = pieces.begin() + std::ssize(pieces) / 2;
     pieces = {{concatenated({pieces.begin(), middle}, axis), pieces[0].dtype()},
               {concatenated({middle, pieces.end()}, axis), pieces[0].dtype()}};
@@ -48,6 +76,26 @@ Output stack(const Arguments& a) {
   std::vector<TypedExpr> pieces = a.expr_list("tensors");
   for (TypedExpr& piece : pieces) piece = piece.unsqueezed(a.integer("dim"));
   return exactly(concatenated(pieces, a.integer("dim")));
+}
+
+/// A piece's gradient is its part of the result's.
+Output cat_gradient(const Arguments& a, const std::string& argument) {
+  const TypedExpr piece = a.expr(argument);
+  if (piece.size() == 0) return broadcast(0, piece.shape());
+  const int axis = normalize_axis(a.integer("dim"), piece.rank());
+  Index start = 0;
+  for (const auto& [name, other] : a.tensors) {
+    const bool is_earlier = name.size() != argument.size() ? name.size() < argument.size() : name < argument;
+    if (is_earlier && name.starts_with("tensors.") && other.rank() == piece.rank())
+      start += other.shape()[axis];
+  }
+  return Expr(a.expr("grad_output").sliced(axis, start, piece.extent(axis)));
+}
+
+Output stack_gradient(const Arguments& a, const std::string& argument) {
+  const std::size_t dot = argument.find('.');
+  const Index number = dot == std::string::npos ? 0 : std::stoll(argument.substr(dot + 1));
+  return Expr(a.expr("grad_output").sliced(a.integer("dim"), number, 1));
 }
 
 Expr diff(const Arguments& a) {
@@ -114,10 +162,12 @@ Outputs unbind(const Arguments& a) {
 
 std::vector<Operator> joining_operators() {
   return {
-      Operator{"cat", "Tensor[] tensors, dim=0", cat, Yields::promoted}.with_gradient("tensors").with(
-          Trait::selects),
-      Operator{"stack", "Tensor[] tensors, dim=0", stack, Yields::promoted}.with_gradient("tensors").with(
-          Trait::selects),
+      Operator{"cat", "Tensor[] tensors, dim=0", cat, Yields::promoted}
+          .with_gradient("tensors", cat_gradient)
+          .with(Trait::selects),
+      Operator{"stack", "Tensor[] tensors, dim=0", stack, Yields::promoted}
+          .with_gradient("tensors", stack_gradient)
+          .with(Trait::selects),
       {"diff", "Tensor input, n=1, dim=-1, Tensor prepend=None, Tensor append=None", diff, Yields::promoted},
       Operator{"split", "Tensor input, split_size, dim=0", split_by_size, Yields::promoted}
           .with_gradient("input")

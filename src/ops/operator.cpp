@@ -219,7 +219,7 @@ Output held_in(DType dtype, Output output) {
     if (dtype == DType::boolean) return exact(equal(equal(x, 0), 0));
     const double period = std::exp2(format_of(dtype).bits);
     // The half keeps the floor's argument away from integers, where any error would make it uncertain.
-    return x - period * floor((x + 0.5) / period + (format_of(dtype).is_signed ? 0.5 : 0));
+    return x - period * floor(((format_of(dtype).is_signed ? x + period / 2 : x) + 0.5) / period);
   };
   output.value = hold(output.value);
   if (output.also) output.also = hold(*output.also);

@@ -1,8 +1,8 @@
 // Operators that pick elements by their order.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
@@ -13,7 +13,47 @@
 namespace opcheck {
 namespace {
 
-bool is_below(long double a, long double b) { return std::isnan(b) ? !std::isnan(a) : a < b; }
+/// An integer that is ordered as the value is. NaN is above everything, and the two zeros are equal.
+std::uint64_t order_key(DType dtype, const std::byte* element) {
+  constexpr std::uint64_t kSign = std::uint64_t{1} << 63U;
+  const long double value = read_element(dtype, element);
+  if (dtype == DType::uint64) return static_cast<std::uint64_t>(value);
+  if (!is_float(dtype)) return static_cast<std::uint64_t>(static_cast<std::int64_t>(value)) ^ kSign;
+  if (std::isnan(value)) return ~std::uint64_t{0};
+  const auto bits = std::bit_cast<std::uint64_t>(static_cast<double>(value) + 0.0);
+  return bits >= kSign ? ~bits : bits | kSign;
+}
+
+/// Whether `claim` lists distinct positions of the lowest keys, and ascending if it has to.
+bool lists_lowest(const memory::Vector<std::uint64_t>& keys, const Shape& claim, bool in_order) {
+  std::vector<bool> is_listed(keys.size());
+  std::uint64_t highest = 0;
+  for (const Index position : claim) {
+    if (position < 0 || position >= std::ssize(keys) || is_listed[position] ||
+        (in_order && keys[position] < highest))
+      return false;
+    is_listed[position] = true;
+    highest = std::max(highest, keys[position]);
+  }
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (keys[i] < highest && !is_listed[i]) return false;
+  }
+  return true;
+}
+
+/// Fills `lowest` with the positions of the lowest keys in order, and of equal keys the earlier first.
+void find_lowest(const memory::Vector<std::uint64_t>& keys, Shape& lowest) {
+  if (lowest.size() == 1) {
+    lowest[0] = std::ranges::min_element(keys) - keys.begin();
+    return;
+  }
+  memory::Vector<std::pair<std::uint64_t, Index>> pairs(keys.size());
+  for (Index i = 0; i < std::ssize(keys); ++i) pairs[i] = {keys[i], i};
+  const auto end = pairs.begin() + std::ssize(lowest);
+  std::nth_element(pairs.begin(), end, pairs.end());
+  std::sort(pairs.begin(), end);
+  for (std::size_t i = 0; i < lowest.size(); ++i) lowest[i] = pairs[i].second;
+}
 
 Tensor negated(const Tensor& x) {
   Tensor result = Tensor::zeros(DType::fp64, x.shape());
@@ -117,36 +157,19 @@ Tensor ranking(const Tensor& x, int axis, Index count, bool largest, const Tenso
                            : Shape();
   const Tensor dense = x.contiguous();
   Shape result(table_size(size));
-  memory::Vector<long double> line(table_size(length));
-  Shape order(length);
-  Shape claim(count);
-  const auto ahead = [&](Index p, Index q) {
-    return largest ? is_below(line[q], line[p]) : is_below(line[p], line[q]);
-  };
-  const auto stably_ahead = [&](Index p, Index q) { return ahead(p, q) || (!ahead(q, p) && p < q); };
+  memory::Vector<std::uint64_t> keys(table_size(length));
+  Shape chosen(count);
+  const Index width = size_of(x.dtype());
   for (Index number = 0; number * count < size; ++number) {
     const Index first = number / inner * count * inner + number % inner;
+    const std::byte* line = dense.data() + (number / inner * length * inner + number % inner) * width;
     for (Index i = 0; i < length; ++i) {
-      line[i] =
-          read_element(x.dtype(), dense.data() + ((number / inner * length + i) * inner + number % inner) *
-                                                     size_of(x.dtype()));
+      const std::uint64_t key = order_key(x.dtype(), line + i * inner * width);
+      keys[i] = largest ? ~key : key;
     }
-    std::iota(order.begin(), order.end(), 0);
-    std::partial_sort(order.begin(), order.begin() + count, order.end(), stably_ahead);
-    bool valid = !claims.empty();
-    for (Index i = 0; valid && i < count; ++i) {
-      claim[i] = claims[first + i * inner];
-      valid = claim[i] >= 0 && claim[i] < length;
-    }
-    if (valid) {
-      Shape sorted = claim;
-      std::sort(sorted.begin(), sorted.end(), stably_ahead);
-      const Shape& compared = in_order ? claim : sorted;
-      valid = std::adjacent_find(sorted.begin(), sorted.end()) == sorted.end() &&
-              std::equal(compared.begin(), compared.end(), order.begin(),
-                         [&](Index p, Index q) { return !ahead(p, q) && !ahead(q, p); });
-    }
-    for (Index i = 0; i < count; ++i) result[first + i * inner] = valid ? claim[i] : order[i];
+    for (Index i = 0; i < count && !claims.empty(); ++i) chosen[i] = claims[first + i * inner];
+    if (claims.empty() || !lists_lowest(keys, chosen, in_order)) find_lowest(keys, chosen);
+    for (Index i = 0; i < count; ++i) result[first + i * inner] = chosen[i];
   }
   return Tensor::of_indices(shape, result);
 }

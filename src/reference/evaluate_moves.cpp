@@ -1,7 +1,6 @@
-// Reshapes, permutations, and sums of listed elements.
+// Reshapes and permutations.
 
 #include <algorithm>
-#include <cstring>
 
 #include "reference/evaluator.hpp"
 
@@ -70,63 +69,6 @@ Tile Evaluator::permute(const Step& step, const Box& box) {
   PerAxis strides{};
   for (int axis = 0; axis < box.rank; ++axis) strides[axis] = own[order[axis]];
   return rearranged(evaluate(step.inputs[0], from), 0, box, strides);
-}
-
-Tile Evaluator::combine(const Step& step, const Box& box) {
-  constexpr Index kWastedAtMost = 16;
-  const Node& node = *step.node;
-  const int axis = node.axes[0];
-  const Index count = box.size();
-  const Index lists = box.extent[axis];
-  const Index inner = box.strides()[axis];
-  const Index outer = count / lists / inner;
-  const Index* starts = node.segments->starts.data() + box.start[axis];
-  const Index* positions = node.segments->positions.data();
-  if (starts[0] == starts[lists]) return {zeros(count), nullptr};
-
-  // Terms that lie close together are computed in one box, and others one by one.
-  const auto [lowest, highest] = std::minmax_element(positions + starts[0], positions + starts[lists]);
-  Box from = box;
-  from.start[axis] = *lowest;
-  from.extent[axis] = *highest - *lowest + 1;
-  const bool together = from.extent[axis] <= kWastedAtMost * (starts[lists] - starts[0]);
-  Tile terms = together ? evaluate(step.inputs[0], from) : Tile();
-
-  Tile total;
-  Buffer magnitude;
-  const auto add = [&](Buffer& sum, const Buffer& more) {
-    if (sum && more) arithmetic_.binary(node.binary, sum.get(), sum.get(), more.get(), count);
-    if (!sum) sum = more;
-  };
-  for (Index turn = 0;; ++turn) {
-    Tile layer;  // The next term of each list
-    for (Index list = 0; list < lists; ++list) {
-      if (starts[list] + turn >= starts[list + 1]) continue;
-      const Index position = positions[starts[list] + turn];
-      if (!together) {
-        from.start[axis] = position;
-        from.extent[axis] = 1;
-        terms = evaluate(step.inputs[0], from);
-      }
-      for (const auto part : {&Tile::value, &Tile::error}) {
-        if (!(terms.*part)) continue;
-        if (!(layer.*part)) layer.*part = zeros(count);
-        for (Index i = 0; i < outer; ++i) {
-          std::memcpy(
-              (layer.*part).get() + (i * lists + list) * inner * width_,
-              (terms.*part).get() + (i * from.extent[axis] + position - from.start[axis]) * inner * width_,
-              inner * width_);
-        }
-      }
-    }
-    if (!layer.value) break;
-    if (rounds() && node.terms > 1) add(magnitude, magnitudes(layer.value, box));
-    add(total.value, layer.value);
-    add(total.error, layer.error);
-  }
-  // Nothing follows these sums term by term, so all the magnitudes stand for the largest partial sum.
-  return {total.value, quick_sum_error(node, magnitude ? magnitudes(magnitude, box) : nullptr, magnitude,
-                                       total.error, count)};
 }
 
 }  // namespace opcheck

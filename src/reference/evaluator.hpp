@@ -107,6 +107,7 @@ class Evaluator {
   friend class Computation;
   using Step = Program::Step;
 
+  class ListedTerms;
   struct PartialReduction;
   struct ProductChunk;
 
@@ -139,6 +140,8 @@ class Evaluator {
   // evaluate_moves.cpp
   Tile reshape(const Step& step, const Box& box);
   Tile permute(const Step& step, const Box& box);
+
+  // evaluate_lists.cpp
   Tile combine(const Step& step, const Box& box);
 
   // evaluate_sums.cpp

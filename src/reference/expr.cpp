@@ -90,10 +90,10 @@ Expr gathered(const Tensor& base, std::vector<Shape> offsets) {
 }
 
 Shape outer_sum(const Shape& a, const Shape& b) {
-  Shape sums;
-  sums.reserve(table_size(static_cast<long double>(a.size()) * b.size()));
+  Shape sums(table_size(static_cast<long double>(a.size()) * b.size()));
+  Index* next = sums.data();
   for (const Index first : a) {
-    for (const Index second : b) sums.push_back(first + second);
+    for (const Index second : b) *next++ = first + second;
   }
   return sums;
 }
@@ -103,7 +103,7 @@ Shape merged_offsets(const std::vector<std::pair<Index, Index>>& axes) {
   for (const auto& [extent, stride] : axes) {
     Shape steps(table_size(extent));
     for (Index i = 0; i < extent; ++i) steps[i] = i * stride;
-    offsets = outer_sum(offsets, steps);
+    offsets = offsets.size() == 1 ? std::move(steps) : outer_sum(offsets, steps);
   }
   return offsets;
 }

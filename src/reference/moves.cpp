@@ -33,12 +33,29 @@ Node moving(Kind kind, const Expr& x, Shape shape) {
 }
 
 Segments one_each(const Shape& table) {
-  Segments segments;
-  for (const Index position : table) {
-    if (position >= 0) segments.positions.push_back(position);
-    segments.close();
-  }
+  Segments segments{Shape(table.size() + 1), table};
+  Index taken = 0;
+  for (std::size_t i = 0; i < table.size(); ++i) segments.starts[i + 1] = taken += table[i] >= 0 ? 1 : 0;
+  if (taken < std::ssize(table))
+    std::erase_if(segments.positions, [](Index position) { return position < 0; });
   return segments;
+}
+
+/// For each of `extent` positions, the lists that hold it. for_each(visit) calls visit(list, position) for
+/// each of the `positions` that is not negative.
+template <class ForEach>
+Segments lists_by_position(const Shape& positions, Index extent, ForEach for_each) {
+  Segments result{Shape(table_size(extent) + 2), {}};
+  for (const Index position : positions) {
+    if (position >= extent) reject("the index {} is outside an axis of {} elements", position, extent);
+    if (position >= 0) ++result.starts[position + 2];
+  }
+  // Until a list is filled, the start of the next one is its first free place.
+  std::partial_sum(result.starts.begin(), result.starts.end(), result.starts.begin());
+  result.positions.resize(result.starts.back());
+  result.starts.pop_back();
+  for_each([&](Index list, Index position) { result.positions[result.starts[position + 1]++] = list; });
+  return result;
 }
 
 }  // namespace
@@ -93,22 +110,20 @@ Expr take_flat(const Expr& x, const Shape& table, const Shape& shape) {
 }
 
 Expr scatter_add(const Expr& x, Index axis, const Shape& table, Index extent) {
-  return combine(x, axis, inverse(one_each(table), extent));
+  return combine(x, axis, lists_by_position(table, extent, [&](const auto& visit) {
+                   for (Index i = 0; i < std::ssize(table); ++i) {
+                     if (table[i] >= 0) visit(i, table[i]);
+                   }
+                 }));
 }
 
 Segments inverse(const Segments& segments, Index extent) {
-  Segments result{Shape(table_size(extent) + 1), Shape(segments.positions.size())};
-  for (const Index position : segments.positions) {
-    if (position >= extent) reject("the index {} is outside an axis of {} elements", position, extent);
-    ++result.starts[position + 1];
-  }
-  std::partial_sum(result.starts.begin(), result.starts.end(), result.starts.begin());
-  Shape next = result.starts;
-  for (Index list = 0; list < segments.count(); ++list) {
-    for (Index i = segments.starts[list]; i < segments.starts[list + 1]; ++i)
-      result.positions[next[segments.positions[i]]++] = list;
-  }
-  return result;
+  return lists_by_position(segments.positions, extent, [&](const auto& visit) {
+    for (Index list = 0; list < segments.count(); ++list) {
+      for (Index i = segments.starts[list]; i < segments.starts[list + 1]; ++i)
+        visit(list, segments.positions[i]);
+    }
+  });
 }
 
 }  // namespace opcheck

@@ -55,6 +55,16 @@ bool moves_products(const Program& program, int step) {
   });
 }
 
+/// Whether a step lays out a reshaped product anew along its last axis, as a transposed convolution does.
+bool interleaves_product(const Program& program, int step) {
+  return std::ranges::any_of(program.aligned(step, Kind::combine), [&](int number) {
+    const Program::Step& move = program.steps()[number];
+    const Program::Step& moved = program.steps()[move.inputs[0]];
+    return move.node->axes[0] == rank_of(move.node->shape) - 1 && moved.node->kind == Kind::reshape &&
+           !program.aligned(moved.inputs[0], Kind::contract).empty();
+  });
+}
+
 }  // namespace
 
 Program::Program(Expr root) : root_(std::move(root)) {
@@ -137,6 +147,13 @@ Tiling Program::tiling(int step) const {
     return {Partition(whole, product_block(*steps_[products[0]].node)), kTileElements};
   }
   if (whole.rank >= 2 && moves_products(*this, step)) {
+    if (const Index row = whole.extent[whole.rank - 1]; interleaves_product(*this, step)) {
+      // Each row draws on the whole of several rows of the product.
+      constexpr Index kRows = 32;
+      constexpr Index kMostElements = Index{1} << 19;
+      const Index tile = std::max(row, std::clamp(kRows * row, kBlockElements, kMostElements));
+      return {Partition(whole, tile), tile};
+    }
     // Such products are computed tile by tile, so each tile must be large.
     constexpr Index kSide = 256;
     PerAxis block{};

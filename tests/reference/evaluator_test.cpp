@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "reference/instruction_set.hpp"
+#include "reference/integer_arithmetic.hpp"
 #include "reference/mpfr_arithmetic.hpp"
 #include "support.hpp"
 
@@ -199,6 +200,65 @@ TEST(Evaluator, AnyBoxIsThatPartOfTheWhole) {
     }
   }
   EXPECT_EQ(seen, 3 * 9 * 11);
+}
+
+TEST(Evaluator, ListsOfAnyLengthAndSpreadAreAddedUp) {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 60; ++trial) {
+    const Index outer = 1 + trial % 2 * 2;
+    const Index inner = trial % 3 == 0 ? 1 : 3;
+    const Index extent = trial % 5 < 2 ? 40 : 9000;
+    const Tensor stored = mapped(random_tensor(DType::fp32, {inner, extent, outer}, trial, 9), DType::fp16,
+                                 [](double x) { return std::round(x); });
+    const Tensor x = trial % 4 < 2 ? stored.permuted({2, 1, 0}) : stored.permuted({2, 1, 0}).contiguous();
+    const unsigned longest = trial % 7 < 2 ? 1 : trial % 7 == 2 ? 3 : 400;
+    const Index lists = longest == 400 ? 30 : 900;
+    Segments segments;
+    for (Index list = 0; list < lists; ++list) {
+      for (auto n = random() % (longest + 1); n > 0; --n) segments.positions.push_back(random() % extent);
+      segments.close();
+    }
+    const std::vector<double> terms = x.values();
+    const Box box{
+        3, {outer / 2, 2, inner / 2}, {outer - outer / 2, trial % 11 < 4 ? 2 : lists / 2, inner - inner / 2}};
+    std::vector<double> sums(box.size());
+    for (Index i = 0; i < box.size(); ++i) {
+      const PerAxis at = box.element(i).start;
+      for (Index k = segments.starts[at[1]]; k < segments.starts[at[1] + 1]; ++k)
+        sums[i] += terms[(at[0] * extent + segments.positions[k]) * inner + at[2]];
+    }
+    for (const Expr& input : {Expr(x), Expr(x) * 1}) {
+      ASSERT_EQ(values_of(combine(input, 1, segments), fp64(), box), sums) << "trial " << trial;
+      ASSERT_EQ(values_of(combine(input, 1, segments), mpfr(), box), sums) << "trial " << trial;
+    }
+  }
+}
+
+TEST(Primitives, ExactIntegersAgreeWithMpfrOrGiveUp) {
+  const Shape numbers{0,         1,        -1, 2, 7, -8, 1000003, Index{1} << 53, (Index{1} << 53) + 1,
+                      INT64_MAX, INT64_MIN};
+  const Tensor b = Tensor::of_indices({std::ssize(numbers)}, numbers);
+  const Expr a = b.unsqueezed(1);
+  const auto low_bits = [](const Expr& x) { return x - 0x1p32 * floor((x + 0.5) / 0x1p32); };
+  const std::vector<std::pair<Expr, Index>> formulas{
+      // With the number of elements that may stay unknown
+      {a + b, 0},
+      {a - b, 0},
+      {a * b, 4},
+      {floor(a / b), 11},
+      {trunc(a / b), 11},
+      {maximum(a, -abs(b)), 0},
+      {where(less(a, b), a, equal(a, b)), 0},
+      {cumsum(a + b, 1) + sum(a - b, {0}), 0},
+      {pow(b, 2), 2},
+      {contract(a, b.unsqueezed(0), Layout::plain, DType::int64), 4},
+      {floor(Expr(b) / 2 + Expr(b) / 2), 6}};
+  for (const auto& [formula, most_unknown] : formulas) {
+    const std::vector<double> exact = values_of(low_bits(formula), *make_mpfr_arithmetic(256));
+    const std::vector<double> got = values_of(low_bits(formula), integer_arithmetic());
+    EXPECT_LE(std::ranges::count_if(got, [](double x) { return std::isnan(x); }), most_unknown);
+    for (std::size_t i = 0; i < got.size(); ++i) ASSERT_TRUE(std::isnan(got[i]) || got[i] == exact[i]) << i;
+  }
 }
 
 TEST(Evaluator, LongSumsComeInChunks) {

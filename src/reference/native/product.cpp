@@ -23,6 +23,10 @@ constexpr Count kPackedColumns = 128;
 /// The first block of terms shows this many of its partial sums, and each later one its last.
 constexpr Count kFirstPeaks = 4;
 
+/// fp32 sums whose error matters start afresh after this many terms, which keeps it far below a kernel's
+/// budget.
+constexpr Count kShortSum = 64;
+
 template <class T>
 constexpr DType kOwnDType = sizeof(T) == sizeof(float) ? DType::fp32 : DType::fp64;
 
@@ -56,8 +60,10 @@ template <class T, int kHeight>
     __builtin_prefetch(at(strip.result, row, v));
     if (strip.peaks != nullptr) __builtin_prefetch(at(strip.peaks, row, v));
   });
-  const Count stage =
-      strip.peaks != nullptr && !strip.continues ? strip.depth / kFirstPeaks + 1 : strip.depth;
+  const bool is_short = sizeof(T) == sizeof(float) && strip.peaks != nullptr;
+  const Count stage = is_short                                     ? kShortSum
+                      : strip.peaks != nullptr && !strip.continues ? strip.depth / kFirstPeaks + 1
+                                                                   : strip.depth;
   Count k = 0;
   do {
     const bool has_peaks = strip.continues || k > 0;
@@ -68,13 +74,19 @@ template <class T, int kHeight>
       for_each_sum<kHeight>(
           [&](int row, int v) { sums[row][v] += strip.a[row * strip.a_stride + k] * b[v]; });
     }
-    if (strip.continues)
+    if (is_short ? has_peaks : strip.continues)
       for_each_sum<kHeight>([&](int row, int v) { sums[row][v] += read<V>(at(strip.result, row, v)); });
     if (strip.peaks == nullptr) break;
     for_each_sum<kHeight>([&](int row, int v) {
       T* peak = at(strip.peaks, row, v);
       write(peak, has_peaks ? larger(read<V>(peak), magnitude(sums[row][v])) : magnitude(sums[row][v]));
     });
+    if (is_short && k < strip.depth) {
+      for_each_sum<kHeight>([&](int row, int v) {
+        write(at(strip.result, row, v), sums[row][v]);
+        sums[row][v] = V{};
+      });
+    }
   } while (k < strip.depth);
   for_each_sum<kHeight>([&](int row, int v) { write(at(strip.result, row, v), sums[row][v]); });
 }
