@@ -98,12 +98,13 @@ bool name_matches(std::string_view name, std::string_view patterns) {
 
 const std::string& name_in_dump(const Call& call) { return call.is_traced ? call.dump_name : call.op_name; }
 
-/// `op_name` may name the general operator that a framework's own form stands for.
-Traits operator_traits(const Call& call, const std::string& plain) {
-  Traits traits;
+/// Nothing if the call has no operator. `op_name` may name the general one that a framework's own form stands
+/// for.
+std::optional<Traits> operator_traits(const Call& call, const std::string& plain) {
+  std::optional<Traits> traits;
   const Spelling* spelling = call.op == nullptr ? find_function("", plain) : nullptr;
   for (const Operator* op : {call.op, find_operator(call.op_name), spelling ? spelling->op : nullptr}) {
-    if (op != nullptr) traits |= forward_of(*op).traits;
+    if (op != nullptr) traits = traits.value_or(Traits()) | forward_of(*op).traits;
   }
   return traits;
 }
@@ -120,8 +121,9 @@ Traits find_traits(const Call& call) {
     }
     return found;
   };
-  Traits traits = operator_traits(call, plain) | by_rules(kKnownFunctions);
-  if (traits.empty()) traits = by_rules(kGuesses) | Trait::guessed;
+  const std::optional<Traits> stated = operator_traits(call, plain);
+  Traits traits = stated.value_or(Traits()) | by_rules(kKnownFunctions);
+  if (!stated && traits.empty()) traits = by_rules(kGuesses) | Trait::guessed;
   if (call.op != nullptr && !call.op->forward.empty()) traits |= Trait::gradient;
   if (call.kind == Call::Kind::collective) traits |= by_rules(kCollectiveRules);
   return traits | by_rules(kCallingRules);
@@ -172,6 +174,10 @@ bool names_transformer_layer(std::string_view name) {
 }
 
 bool names_linear_layer(std::string_view name) { return name_matches(name, "*linear* *lmhead*"); }
+
+bool names_part_of_head(std::string_view path) { return name_matches(path, "*head* *linear*"); }
+
+bool names_down_projection(std::string_view name) { return name == "down_proj"; }
 
 GenerationPhase generation_phase(std::string_view name) {
   // A graph such as "Prefill_Decoder_layer" computes the prefill.

@@ -26,6 +26,12 @@ bool names_transformer_layer(std::string_view name);
 /// Whether this is the name of a linear layer, such as the head that gives a model's logits.
 bool names_linear_layer(std::string_view name);
 
+/// Whether a module path outside the layers of a transformer leads into its head.
+bool names_part_of_head(std::string_view path);
+
+/// Whether this is the name of the last projection of a gated MLP.
+bool names_down_projection(std::string_view name);
+
 /// Which part of text generation a graph of this name computes.
 enum class GenerationPhase : unsigned char { unknown, prefill, decode };
 GenerationPhase generation_phase(std::string_view name);

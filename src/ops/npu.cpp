@@ -135,7 +135,8 @@ std::vector<Operator> npu_operators() {
   };
   return {
       Operator{"npu_rms_norm", "Tensor input, Tensor weight, eps=1e-6", npu_rms_norm, Yields::like_input}
-          .with_gradient("input weight", rms_gradient),
+          .with_gradient("input weight", rms_gradient)
+          .with(Trait::normalises | Trait::unit_variance),
       Operator{"npu_add_rms_norm", "Tensor input, Tensor residual, Tensor weight, eps=1e-6", add_rms_norm,
                Yields::like_input}
           .with(Trait::normalises),
@@ -150,30 +151,37 @@ std::vector<Operator> npu_operators() {
           .with_gradient("input",
                          [](const Arguments& a, const std::string&) -> Output {
                            return scaled_masked_softmax_gradient(a, scaled_masked_softmax(a));
-                         }),
+                         })
+          .with(Trait::softmax | Trait::at_most_one),
       gradient_from_result(
           "npu_scaled_masked_softmax",
           "Tensor grad_output, Tensor output, Tensor mask, scale=1, fixed_triu_mask=False",
           [](const Arguments& a) { return scaled_masked_softmax_gradient(a, a.expr("output")); }, false),
       Operator{"npu_confusion_transpose", "Tensor input, perm, shape, transpose_first", confusion_transpose,
                Yields::promoted}
-          .with_gradient("input"),
-      {"npu_group_norm_silu", "Tensor input, Tensor weight=None, Tensor bias=None, num_groups, eps=1e-5",
-       group_norm_silu, Yields::like_input},
-      {"npu_moe_gating_top_k_softmax", "Tensor input, Tensor finished=None, k=1", gating_top_k_softmax,
-       Yields::like_input},
-      {"npu_matmul_gradients", "Tensor grad_output, Tensor input, Tensor other, mask=1", matmul_gradients,
-       Yields::like_input},
-      {"npu_apply_adam",
-       "Operand beta1_power, Operand beta2_power, Operand lr, Operand beta1, Operand beta2, Operand eps, "
-       "Tensor grad, "
-       "use_locking=False, use_nesterov=False, Tensor[] out",
-       adam, Yields::promoted},
-      {"npu_apply_adam_w",
-       "Operand beta1_power, Operand beta2_power, Operand lr, Operand weight_decay, Operand beta1, Operand "
-       "beta2, Operand eps, "
-       "Tensor grad, Tensor max_grad_norm=None, amsgrad=False, maximize=False, Tensor[] out",
-       adam_w, Yields::promoted},
+          .with_gradient("input")
+          .with(Trait::selects),
+      Operator{"npu_group_norm_silu",
+               "Tensor input, Tensor weight=None, Tensor bias=None, num_groups, eps=1e-5", group_norm_silu,
+               Yields::like_input}
+          .with(Trait::normalises),
+      Operator{"npu_moe_gating_top_k_softmax", "Tensor input, Tensor finished=None, k=1",
+               gating_top_k_softmax, Yields::like_input}
+          .with(Trait::softmax | Trait::at_most_one),
+      Operator{"npu_matmul_gradients", "Tensor grad_output, Tensor input, Tensor other, mask=1",
+               matmul_gradients, Yields::like_input}
+          .with(Trait::product | Trait::gradient),
+      Operator{"npu_apply_adam",
+               "Operand beta1_power, Operand beta2_power, Operand lr, Operand beta1, Operand beta2, "
+               "Operand eps, Tensor grad, use_locking=False, use_nesterov=False, Tensor[] out",
+               adam, Yields::promoted}
+          .with(Trait::optimizer_step),
+      Operator{"npu_apply_adam_w",
+               "Operand beta1_power, Operand beta2_power, Operand lr, Operand weight_decay, Operand beta1, "
+               "Operand beta2, Operand eps, Tensor grad, Tensor max_grad_norm=None, amsgrad=False, "
+               "maximize=False, Tensor[] out",
+               adam_w, Yields::promoted}
+          .with(Trait::optimizer_step),
   };
 }
 

@@ -28,11 +28,22 @@ TEST(Traits, ComeFromTheOperatorAndItsFamily) {
 TEST(Traits, AFrameworksFormStatesItsOwn) {
   for (const auto& [op, trait] : {std::pair<const char*, Trait>("onnx_conv", Trait::convolution),
                                   {"onnx_lrn", Trait::normalises},
+                                  {"onnx_integer_conv", Trait::convolution},
+                                  {"onnx_group_query_attention", Trait::attention},
+                                  {"npu_rms_norm", Trait::normalises},
+                                  {"npu_apply_adam_w", Trait::optimizer_step},
                                   {"atb_to_nz", Trait::selects},
                                   {"atb_quantize", Trait::discontinuous}}) {
     const Traits traits = traits_of(call_named("vendor::k7", op));
     EXPECT_TRUE(traits.has(trait) && !traits.has(Trait::guessed)) << op;
   }
+}
+
+TEST(Traits, OfAnOperatorAreNeverGuessedFromItsName) {
+  for (const Operator& op : all_operators())
+    EXPECT_FALSE(has_trait(call_named(op.name, op.name), Trait::guessed)) << op.name;
+  EXPECT_FALSE(has_trait(call_named("rotary_embedding", "rotary_embedding"), Trait::gathers));
+  EXPECT_FALSE(has_trait(call_named("onnx::DequantizeLinear", "onnx_dequantize"), Trait::product));
 }
 
 TEST(Traits, AGradientHasThoseOfItsOperator) {

@@ -56,7 +56,7 @@ Groups atb_groups(const Pass& pass, const Mapping& mapping) {
     } else if (layer < 0 && traits.has(Trait::product)) {
       add(groups, layer, "head", *call, 0, false);
     } else if (layer < 0 && traits.has(Trait::gathers) && !traits.has(Trait::guessed) &&
-               !mentions(call->origin.module, {"head", "linear"})) {
+               !names_part_of_head(call->origin.module)) {
       add(groups, layer, "embedding", *call, 0, true);
     }
     for (std::size_t rule = 0; rule < mapping.operators.size(); ++rule) {
@@ -88,7 +88,7 @@ Groups module_groups(const Pass& pass, const Mapping& mapping) {
         containers.contains(call->origin.module) || transformer_part(words, false).empty();
     add(groups, layer, number == names.end() - 1 ? "layer" : transformer_part(words, has_children), *call, 0,
         true);
-    if (names.back() == "down_proj" && !call->traced_inputs.empty())
+    if (names_down_projection(names.back()) && !call->traced_inputs.empty())
       groups[{layer, "gated"}].push_back({call, call->traced_inputs.data(), false});
     for (std::size_t rule = 0; rule < mapping.operators.size(); ++rule) {
       for (const Mapping::Type& type : mapping.operators[rule].second) {

@@ -45,9 +45,8 @@ struct Profile {
 /// Equal for calls that compute the same, however their tools spell them.
 std::string work_of(const Call& call) {
   if (is_product(call)) return "product";
-  std::string name = lowercase(call.op_name);
-  if (const std::size_t colons = name.find("::"); colons != std::string::npos)
-    name = name.substr(colons + 2, name.find('.') - colons - 2);
+  const bool is_unbound_kernel = call.has_namespace() && call.op_name == call.dump_name;
+  std::string name = is_unbound_kernel ? plain_name(call) : lowercase(call.op_name);
   std::erase(name, '_');
   return name;
 }

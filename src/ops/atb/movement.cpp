@@ -144,7 +144,7 @@ std::vector<Operator> movement_family() {
                                                                                              Trait::scatters),
       Operator{"atb_from_nz", "Tensor input, crops", unpack_nz}.with(Trait::selects),
       Operator{"atb_to_nz", "Tensor input", pack_nz}.with(Trait::selects),
-      {"atb_attention_mask", "Tensor input, heads, lengths", attention_mask},
+      Operator{"atb_attention_mask", "Tensor input, heads, lengths", attention_mask}.with(Trait::selects),
   };
   for (Operator& op : family) op.yields = Yields::promoted;
   return family;

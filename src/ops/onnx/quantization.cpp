@@ -142,13 +142,18 @@ std::vector<Operator> quantization_family() {
        dequantize},
       Operator{"onnx_dynamic_quantize", "Tensor input, dtype=uint8", dynamic_quantize}.with(
           Trait::discontinuous),
-      {"onnx_integer_matmul", (factors + "Tensor addend=None, dtype=int32").c_str(), integer_matmul},
-      {"onnx_dynamic_matmul",
-       "Tensor input, Tensor weight, Tensor weight_scale, Tensor weight_zero_point=None, Tensor addend=None",
-       dynamic_matmul},
-      {"onnx_integer_conv",
-       (factors + "Tensor bias=None, stride=1, before=0, after=0, dilation=1, groups=1, dtype=int32").c_str(),
-       integer_convolution},
+      Operator{"onnx_integer_matmul", (factors + "Tensor addend=None, dtype=int32").c_str(), integer_matmul}
+          .with(Trait::product),
+      Operator{"onnx_dynamic_matmul",
+               "Tensor input, Tensor weight, Tensor weight_scale, Tensor weight_zero_point=None, "
+               "Tensor addend=None",
+               dynamic_matmul}
+          .with(Trait::product),
+      Operator{"onnx_integer_conv",
+               (factors + "Tensor bias=None, stride=1, before=0, after=0, dilation=1, groups=1, dtype=int32")
+                   .c_str(),
+               integer_convolution}
+          .with(Trait::product | Trait::convolution),
   };
 }
 
