@@ -1,40 +1,41 @@
 #include "analysis/dataflow.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <map>
-#include <tuple>
+
+#include "analysis/process_id.hpp"
+#include "base/text.hpp"
 
 namespace opcheck {
-namespace {
-
-using SizeAndEnds = std::tuple<Index, double, double>;
-
-/// Nothing for a constant tensor, which too many others resemble, or where an end is unknown or NaN.
-std::optional<SizeAndEnds> size_and_ends(const TracedTensor& tensor) {
-  const auto& listed = tensor.source.statistics;
-  if (!listed || !listed->min || !listed->max || !(*listed->min < *listed->max)) return std::nullopt;
-  std::optional<SizeAndEnds> found;
-  // A shape that is too large to count is reported when its tensor is read.
-  attempt([&] { found = {element_count(listed->shape), *listed->min, *listed->max}; });
-  return found;
-}
-
-}  // namespace
 
 Dataflow::Dataflow(const std::vector<const Call*>& calls) {
-  std::map<SizeAndEnds, const Call*> latest;
-  for (const Call* call : calls) {
-    if (!call->is_traced) continue;
-    by_id_.emplace(call->id, call);
-    for (const TracedTensor& input : call->traced_inputs) {
-      const std::optional<SizeAndEnds> key = input.producer.empty() ? size_and_ends(input) : std::nullopt;
-      if (key && latest.contains(*key)) inferred_producers_[&input] = latest[*key];
-    }
-    for (const TracedTensor& output : call->traced_outputs) {
-      if (const std::optional<SizeAndEnds> key = size_and_ends(output)) latest[*key] = call;
+  std::ranges::copy_if(calls, std::back_inserter(calls_), &Call::is_traced);
+  for (const Call* call : calls_) by_id_.emplace(call->id, call);
+  for (const Call* call : calls_) holders_.insert(module_of(*call));
+}
+
+void Dataflow::match_tensors(const Fingerprint& fingerprint) {
+  std::map<ProcessId, std::unordered_map<std::uint64_t, Matches>> processes;
+  for (const Call* call : calls_) {
+    auto& by_fingerprint = processes[process_of(*call)];
+    for (const auto* side : {&call->traced_inputs, &call->traced_outputs}) {
+      for (const TracedTensor& tensor : *side) {
+        const std::optional<std::uint64_t> key = fingerprint(tensor);
+        if (!key) continue;
+        Matches& latest = by_fingerprint[*key];
+        if (latest.any.call != nullptr) matches_[&tensor] = latest;
+        latest.any = {call, &tensor};
+        if (side == &call->traced_outputs) latest.output = latest.any;
+      }
     }
   }
-  for (const auto& [id, call] : by_id_) holders_.insert(module_of(*call));
+}
+
+Dataflow::Matches Dataflow::matches_of(const TracedTensor& tensor) const {
+  const auto found = matches_.find(&tensor);
+  return found == matches_.end() ? Matches() : found->second;
 }
 
 const Call* Dataflow::find(std::string_view id) const {
@@ -42,7 +43,7 @@ const Call* Dataflow::find(std::string_view id) const {
   return found == by_id_.end() ? nullptr : found->second;
 }
 
-Dataflow::Output Dataflow::recorded_producer(const TracedTensor& input) const {
+Dataflow::Port Dataflow::recorded_producer(const TracedTensor& input) const {
   const Call* call = find(input.producer);
   if (call == nullptr) return {};
   const std::vector<TracedTensor>& outputs = call->traced_outputs;
@@ -51,9 +52,8 @@ Dataflow::Output Dataflow::recorded_producer(const TracedTensor& input) const {
   return {call, output == outputs.end() ? nullptr : &*output};
 }
 
-const Call* Dataflow::producer(const TracedTensor& input) const {
-  const auto inferred = inferred_producers_.find(&input);
-  return inferred == inferred_producers_.end() ? find(input.producer) : inferred->second;
+Dataflow::Port Dataflow::producer(const TracedTensor& input) const {
+  return input.producer.empty() ? matching_output(input) : recorded_producer(input);
 }
 
 void Dataflow::add_modules_around(const Call& call, std::unordered_set<const Call*>& modules) const {
@@ -66,6 +66,23 @@ const Call* Dataflow::forward_call(const Call& call) const {
   const std::size_t direction = call.id.rfind(kBackward);
   if (direction == std::string::npos || call.has_namespace()) return nullptr;
   return find(std::string(call.id).replace(direction, kBackward.size(), ".forward"));
+}
+
+std::uint64_t fingerprint_of(const Summary& s) {
+  // Without its ends, only the dtype tells one tensor of NaN from another. Adding 0 turns -0 into 0.
+  const int dtype = s.is_finite() ? -1 : static_cast<int>(s.dtype);
+  const int specials = 4 * s.has_nan + 2 * s.has_positive_infinity + s.has_negative_infinity;
+  const std::array<double, 5> parts = {static_cast<double>(element_count(s.shape)),
+                                       s.min.value_or(HUGE_VAL) + 0.0, s.max.value_or(HUGE_VAL) + 0.0,
+                                       static_cast<double>(dtype), static_cast<double>(specials)};
+  return stable_hash({reinterpret_cast<const char*>(parts.data()), sizeof parts});
+}
+
+std::optional<std::uint64_t> listed_fingerprint(const TracedTensor& tensor) {
+  const Summary listed = listed_summary(tensor);
+  // A shape that is too large to count is reported when its tensor is read.
+  if (!listed.is_known() || listed.min == listed.max || listed_size(tensor) < 0) return std::nullopt;
+  return fingerprint_of(listed);
 }
 
 }  // namespace opcheck

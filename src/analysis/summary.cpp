@@ -100,4 +100,10 @@ Summary listed_summary(const TracedTensor& tensor) {
   return summary;
 }
 
+Index listed_size(const TracedTensor& tensor) {
+  Index size = -1;
+  if (tensor.source.statistics) (void)attempt([&] { size = element_count(tensor.source.statistics->shape); });
+  return size;
+}
+
 }  // namespace opcheck

@@ -37,4 +37,12 @@ Summary summarize(const TracedTensor& tensor);
 /// From the index alone, with no file read.
 Summary listed_summary(const TracedTensor& tensor);
 
+/// The number of elements by the index; -1 if it does not say.
+Index listed_size(const TracedTensor& tensor);
+
+/// True unless the index gives it another dtype.
+inline bool holds_floats(const TracedTensor& tensor) {
+  return !tensor.source.statistics || is_float(tensor.source.statistics->dtype);
+}
+
 }  // namespace opcheck

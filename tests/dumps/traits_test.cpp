@@ -104,14 +104,35 @@ TEST(Dataflow, FollowsRecordedProducersOrElseFigures) {
   calls[1].traced_outputs = {tensor("output.0", 2)};
   calls[2].traced_inputs = {recorded, tensor("other", 2), tensor("weight", 3)};
   const Call *first = calls.data(), *module = &calls[1], *last = &calls[2];
-  const Dataflow flow({first, module, last});
+  Dataflow flow({first, module, last});
+  flow.match_tensors(listed_fingerprint);
   const std::vector<TracedTensor>& inputs = last->traced_inputs;
   EXPECT_EQ(flow.recorded_producer(inputs[0]).tensor, first->traced_outputs.data());
-  EXPECT_EQ(flow.producer(inputs[0]), first);
-  EXPECT_EQ(flow.producer(inputs[1]), module);
-  EXPECT_EQ(flow.producer(inputs[2]), nullptr);
+  EXPECT_EQ(flow.producer(inputs[0]).call, first);
+  EXPECT_EQ(flow.producer(inputs[1]).call, module);
+  EXPECT_EQ(flow.producer(inputs[2]).call, nullptr);
   EXPECT_TRUE(flow.holds_calls(*module));
   EXPECT_FALSE(flow.holds_calls(*first));
+}
+
+TEST(Dataflow, MatchesTensorsWithinEachProcess) {
+  const TracedTensor tensor{
+      "x", {"", nullptr, std::make_shared<Statistics>(Statistics{DType::fp32, {4}, 0, 1, {}, {}})}};
+  std::vector<Call> calls(4);
+  std::vector<const Call*> order;
+  for (const char* id : {"step0/rank0/a", "step0/rank1/a", "step0/rank0/b", "step1/rank0/b"}) {
+    Call& call = calls[order.size()];
+    call.id = id;
+    call.is_traced = true;
+    (call.id.ends_with('a') ? call.traced_outputs : call.traced_inputs).push_back(tensor);
+    order.push_back(&call);
+  }
+  Dataflow flow(order);
+  flow.match_tensors(listed_fingerprint);
+  EXPECT_EQ(flow.matching_output(calls[1].traced_outputs[0]).call, nullptr);
+  EXPECT_EQ(flow.producer(calls[2].traced_inputs[0]).call, order[0]);
+  EXPECT_EQ(flow.producer(calls[3].traced_inputs[0]).call, order[0]);
+  EXPECT_EQ(flow.matching_tensor(calls[3].traced_inputs[0]).call, order[2]);
 }
 
 }  // namespace

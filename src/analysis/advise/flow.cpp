@@ -15,10 +15,10 @@ namespace opcheck::advise {
 namespace {
 
 std::vector<const Call*> innermost(std::vector<const Call*> calls) {
-  std::set<std::string> parents, holders;
+  const Dataflow flow(calls);
+  std::set<std::string> holders;
   for (const Call* call : calls) {
     if (!call->is_traced) continue;
-    parents.insert(call->parent);
     const std::string& path = call->origin.module;
     if (call->kind != Call::Kind::module) holders.insert(path);
     for (std::size_t dot = path.find('.'); dot != std::string::npos; dot = path.find('.', dot + 1))
@@ -27,7 +27,7 @@ std::vector<const Call*> innermost(std::vector<const Call*> calls) {
   holders.erase("");
   std::erase_if(calls, [&](const Call* call) {
     return call->kind == Call::Kind::module &&
-           (parents.contains(call->id) || holders.contains(call->origin.module));
+           (flow.holds_calls(*call) || holders.contains(call->origin.module));
   });
   return calls;
 }
@@ -37,14 +37,15 @@ std::vector<const Call*> innermost(std::vector<const Call*> calls) {
 std::vector<Site> sites_of(const std::vector<const Call*>& calls) {
   std::vector<Site> sites;
   const std::vector<const Call*> inner = innermost(calls);
-  const Dataflow flow(inner);
+  Dataflow flow(inner);
+  flow.match_tensors(listed_fingerprint);
   std::unordered_map<const Call*, std::size_t> positions;
   std::set<std::string> read_going_forward;
   for (const Call* call : inner) {
     Site site{call, {}, {}, false};
     for (const TracedTensor& input : call->traced_inputs) {
-      const bool is_real = !input.source.statistics || is_float(input.source.statistics->dtype);
-      const auto producer = positions.find(flow.producer(input));
+      const bool is_real = holds_floats(input);
+      const auto producer = positions.find(flow.producer(input).call);
       if (is_real && producer != positions.end()) site.producers.push_back(producer->second);
       // The backward pass also reads what the forward pass saved.
       bool is_gradient = input.parameter.empty() && !read_going_forward.contains(input.checksum);

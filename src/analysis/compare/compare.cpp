@@ -123,7 +123,9 @@ void pair_all(const Mapping& mapping, bool across, bool selects, ThreadPool& poo
   // The ranks of a step run side by side.
   for (std::size_t first = 0, end = 0; first < passes.size(); first = end) {
     std::size_t longest = 0;
-    const auto place = [&](std::size_t i) { return std::tie(passes[i].device->run, passes[i].device->step); };
+    const auto place = [&](std::size_t i) {
+      return std::tie(passes[i].device->process.run, passes[i].device->step);
+    };
     for (; end < passes.size() && place(end) == place(first); ++end)
       longest = std::max(longest, found[end].size());
     for (std::size_t k = 0; k < longest; ++k) {

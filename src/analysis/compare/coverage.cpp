@@ -34,15 +34,6 @@ std::optional<Reason> reason_to_leave_out(const Pair& pair) {
   return std::nullopt;
 }
 
-/// The calls of a run that hold others, whose work is not their own.
-std::unordered_set<std::string_view> containers_of(const Run& run) {
-  std::unordered_set<std::string_view> ids;
-  for (const Pass& pass : run.passes) {
-    for (const Call* call : pass.calls) ids.insert(call->parent);
-  }
-  return ids;
-}
-
 std::string remedy_for(Reason reason, const Comparison& comparison) {
   if (reason == Reason::uncompared)
     return "Capture the uncompared calls again, with the same shapes and with their results";
@@ -72,19 +63,18 @@ Coverage coverage_of(const Comparison& comparison) {
   };
   for (const Run* run : {&comparison.device, &comparison.golden}) {
     const bool is_device = run == &comparison.device;
-    const std::unordered_set<std::string_view> containers = containers_of(*run);
     // A module's result vouches for the calls directly inside it.
-    std::unordered_set<std::string_view> compared;
+    std::unordered_set<const Call*> compared;
     std::unordered_set<const Call*> counted;  // A call may pair output by output
     for (const Pair& pair : comparison.pairs) {
       const std::optional<Reason> reason = reason_to_leave_out(pair);
-      if (!reason) compared.insert((is_device ? pair.device : pair.golden)->id);
-      if (is_device && !containers.contains(pair.device->id) && counted.insert(pair.device).second)
+      if (!reason) compared.insert(is_device ? pair.device : pair.golden);
+      if (is_device && !run->flow.holds_calls(*pair.device) && counted.insert(pair.device).second)
         add(*pair.device, reason);
     }
     for (const Call* call : run->missed) {
-      if (containers.contains(call->id)) continue;
-      if (!compared.contains(call->parent)) {
+      if (run->flow.holds_calls(*call)) continue;
+      if (!compared.contains(run->flow.module_of(*call))) {
         add(*call, Reason::unpaired);
       } else if (is_device) {
         add(*call, std::nullopt);

@@ -206,12 +206,6 @@ Figures outline_of(const TracedTensor& tensor) {
   return {loaded.dtype(), loaded.shape()};
 }
 
-Index listed_size(const TracedTensor& tensor) {
-  Index size = -1;
-  if (tensor.source.statistics) (void)attempt([&] { size = element_count(tensor.source.statistics->shape); });
-  return size;
-}
-
 Difference difference_of(const TracedTensor& device, const TracedTensor& golden, Layout layout) {
   Difference difference;
   if (device.source.saved && golden.source.saved) {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <optional>
 
-#include "dumps/call.hpp"
+#include "analysis/summary.hpp"
 
 namespace opcheck::compare {
 
@@ -69,9 +69,6 @@ Difference difference_of(const TracedTensor& device, const TracedTensor& golden,
 
 /// The dtype and shape, from the index if it has them. Errors are those of reading the tensor.
 Figures outline_of(const TracedTensor& tensor);
-
-/// The number of elements by the index; -1 if it does not say.
-Index listed_size(const TracedTensor& tensor);
 
 /// Half the spacing of a float's values, relative to them. 0 for integers.
 double unit_roundoff(DType dtype);

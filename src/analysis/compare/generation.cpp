@@ -26,7 +26,7 @@ std::vector<std::size_t> head_calls(const std::vector<Pair>& pairs) {
   std::vector<std::size_t> heads;
   for (std::size_t i = 0; i < pairs.size(); ++i) {
     const Pair& pair = pairs[i];
-    if (!may_be_head(pair) || pair.pass->rank != last->pass->rank) continue;
+    if (!may_be_head(pair) || pair.pass->process.rank != last->pass->process.rank) continue;
     // Without a path to go by, only a vocabulary is wider than all else.
     if (module.empty() && !last->last_position && width_of(pair) > width_of(*last)) return {};
     if (width_of(pair) == width_of(*last) && pair.device->dump_name == last->device->dump_name &&

@@ -79,7 +79,7 @@ class GrossTracer {
   [[nodiscard]] double limit() const { return std::clamp(kGrossError * roundoff_, kLeastGross, kMostGross); }
 
   void follow(Pair& pair) {
-    ProcessLineage& process = processes_[{pair.pass->run, pair.pass->rank, pair.pass->process}];
+    ProcessLineage& process = processes_[pair.pass->process];
     process.past_forward = pair.device->backward || (process.past_forward && process.pass == pair.pass);
     process.pass = pair.pass;
     const Phase phase = pair.device->backward                                        ? Phase::backward
@@ -299,7 +299,7 @@ class GrossTracer {
   std::vector<Pair>& pairs_;
   PairFlow flow_;
   std::vector<Lineage> lineages_;  ///< One for each pair
-  std::map<std::tuple<std::string, std::optional<int>, std::string>, ProcessLineage> processes_;
+  std::map<ProcessId, ProcessLineage> processes_;
   std::map<const Pass*, FinalGradients> gradients_;
   std::unordered_map<const Pair*, Index> source_sizes_;
   double roundoff_ = 0;  ///< Of the narrowest dtype in any call that has differed so far

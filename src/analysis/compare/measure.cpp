@@ -12,10 +12,6 @@ namespace {
 
 using Tensors = std::vector<TracedTensor>;
 
-bool is_float_tensor(const TracedTensor& tensor) {
-  return !tensor.source.statistics || is_float(tensor.source.statistics->dtype);
-}
-
 class Measurer {
  public:
   explicit Measurer(Pair& pair)
@@ -75,8 +71,7 @@ class Measurer {
     for (const TracedTensor* tensor : left) {
       std::optional<TensorPair> best;
       for (const TracedTensor* other : free) {
-        if (listed_size(*tensor) != listed_size(*other) ||
-            is_float_tensor(*tensor) != is_float_tensor(*other))
+        if (listed_size(*tensor) != listed_size(*other) || holds_floats(*tensor) != holds_floats(*other))
           continue;
         std::optional<TensorPair> tried = compared(*tensor, *other);
         if (tried && (!best || tried->difference.distance < best->difference.distance))

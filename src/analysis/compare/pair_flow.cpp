@@ -8,43 +8,12 @@
 namespace opcheck::compare {
 namespace {
 
-struct Made {
+/// One of the device's tensors in its pair.
+struct Paired {
   const Pair* pair = nullptr;
-  const TensorPair* output = nullptr;
-};
+  const TensorPair* tensors = nullptr;
 
-/// The paired outputs behind each of the device's tensors, by their producers.
-class Producers {
- public:
-  explicit Producers(const Comparison& comparison) : flow_(comparison.device.flow) {
-    for (const Pair& pair : comparison.pairs) pairs_[pair.device] = &pair;
-    for (const Call* call : comparison.device.unpaired) {
-      Made widest;
-      for (const TracedTensor& input : call->traced_inputs) {
-        const Made made = of(input);
-        if (made.pair == nullptr) continue;
-        if (widest.pair == nullptr || made.output->difference.distance > widest.output->difference.distance)
-          widest = made;
-      }
-      unpaired_[call] = widest;
-    }
-  }
-
-  [[nodiscard]] Made of(const TracedTensor& tensor) const {
-    const Dataflow::Output source = flow_.recorded_producer(tensor);
-    if (const auto unpaired = unpaired_.find(source.call); unpaired != unpaired_.end())
-      return unpaired->second;
-    const auto found = pairs_.find(source.call);
-    if (found == pairs_.end()) return {};
-    const std::vector<TensorPair>& outputs = found->second->outputs;
-    const auto output = std::ranges::find(outputs, source.tensor, &TensorPair::device);
-    return output == outputs.end() ? Made() : Made{found->second, &*output};
-  }
-
- private:
-  const Dataflow& flow_;
-  std::unordered_map<const Call*, const Pair*> pairs_;
-  std::unordered_map<const Call*, Made> unpaired_;  ///< The input that differs most
+  [[nodiscard]] double distance() const { return tensors != nullptr ? tensors->difference.distance : -1; }
 };
 
 std::string narrowing_clause(std::string_view what, bool in_golden, DType narrow, DType wide) {
@@ -64,30 +33,45 @@ std::string narrowing_in(const TensorPair& tensor, std::string_view owner) {
 
 }  // namespace
 
-PairFlow::PairFlow(const Comparison& comparison) : comparison_(comparison) {
-  const Producers producers(comparison);
-  std::unordered_map<std::uint64_t, Made> by_fingerprint;
-  const auto recognised = [&](const TensorPair& tensor) {
-    const auto found = by_fingerprint.find(tensor.difference.fingerprint());
-    return found != by_fingerprint.end() && tensor.difference.differs() ? found->second : Made();
+PairFlow::PairFlow(Comparison& comparison) : comparison_(comparison) {
+  Dataflow& flow = comparison.device.flow;
+  std::unordered_map<const TracedTensor*, Paired> paired;
+  for (const Pair& pair : comparison.pairs) {
+    for (const auto* side : {&pair.inputs, &pair.outputs}) {
+      for (const TensorPair& tensors : *side) paired[tensors.device] = {&pair, &tensors};
+    }
+  }
+  const auto pair_at = [&](const TracedTensor* tensor) {
+    const auto found = paired.find(tensor);
+    return found == paired.end() ? Paired() : found->second;
+  };
+  flow.match_tensors([&](const TracedTensor& tensor) {
+    const TensorPair* both = pair_at(&tensor).tensors;
+    return both != nullptr && both->difference.differs() ? std::optional(both->difference.fingerprint())
+                                                         : std::nullopt;
+  });
+  // A call without a twin passes on the input that differs most.
+  for (const Call* call : comparison.device.unpaired) {
+    Paired widest;
+    for (const TracedTensor& input : call->traced_inputs) {
+      const Paired made = pair_at(flow.recorded_producer(input).tensor);
+      if (made.distance() > widest.distance()) widest = made;
+    }
+    for (const TracedTensor& output : call->traced_outputs) paired[&output] = widest;
+  }
+  const auto link = [&](const Pair& pair, const TensorPair& tensors, Paired made) {
+    if (made.pair == nullptr || made.pair >= &pair) return;
+    producers_[&tensors] = made.pair;
+    if (made.pair->device->backward == pair.device->backward) read_.insert(made.tensors);
   };
   for (const Pair& pair : comparison.pairs) {
     for (const TensorPair& input : pair.inputs) {
-      Made made = producers.of(*input.device);
-      if (made.pair == nullptr) made = recognised(input);
-      if (made.pair == nullptr || made.pair >= &pair) continue;
-      producers_[&input] = made.pair;
-      if (made.pair->device->backward == pair.device->backward) read_.insert(made.output);
+      const Paired made = pair_at(flow.recorded_producer(*input.device).tensor);
+      link(pair, input, made.pair != nullptr ? made : pair_at(flow.matching_output(*input.device).tensor));
     }
-    for (const TensorPair& output : pair.outputs) {
-      if (const Made made = recognised(output); made.pair != nullptr && is_module(*pair.device)) {
-        producers_[&output] = made.pair;
-        read_.insert(made.output);
-      }
-    }
-    for (const TensorPair& output : pair.outputs) {
-      if (output.difference.differs()) by_fingerprint[output.difference.fingerprint()] = {&pair, &output};
-    }
+    if (!is_module(*pair.device)) continue;
+    for (const TensorPair& output : pair.outputs)
+      link(pair, output, pair_at(flow.matching_output(*output.device).tensor));
   }
 }
 

@@ -9,10 +9,10 @@
 namespace opcheck::compare {
 
 /// The device's dataflow between pairs: which pair made each input. It passes over calls that have no twin.
-/// Where no producer is recorded, it recognises a tensor by its figures in both runs.
+/// It matches the device's tensors that differ by their figures in both runs.
 class PairFlow {
  public:
-  explicit PairFlow(const Comparison& comparison);
+  explicit PairFlow(Comparison& comparison);
 
   /// Null if that is not known. For an output, it is the earlier pair that gave the same tensor.
   [[nodiscard]] const Pair* producer_of(const TensorPair& tensor) const;

@@ -12,35 +12,6 @@
 namespace opcheck::compare {
 namespace {
 
-bool is_step_folder(const std::string& name) { return number_after("step", name).has_value(); }
-
-bool is_process_folder(const std::string& name) {
-  return name == "rank" || number_after("rank", name) || number_after("proc", name);
-}
-
-/// An empty pass, for the place that a call's id names.
-Pass place_of(const Call& call) {
-  Pass pass{"", "", call.origin.step, call.origin.rank, {}};
-  std::vector<std::string> folders = split(call.id, '/');
-  if (!folders.empty()) folders.pop_back();
-  // ATB and msit name a process {device}_{pid}, and the folders in it by number.
-  const auto round =
-      std::ranges::find_if(folders, [](const auto& name) { return parse_integer(name).has_value(); });
-  auto end = std::ranges::find_if(
-      folders, [](const std::string& name) { return is_step_folder(name) || is_process_folder(name); });
-  if (end != folders.end()) {
-    const auto process = std::find_if(end, folders.end(), is_process_folder);
-    if (process != folders.end()) pass.process = *process;
-  } else if (call.is_traced && call.token && round != folders.end() && round != folders.begin()) {
-    end = round - 1;
-    pass.process = *end;
-  } else {
-    end = folders.begin();
-  }
-  pass.run = join({folders.begin(), end}, "/");
-  return pass;
-}
-
 /// Where the decoding of a token begins, in a round that also holds the prefill.
 std::optional<std::size_t> second_token_in(const Pass& round) {
   std::string first_name;
@@ -72,7 +43,7 @@ std::vector<Pass> as_token_passes(const std::vector<Pass>& rounds) {
     const int number = round.step.value_or(0) - first_round;
     if (const auto cut = second_token_in(round); cut && number == 0) {
       const auto decoding = round.calls.begin() + static_cast<std::ptrdiff_t>(*cut);
-      tokens.push_back({round.run, round.process, 0, round.rank, {round.calls.begin(), decoding}});
+      tokens.push_back({round.process, 0, {round.calls.begin(), decoding}});
       round.calls.erase(round.calls.begin(), decoding);
     }
     round.step = number < 0 ? std::nullopt : std::optional(number + 1);
@@ -86,7 +57,7 @@ using Steps = std::map<Number, std::vector<const Pass*>>;
 
 std::map<std::string, Steps> by_run_and_step(const std::vector<Pass>& passes) {
   std::map<std::string, Steps> runs;
-  for (const Pass& pass : passes) runs[pass.run][pass.step].push_back(&pass);
+  for (const Pass& pass : passes) runs[pass.process.run][pass.step].push_back(&pass);
   return runs;
 }
 
@@ -100,8 +71,9 @@ void pair_ranks(const std::vector<const Pass*>& device, std::vector<const Pass*>
                 std::vector<PassTwins>& twins, std::set<std::string>& notes) {
   const std::size_t known = twins.size();
   for (const Pass* ours : device) {
-    const auto same = std::ranges::find_if(
-        golden, [&](const Pass* theirs) { return theirs->rank.value_or(0) == ours->rank.value_or(0); });
+    const auto same = std::ranges::find_if(golden, [&](const Pass* theirs) {
+      return theirs->process.rank.value_or(0) == ours->process.rank.value_or(0);
+    });
     if (same == golden.end()) continue;
     twins.push_back({ours, *same});
     golden.erase(same);
@@ -109,8 +81,8 @@ void pair_ranks(const std::vector<const Pass*>& device, std::vector<const Pass*>
   if (twins.size() > known) return;
   for (std::size_t i = 0; i < std::min(device.size(), golden.size()); ++i) {
     twins.push_back({device[i], golden[i]});
-    notes.insert(fmt::format("rank {} was paired with the golden rank {}", device[i]->rank.value_or(0),
-                             golden[i]->rank.value_or(0)));
+    notes.insert(fmt::format("rank {} was paired with the golden rank {}",
+                             device[i]->process.rank.value_or(0), golden[i]->process.rank.value_or(0)));
   }
 }
 
@@ -136,7 +108,8 @@ void pair_steps(const Steps& device, const Steps& golden, std::vector<PassTwins>
 std::string Pass::label() const {
   std::vector<std::string> parts;
   if (step) parts.push_back(fmt::format("step {}", *step));
-  if (rank || !process.empty()) parts.push_back(rank ? fmt::format("rank {}", *rank) : process);
+  if (process.rank || !process.folder.empty())
+    parts.push_back(process.rank ? fmt::format("rank {}", *process.rank) : process.folder);
   return parts.empty() ? "all calls" : join(parts, ", ");
 }
 
@@ -150,11 +123,10 @@ bool is_atb(const Call& call) {
 
 std::vector<Pass> passes_of(const std::vector<const Call*>& calls, bool as_tokens) {
   std::vector<Pass> passes;
-  std::map<std::tuple<std::string, std::string, Number, Number>, std::size_t> positions;
+  std::map<std::pair<ProcessId, Number>, std::size_t> positions;
   for (const Call* call : calls) {
-    Pass place = place_of(*call);
-    const auto [found, is_new] =
-        positions.try_emplace({place.run, place.process, place.step, place.rank}, passes.size());
+    Pass place{process_of(*call), call->origin.step, {}};
+    const auto [found, is_new] = positions.try_emplace({place.process, place.step}, passes.size());
     if (is_new) passes.push_back(std::move(place));
     passes[found->second].calls.push_back(call);
   }

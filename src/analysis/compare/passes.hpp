@@ -4,16 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "dumps/call.hpp"
+#include "analysis/process_id.hpp"
 
 namespace opcheck::compare {
 
 /// The calls that one process made in one step, or for one token of an ATB dump, in order.
 struct Pass {
-  std::string run;      ///< The folders above its step and process, which tell the dumps below a path apart
-  std::string process;  ///< Its folder, such as rank0 or proc123
+  ProcessId process;
   std::optional<int> step;
-  std::optional<int> rank;
   std::vector<const Call*> calls;
 
   /// Such as "step 2, rank 0".

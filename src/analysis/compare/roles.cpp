@@ -65,7 +65,7 @@ class RoleAssigner {
       double& largest = exchanged_[pair.pass->step];
       largest = std::max(largest, pair.input_distance());
     }
-    ranks_.insert(pair.pass->rank);
+    ranks_.insert(pair.pass->process.rank);
     for (const auto* side : {&pair.inputs, &pair.outputs}) {
       for (const auto& [ours, theirs, difference] : *side) {
         if (difference.device.dtype != difference.golden.dtype) {
@@ -79,7 +79,7 @@ class RoleAssigner {
   }
 
   ProcessState& state_of(const Pass& pass) {
-    ProcessState& state = states_[{pass.run, pass.rank, pass.process}];
+    ProcessState& state = states_[pass.process];
     if (state.pass == &pass) return state;
     if (state.pass != nullptr) state.is_first_pass = false;
     if (state.past_forward) state.chose_otherwise = false;
@@ -216,7 +216,7 @@ class RoleAssigner {
 
   Comparison& comparison_;
   const Procedure& procedure_;
-  std::map<std::tuple<std::string, std::optional<int>, std::string>, ProcessState> states_;
+  std::map<ProcessId, ProcessState> states_;
   std::unordered_set<const Call*> holders_;                 ///< Modules with a finding inside
   std::unordered_map<std::uint64_t, std::string> weights_;  ///< Names, by fingerprint
   std::map<std::optional<int>, double>

@@ -33,10 +33,6 @@ struct Givens {
 
 bool is_weight_argument(const std::string& name) { return name == "weight" || name == "bias"; }
 
-bool holds_floats(const TracedTensor& tensor) {
-  return !tensor.source.statistics || is_float(tensor.source.statistics->dtype);
-}
-
 std::string place_of(const Call& call, const std::string& argument) {
   return fmt::format("{} of {}", argument, entry_name(call.id));
 }

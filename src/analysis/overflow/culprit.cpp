@@ -71,17 +71,14 @@ Suspect prime_suspect(const Network& network, const CallNode& node) {
 }
 
 const CallNode* producer_of(const Network& network, const Suspect& suspect) {
-  const Value& value = *suspect.value;
-  if (!value.parameter.empty()) return nullptr;
-  if (const Call* call = network.flow.recorded_producer(*value.tensor).call) return network.node_of(call);
-  for (const CallNode* node = suspect.node->previous; node != nullptr && node->step == suspect.node->step;
-       node = node->previous) {
-    if (!node->holds_calls && std::ranges::any_of(node->outputs, [&](const Value& output) {
-          return output.size() == value.size() && output.magnitude() == value.magnitude();
-        }))
-      return node;
-  }
-  return nullptr;
+  if (!suspect.value->parameter.empty()) return nullptr;
+  Dataflow::Port made = network.flow.producer(*suspect.value->tensor);
+  if (!suspect.value->tensor->producer.empty()) return network.node_of(made.call);
+  while (made.call != nullptr && network.node_of(made.call)->holds_calls)
+    made = network.flow.matching_output(*made.tensor);
+  return made.call != nullptr && made.call->origin.step == suspect.node->call->origin.step
+             ? network.node_of(made.call)
+             : nullptr;
 }
 
 /// `badness` ranks the elements.

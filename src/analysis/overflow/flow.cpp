@@ -19,20 +19,6 @@ bool same_specials(const Summary& a, const Summary& b) {
          a.has_negative_infinity == b.has_negative_infinity;
 }
 
-/// Equal where one value may be a view of the other.
-auto fingerprint_of(const Value& value) {
-  const Summary& s = value.summary;
-  return std::tuple(value.size(), s.dtype, s.has_nan, s.has_positive_infinity, s.has_negative_infinity, s.max,
-                    s.min);
-}
-
-using Fingerprint = decltype(fingerprint_of(std::declval<Value>()));
-
-bool is_alike(const Value& a, const Value& b) { return fingerprint_of(a) == fingerprint_of(b); }
-
-/// False if a figure is NaN, which cannot be the key of a map.
-bool has_fingerprint(const Value& value) { return is_alike(value, value); }
-
 /// Of two events that reach a call, the one that is blamed for its result.
 Event* more_severe(Event* a, Event* b) {
   if (a == nullptr || b == nullptr) return a != nullptr ? a : b;
@@ -86,7 +72,6 @@ class SpecialsTracer {
 
   struct ProcessState {
     std::vector<Occurrence> occurrences;
-    std::map<Fingerprint, Occurrence> latest_alike;
     /// The last event that reached a gradient or a collective, and so perhaps other ranks.
     Event* shared = nullptr;
     Occurrence sent = {};  ///< The last bad input of a collective
@@ -109,14 +94,16 @@ class SpecialsTracer {
 
   /// The earlier value that this one is, or most likely comes from.
   Value* source_of(const CallNode& node, const Value& value) const {
-    if (const auto [call, tensor] = network_.flow.recorded_producer(*value.tensor); call != nullptr) {
-      for (Value& output : network_.node_of(call)->outputs) {
-        if (output.tensor == tensor && output.event != nullptr) return &output;
-      }
+    const Dataflow& flow = network_.flow;
+    if (const Value* made = network_.value_of(flow.recorded_producer(*value.tensor).tensor);
+        made != nullptr && made->event != nullptr)
+      return made->original;
+    for (auto match = flow.matching_tensor(*value.tensor);
+         match.call != nullptr && match.call->origin.step == node.call->origin.step;
+         match = flow.matching_tensor(*match.tensor)) {
+      if (const Value* earlier = network_.value_of(match.tensor); earlier->event != nullptr)
+        return earlier->original->original;
     }
-    const std::map<Fingerprint, Occurrence>& seen = processes_[node.process].latest_alike;
-    const auto alike = has_fingerprint(value) ? seen.find(fingerprint_of(value)) : seen.end();
-    if (alike != seen.end() && alike->second.node->step == node.step) return alike->second.value;
     const Occurrence* found = nullptr;
     if (looks_like_mask(value)) {
       found = latest(node, false, [](const Value& old) { return old.event->kind == Kind::mask; });
@@ -175,7 +162,7 @@ class SpecialsTracer {
     if (is_new) {
       event->values.push_back(&value);
       state.occurrences.push_back({&node, &value});
-      if (has_fingerprint(value)) state.latest_alike[fingerprint_of(value)] = state.occurrences.back();
+      value.original = &value;
     }
     if (event->is_deliberate()) return;
     event->reaches_weights = event->reaches_weights || !value.parameter.empty();
@@ -194,6 +181,7 @@ class SpecialsTracer {
         Value* source = source_of(node, input);
         note(node, input, source != nullptr ? source->event : first_occurrence(node, input),
              source == nullptr);
+        if (source != nullptr) input.original = source;
         input.used = uses;
         if (source != nullptr && uses) source->used = true;
         if (input.event->check == nullptr && node.has(Trait::checks_finite)) input.event->check = &node;
@@ -291,7 +279,8 @@ class SpecialsTracer {
     }
     const Value* last =
         node.previous != nullptr && !node.call->traced_inputs.empty() ? node.previous->bad_output() : nullptr;
-    return last != nullptr && is_alike(*last, output) ? last->event : nullptr;
+    return last != nullptr && fingerprint_of(last->summary) == fingerprint_of(output.summary) ? last->event
+                                                                                              : nullptr;
   }
 
   /// msProbe records no result of `x[i] = v`, so one is made up for later inputs to be matched with.
@@ -299,6 +288,7 @@ class SpecialsTracer {
     const Value* target = first_operand(node);
     if (target == nullptr) return;
     Value result{target->tensor, target->summary};
+    Value* replaced = target->original;
     Event* event = target->event != nullptr && target->event->is_deliberate() ? target->event : nullptr;
     const std::optional<double> special = written_special(node);
     if (special) {
@@ -308,19 +298,24 @@ class SpecialsTracer {
     } else if (const Value* source = node.input({"input.2"}); source != nullptr && source->is_bad()) {
       result.summary = source->summary;
       event = source->event;
+      replaced = source->original;
     } else if (event == nullptr) {
       return;
     }
     Value& kept = network_.assigned.emplace_back(result);
     note(node, kept, special ? made_from_finite(node, kept) : event, true);
+    // No tensor of the dump is the result, so what matches these figures from now on must lead to it.
+    if (replaced != nullptr && fingerprint_of(replaced->summary) == fingerprint_of(kept.summary))
+      replaced->original = &kept;
   }
 
   /// A module comes after the calls in it, which have already shown its inputs.
   void follow_holder(CallNode& node) {
     for (Value& output : node.outputs) {
       if (!output.is_bad()) continue;
-      if (const Value* source = source_of(node, output)) {
+      if (Value* source = source_of(node, output)) {
         output.event = source->event;
+        output.original = source;
         continue;
       }
       Event* cause = follow_inputs(node);

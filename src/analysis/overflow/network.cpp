@@ -7,6 +7,7 @@
 #include <map>
 
 #include "analysis/overflow/roles.hpp"
+#include "analysis/process_id.hpp"
 #include "base/text.hpp"
 
 namespace opcheck::overflow {
@@ -59,17 +60,12 @@ ReadProblems read_values(CallNode& node) {
   return problems;
 }
 
-Process process_of(const Call& call) {
-  Process process{"", "", call.origin.rank};
-  const std::vector<std::string> parts = split(call.id, '/');
-  const auto step = std::ranges::find_if(parts, [](auto& part) { return !!number_after("step", part); });
-  if (step != parts.end()) process.run = join({parts.begin(), step}, "/");
-  if (process.rank) {
-    process.name = fmt::format("rank{}", *process.rank);
-  } else if (parts.size() > 1 && parts[parts.size() - 2].starts_with("proc")) {
-    process.name = parts[parts.size() - 2];
-  }
-  return process;
+Process named_process(const ProcessId& id) {
+  return {id.run,
+          id.rank                         ? fmt::format("rank{}", *id.rank)
+          : id.folder.starts_with("proc") ? id.folder
+                                          : "",
+          id.rank};
 }
 
 /// msProbe names a weight only in the entry of its module.
@@ -85,7 +81,11 @@ void name_weights(const CallNode& module, CallNode& node) {
 }
 
 void link(Network& network) {
-  const Dataflow& flow = network.flow;
+  Dataflow& flow = network.flow;
+  flow.match_tensors([&](const TracedTensor& tensor) {
+    const Value* value = network.value_of(&tensor);
+    return value != nullptr ? std::optional(fingerprint_of(value->summary)) : std::nullopt;
+  });
   for (CallNode& node : network.nodes) {
     if (const CallNode* module = network.node_of(flow.module_of(*node.call))) name_weights(*module, node);
     node.forward = network.node_of(flow.forward_call(*node.call));
@@ -137,7 +137,7 @@ Network read_network(const std::vector<const Call*>& calls, ThreadPool& pool, Fi
       findings.unseen.push_back(call->obstacle ? call->obstacle->message : call->id);
       continue;
     }
-    const Process own = process_of(*call);
+    const Process own = named_process(process_of(*call));
     CallNode& node = network.nodes.emplace_back();
     node.call = call;
     // msProbe's list of a module's parameter gradients is not a call of that module's operator.
@@ -156,10 +156,12 @@ Network read_network(const std::vector<const Call*>& calls, ThreadPool& pool, Fi
     findings.damaged = findings.damaged || each.damaged;
     findings.unseen.insert(findings.unseen.end(), each.unseen.begin(), each.unseen.end());
   }
-  for (const CallNode& node : network.nodes) {
-    for (const auto* side : {&node.inputs, &node.outputs}) {
-      for (const Value& value : *side)
+  for (CallNode& node : network.nodes) {
+    for (auto* side : {&node.inputs, &node.outputs}) {
+      for (Value& value : *side) {
+        network.by_tensor.emplace(value.tensor, &value);
         ++(value.tensor->source.saved ? findings.from_values : findings.from_statistics);
+      }
     }
   }
   link(network);

@@ -22,8 +22,9 @@ struct Value {
   const TracedTensor* tensor = nullptr;
   Summary summary = {};
   std::string parameter = {};
-  Event* event = nullptr;  ///< Where its NaN or infinity comes from
-  bool used = false;       ///< A later call took it in
+  Event* event = nullptr;     ///< Where its NaN or infinity comes from
+  Value* original = nullptr;  ///< Set with `event`: the value itself, or the earlier one that it repeats
+  bool used = false;          ///< A later call took it in
 
   [[nodiscard]] Index size() const { return element_count(summary.shape); }
   [[nodiscard]] bool is_bad() const { return !summary.is_finite(); }
@@ -68,6 +69,7 @@ struct Network {
   std::vector<Process> processes;
   Dataflow flow;
   std::unordered_map<const Call*, CallNode*> by_call;
+  std::unordered_map<const TracedTensor*, Value*> by_tensor;
   std::deque<std::vector<CallNode*>> exchanges;
   std::deque<Value> assigned;    ///< Results that the dump implies, and does not list
   std::vector<CallNode*> order;  ///< No call comes before one that it depends on
@@ -75,6 +77,12 @@ struct Network {
   /// Null for null.
   [[nodiscard]] CallNode* node_of(const Call* call) const {
     return call == nullptr ? nullptr : by_call.at(call);
+  }
+
+  /// Null for a tensor that is no Value, such as one of integers.
+  [[nodiscard]] Value* value_of(const TracedTensor* tensor) const {
+    const auto found = by_tensor.find(tensor);
+    return found == by_tensor.end() ? nullptr : found->second;
   }
 };
 
