@@ -20,12 +20,9 @@ void set_specials(Summary& summary, const std::array<Index, 3>& counts) {
 /// Σx and Σx² of the finite elements, each multiplied by `scale`.
 std::pair<double, double> scaled_sums(const Tensor& tensor, double scale) {
   std::pair<double, double> sums;
-  ValueReader reader(tensor);
-  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
-    for (const double x : values) {
-      if (std::isfinite(x)) sums = {sums.first + x * scale, sums.second + x * scale * (x * scale)};
-    }
-  }
+  for_each_value(tensor, [&](double x) {
+    if (std::isfinite(x)) sums = {sums.first + x * scale, sums.second + x * scale * (x * scale)};
+  });
   return sums;
 }
 
@@ -36,23 +33,20 @@ Summary summarize(const Tensor& tensor) {
   double low = HUGE_VAL, high = -HUGE_VAL, smallest = HUGE_VAL, sum = 0, squares = 0;
   std::array<Index, 3> specials{};
   Index zeros = 0, subnormals = 0;
-  ValueReader reader(tensor);
-  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
-    for (const double x : values) {
-      if (!std::isfinite(x)) {
-        ++specials[std::isnan(x) ? 0 : x > 0 ? 1 : 2];
-        continue;
-      }
-      const double size = std::abs(x);
-      low = std::min(low, x);
-      high = std::max(high, x);
-      smallest = std::min(smallest, size > 0 ? size : HUGE_VAL);
-      sum += x;
-      squares += x * x;
-      zeros += size == 0;
-      subnormals += size < min_normal;
+  for_each_value(tensor, [&](double x) {
+    if (!std::isfinite(x)) {
+      ++specials[std::isnan(x) ? 0 : x > 0 ? 1 : 2];
+      return;
     }
-  }
+    const double size = std::abs(x);
+    low = std::min(low, x);
+    high = std::max(high, x);
+    smallest = std::min(smallest, size > 0 ? size : HUGE_VAL);
+    sum += x;
+    squares += x * x;
+    zeros += size == 0;
+    subnormals += size < min_normal;
+  });
   Summary summary;
   summary.dtype = tensor.dtype();
   summary.shape = tensor.shape();

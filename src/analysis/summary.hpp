@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "analysis/each_value.hpp"
 #include "dumps/call.hpp"
-#include "reference/value_reader.hpp"
 
 namespace opcheck {
 

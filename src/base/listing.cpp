@@ -2,6 +2,11 @@
 
 #include <string>
 
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+
 namespace opcheck {
 namespace {
 
@@ -27,6 +32,14 @@ std::error_code for_each_entry_below(const std::filesystem::path& folder, const 
     is_macos_metadata(it->path()) ? it.disable_recursion_pending() : visit(*it);
   }
   return error;
+}
+
+void sort_naturally(std::vector<std::filesystem::path>& paths) {
+  std::ranges::sort(paths, natural_less, [](const auto& path) { return std::string_view(path.native()); });
+}
+
+void require_listed(const std::filesystem::path& folder, const std::error_code& error) {
+  if (error) reject("{}: cannot list it: {}. Check its permissions", folder.string(), error.message());
 }
 
 }  // namespace opcheck

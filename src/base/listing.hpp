@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <system_error>
+#include <vector>
 
 namespace opcheck {
 
@@ -16,5 +17,11 @@ std::error_code for_each_entry(const std::filesystem::path& folder, const EntryV
 
 /// The same at any depth, without following links. After an error, the last entry visited is the cause.
 std::error_code for_each_entry_below(const std::filesystem::path& folder, const EntryVisitor& visit);
+
+/// Sorts paths so that step2 comes before step10.
+void sort_naturally(std::vector<std::filesystem::path>& paths);
+
+/// Throws the Error for a listing that ended in `error`, if it did.
+void require_listed(const std::filesystem::path& folder, const std::error_code& error);
 
 }  // namespace opcheck

@@ -26,16 +26,13 @@ Run advise_command(const Flags& flags, Invocation& invocation) {
   add_selection_options(flags, options);
   flags.add("--attr", &options.attributes, "NAME=VALUE", "An attribute that the dump does not record");
   add_file_dtype_option(flags, options);
-  flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
+  add_threads_option(flags, options);
   add_report_options(flags, invocation);
   return [&invocation, &options, own] {
     if (options.input.empty()) reject("name a dump, as in `opcheck advise --input dump/ --dtype fp16`");
     const advise::Target target = advise::target_from(own->dtype, own->unscaled, own->limits);
-    return publish(invocation, [&] {
-      Options with_bar = options;
-      with_bar.progress = progress_bar();
-      return advice_document(advise::advise(with_bar, target));
-    });
+    return publish(invocation,
+                   [&] { return advice_document(advise::advise(with_progress_bar(options), target)); });
   };
 }
 

@@ -23,9 +23,8 @@ Run check_command(const Flags& flags, Invocation& invocation) {
     advise_resuming(invocation.options);
     const auto run_record = invocation.options.shard.empty() ? nullptr : std::make_unique<RunRecord>();
     return publish(invocation, [&] {
-      Options options = invocation.options;
+      Options options = with_progress_bar(invocation.options);
       options.details = options.details || !invocation.output.empty();
-      options.progress = progress_bar();
       return check_document(check_and_visit(options, nullptr, run_record.get()), invocation.policy,
                             run_record.get());
     });

@@ -54,6 +54,7 @@ OptionChoices dtype_choices(bool (*is_accepted)(DType));
 void add_memory_option(const Flags& flags);
 void add_threshold_options(const Flags& flags, Invocation& invocation);
 void add_selection_options(const Flags& command, Options& options);
+void add_threads_option(const Flags& flags, Options& options);
 void add_file_dtype_option(const Flags& flags, Options& options);
 void add_backend_options(const Flags& flags, Options& options);
 void add_device_option(const Flags& flags, Options& options, const std::string& help);

@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "base/memory.hpp"
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 #include "cli/commands.hpp"
 #include "cli/engine_flags.hpp"
 #include "judge/thresholds.hpp"
@@ -45,11 +46,7 @@ OptionChoices threshold_choices() {
 
 }  // namespace
 
-OptionChoices operator_choices() {
-  OptionChoices choices;
-  for (const Operator& op : all_operators()) choices.words.push_back(op.name);
-  return choices;
-}
+OptionChoices operator_choices() { return {transformed(all_operators(), &Operator::name)}; }
 
 OptionChoices dtype_choices(bool (*is_accepted)(DType)) {
   OptionChoices choices;
@@ -111,6 +108,10 @@ void add_selection_options(const Flags& command, Options& options) {
                    "Skip calls that repeat an earlier one's attributes and shapes");
 }
 
+void add_threads_option(const Flags& flags, Options& options) {
+  flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
+}
+
 void add_file_dtype_option(const Flags& flags, Options& options) {
   flags.add("--file-dtype", &options.file_dtypes, "[NAME=]DTYPE",
             "{choices} (what plain files hold that were saved as bytes, integers or fp32)",
@@ -127,7 +128,7 @@ void add_worker_options(const Flags& flags, Options& options) {
 
 void add_reference_options(const Flags& flags, Options& options) {
   flags.add("--mpfr-bits", &options.mpfr_bits, "N", "Precision of MPFR (default: 128)");
-  flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
+  add_threads_option(flags, options);
   flags.add("--isa", &options.instruction_set, "NAME", "{choices}, for the reference",
             {{"auto", "avx512", "avx2", "portable"}});
 }

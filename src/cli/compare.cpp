@@ -26,9 +26,8 @@ Run compare_command(const Flags& flags, Invocation& invocation) {
         reject("{}: that is the mapping, which opcheck never changes. Choose another", target.string());
     }
     return publish(invocation, [&] {
-      Options with_progress = invocation.options;
-      with_progress.progress = progress_bar();
-      const auto comparison = compare::compare_runs(with_progress, invocation.golden, *mapping);
+      const auto comparison =
+          compare::compare_runs(with_progress_bar(invocation.options), invocation.golden, *mapping);
       Document document = compare::document_of(comparison);
       if (invocation.policy.allow_unchecked && document.exit_status == 3 && !comparison->incomplete)
         document.exit_status = 0;

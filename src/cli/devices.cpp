@@ -2,6 +2,7 @@
 
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 #include "cli/output.hpp"
 #include "devices/profile.hpp"
 #include "report/document.hpp"
@@ -10,10 +11,7 @@ namespace opcheck::cli {
 namespace {
 
 std::string dtypes_text(const std::vector<DType>& dtypes) {
-  std::vector<std::string> names;
-  names.reserve(dtypes.size());
-  for (const DType dtype : dtypes) names.emplace_back(name(dtype));
-  return join(names, ", ");
+  return join(transformed(dtypes, [](DType dtype) { return std::string(name(dtype)); }), ", ");
 }
 
 std::string unit_text(const MatrixUnit& unit) {
@@ -24,10 +22,8 @@ std::string unit_text(const MatrixUnit& unit) {
 }
 
 std::string mode_text(const DeviceMode& mode) {
-  std::vector<std::string> operators;
-  operators.reserve(mode.operators.size());
-  for (const DeviceMode::Operators kind : mode.operators)
-    operators.push_back(mode_operator_names()[static_cast<int>(kind)]);
+  const auto operators =
+      transformed(mode.operators, [](auto kind) { return mode_operator_names()[static_cast<int>(kind)]; });
   const bool is_backward = mode.by_default == DeviceMode::Default::backward;
   return fmt::format("{} ({}): {} by default", mode.name, join(operators, ", "),
                      is_backward                                  ? "on in the backward pass"
@@ -48,10 +44,7 @@ std::string profile_text(const DeviceProfile& profile) {
   for (const MatrixUnit& unit : profile.units)
     rows.push_back({unit.factors.empty() ? unit.id : dtypes_text(unit.factors), unit_text(unit)});
   for (const DeviceMode& mode : profile.modes) rows.push_back({"mode", mode_text(mode)});
-  for (auto& row : rows) {
-    for (std::string& cell : row) cell = printable(cell);
-  }
-  return fmt::format("{}\n{}\n", printable(profile.name), aligned(rows, "  "));
+  return fmt::format("{}\n{}\n", printable(profile.name), aligned(printable_cells(rows), "  "));
 }
 
 OrderedJson profile_json(const DeviceProfile& profile) {
@@ -82,8 +75,6 @@ Document devices_document(const Invocation& invocation) {
   const std::vector<DeviceProfile> profiles =
       chosen.empty() ? built_in_profiles() : std::vector{*open_profile(chosen)};
   std::string text;
-  OrderedJson list = OrderedJson::array();
-  for (const DeviceProfile& profile : profiles) list.push_back(profile_json(profile));
   if (invocation.verbose || !chosen.empty()) {
     for (const DeviceProfile& profile : profiles) text += profile_text(profile);
   } else {
@@ -98,19 +89,14 @@ Document devices_document(const Invocation& invocation) {
            "\n--device takes a profile, a model or a JSON file. Add --verbose to see each profile's "
            "arithmetic.\n";
   }
-  return {.text = [text](const TerminalStyle& /*style*/) { return std::string(text); },
-          .json =
-              [list](JsonWriter& json) {
-                json.members({{"schema", kJsonSchema}, {"devices", list}});
-              }};
+  return fixed_document(text, {{"schema", kJsonSchema}, {"devices", transformed(profiles, profile_json)}});
 }
 
 }  // namespace
 
 void add_device_option(const Flags& flags, Options& options, const std::string& help) {
-  OptionChoices choices{.words = {}, .or_files = true};
-  for (const DeviceProfile& profile : built_in_profiles()) choices.words.push_back(profile.name);
-  flags.add("--device", &options.device, "NAME", help, choices);
+  flags.add("--device", &options.device, "NAME", help,
+            {.words = transformed(built_in_profiles(), &DeviceProfile::name), .or_files = true});
 }
 
 Run devices_command(const Flags& flags, Invocation& invocation) {

@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 
 namespace opcheck::cli {
 namespace {
@@ -43,10 +44,8 @@ std::vector<std::string> with_flags_repeated(const std::vector<std::string>& arg
 
 Flags::Flags(const std::string& summary, std::vector<HelpSection> footer, std::string (*versions)())
     : app_(std::make_shared<CLI::App>(summary, "opcheck")) {
-  std::vector<std::string> lines;
-  lines.reserve(footer.size());
-  for (const HelpSection& section : footer) lines.push_back(section.title + ": " + section.text);
-  app_->footer(join(lines, "\n"));
+  const auto line = [](const HelpSection& section) { return section.title + ": " + section.text; };
+  app_->footer(join(transformed(footer, line), "\n"));
   extras_->footer = std::move(footer);
   app_->set_version_flag("--version", versions);
   app_->require_subcommand(0, 1);

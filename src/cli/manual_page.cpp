@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 #include "cli/interface.hpp"
 #include "opcheck/opcheck.hpp"
 
@@ -41,10 +42,7 @@ std::string roff(std::string_view text) {
 }
 
 std::string names_of(const Option& option) {
-  std::vector<std::string> names;
-  names.reserve(option.names.size());
-  for (const std::string& name : option.names) names.push_back("\\fB" + roff(name) + "\\fR");
-  return join(names, ", ");
+  return join(transformed(option.names, [](const auto& name) { return "\\fB" + roff(name) + "\\fR"; }), ", ");
 }
 
 std::string entry(const Option& option) {

@@ -46,11 +46,7 @@ Document operators_document(const Invocation& invocation) {
       aligned(table) +
       "\nAn Operand is a tensor or a number. A backend may still decline a dtype that it "
       "lacks on this processor.\n";
-  return {.text = [text](const TerminalStyle& /*style*/) { return std::string(text); },
-          .json =
-              [operators](JsonWriter& json) {
-                json.members({{"schema", kJsonSchema}, {"operators", operators}});
-              }};
+  return fixed_document(text, {{"schema", kJsonSchema}, {"operators", operators}});
 }
 
 }  // namespace

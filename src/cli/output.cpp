@@ -207,11 +207,17 @@ void name_outputs_for_shard(Invocation& invocation) {
     *name = name_for_shard(*name, shard);
 }
 
-std::function<void(std::int64_t done, std::int64_t total)> progress_bar(const char* unit) {
-  if (!is_terminal(STDERR_FILENO)) return nullptr;
-  return [bar = std::make_shared<ProgressBar>(), unit](std::int64_t done, std::int64_t total) {
+Options with_progress_bar(Options options, const char* unit) {
+  if (!is_terminal(STDERR_FILENO)) return options;
+  options.progress = [bar = std::make_shared<ProgressBar>(), unit](std::int64_t done, std::int64_t total) {
     bar->update(done, total, unit);
   };
+  return options;
+}
+
+Document fixed_document(const std::string& text, const OrderedJson& members) {
+  return {.text = [text](const TerminalStyle& /*style*/) { return std::string(text); },
+          .json = [members](JsonWriter& json) { json.members(members); }};
 }
 
 void require_safe_target(const fs::path& target) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "base/json.hpp"
 #include "cli/commands.hpp"
 
 namespace opcheck {
@@ -17,8 +18,11 @@ void advise_resuming(const Options& options);
 /// Fills in {shard} and {shards} in the names of the reports and the journal.
 void name_outputs_for_shard(Invocation& invocation);
 
-/// For Options::progress. On a terminal it draws a bar, which is erased when the function is destroyed.
-std::function<void(std::int64_t done, std::int64_t total)> progress_bar(const char* unit = "calls");
+/// The options with a `progress` that draws a bar on a terminal. The bar is erased when they are destroyed.
+Options with_progress_bar(Options options, const char* unit = "calls");
+
+/// A document that is the same in every style, and has no format but text and JSON.
+Document fixed_document(const std::string& text, const OrderedJson& members);
 
 /// An Error if `target` cannot be written, or is plainly an input.
 void require_safe_target(const std::filesystem::path& target);

@@ -12,7 +12,7 @@ Run overflow_command(const Flags& flags, Invocation& invocation) {
   flags.add("--attr", &options.attributes, "NAME=VALUE", "An attribute that the dump does not record");
   add_file_dtype_option(flags, options);
   add_device_option(flags, options, "The device that made the dump, such as 910B (default: as recorded)");
-  flags.add("--threads", &options.threads, "N", "Threads to use (default: all cores)");
+  add_threads_option(flags, options);
   add_report_options(flags, invocation);
   return [&invocation] {
     if (invocation.options.input.empty()) reject("name a dump, as in `opcheck overflow --input dump/`");

@@ -240,9 +240,7 @@ Run regress_command(const Flags& flags, Invocation& invocation) {
     return publish(invocation, [&] {
       regress.open();
       regress.require_settings(settings_of(options));
-      Options shown = options;
-      shown.progress = progress_bar();
-      report = check_and_visit(shown, nullptr, &run_record).unpacked();
+      report = check_and_visit(with_progress_bar(options), nullptr, &run_record).unpacked();
       return regress.conclude(report, run_record, &options);
     });
   };

@@ -4,6 +4,7 @@
 #include "base/input_guard.hpp"
 #include "base/mapping.hpp"
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 #include "cli/output.hpp"
 #include "report/show/views.hpp"
 #include "runner/extract/extract.hpp"
@@ -53,11 +54,10 @@ class Show {
     const NamedTensors tensors = stated.gives_shape_of(file)            ? NamedTensors{read_raw_bytes(file)}
                                  : options_.input.extension() == ".bin" ? read_bin_file()
                                                                         : read_tensors(options_.input);
-    std::vector<PlainTensor> plain;
-    plain.reserve(tensors.size());
-    for (const NamedTensor& stored : tensors)
-      plain.push_back({file, {stored.name}, [stored] { return stored; }});
-    const std::vector<TensorSource> sources = stated.sources(plain);
+    const std::vector<TensorSource> sources =
+        stated.sources(transformed(tensors, [&](const NamedTensor& stored) {
+          return PlainTensor{file, {stored.name}, [stored] { return stored; }};
+        }));
     stated.require_all_used(file);
     Call& call = dump_.calls.emplace_back();
     call.is_traced = true;
@@ -109,9 +109,7 @@ class Show {
     if (tensor_.empty() && !means_output)
       reject("{} has no single output. Choose a tensor with --tensor", call.id);
     tensors.insert(tensors.end(), call.traced_inputs.begin(), call.traced_inputs.end());
-    std::vector<std::string> names;
-    names.reserve(tensors.size());
-    for (const TracedTensor& tensor : tensors) names.push_back(tensor.name);
+    std::vector<std::string> names = transformed(tensors, &TracedTensor::name);
     for (const auto& [name, source] : call.inputs) {
       if (std::ranges::find(names, name) != names.end()) continue;
       names.push_back(name);

@@ -40,10 +40,9 @@ Run sweep_command(const Flags& flags, Invocation& invocation) {
   return [&invocation, own] {
     exhaustive::SweepReport report;
     return publish(invocation, [&] {
-      Options options = invocation.options;
+      Options options = with_progress_bar(invocation.options, "inputs");
       options.dtype = join(own->dtypes, ",");
       options.direction = own->direction;
-      options.progress = progress_bar("inputs");
       report = exhaustive::sweep(options, own->range);
       return exhaustive::sweep_document(report, invocation.policy.fail_on_warn);
     });

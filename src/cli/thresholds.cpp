@@ -38,8 +38,7 @@ Document thresholds_document(const Invocation& invocation) {
   }
   const std::string text =
       aligned(table) + "\nu is 2^-24, or 2^-53 for fp64. Integers and bool must be exact.\n";
-  return {.text = [text](const TerminalStyle& /*style*/) { return std::string(text); },
-          .json = [members](JsonWriter& json) { json.members(members); }};
+  return fixed_document(text, members);
 }
 
 }  // namespace

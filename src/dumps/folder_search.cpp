@@ -61,8 +61,7 @@ void FolderSearch::visit(const fs::path& folder, const std::string& place, int d
   error = for_each_entry(folder, [&](const fs::path& entry) {
     if (!entry.filename().string().starts_with('.')) entries.push_back(entry);
   });
-  std::ranges::sort(
-      entries, [](const fs::path& a, const fs::path& b) { return natural_less(a.native(), b.native()); });
+  sort_naturally(entries);
   bool goes_on = true;
   for (const fs::path& entry : entries) {
     const auto reader = std::ranges::find(readers_, entry.filename().string(), &DumpReader::index_name);
@@ -75,7 +74,7 @@ void FolderSearch::visit(const fs::path& folder, const std::string& place, int d
   if (in_dump) std::erase_if(entries, is_tensor_file);
   if (error && depth > 0)
     return add_gap(folder, place.substr(0, place.rfind('/', place.size() - 2) + 1), error);
-  if (error) reject("{}: cannot list it: {}. Check its permissions", folder.string(), error.message());
+  require_listed(folder, error);
   find_suites(entries, place);
   if (!in_dump) {
     PlainFolder plain{folder, {}, {}};

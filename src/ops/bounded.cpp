@@ -57,7 +57,7 @@ void require_bounded(const Outputs& outputs) {
 
 }  // namespace
 
-Formula within_room(Formula formula) {
+Formula with_size_limit(Formula formula) {
   return [formula = std::move(formula)](const Arguments& arguments) {
     const SizeLimit limit(stored_elements(arguments));
     for (const auto& [name, tensor] : arguments.tensors) require_modest_extents(tensor);

@@ -5,6 +5,6 @@
 namespace opcheck {
 
 /// The same formula, but it refuses arguments that ask for more than the SizeLimit of their tensors allows.
-Formula within_room(Formula formula);
+Formula with_size_limit(Formula formula);
 
 }  // namespace opcheck

@@ -175,7 +175,7 @@ const std::vector<Operator>& all_operators() {
     for (std::size_t i = 0, count = operators.size(); i < count; ++i) {
       if (!operators[i].differentiable.empty()) operators.push_back(gradient_operator(operators[i]));
     }
-    for (Operator& op : operators) op.formula = within_room(std::move(op.formula));
+    for (Operator& op : operators) op.formula = with_size_limit(std::move(op.formula));
     return operators;
   }();
   return all;

@@ -9,6 +9,7 @@
 #include "base/json.hpp"
 #include "base/strict_json.hpp"
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 
 namespace opcheck {
 namespace {
@@ -44,9 +45,7 @@ Entry read_entry(const StrictJson& json, const Baseline& baseline) {
   json.allow_only(keys);
   Entry entry;
   entry.id = json.at("id").text();
-  std::vector<std::string> backends;
-  backends.reserve(baseline.backends.size());
-  for (const auto& [name, provenance] : baseline.backends) backends.push_back(name);
+  const auto backends = transformed(baseline.backends, [](const auto& item) { return item.first; });
   const StrictJson& backend = json.at("backend");
   entry.backend = baseline.backends.contains(backend.text()) ? backend.text()
                                                              : backends[backend.one_of(backends, "backend")];
@@ -226,9 +225,7 @@ std::string baseline_text(const Baseline& baseline) {
         .add("opcheck", made.opcheck);
     backends.push_back(line.text());
   }
-  std::vector<std::string> cases;
-  cases.reserve(baseline.entries.size());
-  for (const auto& [key, entry] : baseline.entries) cases.push_back(line_of(entry));
+  const auto cases = transformed(baseline.entries, [](const auto& item) { return line_of(item.second); });
   return fmt::format(
       "{{\n \"opcheck_baseline\": {},\n \"settings\": {},\n \"backends\": [\n  {}\n ],\n \"entries\": [\n  "
       "{}\n ]\n}}\n",

@@ -75,10 +75,6 @@ OrderedJson details_json(const std::vector<OutputDetails>& details) {
   return list;
 }
 
-OrderedJson source_json(const SourceLine& s) {
-  return {{"file", s.file}, {"line", s.line}, {"function", s.function}, {"code", s.code}};
-}
-
 OrderedJson unchecked_json(const Unchecked& u) {
   return {{"remedy", u.remedy}, {"concern", opcheck::or_null(u.concern)}};
 }
@@ -168,6 +164,10 @@ Result read_result(const OrderedJson& json) {
 }
 
 }  // namespace
+
+OrderedJson source_json(const SourceLine& source) {
+  return {{"file", source.file}, {"line", source.line}, {"function", source.function}, {"code", source.code}};
+}
 
 OrderedJson result_json(const Result& r) {
   const auto same = [](int number) { return number; };

@@ -14,6 +14,7 @@ namespace opcheck {
 constexpr int kJsonSchema = 1;
 
 OrderedJson result_json(const Result& result);
+OrderedJson source_json(const SourceLine& source);
 
 /// The reverse, with any "evidence" too. An Error, with the cause alone, for other JSON.
 Result result_from_json(const OrderedJson& json);
@@ -48,8 +49,10 @@ inline std::string_view cause_of(const Json::exception& error) {
   return what.substr(what.find("] ") + 2);
 }
 
-inline std::string_view direction_of(const Result& result) {
-  return result.backward ? "backward" : "forward";
+/// Of a result, a call, or anything else that has the member `backward`.
+template <class Directed>
+std::string_view direction_of(const Directed& item) {
+  return item.backward ? "backward" : "forward";
 }
 
 inline OrderedJson or_null(const std::string& text) {

@@ -36,29 +36,26 @@ std::pair<Range, double> scan(const Tensor& tensor, double cutoff) {
   double lowest = HUGE_VAL, highest = -HUGE_VAL, largest = 0, smallest = HUGE_VAL;
   Index position = 0, largest_at = 0, smallest_at = 0;
   Range range;
-  ValueReader reader(tensor);
-  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
-    for (const double x : values) {
-      ++position;
-      if (!(x > cutoff && x < HUGE_VAL)) {
-        if (x <= cutoff) range.mask = -HUGE_VAL;
-        range.is_finite = range.is_finite && x <= cutoff;
-        continue;
-      }
-      const double size = std::abs(x);
-      ++counts[std::bit_cast<std::uint64_t>(size) >> kFractionBits];
-      lowest = std::min(lowest, x);
-      highest = std::max(highest, x);
-      if (size > largest) {
-        largest = size;
-        largest_at = position;
-      }
-      if (size < smallest && size > 0) {
-        smallest = size;
-        smallest_at = position;
-      }
+  for_each_value(tensor, [&](double x) {
+    ++position;
+    if (!(x > cutoff && x < HUGE_VAL)) {
+      if (x <= cutoff) range.mask = -HUGE_VAL;
+      range.is_finite = range.is_finite && x <= cutoff;
+      return;
     }
-  }
+    const double size = std::abs(x);
+    ++counts[std::bit_cast<std::uint64_t>(size) >> kFractionBits];
+    lowest = std::min(lowest, x);
+    highest = std::max(highest, x);
+    if (size > largest) {
+      largest = size;
+      largest_at = position;
+    }
+    if (size < smallest && size > 0) {
+      smallest = size;
+      smallest_at = position;
+    }
+  });
   const auto share = [&](Index at) { return at > 0 ? (static_cast<double>(at) - 0.5) / position : 0; };
   range.from_values = true;
   range.largest = largest;

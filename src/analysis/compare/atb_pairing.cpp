@@ -8,6 +8,7 @@
 #include "analysis/compare/difference.hpp"
 #include "analysis/compare/pairing.hpp"
 #include "base/text.hpp"
+#include "runner/filters.hpp"
 
 namespace opcheck::compare {
 namespace {
@@ -36,7 +37,7 @@ Groups atb_groups(const Pass& pass, const Mapping& mapping) {
   for (const Call* call : pass.calls) {
     // A graph's children come before it, and their paths hold its folder's name.
     std::vector<std::string> graphs = split(call->origin.module, '.');
-    if (is_module(*call)) graphs.push_back(call->id.substr(call->id.rfind('/') + 1));
+    if (is_module(*call)) graphs.push_back(entry_name(call->id));
     const auto outermost = std::ranges::find_if(graphs, names_transformer_layer);
     const int layer =
         outermost == graphs.end() ? -1 : layers.try_emplace(*outermost, layers.size()).first->second;

@@ -9,6 +9,7 @@
 #include "analysis/env/environment.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 #include "runner/check_setup.hpp"
 #include "runner/selection.hpp"
 #include "tensor/tensor_file.hpp"
@@ -50,10 +51,7 @@ void read_run(const fs::path& path, const DumpHints& hints, Run& run) {
                                                                       : read_dump(path, hints);
   if (std::ranges::all_of(run.dump.calls, &Call::is_gap))
     reject("{}: the dump lists no calls. Check that the model ran while the capture was on", run.path);
-  std::vector<const Call*> calls;
-  calls.reserve(run.dump.calls.size());
-  for (const Call& call : run.dump.calls) calls.push_back(&call);
-  run.flow = Dataflow(calls);
+  run.flow = Dataflow(transformed(run.dump.calls, [](const Call& call) { return &call; }));
 }
 
 bool holds_atb(const Run& run) { return std::ranges::any_of(run.dump.calls, is_atb); }
@@ -76,14 +74,10 @@ void find_passes(std::vector<const Call*> calls, const Mapping& mapping, bool as
 
 /// For each call, a number below 6: a module or not, in the forward pass, the backward pass or the update.
 std::vector<int> kinds_of(const Pass& pass) {
-  std::vector<int> kinds;
-  bool past_forward = false;
-  for (const Call* call : pass.calls) {
-    past_forward = past_forward || call->backward;
-    const int phase = call->backward ? 1 : past_forward && call->origin.module.empty() ? 2 : 0;
-    kinds.push_back(2 * phase + is_module(*call));
-  }
-  return kinds;
+  PhaseTracker phases;
+  return transformed(pass.calls, [&](const Call* call) {
+    return 2 * static_cast<int>(phases.next(*call)) + is_module(*call);
+  });
 }
 
 /// Lists what has no twin, and counts what could have had one. The golden run may well record more kinds of
@@ -118,6 +112,8 @@ void pair_all(const Mapping& mapping, bool across, bool selects, ThreadPool& poo
     for (const Twins& twins :
          (across ? pair_atb_with_modules : pair_calls)(*passes[i].device, *passes[i].golden, mapping))
       found[i].emplace_back(twins).pass = passes[i].device;
+    PhaseTracker phases;
+    for (Pair& pair : found[i]) pair.phase = phases.next(*pair.device);
     mark_parents(device.flow, found[i]);
   });
   // The ranks of a step run side by side.

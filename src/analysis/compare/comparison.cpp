@@ -6,12 +6,6 @@
 namespace opcheck::compare {
 namespace {
 
-double largest_distance(const std::vector<TensorPair>& tensors) {
-  double largest = 0;
-  for (const TensorPair& tensor : tensors) largest = std::max(largest, tensor.difference.distance);
-  return largest;
-}
-
 template <class Item, class Test>
 const Item* first_of(const std::vector<Item>& items, Test test) {
   const auto found = std::ranges::find_if(items, test);
@@ -19,6 +13,12 @@ const Item* first_of(const std::vector<Item>& items, Test test) {
 }
 
 }  // namespace
+
+const TensorPair& furthest(const std::vector<TensorPair>& tensors) {
+  return *std::ranges::max_element(tensors, {}, [](const TensorPair& t) {
+    return std::pair(t.difference.distance, t.difference.differs());
+  });
+}
 
 std::string_view to_string(Role role) {
   constexpr std::array kNames = {"same",         "rounding",   "inherits",    "amplifies", "contains",
@@ -65,8 +65,8 @@ bool Pair::is_unsupported() const {
          });
 }
 
-double Pair::input_distance() const { return largest_distance(inputs); }
-double Pair::output_distance() const { return largest_distance(outputs); }
+double Pair::input_distance() const { return inputs.empty() ? 0 : furthest(inputs).difference.distance; }
+double Pair::output_distance() const { return outputs.empty() ? 0 : furthest(outputs).difference.distance; }
 
 const Pair* Comparison::first_divergence() const {
   return outcome == Outcome::diverges ? first_of(pairs, &Pair::is_finding) : nullptr;

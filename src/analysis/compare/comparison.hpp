@@ -21,6 +21,9 @@ struct TensorPair {
   Difference difference;
 };
 
+/// The first of those that are furthest apart. There must be one.
+const TensorPair& furthest(const std::vector<TensorPair>& tensors);
+
 /// An argument that is not a tensor, and differs.
 struct ArgumentPair {
   std::string name, device, golden;
@@ -83,6 +86,7 @@ struct Pair : Twins {
   explicit Pair(const Twins& twins) : Twins(twins) {}
 
   const Pass* pass = nullptr;  ///< The device's
+  Phase phase = Phase::forward;
   bool has_paired_children = false;
   bool sees_all_inputs = true;
   std::vector<TensorPair> inputs, outputs;
@@ -103,6 +107,7 @@ struct Pair : Twins {
 
   [[nodiscard]] bool is_finding() const { return role >= Role::creates || gross == Gross::finding; }
   [[nodiscard]] const Call& subject() const { return culprit != nullptr ? *culprit : *device; }
+  [[nodiscard]] const SideCheck& wrong_check() const { return golden_is_wrong ? golden_check : device_check; }
   [[nodiscard]] bool is_comparable() const;
   [[nodiscard]] bool outputs_differ() const;
 

@@ -38,29 +38,24 @@ Difference by_elements(const Tensor& device, const Tensor& golden) {
   double dot = 0, squares = 0;
   Index counted = 0, beyond = 0, far_apart = 0;
   bool whole_numbers = true;
-  ValueReader device_reader(device), golden_reader(golden);
-  for (auto xs = device_reader.next(); !xs.empty(); xs = device_reader.next()) {
-    const auto ys = golden_reader.next();
-    for (std::size_t i = 0; i < xs.size(); ++i) {
-      const double x = xs[i], y = ys[i];
-      if (x < kHighestMaskValue && is_mask_value(x) && is_mask_value(y)) continue;
-      if (!std::isfinite(x) || !std::isfinite(y)) {
-        metrics.special_mismatches += x != y && !(std::isnan(x) && std::isnan(y));
-        continue;
-      }
-      const double error = std::abs(x - y);
-      ours.add(x);
-      theirs.add(y);
-      dot += x * y;
-      squares += error * error;
-      ++counted;
-      beyond += error > 1e-3 * std::abs(y);
-      far_apart += 4 * error > std::max(std::abs(x), std::abs(y));
-      whole_numbers = whole_numbers && x == std::trunc(x) && y == std::trunc(y);
-      metrics.max_abs = std::max(metrics.max_abs, error);
-      if (y != 0 && error > metrics.max_rel * std::abs(y)) metrics.max_rel = error / std::abs(y);
+  for_each_value(device, golden, [&](double x, double y) {
+    if (x < kHighestMaskValue && is_mask_value(x) && is_mask_value(y)) return;
+    if (!std::isfinite(x) || !std::isfinite(y)) {
+      metrics.special_mismatches += x != y && !(std::isnan(x) && std::isnan(y));
+      return;
     }
-  }
+    const double error = std::abs(x - y);
+    ours.add(x);
+    theirs.add(y);
+    dot += x * y;
+    squares += error * error;
+    ++counted;
+    beyond += error > 1e-3 * std::abs(y);
+    far_apart += 4 * error > std::max(std::abs(x), std::abs(y));
+    whole_numbers = whole_numbers && x == std::trunc(x) && y == std::trunc(y);
+    metrics.max_abs = std::max(metrics.max_abs, error);
+    if (y != 0 && error > metrics.max_rel * std::abs(y)) metrics.max_rel = error / std::abs(y);
+  });
   Difference difference;
   difference.basis = Difference::Basis::values;
   difference.device = ours.figures(device, counted);

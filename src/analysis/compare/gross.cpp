@@ -21,8 +21,6 @@ constexpr double kMostGross = 0.5;   ///< For 8-bit floats: unrelated tensors ar
 constexpr double kLowerLimit = 0.4;  ///< Times the limit, for the results that healthy runs keep closest
 constexpr int kLongSum = 32;         ///< Additions in a row
 
-enum class Phase : unsigned char { forward, backward, update };
-
 /// What a pair's results carry on to the calls that read them.
 struct Lineage {
   double from_ties = 0;       ///< The distance that near ties account for
@@ -30,13 +28,10 @@ struct Lineage {
   Pair* source = nullptr;     ///< Of a gross difference that is no finding so far
   int additions = 0;          ///< In a row, up to here
   bool after_finding = false;
-};
 
-/// The same for a whole process. It stands for inputs whose producer is not known.
-struct ProcessLineage {
-  const Pass* pass = nullptr;
-  bool past_forward = false;
-  Lineage all;
+  [[nodiscard]] bool is_amplified_to(double distance) const {
+    return amplifier != nullptr && kJump * amplifier->output_distance() > distance;
+  }
 };
 
 /// The gradients of one pass that no other gradient is computed from.
@@ -70,7 +65,6 @@ class GrossTracer {
  private:
   /// What reaches one call.
   struct Arrival {
-    Phase phase;
     Lineage lineage = {};
     double distance = 0;  ///< The largest among the floating-point inputs
     bool has_gross_element = false;
@@ -79,25 +73,20 @@ class GrossTracer {
   [[nodiscard]] double limit() const { return std::clamp(kGrossError * roundoff_, kLeastGross, kMostGross); }
 
   void follow(Pair& pair) {
-    ProcessLineage& process = processes_[pair.pass->process];
-    process.past_forward = pair.device->backward || (process.past_forward && process.pass == pair.pass);
-    process.pass = pair.pass;
-    const Phase phase = pair.device->backward                                        ? Phase::backward
-                        : process.past_forward && pair.device->origin.module.empty() ? Phase::update
-                                                                                     : Phase::forward;
+    Lineage& process = processes_[pair.pass->process];
     if (pair.outputs_differ()) roundoff_ = std::max(roundoff_, narrowest_roundoff(pair));
-    const Arrival arrival = arrival_at(pair, phase, process.all);
+    const Arrival arrival = arrival_at(pair, process);
     Lineage& lineage = lineages_[&pair - pairs_.data()] = arrival.lineage;
     if (pair.role != Role::incomparable && pair.role != Role::unreadable)
       trace_outputs(pair, arrival, lineage);
-    process.all.from_ties = std::max(process.all.from_ties, lineage.from_ties);
-    process.all.after_finding = process.all.after_finding || lineage.after_finding;
-    if (lineage.source != nullptr) process.all.source = lineage.source;
+    process.from_ties = std::max(process.from_ties, lineage.from_ties);
+    process.after_finding = process.after_finding || lineage.after_finding;
+    if (lineage.source != nullptr) process.source = lineage.source;
     if (pair.device->backward) count_gradients(pair, lineage);
   }
 
-  [[nodiscard]] Arrival arrival_at(const Pair& pair, Phase phase, const Lineage& unknown) const {
-    Arrival arrival{phase};
+  [[nodiscard]] Arrival arrival_at(const Pair& pair, const Lineage& unknown) const {
+    Arrival arrival;
     Lineage& merged = arrival.lineage;
     const auto merge = [&](const Lineage& from) {
       merged.from_ties = std::max(merged.from_ties, from.from_ties);
@@ -118,7 +107,8 @@ class GrossTracer {
         // A saved mean that is only noise explains no gradient, nor does such a gradient explain an
         // activation.
         const bool is_noise = source->gross == Gross::negligible;
-        if (is_noise && phase != Phase::update && source->device->backward != pair.device->backward) return;
+        if (is_noise && pair.phase != Phase::update && source->device->backward != pair.device->backward)
+          return;
         if (merged.source == nullptr || !is_noise) merged.source = source;
       }
       if (difference.distance > arrival.distance) {
@@ -145,7 +135,7 @@ class GrossTracer {
     const bool follows_choice = reads_other_integers(pair);
     const bool is_discontinuous =
         is_step || follows_choice ||
-        (arrival.phase == Phase::update &&
+        (pair.phase == Phase::update &&
          has_trait(*pair.device, Trait::divide | Trait::add_quotient | Trait::optimizer_step));
     const bool may_report = !has_other_finding_ && !lineage.after_finding;
     std::string reason = coarse_angles(pair);
@@ -189,7 +179,7 @@ class GrossTracer {
     const bool is_large = result.distance > kLowerLimit * limit() && !is_negligible(pair, *worst);
     pair.needs_check = pair.needs_check || is_large;
     bool is_gross = result.distance > limit() || (is_large && lineage.additions >= kLongSum);
-    if (arrival.phase == Phase::forward && result.metrics && elements_in(result) >= kFewElements &&
+    if (pair.phase == Phase::forward && result.metrics && elements_in(result) >= kFewElements &&
         !is_negligible(pair, *worst)) {
       const bool stands_out = is_sudden && !is_discontinuous && !arrival.has_gross_element;
       is_gross = is_gross || (stands_out && has_gross_element(result)) ||
@@ -210,21 +200,19 @@ class GrossTracer {
       pair.gross = source->gross;
       // A tiny result matters once it scales or shifts real data.
       const bool spreads = is_product(*pair.device) || elements_in(result) > source_sizes_.at(source);
-      if (arrival.phase != Phase::forward || !spreads) return;
+      if (pair.phase != Phase::forward || !spreads) return;
     } else if (is_negligible(pair, output)) {
       return hold_back(pair, Gross::negligible, result, lineage);
     } else if (kJump * lineage.from_ties >= result.distance) {
       pair.gross = Gross::near_ties;
       return;
     } else {
-      const Pair* amplifier = lineage.amplifier;
-      const bool is_amplified =
-          amplifier != nullptr && kJump * amplifier->output_distance() > result.distance;
+      const bool is_amplified = lineage.is_amplified_to(result.distance);
       source = is_amplified ? lineage.amplifier : &pair;
       // Single gradients cancel or underflow in healthy runs. A running sum that drifts away is not such a
       // case.
       const bool drifts = !is_amplified && lineage.additions >= kLongSum;
-      if (arrival.phase == Phase::backward && !drifts && !std::isinf(result.distance))
+      if (pair.phase == Phase::backward && !drifts && !std::isinf(result.distance))
         return hold_back(pair, Gross::isolated, result, lineage);
     }
     report_source(*source, source == &pair
@@ -262,17 +250,14 @@ class GrossTracer {
     if (distance <= limit() && 2 * gradients.gross <= gradients.count) return;
     Pair& largest =
         *std::ranges::max_element(gradients.errors, {}, [](const auto& e) { return e.second; })->first;
-    const Pair* amplifier = lineages_[&largest - pairs_.data()].amplifier;
-    const bool is_amplified =
-        amplifier != nullptr && kJump * amplifier->output_distance() > largest.output_distance();
+    const Lineage& lineage = lineages_[&largest - pairs_.data()];
     report_source(
-        is_amplified ? pairs_[amplifier - pairs_.data()] : largest,
+        lineage.is_amplified_to(largest.output_distance()) ? *lineage.amplifier : largest,
         fmt::format(". In the end, {} of {} gradients differ grossly", gradients.gross, gradients.count));
   }
 
   void report_source(Pair& pair, const std::string& sequel) const {
-    const TensorPair& worst = *std::ranges::max_element(
-        pair.outputs, {}, [](const TensorPair& t) { return t.difference.distance; });
+    const TensorPair& worst = furthest(pair.outputs);
     const Difference& result = worst.difference;
     std::string what = fmt::format("{} {}", worst.device->name, how_it_differs(result));
     if (result.metrics && !std::isinf(result.distance))
@@ -298,8 +283,8 @@ class GrossTracer {
 
   std::vector<Pair>& pairs_;
   PairFlow flow_;
-  std::vector<Lineage> lineages_;  ///< One for each pair
-  std::map<ProcessId, ProcessLineage> processes_;
+  std::vector<Lineage> lineages_;           ///< One for each pair
+  std::map<ProcessId, Lineage> processes_;  ///< Each stands for the inputs whose producer is not known
   std::map<const Pass*, FinalGradients> gradients_;
   std::unordered_map<const Pair*, Index> source_sizes_;
   double roundoff_ = 0;  ///< Of the narrowest dtype in any call that has differed so far

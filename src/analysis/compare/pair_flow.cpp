@@ -99,8 +99,7 @@ std::string PairFlow::unpaired_narrowing(const TensorPair& input, bool in_golden
 
 std::string PairFlow::narrower_dtype_before(const Pair& pair) const {
   for (const Pair* at = &pair; at != nullptr && !at->inputs.empty();) {
-    const TensorPair& input =
-        *std::ranges::max_element(at->inputs, {}, [](const TensorPair& t) { return t.difference.distance; });
+    const TensorPair& input = furthest(at->inputs);
     if (!input.difference.differs()) break;
     const Pair* producer = producer_of(input);
     // A call that only moves data is not where the precision was lost.

@@ -9,6 +9,7 @@
 #include "analysis/compare/alignment.hpp"
 #include "analysis/compare/difference.hpp"
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 #include "runner/filters.hpp"
 
 namespace opcheck::compare {
@@ -191,13 +192,10 @@ std::vector<Twins> pair_calls(const Pass& device, const Pass& golden, const Mapp
   keep_shared_keys(ours, theirs);
   keep_shared_keys(theirs, ours);
   const auto keys = [](const std::vector<Profile>& profiles, bool with_values) {
-    std::vector<Hash> all;
-    all.reserve(profiles.size());
-    for (Profile profile : profiles) {
+    return transformed(profiles, [&](Profile profile) {
       if (!profile.module_is_shared) profile.module = 0;
-      all.push_back(with_values ? combined(profile.key(), std::bit_cast<Hash>(profile.norm)) : profile.key());
-    }
-    return all;
+      return with_values ? combined(profile.key(), std::bit_cast<Hash>(profile.norm)) : profile.key();
+    });
   };
   std::vector<Match> matches = align(
       keys(ours, false), keys(theirs, false),

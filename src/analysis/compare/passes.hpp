@@ -18,6 +18,21 @@ struct Pass {
   [[nodiscard]] std::string label() const;
 };
 
+enum class Phase : unsigned char { forward, backward, update };
+
+/// Tells the phase of each call of one pass in turn.
+class PhaseTracker {
+ public:
+  Phase next(const Call& call) {
+    past_forward_ = past_forward_ || call.backward;
+    if (call.backward) return Phase::backward;
+    return past_forward_ && call.origin.module.empty() ? Phase::update : Phase::forward;
+  }
+
+ private:
+  bool past_forward_ = false;
+};
+
 struct PassTwins {
   const Pass* device;
   const Pass* golden;

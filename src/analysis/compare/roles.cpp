@@ -36,7 +36,7 @@ class RoleAssigner {
   void follow(Pair& pair) {
     ProcessState& state = state_of(*pair.pass);
     state.past_forward = state.past_forward || pair.device->backward;
-    const bool is_late = pair.device->backward || (state.past_forward && pair.device->origin.module.empty());
+    const bool is_late = pair.phase != Phase::forward;
     double level = std::max(state.forward, is_late ? state.backward : 0);
     if (pair.device->kind == Call::Kind::collective) level = std::max(level, exchanged_[pair.pass->step]);
     pair.role = role_of(pair, state, level);
@@ -181,7 +181,7 @@ class RoleAssigner {
     pair.golden_is_wrong =
         theirs.is_flagged() &&
         (!ours.is_flagged() || (pair.split && pair.split->golden_error > pair.split->device_error));
-    pair.message = (pair.golden_is_wrong ? theirs : ours).message;
+    pair.message = pair.wrong_check().message;
     return Role::creates;
   }
 
@@ -198,9 +198,7 @@ class RoleAssigner {
       pair.message = "its inputs agree here, so another rank's may differ. Compare all ranks";
       return Role::input;
     }
-    const TensorPair& worst = *std::ranges::max_element(pair.outputs, {}, [](const TensorPair& t) {
-      return std::pair(t.difference.distance, t.difference.differs());
-    });
+    const TensorPair& worst = furthest(pair.outputs);
     pair.message = fmt::format("{} {}, ", worst.device->name, how_it_differs(worst.difference));
     pair.message += pair.inputs.empty() ? "far more than anything before it"
                     : pair.input_distance() == 0
@@ -244,7 +242,7 @@ void blame_repeats(std::vector<Pair>& pairs) {
     pair.role = Role::creates;
     pair.proven = true;
     pair.golden_is_wrong = in_golden;
-    pair.message = (in_golden ? pair.golden_check : pair.device_check).message;
+    pair.message = pair.wrong_check().message;
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include "analysis/env/given_tensors.hpp"
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 #include "dumps/call.hpp"
 
 namespace opcheck {
@@ -95,10 +96,7 @@ std::string dtypes_of(const Calls& calls) {
       if (listed && is_float(listed->dtype) && !listed->shape.empty()) dtypes.insert(listed->dtype);
     }
   }
-  std::vector<std::string> names;
-  names.reserve(dtypes.size());
-  for (const DType dtype : dtypes) names.emplace_back(name(dtype));
-  return join(names, " ");
+  return join(transformed(dtypes, [](DType dtype) { return std::string(name(dtype)); }), " ");
 }
 
 /// Training changes the weights, so only the first step that both runs have tells how they started.

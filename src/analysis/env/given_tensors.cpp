@@ -112,16 +112,12 @@ Outcome compare_values(const Tensor& a, const Tensor& b) {
   const bool rounds = a.dtype() != b.dtype() && is_float(dtype);
   Index count = 0;
   double largest = 0;
-  ValueReader first(a);
-  ValueReader second(b);
-  for (auto x = first.next(), y = second.next(); !x.empty(); x = first.next(), y = second.next()) {
-    for (std::size_t i = 0; i < x.size(); ++i) {
-      if (x[i] == y[i] || (std::isnan(x[i]) && std::isnan(y[i]))) continue;
-      if (rounds && round_to(dtype, x[i]) == round_to(dtype, y[i])) continue;
-      ++count;
-      if (const double gap = std::abs(x[i] - y[i]); !std::isnan(largest) && !(gap <= largest)) largest = gap;
-    }
-  }
+  for_each_value(a, b, [&](double x, double y) {
+    if (x == y || (std::isnan(x) && std::isnan(y))) return;
+    if (rounds && round_to(dtype, x) == round_to(dtype, y)) return;
+    ++count;
+    if (const double gap = std::abs(x - y); !std::isnan(largest) && !(gap <= largest)) largest = gap;
+  });
   if (count == 0) return {rounds ? &TensorAgreement::rounded : &TensorAgreement::identical};
   return {&TensorAgreement::different,
           fmt::format("{} of {} elements differ, by up to {:.3g}", count, a.size(), largest)};

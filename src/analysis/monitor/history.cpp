@@ -34,7 +34,7 @@ Special special_of(const Figures& figures, Kind kind) {
   return may_be_mask && holds_plain_mask(low, high) ? Special::mask : Special::none;
 }
 
-/// Leaves one sample for each step: the first that is broken, or else the gravest and largest.
+/// Leaves one sample for each step: the first that is broken, or else the most severe and largest.
 void merge_steps(std::vector<Sample>& samples) {
   std::ranges::stable_sort(samples, {}, [](const Sample& s) { return std::pair(s.step, s.order); });
   std::size_t kept = 0;
@@ -89,12 +89,11 @@ std::vector<fs::path> files_below(const fs::path& path, std::vector<std::string>
     is_dump = is_dump || file == "dump.json" || file == "opcheck.jsonl";
     if (file == "monitor.jsonl" || is_msprobe_csv_name(file)) files.push_back(latest);
   });
-  if (error) reject("{}: cannot list it: {}. Check its permissions", latest.string(), error.message());
+  require_listed(latest, error);
   if (files.empty() && is_dump)
     reject("{}: this is a dump of calls, which `opcheck overflow` reads. {}", path.string(), kExpected);
   if (files.empty()) reject("{}: no monitor's file lies in or below it. {}", path.string(), kExpected);
-  std::ranges::sort(
-      files, [](const fs::path& a, const fs::path& b) { return natural_less(a.native(), b.native()); });
+  sort_naturally(files);
   return files;
 }
 

@@ -31,7 +31,7 @@ enum class Kind : unsigned char {
 const std::vector<std::string>& kind_names();
 inline const std::string& name(Kind kind) { return kind_names()[static_cast<std::size_t>(kind)]; }
 
-/// By rising gravity.
+/// By rising severity.
 enum class Special : unsigned char { none, mask, negative_infinity, infinity, nan };
 
 /// A tensor in one step: the worst of its micro-batches. A long run has a hundred million of these.

@@ -84,8 +84,7 @@ std::optional<Bounds> bounds_of(const CallNode& node) {
   if (node.forward != nullptr || node.has(Trait::gradient | Trait::reversed | Trait::guessed) ||
       node.inputs.empty() || node.bad_input() != nullptr)
     return std::nullopt;
-  double largest = 0;
-  for (const Value& input : node.inputs) largest = std::max(largest, input.magnitude());
+  const double largest = node.largest_input();
   if (is_product(node)) return product_bounds(node);
   if (node.has(Trait::cast)) return node.inputs.size() == 1 ? exactly(largest) : Bounds{0, largest, largest};
   if (node.has(Trait::at_most_one)) return Bounds{0, 0, 1};

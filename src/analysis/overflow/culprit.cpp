@@ -95,15 +95,12 @@ Culprit described(const Suspect& suspect, double (*badness)(double)) {
   culprit.twin_magnitude = suspect.twin_magnitude;
   // If its file cannot be read, the tensor is named without an element.
   attempt([&] {
-    ValueReader reader(value.tensor->source.load());
     Index position = 0, worst = 0;
-    for (auto values = reader.next(); !values.empty(); values = reader.next()) {
-      for (const double x : values) {
-        if (position == 0 || badness(x) > badness(culprit.value))
-          std::tie(worst, culprit.value) = std::pair(position, x);
-        ++position;
-      }
-    }
+    for_each_value(value.tensor->source.load(), [&](double x) {
+      if (position == 0 || badness(x) > badness(culprit.value))
+        std::tie(worst, culprit.value) = std::pair(position, x);
+      ++position;
+    });
     culprit.element = unravel(worst, culprit.shape);
   });
   return culprit;

@@ -98,9 +98,7 @@ void settle_by_bounds(const CallNode& node, const Value& output, Outbreak& outbr
   } else if (bounds->least > limit) {
     settle(outbreak, Fault::range, true,
            fmt::format("the exact result reaches at least {:.5g}, and {}", bounds->least, limit_of(dtype)));
-  } else if (bounds->most * kRounding < limit && std::ranges::none_of(node.inputs, [&](const Value& input) {
-               return is_product(node) && input.magnitude() > limit;
-             })) {
+  } else if (bounds->most * kRounding < limit && !(is_product(node) && node.largest_input() > limit)) {
     settle(outbreak, Fault::kernel, true,
            fmt::format("its inputs bound the exact result by {:.5g}, and {}", bounds->most, limit_of(dtype)));
   } else {
@@ -112,11 +110,7 @@ void settle_by_bounds(const CallNode& node, const Value& output, Outbreak& outbr
 
 void settle_collective(const CallNode& node, const Value& output, Outbreak& outbreak) {
   double sum = 0;
-  for (const CallNode* partner : *node.partners) {
-    double largest = 0;
-    for (const Value& input : partner->inputs) largest = std::max(largest, input.magnitude());
-    sum += largest;
-  }
+  for (const CallNode* partner : *node.partners) sum += partner->largest_input();
   const DType dtype = output.summary.dtype;
   if (node.has(Trait::sums) && sum > format_of(dtype).max) {
     return settle(outbreak, Fault::range, false,
@@ -167,10 +161,7 @@ std::string first_occurrence(const Event& event) {
 
 void Recomputed::for_each(std::size_t output, const std::function<void(double, double)>& visit) const {
   if (!is_float(recorded[output].dtype()) || recorded[output].size() != exact[output].size()) return;
-  ValueReader got(recorded[output]), wanted(exact[output]);
-  for (auto a = got.next(), b = wanted.next(); !a.empty(); a = got.next(), b = wanted.next()) {
-    for (std::size_t i = 0; i < a.size(); ++i) visit(a[i], b[i]);
-  }
+  for_each_value(recorded[output], exact[output], visit);
 }
 
 std::optional<Recomputed> recompute(const Call& call, const Procedure& procedure) {

@@ -108,6 +108,10 @@ double Value::magnitude() const {
 const Value* CallNode::bad_input() const { return first_bad(inputs); }
 const Value* CallNode::bad_output() const { return first_bad(outputs); }
 
+double CallNode::largest_input() const {
+  return inputs.empty() ? 0 : std::ranges::max_element(inputs, {}, &Value::magnitude)->magnitude();
+}
+
 const Value* CallNode::input(std::initializer_list<std::string_view> names) const {
   for (const std::string_view wanted : names) {
     for (const Value& value : inputs) {

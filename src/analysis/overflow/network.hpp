@@ -50,6 +50,7 @@ struct CallNode {
   [[nodiscard]] bool is_collective() const { return call->kind == Call::Kind::collective; }
   [[nodiscard]] const Value* bad_input() const;
   [[nodiscard]] const Value* bad_output() const;
+  [[nodiscard]] double largest_input() const;  ///< In magnitude
 
   /// The first input, or number, that has one of these names.
   [[nodiscard]] const Value* input(std::initializer_list<std::string_view> names) const;

@@ -41,17 +41,14 @@ struct DataRange {
 DataRange data_range(const Tensor& tensor, double min, double max) {
   if (!is_float(tensor.dtype()) || !is_mask_value(min) || is_mask_value(max)) return {min};
   DataRange range;
-  ValueReader reader(tensor);
-  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
-    for (const double x : values) {
-      if (!std::isfinite(x)) continue;
-      if (is_mask_value(x)) {
-        range.highest_mask = std::max(x, range.highest_mask.value_or(x));
-      } else {
-        range.low = std::min(range.low, x);
-      }
+  for_each_value(tensor, [&](double x) {
+    if (!std::isfinite(x)) return;
+    if (is_mask_value(x)) {
+      range.highest_mask = std::max(x, range.highest_mask.value_or(x));
+    } else {
+      range.low = std::min(range.low, x);
     }
-  }
+  });
   const double mask = range.highest_mask.value_or(min);
   const double rest = std::max(-range.low, max);
   return rest < -mask / 2 && stands_apart(mask, rest) ? range : DataRange{min};
@@ -123,18 +120,15 @@ Inspection inspect(const Tensor& tensor) {
   Inspection found{summarize(tensor), {}, {}, {}};
   make_bins(tensor, found);
   Index position = 0;
-  ValueReader reader(tensor);
-  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
-    for (const double x : values) {
-      if (std::isfinite(x)) {
-        count(found.values, x);
-        if (x != 0 && !found.magnitudes.empty()) count(found.magnitudes, std::abs(x));
-      } else if (!found.first_special) {
-        found.first_special = unravel(position, tensor.shape());
-      }
-      ++position;
+  for_each_value(tensor, [&](double x) {
+    if (std::isfinite(x)) {
+      count(found.values, x);
+      if (x != 0 && !found.magnitudes.empty()) count(found.magnitudes, std::abs(x));
+    } else if (!found.first_special) {
+      found.first_special = unravel(position, tensor.shape());
     }
-  }
+    ++position;
+  });
   return found;
 }
 

@@ -23,9 +23,8 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   if (!may_be_folder(folder)) return entries;
   const std::error_code error =
       for_each_entry(folder, [&](const fs::path& entry) { entries.push_back(entry); });
-  if (error) reject("{}: cannot list it: {}. Check its permissions", folder.string(), error.message());
-  std::ranges::sort(entries, natural_less,
-                    [](const fs::path& path) { return std::string_view(path.native()); });
+  require_listed(folder, error);
+  sort_naturally(entries);
   return entries;
 }
 

@@ -19,8 +19,6 @@ using advise::Group;
 /// Of the member "advice", which python/opcheck/advice.py reads.
 constexpr int kAdviceVersion = 1;
 
-const char* direction_of(const CallAdvice& call) { return call.backward ? "backward" : "forward"; }
-
 std::string cause_of(const CallAdvice& call) {
   constexpr std::array kNames = {"",         "no-kernel",    "weight-update", "accumulation", "feeds",
                                  "integers", "conditioning", "underflow",     "headroom",     "overflow"};

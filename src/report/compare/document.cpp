@@ -86,9 +86,7 @@ std::string wrong_side(const Pair& pair) {
   return !pair.proven ? "" : pair.golden_is_wrong ? "golden" : "device";
 }
 
-std::string cause_of(const Pair& pair) {
-  return pair.proven ? (pair.golden_is_wrong ? pair.golden_check : pair.device_check).cause : "";
-}
+std::string cause_of(const Pair& pair) { return pair.proven ? pair.wrong_check().cause : ""; }
 
 /// `briefly` leaves out the tensors of a pair that merely passes a difference on.
 OrderedJson pair_json(const Pair& pair, bool briefly) {
@@ -97,7 +95,7 @@ OrderedJson pair_json(const Pair& pair, bool briefly) {
       {"id", call.id},
       {"golden_id", pair.golden->id},
       {"op", call.op_name},
-      {"direction", call.backward ? "backward" : "forward"},
+      {"direction", direction_of(call)},
       {"module", or_null(call.origin.module)},
       {"step", or_null(call.origin.step)},
       {"rank", or_null(call.origin.rank)},
@@ -106,11 +104,7 @@ OrderedJson pair_json(const Pair& pair, bool briefly) {
       {"message", or_null(full_message(pair))},
       {"device_check", pair.culprit == nullptr ? check_json(pair.device_check) : OrderedJson()},
       {"golden_check", check_json(pair.golden_check)}};
-  if (const auto& source = call.origin.source)
-    item["source"] = {{"file", source->file},
-                      {"line", source->line},
-                      {"function", source->function},
-                      {"code", source->code}};
+  if (call.origin.source) item["source"] = source_json(*call.origin.source);
   if (pair.gross != Gross::no) {
     constexpr std::array kNames = {"", "negligible", "near_ties", "isolated", "finding"};
     item["gross"] = kNames.at(static_cast<std::size_t>(pair.gross));
@@ -164,7 +158,7 @@ OrderedJson json_view(const Comparison& comparison) {
   for (const auto& [reason, first, calls, share] : comparison.coverage.omissions) {
     left_out.push_back({{"reason", to_string(reason)},
                         {"op", first->op_name},
-                        {"direction", first->backward ? "backward" : "forward"},
+                        {"direction", direction_of(*first)},
                         {"calls", calls},
                         {"share", share},
                         {"first", first->id}});

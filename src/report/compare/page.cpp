@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "report/compare/views.hpp"
 #include "report/text_layout.hpp"
+#include "runner/filters.hpp"
 
 namespace opcheck::compare {
 namespace {
@@ -33,7 +34,7 @@ Plot network_plot(const Comparison& comparison) {
       steps.push_back({x, fmt::format("step {}", *pair.pass->step)});
     if (&pair == first) plot.marks.push_back({x, "first divergence"});
     if (!pair.is_comparable() || pair.role == Role::incomparable) continue;
-    const std::string name = pair.device->backward ? "backward" : "forward";
+    const std::string name(direction_of(*pair.device));
     const auto [place, is_new] = places.try_emplace(name, plot.series.size());
     if (is_new) plot.series.push_back({name, {}, Series::Style::dots});
     plot.series[place->second].points.push_back({x, pair.output_distance(),
@@ -97,9 +98,8 @@ TreeNode& open_child(std::vector<TreeNode>& siblings, const std::string& label) 
 
 void add_to_tree(const Pair& pair, TreeNode& pass) {
   const Call& call = *pair.device;
-  const std::string entry = call.id.substr(call.id.rfind('/') + 1);
   std::vector<std::string> path = split(call.origin.module, '.');
-  if (!is_module(call) || is_atb(call) || path.empty()) path.push_back(entry);
+  if (!is_module(call) || is_atb(call) || path.empty()) path.push_back(entry_name(call.id));
   if (call.backward) path.insert(path.begin(), "backward");
   TreeNode* node = &pass;
   for (const std::string& name : path) {

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 #include "report/check/loss_effects.hpp"
 #include "report/compare/views.hpp"
 #include "report/text_layout.hpp"
@@ -36,7 +37,7 @@ std::string work(const Call& call) { return call.op_name + (call.backward ? " ba
 std::string kind_of(const Pair& pair) {
   if (pair.role != Role::creates) return std::string(to_string(pair.role));
   if (!pair.proven) return "suspect";
-  const std::string& cause = (pair.golden_is_wrong ? pair.golden_check : pair.device_check).cause;
+  const std::string& cause = pair.wrong_check().cause;
   return fmt::format("{} wrong{}{}", pair.golden_is_wrong ? "golden" : "device", cause.empty() ? "" : ": ",
                      cause);
 }
@@ -326,9 +327,7 @@ std::vector<std::string> unpaired_sentences(const Comparison& comparison) {
   std::vector<std::string> lines;
   for (const Run* run : {&comparison.device, &comparison.golden}) {
     const char* side = run == &comparison.device ? "--input" : "--golden";
-    std::vector<std::string> names;
-    names.reserve(run->unpaired.size());
-    for (const Call* call : run->unpaired) names.push_back(work(*call));
+    const auto names = transformed(run->unpaired, [](const Call* call) { return work(*call); });
     if (!names.empty())
       lines.push_back(
           fmt::format("Unpaired in {}: {}: {}.", side, counted(std::ssize(names), "call"), commonest(names)));

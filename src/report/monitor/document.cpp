@@ -229,7 +229,7 @@ OrderedJson json_of(const Findings& findings) {
   const auto& [input, history, verdicts, plotted] = findings;
   OrderedJson first = point_json(verdicts.first);
   if (verdicts.first) {
-    first["usual"] = verdicts.usual ? json_number(*verdicts.usual) : OrderedJson();
+    first["usual"] = or_null(verdicts.usual);
     first["echoes"] = verdicts.echoes;
   }
   return {

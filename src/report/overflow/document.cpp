@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "base/transformed.hpp"
 #include "report/json.hpp"
 #include "runner/result_json.hpp"
 
@@ -55,8 +56,7 @@ OrderedJson outbreak_json(const Outbreak& outbreak) {
 }
 
 OrderedJson findings_json(const Findings& findings) {
-  OrderedJson outbreaks = OrderedJson::array(), ignored = outbreaks, underflows = outbreaks;
-  for (const Outbreak& outbreak : findings.outbreaks) outbreaks.push_back(outbreak_json(outbreak));
+  OrderedJson ignored = OrderedJson::array(), underflows = ignored;
   for (const Ignored& each : findings.ignored)
     ignored.push_back(place_json(each.place, {{"reason", each.reason}}));
   for (const Underflow& each : findings.underflows) {
@@ -76,7 +76,7 @@ OrderedJson findings_json(const Findings& findings) {
             {"ranks", findings.ranks},
             {"tensors_from_values", findings.from_values},
             {"tensors_from_statistics", findings.from_statistics}}},
-          {"outbreaks", outbreaks},
+          {"outbreaks", transformed(findings.outbreaks, outbreak_json)},
           {"ignored", ignored},
           {"underflows", underflows},
           {"loss_scale", or_null(findings.loss_scale)},

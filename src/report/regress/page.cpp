@@ -143,8 +143,8 @@ std::vector<fs::path> reports_in(const fs::path& place) {
   error = for_each_entry_below(place, [&](const fs::path& entry) {
     if (lowercase(entry.extension().string()) == ".json") files.push_back(entry);
   });
-  if (error) reject("{}: cannot list it: {}. Check its permissions", place.string(), error.message());
-  std::ranges::sort(files, natural_less, [](const fs::path& file) { return file.string(); });
+  require_listed(place, error);
+  sort_naturally(files);
   return files;
 }
 

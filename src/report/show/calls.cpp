@@ -26,7 +26,7 @@ std::string kinds_text(const std::vector<TracedTensor>& tensors) {
 OrderedJson call_json(const Call& call, const std::function<OrderedJson(const TracedTensor&)>& tensor_json) {
   OrderedJson json = {{"id", call.id},
                       {"op", call.op_name},
-                      {"direction", call.backward ? "backward" : "forward"},
+                      {"direction", direction_of(call)},
                       {"module", call.origin.module},
                       {"source", source_text(call.origin)},
                       {"step", or_null(call.origin.step)},

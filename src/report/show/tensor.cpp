@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 #include "report/json.hpp"
 #include "report/show/views.hpp"
 
@@ -23,9 +24,9 @@ std::string element_text(const Tensor& tensor, Index position) {
 }
 
 OrderedJson bins_json(const std::vector<Bin>& bins) {
-  OrderedJson list = OrderedJson::array();
-  for (const Bin& bin : bins) list.push_back({{"from", bin.low}, {"count", bin.count}});
-  return list;
+  return transformed(bins, [](const Bin& bin) {
+    return OrderedJson{{"from", bin.low}, {"count", bin.count}};
+  });
 }
 
 Plot bins_plot(const char* title, const std::vector<Bin>& bins) {

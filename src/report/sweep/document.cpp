@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "base/transformed.hpp"
 #include "report/json.hpp"
 
 namespace opcheck::exhaustive {
@@ -38,19 +39,12 @@ OrderedJson slice_json(const Slice& slice) {
           {"budget_used", slice.worst_share ? json_number(slice.worst_share->share) : OrderedJson()}};
 }
 
-template <class Items, class Convert>
-OrderedJson list_json(const Items& items, Convert convert) {
-  OrderedJson list = OrderedJson::array();
-  for (const auto& item : items) list.push_back(convert(item));
-  return list;
-}
-
 OrderedJson outcome_json(const Outcome& o) {
   const auto special_json = [](const std::pair<double, double>& pair) {
     return OrderedJson{{"input", json_number(pair.first)}, {"got", json_number(pair.second)}};
   };
   return {{"op", o.op},
-          {"direction", o.backward ? "backward" : "forward"},
+          {"direction", direction_of(o)},
           {"attributes", o.attributes},
           {"dtype", name(o.dtype)},
           {"output_dtype", name(o.output_dtype)},
@@ -67,9 +61,9 @@ OrderedJson outcome_json(const Outcome& o) {
           {"unprovable", o.unprovable},
           {"worst_ulp", point_json(o.worst_ulp)},
           {"worst_budget", point_json(o.worst_share)},
-          {"special_inputs", list_json(o.special_inputs, special_json)},
-          {"ranges", list_json(o.ranges, range_json)},
-          {"profile", list_json(o.slices, slice_json)},
+          {"special_inputs", transformed(o.special_inputs, special_json)},
+          {"ranges", transformed(o.ranges, range_json)},
+          {"profile", transformed(o.slices, slice_json)},
           {"seconds", o.seconds}};
 }
 
@@ -82,7 +76,7 @@ OrderedJson sweep_json(const SweepReport& report) {
           {"reference", report.reference},
           {"range", or_null(report.range)},
           {"summary", summary},
-          {"results", list_json(report.outcomes, outcome_json)}};
+          {"results", transformed(report.outcomes, outcome_json)}};
 }
 
 /// A row for each sweep with its worst ULP, one with its worst share of the budget, and one for each range.
@@ -97,7 +91,7 @@ Table sweep_table(const SweepReport& report) {
       const Point worst = range.worst.value_or(Point());
       std::vector<std::string>& row = table.emplace_back();
       row = {o.op,
-             o.backward ? "backward" : "forward",
+             std::string(direction_of(o)),
              o.attributes,
              std::string(name(o.dtype)),
              o.backend.name,

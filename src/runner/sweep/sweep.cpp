@@ -150,17 +150,18 @@ void add_totals(const NumberLine& line, const std::vector<Cell>& cells, Outcome&
 
 /// A failure outranks an error, and that a warning.
 void conclude(Outcome& outcome) {
-  const auto gravity = [](const InputRange& range) {
+  const auto rank_of_range = [](const InputRange& range) {
     constexpr std::array kOrder = {Verdict::skip, Verdict::pass, Verdict::warn, Verdict::error,
                                    Verdict::fail};
     return std::tuple(std::ranges::find(kOrder, range.verdict) - kOrder.begin(), range.cause != "range",
                       range.affected);
   };
-  const auto gravest = std::ranges::max_element(outcome.ranges, {}, gravity);
-  if (gravest != outcome.ranges.end() && (gravest->verdict != Verdict::skip || outcome.checked == 0)) {
-    outcome.verdict = gravest->verdict;
-    outcome.cause = gravest->cause;
-    if (outcome.checked == 0) outcome.message = gravest->message;
+  const auto worst_range = std::ranges::max_element(outcome.ranges, {}, rank_of_range);
+  if (worst_range != outcome.ranges.end() &&
+      (worst_range->verdict != Verdict::skip || outcome.checked == 0)) {
+    outcome.verdict = worst_range->verdict;
+    outcome.cause = worst_range->cause;
+    if (outcome.checked == 0) outcome.message = worst_range->message;
   } else if (outcome.unprovable == outcome.checked) {
     outcome.message = "nothing can be proved: every exact value is NaN, or too ill-conditioned to bound";
   } else {

@@ -59,7 +59,7 @@ struct Outcome {
   BackendInfo backend;
   std::string implementation;
   Verdict verdict = Verdict::skip;
-  std::string cause;    ///< That of the gravest range
+  std::string cause;    ///< That of the worst range
   std::string message;  ///< Why nothing was checked
   Index inputs = 0;
   Index checked = 0;
