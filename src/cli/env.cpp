@@ -22,7 +22,9 @@ Run env_command(const Flags& flags, Invocation& invocation) {
       hints.one_of_two = true;
       const Dump first = read_dump(options.input, hints);
       const Dump second = read_dump(invocation.golden, hints);
-      hints.file_dtypes.require_all_used(options.input.string() + " and " + invocation.golden.string());
+      const std::string both = options.input.string() + " and " + invocation.golden.string();
+      hints.file_dtypes.require_all_used(both);
+      hints.file_names.require_all_used(both);
       EnvironmentComparison comparison = compare_environments(first, second);
       for (const Dump* dump : {&first, &second}) {
         comparison.unknown.insert(comparison.unknown.end(), dump->notes.begin(), dump->notes.end());

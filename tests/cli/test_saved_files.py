@@ -74,6 +74,15 @@ def test_npz(check, tmp_path, save):
     assert check("add", "--file", "output=y")[0] == "fail"
 
 
+@pytest.mark.parametrize("command", ["compare", "env"])
+def test_a_mistyped_file_is_refused_between_two_dumps(program, tmp_path, command):
+    np.save(tmp_path / "input_0.npy", X)
+    np.save(tmp_path / "output_0.npy", X.exp())
+    options = ["--input", tmp_path, "--golden", tmp_path, "--op", "exp", "--file", "output=goldn.npy"]
+    done = subprocess.run([program, command, *options], capture_output=True, text=True)
+    assert done.returncode == 2 and "output=goldn.npy matches nothing" in done.stderr
+
+
 def test_the_layout_of_ascends_samples(check, program, tmp_path):
     x = X.half().numpy()
     for name, array in {

@@ -11,7 +11,10 @@ NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", t
 
 # ONNX defines attention as separate steps, so sound kernels also store the scaled operands and the scores.
 # ATB does so with the scores where it is asked to.
-STORES_SCORES = 5
+STORES_SCORES = {torch.float16: 5, torch.bfloat16: 5}
+
+# ONNX leaves open how a source position is computed, so its form allows any runtime's error in that position.
+ROUNDS_POSITIONS = {torch.float32: 5}
 
 
 def attention(draw):
@@ -87,6 +90,63 @@ def softmax(draw):
     return x.double().softmax(-1), [("softmax", {"input": x}, {}), ("npu_scaled_masked_softmax", masked, {})]
 
 
+def convolution(draw):
+    tensors = {"input": draw(2, 6, 7, 7), "weight": draw(4, 6, 3, 3), "bias": draw(4)}
+    exact = F.conv2d(*(t.double() for t in tensors.values()))
+    return exact, [("conv2d", tensors, {}), ("onnx_conv", tensors, {})]
+
+
+def transposed_convolution(draw):
+    tensors = {"input": draw(2, 6, 5, 5), "weight": draw(6, 4, 3, 3), "bias": draw(4)}
+    exact = F.conv_transpose2d(*(t.double() for t in tensors.values()))
+    return exact, [("conv_transpose2d", tensors, {}), ("onnx_conv_transpose", tensors, {})]
+
+
+def average_pool(draw):
+    x, window = {"input": draw(2, 3, 9, 9)}, {"kernel_size": [3, 3], "stride": [3, 3]}
+    form = ("onnx_pool", x, window | {"function": "avg", "output_size": [3, 3]})
+    return F.avg_pool2d(x["input"].double(), 3), [("avg_pool2d", x, window), form]
+
+
+def resize(draw):
+    x, sizes = {"input": draw(1, 2, 6, 6)}, {"size": [1, 2, 9, 9], "scales": [1, 1, 1.5, 1.5]}
+    return F.interpolate(x["input"].double(), [9, 9], mode="bilinear"), [
+        ("interpolate", x, {"size": [9, 9], "mode": "bilinear"}),
+        ("onnx_resize", x, sizes | {"mode": "linear"}, ROUNDS_POSITIONS),
+    ]
+
+
+def batch_norm(draw):
+    tensors = {"input": draw(4, 6, 16) + 3, "weight": draw(6), "bias": draw(6)}
+    x, weight, bias = (t.double() for t in tensors.values())
+    tensors |= {"running_mean": draw(6), "running_var": draw(6).abs()}
+    forms = [("batch_norm", tensors, {"training": True}), ("onnx_batch_norm", tensors, {"results": [0]})]
+    return F.batch_norm(x, None, None, weight, bias, True), forms
+
+
+def product(draw):
+    x = {"input": 1 + draw(6, 16) / 8}
+    forms = [("prod", x, {"dim": 1}), ("onnx_reduce", x, {"dim": [1], "function": "prod"})]
+    return x["input"].double().prod(1), forms
+
+
+def running_sum(draw):
+    x = {"input": draw(6, 64)}
+    return x["input"].double().cumsum(1), [(op, x, {"dim": 1}) for op in ("cumsum", "onnx_cumsum")]
+
+
+def cross_entropy(draw):
+    tensors = {"input": draw(6, 64), "target": torch.arange(6)}
+    forms = [(op, tensors, {"reduction": "none"}) for op in ("cross_entropy", "onnx_cross_entropy")]
+    return F.cross_entropy(tensors["input"].double(), tensors["target"], reduction="none"), forms
+
+
+def prelu(draw):
+    x, slope = draw(6, 64), draw(64)
+    forms = [("prelu", {"input": x, "weight": slope}, {}), ("onnx_prelu", {"input": x, "slope": slope}, {})]
+    return F.prelu(x.double(), slope.double()), forms
+
+
 def write_dump(folder, calls):
     tensors, lines = {}, [{"format": "opcheck-dump", "version": 1}]
 
@@ -116,7 +176,10 @@ def write_dump(folder, calls):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     "family",
-    [attention, layer_norm, rms_norm, rotary, linear, swiglu, silu, gelu, softmax],
+    [
+        *(attention, layer_norm, rms_norm, batch_norm, rotary, linear, convolution, transposed_convolution),
+        *(average_pool, resize, product, running_sum, cross_entropy, swiglu, silu, gelu, prelu, softmax),
+    ],
     ids=lambda f: f.__name__,
 )
 def test_forms_have_the_limits_of_their_core_operator(opcheck, tmp_path, family, dtype):
@@ -128,4 +191,4 @@ def test_forms_have_the_limits_of_their_core_operator(opcheck, tmp_path, family,
     assert [r["verdict"] for r in results] == ["pass", "fail"] * len(forms)
     core, *others = (r["metrics"]["budget_used"] for r in results[1::2])
     for (op, _, _, *wider), used in zip(forms[1:], others, strict=True):
-        assert 1 / 2 <= core / used <= (wider[0] if wider and dtype != torch.float32 else 2), op
+        assert 1 / 2 <= core / used <= dict(*wider).get(dtype, 2), op

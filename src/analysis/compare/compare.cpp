@@ -239,7 +239,9 @@ std::shared_ptr<const Comparison> compare_runs(const Options& options, const fs:
   Run &device = comparison->device, &golden = comparison->golden;
   pool.for_each(
       2, [&](Index i) { read_run(i == 0 ? options.input : golden_path, hints, i == 0 ? device : golden); });
-  hints.file_dtypes.require_all_used(device.path + " and " + golden.path);
+  const std::string both = device.path + " and " + golden.path;
+  hints.file_dtypes.require_all_used(both);
+  hints.file_names.require_all_used(both);
 
   // --op only says what a plain folder holds: leaving calls out would hide where a difference comes from.
   Options places;
