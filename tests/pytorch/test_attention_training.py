@@ -11,8 +11,6 @@ from written_cases import Case, assert_all, hold, spoiled, verdicts
 
 from opcheck import capture
 
-NARROW = [torch.float32, torch.bfloat16]
-
 
 @pytest.fixture(autouse=True)
 def seeded(seed):
@@ -49,8 +47,8 @@ def gradient_case(dtype, is_packed, tensors, form, stated=None):
     return Case("cached_attention", given, gradients, form | (stated or {}), {"direction": "backward"})
 
 
-@pytest.mark.parametrize("dtype", NARROW, ids=str)
-def test_the_gradients_of_each_feature_alone_and_of_all_together(opcheck, tmp_path, dtype):
+def test_the_gradients_of_each_feature_alone_and_of_all_together(opcheck, tmp_path, seed):
+    dtype = [torch.float32, torch.bfloat16, torch.float16][seed % 3]
     tensors = [{"alibi_slopes": rand(HEADS) / 4}, {"sinks": randn(HEADS) + 2}]
     forms = [{}, {"is_causal": True}, {"window_left": 6, "window_right": 2}, {"softcap": 1.5}]
     choices = [({}, form) for form in forms] + [(each, {}) for each in tensors]

@@ -72,6 +72,20 @@ def test_pytorchs_fused_kernel_gets_the_verdicts_of_the_formula(opcheck, tmp_pat
     expect({"fail"}, opcheck(*words))
 
 
+def test_the_largest_error_is_found_among_many_blocks_that_all_fail(opcheck, tmp_path):
+    q, k, v = torch.randn(3, 1, 8, 256, 16).bfloat16()
+    y = F.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
+    y = y + (torch.rand(y.shape) < 0.05)
+    place = [0, random.randrange(8), random.randrange(256), 3]
+    y[tuple(place)] += 8
+    dump = Dump(tmp_path)
+    dump.add("Functional.scaled_dot_product_attention", [q, k, v], {"is_causal": True}, y.bfloat16())
+    dump.save()
+    fused, plain = (opcheck("--input", tmp_path, "--reference", r)["results"][0] for r in ["auto", "fp64"])
+    assert fused["verdict"] == "fail" and fused["worst"]["index"] == place
+    assert fused["metrics"]["beyond"] == plain["metrics"]["beyond"]
+
+
 @pytest.mark.parametrize("reference", ["auto", "fp64"])
 @pytest.mark.parametrize("operand", [1, 2], ids=["key", "value"])
 def test_gradients_need_spread_a_nan_only_if_a_query_sees_it(opcheck, tmp_path, reference, operand):

@@ -87,8 +87,8 @@ def training_cases(dtype, layout, queries, keys, rules, form, mask=COMPRESSED[:8
     yield Case("npu::npu_fusion_attention_grad", given, outputs, form | {"scale_value": SCALE})
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_the_sparse_modes_5_to_8_and_sinks(opcheck, tmp_path, dtype):
+def test_the_sparse_modes_5_to_8_and_sinks(opcheck, tmp_path, seed):
+    dtype = [torch.float32, torch.bfloat16][seed % 2]
     rules = [prefix(4), prefix(5)]
     whole = torch.tensor([[[[not rule(i, j, 2) for j in range(6)] for i in range(4)]] for rule in rules])
     # The lengths and bands of the modes 7 and 8 are the examples of torch_npu's manual.
@@ -191,8 +191,8 @@ def batch(dtype):
     return randn(2, 6, HEADS, WIDTH).to(dtype), *randn(2, 2, 20, 2, WIDTH).to(dtype)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_the_kernels_for_inference(opcheck, tmp_path, dtype):
+def test_the_kernels_for_inference(opcheck, tmp_path, seed):
+    dtype = [torch.float16, torch.bfloat16][seed % 2]
     hold(opcheck, tmp_path, [*prompt_cases(*batch(dtype)), *fused_cases(dtype)])
 
 

@@ -84,6 +84,10 @@ std::vector<Box> choose_boxes(const Program& program, Index worst) {
     if (step.node->kind == Kind::reduce)
       wanted = std::min(wanted, std::max(kMostTerms / std::max<Index>(step.node->terms, 1),
                                          step.node->terms <= kMostTerms ? kFewestRows : 1));
+    // Each term of long attention is itself a product.
+    constexpr Index kManyKeys = 4096;
+    if (step.node->kind == Kind::reduce && step.node->terms > kManyKeys && program.has(Kind::contract))
+      wanted = std::min(wanted, kFewestRows);
     if (step.node->shared) wanted = std::min<Index>(wanted, 2);
   }
   Box grid = whole;
