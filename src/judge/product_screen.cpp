@@ -67,7 +67,8 @@ class OutputCheck::Block::ProductScreen {
         got_(owner.check_.got_),
         block_(block),
         tiles_(block, owner.check_.tiling_.tile_elements),
-        evaluator_(tier_.computation) {}
+        evaluator_(tier_.computation),
+        wide_(owner.references_.wide->computation) {}
 
   bool run() {
     if (!patches_look_sound()) return false;
@@ -85,14 +86,13 @@ class OutputCheck::Block::ProductScreen {
   /// Comes first, so that a kernel that is wrong everywhere costs no second product.
   bool patches_look_sound() {
     constexpr Index kFewOfPatch = 32;
-    Evaluator wide(owner_.references_.wide->computation);
     double squares = 0;
     for (const Box& box : patch_boxes(block_)) {
       const Index count = box.size();
-      const Tile tile = wide.evaluate(box);
+      const Tile tile = wide_.evaluate(box);
       const Patch& patch =
-          patches_.emplace_back(Patch{box, wide.doubles(tile.value, count), wide.doubles(tile.error, count),
-                                      wide.doubles(wide.load(got_, box), count)});
+          patches_.emplace_back(Patch{box, wide_.doubles(tile.value, count), wide_.doubles(tile.error, count),
+                                      wide_.doubles(wide_.load(got_, box), count)});
       Index doubtful = 0;
       for (Index i = 0; i < count; ++i) {
         doubtful += std::abs(patch.got[i] - patch.exact[i]) <= limits_.granted * patch.error[i] ? 0 : 1;
@@ -154,15 +154,21 @@ class OutputCheck::Block::ProductScreen {
     return settle_in(by_size_, [](float miss, float, float) { return miss; }) &&
            settle_in(by_ratio_, [](float miss, float size, float) { return size > 0 ? miss / size : 0; }) &&
            settle_in(by_share_, [](float miss, float, float error) { return miss / error; }) &&
-           (owner_.tally.worst || settle(block_.element(0)));
+           (owner_.screened_worst || settle(block_.element(0)));
   }
 
-  /// Whether an element is within its full budget.
+  /// Whether an element is within its budget in fp64. Mostly a lower bound shows that, at far less cost.
   bool settle(const Box& place) {
-    const Element element = owner_.settle(place, false);
+    const Tile tile = wide_.evaluate(place);
+    Element element =
+        owner_.rule_.assess({wide_.doubles(tile.value, 1)[0], 0, wide_.doubles(tile.error, 1)[0]},
+                            owner_.references_.wide->factors, owner_.output_at(place));
+    if (element.violates() || !element.certain) element = owner_.settle(place, false);
     if (element.status != Element::Status::within || !std::isfinite(element.exact)) return false;
     add_to_maxima(element.exact, element.miss);
-    owner_.tally.nominate(element, owner_.rule_.thresholds().small_ulp);
+    element.position = place.offset(owner_.check_.strides_.data());
+    std::optional<Element>& worst = owner_.screened_worst;
+    if (!worst || element.share() > worst->share()) worst = element;
     return true;
   }
 
@@ -216,6 +222,7 @@ class OutputCheck::Block::ProductScreen {
   const Box& block_;
   Partition tiles_;
   Evaluator evaluator_;
+  Evaluator wide_;
   std::vector<Patch> patches_;
   WorstTiles by_size_{2};
   WorstTiles by_ratio_{1};

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/shapes.hpp"
+#include "reference/value_reader.hpp"
 #include "tensor/size_limit.hpp"
 
 namespace opcheck {
@@ -187,6 +188,15 @@ Output masked_scatter(const Arguments& a) {
 
 Shape integers_of(const Tensor& tensor) {
   if (is_float(tensor.dtype())) reject("indices must be integers, not {}", name(tensor.dtype()));
+  if (holds(DType::fp64, tensor.dtype())) {
+    Shape all;
+    all.reserve(table_size(tensor.size()));
+    ValueReader reader(tensor);
+    for (auto values = reader.next(); !values.empty(); values = reader.next()) {
+      for (const double value : values) all.push_back(static_cast<Index>(value));
+    }
+    return all;
+  }
   const Tensor wide = tensor.converted(DType::int64).contiguous();
   const auto* first = reinterpret_cast<const Index*>(wide.data());
   return {first, first + tensor.size()};

@@ -31,7 +31,7 @@ Expr all(const Expr& x, const Axes& axes, const Arguments&) { return equal(sum(e
 Expr any(const Expr& x, const Axes& axes, const Arguments& a) { return equal(all(equal(x, 0), axes, a), 0); }
 
 /// Multiplies the halves of the axis until one element is left.
-Expr product_along(Expr x, Index axis) {
+Expr product_along(Expr x, Index axis, bool shares_steps) {
   while (x.shape()[axis] != 1) {
     const Index extent = x.shape()[axis];
     Shape line(x.rank() - axis, 1);
@@ -42,13 +42,17 @@ Expr product_along(Expr x, Index axis) {
       return where(less(positions(line), static_cast<double>(extent - first)), take(x, axis, table), 1);
     };
     x = half(0) * half(line[0]);
+    if (shares_steps) x = shared(x);
   }
   return x;
 }
 
-Expr product(const Expr& terms, const Axes& axes, const Arguments&) {
+Expr product(const Expr& terms, const Axes& axes, const Arguments& a) {
+  // Each element of a gradient needs all the other factors, so every tile would multiply them again.
+  constexpr Index kFewFactors = 4096;
+  const bool shares_steps = a.has("grad_output") && element_count(terms.shape()) > kFewFactors;
   Expr x = terms;
-  for (const Index axis : axes) x = product_along(x, axis);
+  for (const Index axis : axes) x = product_along(x, axis, shares_steps);
   return x;
 }
 

@@ -33,13 +33,24 @@ class Selection {
           return each.first.starts_with("indices.");
         }) != std::ssize(parts_))
       reject("there are too many indices for the shape {}", to_string(extents_));
-    for (const Tensor& part : parts_) shape = broadcast_shapes(shape, part.shape());
-    Shape picked(table_size(element_count(shape)));
-    for (const Tensor& part : parts_)
-      std::ranges::transform(picked, integers_of(part.expanded(shape)), picked.begin(), std::plus());
+    for (const Part& part : parts_) shape = broadcast_shapes(shape, part.shape);
+    Shape picked;
+    for (Part& part : parts_) {
+      if (part.shape != shape) {
+        table_size(element_count(shape));
+        part.places = integers_of(Tensor::of_indices(part.shape, part.places).expanded(shape));
+      }
+      if (&part == parts_.data()) {
+        picked = std::move(part.places);
+      } else {
+        std::ranges::transform(picked, part.places, picked.begin(), std::plus());
+      }
+    }
+    if (parts_.empty()) picked = {0};
     const auto middle = whole_axes.begin() + static_cast<std::ptrdiff_t>(before);
-    offsets = {merged_offsets({whole_axes.begin(), middle}), picked,
-               merged_offsets({middle, whole_axes.end()})};
+    offsets.push_back(merged_offsets({whole_axes.begin(), middle}));
+    offsets.push_back(std::move(picked));
+    offsets.push_back(merged_offsets({middle, whole_axes.end()}));
     for (std::size_t i = 0; i < whole_axes.size(); ++i)
       shape.insert(i < before ? shape.begin() + static_cast<std::ptrdiff_t>(i) : shape.end(),
                    whole_axes[i].first);
@@ -49,7 +60,13 @@ class Selection {
   std::vector<Shape> offsets;  ///< As gathered() takes them
 
  private:
-  Tensor by_number(const Tensor& index) {
+  /// One index's share of the offsets.
+  struct Part {
+    Shape shape;
+    Shape places;
+  };
+
+  Part by_number(const Tensor& index) {
     const Index extent = extents_[axis_];
     Shape places = integers_of(index);
     for (Index& place : places) {
@@ -58,10 +75,10 @@ class Selection {
       place = (place < 0 ? place + extent : place) * strides_[axis_];
     }
     ++axis_;
-    return Tensor::of_indices(index.shape(), places);
+    return {index.shape(), std::move(places)};
   }
 
-  Tensor by_mask(const Tensor& mask) {
+  Part by_mask(const Tensor& mask) {
     if (mask.rank() == 0) decline("a single truth value as an index is not supported");
     if (axis_ + mask.rank() > rank_of(extents_) ||
         !std::equal(mask.shape().begin(), mask.shape().end(), extents_.begin() + axis_))
@@ -72,13 +89,13 @@ class Selection {
     for (Index i = 0; i < std::ssize(flags); ++i) {
       if (flags[i] != 0) places.push_back(i * strides_[axis_ - 1]);
     }
-    return Tensor::of_indices({std::ssize(places)}, places);
+    return {{std::ssize(places)}, std::move(places)};
   }
 
   Shape extents_;
   Shape strides_;
   int axis_ = 0;
-  std::vector<Tensor> parts_;  ///< Each index's share of the offsets
+  std::vector<Part> parts_;
 };
 
 Output read_at(const Arguments& a) {
@@ -88,12 +105,17 @@ Output read_at(const Arguments& a) {
 
 /// A scatter over the flattened input.
 Output write_at(const Arguments& a) {
-  const Selection selection(a);
+  Selection selection(a);
   const TypedExpr x = a.expr("input");
-  const Shape places = outer_sum(outer_sum(selection.offsets[0], selection.offsets[1]), selection.offsets[2]);
-  const Shape line{std::ssize(places)};
+  const auto table = std::make_shared<Shape>(std::move(selection.offsets[1]));
+  if (selection.offsets[0].size() != 1) *table = outer_sum(selection.offsets[0], *table);
+  if (selection.offsets[2].size() != 1) *table = outer_sum(*table, selection.offsets[2]);
+  const Shape line{std::ssize(*table)};
+  const Tensor places =
+      Tensor::over({reinterpret_cast<const char*>(table->data()), table->size() * sizeof(Index)}, table,
+                   DType::int64, line, {1});
   Arguments flat = a.with({{"dim", Index{0}}});
-  flat.tensors = {{"index", Tensor::of_indices(line, places)}};
+  flat.tensors = {{"index", places}};
   flat.computed.clear();
   flat = flat.with_operand("input", x.reshaped({x.size()}))
              .with_operand("src",

@@ -84,6 +84,15 @@ Program::Program(Expr root) : root_(std::move(root)) {
   };
   add(*root_.node(), false);
 
+  // Only the root's tiles follow a running sum's axis. Any other tile would add up all that comes before it.
+  const std::vector<int> followed = aligned(this->root(), Kind::scan);
+  for (int number = 0; number < this->root(); ++number) {
+    Step& step = steps_[number];
+    step.shared =
+        step.shared || (step.node->kind == Kind::scan && element_count(step.node->shape) > kBlockElements &&
+                        std::ranges::count(followed, number) == 0);
+  }
+
   for (const Step& step : steps_) {
     if (step.node->kind != Kind::broadcast) continue;
     for (const int number : aligned(step.inputs[0], Kind::reduce)) {
