@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .onnx.capture import capture_onnx as capture_onnx
     from .onnx.convert import convert_onnx as convert_onnx
     from .pytorch.environment import seed_everything as seed_everything
+    from .pytorch.live.recorder import run as run
     from .pytorch.monitoring import monitor as monitor
     from .pytorch.overriding import override as override
     from .pytorch.recorder import capture as capture
@@ -39,6 +40,7 @@ _HOMES = {
     "load_report": "checking.results",
     "monitor": "pytorch.monitoring",
     "override": "pytorch.overriding",
+    "run": "pytorch.live.recorder",
     "seed_everything": "pytorch.environment",
     "sensitivity": "pytorch.sensitivity",
     "set_reference": "pytorch.references",

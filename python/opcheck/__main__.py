@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 
 # A command's module, which has `main(arguments: list[str]) -> int`, and its summary.
 COMMANDS: dict[str, tuple[str, str]] = {
+    "run": ("pytorch.live.command", "Check a PyTorch script as it runs, with no dump"),
     "capture": ("pytorch.script", "Run a PyTorch script, and record its operator calls"),
     "onnx": ("onnx.commands", "Record the nodes of an ONNX model, or convert ONNX's test data"),
 }
@@ -26,4 +28,8 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    if not __package__:  # The program starts this file by its path, so that no install is needed
+        here = os.path.dirname(os.path.abspath(__file__))
+        sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
+        sys.path.insert(0, os.path.dirname(here))
     sys.exit(main(sys.argv[1:]))

@@ -53,6 +53,11 @@ void declare_output(const std::string& option, const fs::path& path) {
   if (DeclaredOutput& known = declared_outputs[option]; known.path != path) known = output;
 }
 
+void forget_declared_outputs() {
+  const std::lock_guard lock(declared_mutex);
+  declared_outputs.clear();
+}
+
 void note_input(const struct stat& status) {
   if (unnoted_depth > 0) return;
   const Inode inode(status.st_dev, status.st_ino);

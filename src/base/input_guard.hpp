@@ -13,6 +13,9 @@ namespace opcheck {
 /// Call this before any input is read. An Error if another option names the same file.
 void declare_output(const std::string& option, const std::filesystem::path& path);
 
+/// For a process that runs one command after another.
+void forget_declared_outputs();
+
 /// map_file() does this for every file that it reads.
 void note_input(const struct stat& status);
 void note_input(const std::filesystem::path& path);

@@ -30,6 +30,7 @@ using Run = std::function<int()>;
 
 // Each command adds its options.
 Run check_command(const Flags& flags, Invocation& invocation);
+Run run_command(const Flags& flags, Invocation& invocation);
 Run sweep_command(const Flags& flags, Invocation& invocation);
 Run extract_command(const Flags& flags, Invocation& invocation);
 Run overflow_command(const Flags& flags, Invocation& invocation);
@@ -45,6 +46,9 @@ Run show_command(const Flags& flags, Invocation& invocation);
 Run ops_command(const Flags& flags, Invocation& invocation);
 Run devices_command(const Flags& flags, Invocation& invocation);
 Run thresholds_command(const Flags& flags, Invocation& invocation);
+
+/// Becomes the Python that runs a script, given the words after `run`. It returns only if they ask for help.
+void start_run(const std::vector<std::string>& arguments);
 
 // The choices of options that several commands have.
 OptionChoices operator_choices();

@@ -15,6 +15,7 @@
 #include "base/streams.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/run_request.hpp"
 #include "reference/instruction_set.hpp"
 #include "reference/mpfr_arithmetic.hpp"
 
@@ -38,6 +39,7 @@ struct Command {
 
 constexpr auto kCommands = std::to_array<Command>({
     {"check", "Check a dump (the default command)", check_command},
+    {"run", kRunSummary, run_command},
     {"sweep", "Try every input of a unary operator", sweep_command},
     {"extract", "Write the failing calls to the folder -o, as a small dump", extract_command},
     {"overflow", "Find where NaN or infinity first arises, and what underflows", overflow_command},
@@ -76,7 +78,7 @@ int run(int argc, char** argv) {
   const auto offer = [&](const Flags& flags, const Command& command) {
     choices.emplace_back(flags, command.declare(flags, invocation));
     flags.add("--json", &invocation.json, "FILE", "Write the result as JSON; - is standard output");
-    add_memory_option(flags);
+    if (command.declare != run_command) add_memory_option(flags);
   };
   for (const Command& command : kCommands) offer(program.command(command.name, command.summary), command);
   offer(program, kCommands[0]);
@@ -103,6 +105,11 @@ int main(int argc, char** argv) {
   mallopt(M_TRIM_THRESHOLD, 64 << 20);  // NOLINT(concurrency-mt-unsafe): no thread has started
 #endif
   try {
+    // Before the signals are set up, since the script would inherit that.
+    if (argc > 1 && std::string_view(argv[1]) == "run") {
+      opcheck::cli::start_run({argv + 2, argv + argc});
+      return 0;
+    }
     opcheck::reserve_standard_streams();
     opcheck::install_stop_handlers();
     opcheck::install_bus_error_handler();

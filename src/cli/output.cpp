@@ -162,23 +162,6 @@ bool wants_colour(const Invocation& invocation) {
   return when == 1 || (when == 0 && is_terminal(STDOUT_FILENO) && environment("NO_COLOR").empty());
 }
 
-/// An Error if a report or the journal cannot be written. It also declares them to base/input_guard.hpp.
-void require_safe_targets(const Invocation& invocation) {
-  const Options& options = invocation.options;
-  std::vector<std::pair<std::string, fs::path>> targets;
-  targets.reserve(kFormatOptions.size() + 1);
-  for (const FormatOption& option : kFormatOptions)
-    targets.emplace_back(option.name, invocation.*option.file);
-  targets.emplace_back("--resume", options.resume);
-  for (const auto& [option, target] : targets) declare_output(option, target);
-  for (const fs::path& input : {options.input, options.thresholds, options.config, invocation.golden})
-    note_input(input);
-  for (const auto& [option, target] : targets) {
-    if (!target.empty()) require_safe_target(target);
-  }
-  if (!invocation.output.empty()) require_writable(invocation.output / "opcheck_result.json");
-}
-
 /// Prints text for people. It goes to standard error if a report has taken standard output.
 void print_text(const Invocation& invocation, const std::string& text) {
   const bool taken = std::ranges::any_of(kFormatOptions, [&](const FormatOption& option) {
@@ -223,6 +206,23 @@ Document fixed_document(const std::string& text, const OrderedJson& members) {
 void require_safe_target(const fs::path& target) {
   if (is_named_as_input(target)) refuse_to_replace_input(target);
   require_writable(target);
+}
+
+void require_safe_targets(const Invocation& invocation) {
+  wants_colour(invocation);
+  const Options& options = invocation.options;
+  std::vector<std::pair<std::string, fs::path>> targets;
+  targets.reserve(kFormatOptions.size() + 1);
+  for (const FormatOption& option : kFormatOptions)
+    targets.emplace_back(option.name, invocation.*option.file);
+  targets.emplace_back("--resume", options.resume);
+  for (const auto& [option, target] : targets) declare_output(option, target);
+  for (const fs::path& input : {options.input, options.thresholds, options.config, invocation.golden})
+    note_input(input);
+  for (const auto& [option, target] : targets) {
+    if (!target.empty()) require_safe_target(target);
+  }
+  if (!invocation.output.empty()) require_writable(invocation.output / "opcheck_result.json");
 }
 
 int publish(const Invocation& invocation, const std::function<Document()>& make_document) {

@@ -27,6 +27,9 @@ Document fixed_document(const std::string& text, const OrderedJson& members);
 /// An Error if `target` cannot be written, or is plainly an input.
 void require_safe_target(const std::filesystem::path& target);
 
+/// An Error if a report or the journal cannot be written. It also declares them to base/input_guard.hpp.
+void require_safe_targets(const Invocation& invocation);
+
 /// Refuses outputs that cannot be written, then has the command do its work in `make_document`, and writes
 /// the result in every format that was asked for. Returns the exit status. If one output fails, the others
 /// are still written before its Error is thrown.

@@ -12,6 +12,7 @@
 #include "cli/output.hpp"
 #include "report/regress/views.hpp"
 #include "runner/check/check.hpp"
+#include "runner/live/ranks.hpp"
 #include "runner/selection.hpp"
 #include "runner/shards/merge.hpp"
 #include "runner/shards/shard.hpp"
@@ -202,6 +203,8 @@ class Regress {
 };
 
 RecordedReport merge_files(const std::vector<std::string>& places) {
+  if (is_run_folder(places[0]) || is_rank_journal(places[0]))
+    return {merge_ranks({places.begin(), places.end()}), std::nullopt};
   std::vector<SavedShard> shards;
   for (const std::string& place : places) {
     const std::vector<fs::path> files = reports_in(place);
@@ -249,7 +252,8 @@ Run regress_command(const Flags& flags, Invocation& invocation) {
 Run merge_command(const Flags& flags, Invocation& invocation) {
   const auto baseline = std::make_shared<BaselineOptions>();
   const auto places = std::make_shared<std::vector<std::string>>();
-  flags.add("reports", places.get(), "PATHS", "The JSON reports of a run's shards, or a folder of them");
+  flags.add("reports", places.get(), "PATHS",
+            "The JSON reports of a run's shards, a folder of them, or the folders of `opcheck run`");
   flags.add("-o,--output", &invocation.output, "FOLDER",
             "Write msProbe's two CSV files, if the shards ran with --details");
   add_fail_on(flags, invocation);

@@ -5,7 +5,8 @@
 namespace opcheck::cli {
 
 Run report_command(const Flags& flags, Invocation& invocation) {
-  flags.add("-i,--input", &invocation.options.input, "FILE", "A report that --json wrote");
+  flags.add("-i,--input", &invocation.options.input, "PATH",
+            "A report that --json wrote, or the folder of `opcheck run`");
   add_fail_on(flags, invocation);
   add_allow_unchecked(flags, invocation);
   add_report_options(flags, invocation);

@@ -11,8 +11,10 @@
 #include <tuple>
 
 #include "base/errors.hpp"
+#include "cli/run_request.hpp"
 #include "dumps/plain.hpp"
 #include "opcheck/describe.hpp"
+#include "python/run.hpp"
 #include "report/check/views.hpp"
 #include "runner/check/check_arrays.hpp"
 #include "runner/result_json.hpp"
@@ -79,6 +81,11 @@ std::tuple<int, nb::object> bits_of(const HostArray& given) {
   return {code, view.cast(nb::rv_policy::copy)};
 }
 
+std::string json_of_report(const Report& report, const cli::RunRequest* request) {
+  return rendered(check_document(report, request != nullptr ? request->invocation.policy : ExitPolicy()),
+                  ReportFormat::json);
+}
+
 void define(nb::module_& module) {
   using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
   [[maybe_unused]] const nb::exception<Error> error(module, "Error", PyExc_ValueError);
@@ -98,6 +105,7 @@ void define(nb::module_& module) {
 
   nb::class_<Report>(module, "Report")
       .def("text", [](const Report& report) { return describe(report); })
+      .def("json", json_of_report, nb::arg("request").none())
       .def("page", [](const Report& report) { return rendered(check_document(report), ReportFormat::html); })
       .def("results", [](const Report& report) { return rendered_results(report.results); });
 
@@ -107,6 +115,7 @@ void define(nb::module_& module) {
       WithoutGil());
   module.def("require_operator", [](const std::string& typed) { only_spelling(typed); });
   module.def("bits_of", bits_of);
+  define_run(module);
 }
 
 }  // namespace

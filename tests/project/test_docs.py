@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from built import IMPORT_PATH
 from manual import ROOT, blocks, each_page, prose, spans
 
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*(?![\w*])")
@@ -25,7 +26,7 @@ def code(page):
 
 @functools.cache
 def help_of(*command):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "python")}
+    environment = {**os.environ, "PYTHONPATH": str(IMPORT_PATH)}
     done = subprocess.run([*command, "--help"], capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -37,7 +38,7 @@ def flags(program):
     names = re.findall(r"^  ([a-z]+)  ", help_of(program), re.MULTILINE)
     assert "compare" in names
     helps = {(): help_of(program), **{(name,): help_of(program, name) for name in names}}
-    for words in [("capture",), ("onnx", "capture"), ("onnx", "convert")]:
+    for words in [("run",), ("capture",), ("onnx", "capture"), ("onnx", "convert")]:
         helps[("-m", *words)] = help_of(sys.executable, "-m", "opcheck", *words)
     return {command: set(FLAG.findall(text)) | {"--help"} for command, text in helps.items()}
 
@@ -76,7 +77,7 @@ def test_commands_have_the_flags_that_it_gives_them(page, flags):
             start = (*python.split(), *words.split())
             command = next((start[:n] for n in (3, 2, 1) if start[:n] in flags), None if start else ())
             # What follows a script's name is the script's own.
-            given = FLAG.findall(re.split(r" \S+\.py ", rest)[0] if python else rest)
+            given = FLAG.findall(re.split(r" \S+\.py ", rest)[0] if python or words.startswith("run ") else rest)
             if command is None and given and rest.startswith("-"):
                 unknown.append(f"the command of: {line}")
             unknown += [

@@ -84,10 +84,14 @@ class Result(_Members):
 class Report(_Members):
     """The report of a check of a whole dump. It is true only if that check's exit status was 0."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], request: Any = None) -> None:
+        """`request` has the options of `opcheck run`, which say what fails the run."""
         self._saved = engine().read_report(path)
-        with open(path, encoding="utf-8") as file:
-            self.members = json.load(file)
+        if os.path.isdir(path) or os.fspath(path).endswith(".jsonl"):  # The journals of `opcheck run`
+            self.members = json.loads(self._saved.json(request))
+        else:
+            with open(path, encoding="utf-8") as file:
+                self.members = json.load(file)
         del self.members["results"]
 
     @functools.cached_property
@@ -109,5 +113,5 @@ class Report(_Members):
 
 
 def load_report(path: str | os.PathLike[str]) -> Report:
-    """Reads a report that `opcheck --json` wrote."""
+    """Reads a report that `opcheck --json` wrote, or the folder of `opcheck run`."""
     return Report(path)

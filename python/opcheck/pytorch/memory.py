@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
 from .origins import Origin
-from .statistics import storage_fingerprint
 from .storages import WeakStorage
 from .store import obstacle
 
@@ -28,7 +28,7 @@ class Site(NamedTuple):
 
 class Mark(NamedTuple):
     extent: tuple[int, int]  # A storage's address and size
-    fingerprint: int  # Of all its bytes
+    fingerprint: int
 
     def differs(self, other: Mark) -> bool:
         """A storage that was resized or moved proves nothing."""
@@ -54,7 +54,14 @@ def version(tensor: torch.Tensor) -> int:
 class Watched:
     """One storage. It is not kept alive."""
 
-    def __init__(self, tensor: torch.Tensor, site: Site, time: int) -> None:
+    def __init__(
+        self,
+        tensor: torch.Tensor,
+        site: Site,
+        time: int,
+        fingerprint_of: Callable[[torch.UntypedStorage], int],
+    ) -> None:
+        self._fingerprint_of = fingerprint_of
         self.storage = WeakStorage(tensor)
         whole = tensor if tensor._base is None else tensor._base
         self.dtype, self.shape, self.device = whole.dtype, whole.shape, tensor.device
@@ -100,7 +107,7 @@ class Watched:
 
     def fingerprint(self) -> Mark:
         storage = self.storage()
-        return Mark(self.extent(), 0 if storage is None else storage_fingerprint(storage))
+        return Mark(self.extent(), 0 if storage is None else self._fingerprint_of(storage))
 
     def has_changed(self) -> bool:
         return self.mark is not None and self.mark.differs(self.fingerprint())

@@ -1,4 +1,4 @@
-"""One process's dump of a capture: where it goes, and the environment that it records."""
+"""One process's records: where they go, and the environment that they describe."""
 
 from __future__ import annotations
 
@@ -28,27 +28,24 @@ def rank_and_world_size() -> tuple[int, int]:
 
 
 class Output:
-    def __init__(self, root: Path, max_bytes: int | None) -> None:
+    def __init__(self, folder: Path) -> None:
         self.rank, self._world_size = rank_and_world_size()
-        self.folder = root if self._world_size == 1 else root / f"rank{self.rank}"
-        # Other ranks may have started already, so their folders prove nothing.
-        others = root.glob(f"rank*/{INDEX}") if self._world_size == 1 else [root / INDEX]
-        if any(index.exists() for index in (self.folder / INDEX, *others)):
-            raise FileExistsError(f"{root} already holds a dump. Remove it, or choose another folder")
-        require_writable(root)
-        self._max_bytes = max_bytes
+        self.folder = folder
         self._writer: DumpWriter | None = None
         self._is_open = False
         self._devices: set[str] = set()
         self._state: dict[str, dict[str, Any]] = {}
         self._noted: set[str] = set()
 
+    def _open(self, header: dict[str, Any]) -> DumpWriter:
+        raise NotImplementedError
+
     def writer(self, device: torch.device | None = None) -> DumpWriter:
         """The header waits for the first call, by when a script has usually set its seeds and switches."""
         if self._writer is None:
             device = device or torch.device("cpu")
             header = environment.describe(device, self._world_size)
-            self._writer = DumpWriter(self.folder, header, self._max_bytes)
+            self._writer = self._open(header)
             self._devices = {"cpu", device.type}
             self._state = environment.changeable()
         elif not self._is_open:
@@ -82,3 +79,19 @@ class Output:
         writer = self.writer()
         self._is_open = False
         writer.close(is_whole)
+
+
+class DumpOutput(Output):
+    def __init__(self, root: Path, max_bytes: int | None) -> None:
+        super().__init__(root)
+        if self._world_size > 1:
+            self.folder = root / f"rank{self.rank}"
+        # Other ranks may have started already, so their folders prove nothing.
+        others = root.glob(f"rank*/{INDEX}") if self._world_size == 1 else [root / INDEX]
+        if any(index.exists() for index in (self.folder / INDEX, *others)):
+            raise FileExistsError(f"{root} already holds a dump. Remove it, or choose another folder")
+        require_writable(root)
+        self._max_bytes = max_bytes
+
+    def _open(self, header: dict[str, Any]) -> DumpWriter:
+        return DumpWriter(self.folder, header, self._max_bytes)

@@ -8,7 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -24,17 +24,19 @@ from .loss_gradients import LossGradients
 from .memory import Site
 from .mode import KernelMode
 from .origins import Origin
-from .output import Output
+from .output import DumpOutput, Output
 from .references import Invocation, references
 from .schemas import Schema, leaves, split
 from .selection import Counts, Numbers, Selection
 from .steps import Steps, followers
 from .storages import storage_id
-from .store import Store, obstacle
+from .store import DumpStore, Store, obstacle
 from .unseen import Unseen, Work, is_building_graph
 from .writes import OP as UNRECORDED
 
-_running: list[capture] = []
+Self = TypeVar("Self", bound="Recorder")
+
+_running: list[Recorder] = []
 
 
 def step() -> None:
@@ -52,41 +54,33 @@ class Unfinished(NamedTuple):
     outputs: list[torch.Tensor | None]
 
 
-class capture(KernelMode):
-    """Records the operator calls of a `with` block in `folder`. docs/capture.md describes the arguments."""
+class Recorder(KernelMode):
+    """Makes a record of each call in a `with` block. A subclass says where records and tensors go."""
+
+    NAME = "capture"  # In messages
 
     def __init__(
-        self,
-        folder: str | os.PathLike[str],
-        model: Any = None,
-        *,
-        ops: Words = None,
-        modules: Words = None,
-        steps: Counts = None,
-        tokens: Counts = None,
-        ranks: Counts = None,
-        statistics: bool = False,
-        max_disk: int | float | str | None = None,
+        self, model: Any, ops: Words, modules: Words, steps: Counts, tokens: Counts, ranks: Counts
     ) -> None:
         super().__init__(model)
         self.calls = 0
         self._selection = Selection(ops, modules)
         self._chosen_steps, self._chosen_tokens = Numbers("steps", steps), Numbers("tokens", tokens)
-        ranks_chosen = Numbers("ranks", ranks)
-        max_bytes = None if max_disk is None else byte_count(max_disk)
-        self._output = Output(Path(folder).expanduser().absolute(), max_bytes)
-        self.folder = self._output.folder
-        self._is_chosen = self.active = self._output.rank in ranks_chosen
-        self._steps = Steps(self.origins)
-        self._store = Store(self.origins.modules, keeps_data=not statistics)
+        self._chosen_ranks = Numbers("ranks", ranks)
+        self._steps = Steps(self.origins, self._step_changed)
         self._counts: Counter[tuple[int, str, str]] = Counter()
-        self._gradients = None if statistics else LossGradients(self._record_gradient)
+        self._gradients: LossGradients | None = None
         self._receiving: list[Unfinished] = []
         self._said: set[str] = set()
         self._has_lost_calls = False
         self._enclosure = Enclosure()
         self.called_kernels: set[str] = set()  # The names of those that have a reference
         self._lock = threading.RLock()  # Autograd has a thread for each device
+
+    def _write_to(self, output: Output, store: Store) -> None:
+        """Ends a subclass's constructor."""
+        self._output, self._store, self.folder = output, store, output.folder
+        self._is_chosen = self.active = output.rank in self._chosen_ranks
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -97,10 +91,11 @@ class capture(KernelMode):
         """Ends a step. From then on, optimizers end none."""
         self._steps.mark()
 
-    def __enter__(self) -> capture:
-        if self in _running:
-            raise RuntimeError("this capture is already running")
-        self._steps.follow_optimizers()
+    def _step_changed(self) -> None:
+        """Hears that the step's number may have changed."""
+
+    def _watch_afresh(self) -> None:
+        """Anything may have written the tensors that were seen before."""
         self._unseen = Unseen(
             self.origins.modules,
             self._store,
@@ -109,6 +104,19 @@ class capture(KernelMode):
             self._record_unseen,
             self._handle_gradients,
         )
+
+    def _end_watching(self) -> None:
+        for call in self._receiving:
+            self._finish(call)
+        self._receiving.clear()
+        if self.active:
+            self._unseen.finish()
+
+    def __enter__(self: Self) -> Self:
+        if self in _running:
+            raise RuntimeError(f"this {self.NAME} is already running")
+        self._steps.follow_optimizers()
+        self._watch_afresh()
         self._kernels = Kernels(
             Recording(
                 guard=self._recording,
@@ -140,11 +148,7 @@ class capture(KernelMode):
         if os.getpid() != self._process or not self._is_chosen:
             return
         with self._recording():
-            for call in self._receiving:
-                self._finish(call)
-            self._receiving.clear()
-            if self.active:
-                self._unseen.finish()
+            self._end_watching()
             if unused := self._selection.unused():
                 self._say(f"no recorded call matches {', '.join(unused)}")
             elif self.calls == 0 and not self._said:
@@ -299,9 +303,8 @@ class capture(KernelMode):
                 self._has_lost_calls |= not isinstance(error, CapReached)
                 cause = error.strerror or error if isinstance(error, OSError) else repr(error)
                 with contextlib.suppress(OSError):
-                    self._say(
-                        f"capture stopped in step {self._steps.number}, after {self.calls} calls: {cause}"
-                    )
+                    step = self._steps.number
+                    self._say(f"{self.NAME} stopped in step {step}, after {self.calls} calls: {cause}")
 
     def _say(self, text: str) -> None:
         if text not in self._said:
@@ -390,12 +393,20 @@ class capture(KernelMode):
             record["defaults"] = defaults
         if reason := next(filter(None, map(obstacle, tensors.values())), None):
             return {**record, "skip": reason}
-        record["inputs"] = {}
+        return {**record, "inputs": self._inputs(schema, arguments, tensors)}
+
+    def _inputs(
+        self, schema: Schema, arguments: dict[str, Any], tensors: dict[str, torch.Tensor]
+    ) -> dict[str, Any]:
+        inputs = {}
         for name, tensor in tensors.items():
             is_read = name.partition(".")[0] not in schema.overwritten
             describe = self._store.input if is_read else self._store.overwritten
-            record["inputs"][name] = describe(self._output.writer(), tensor)
-        return record
+            inputs[name] = describe(self._output.writer(), tensor)
+        return inputs
+
+    def _result(self, tensor: torch.Tensor, call: str, number: int) -> dict[str, Any]:
+        return self._store.output(self._output.writer(), tensor, call, number)
 
     def _finish_received(self, tensors: dict[str, torch.Tensor]) -> None:
         """A script has waited for a message by the time that it uses it."""
@@ -410,7 +421,7 @@ class capture(KernelMode):
                 self._receiving.append(call)
 
     def _finish(self, call: Unfinished) -> None:
-        record, writer = call.record, self._output.writer()
+        record = call.record
         tensors = [tensor for tensor in call.outputs if tensor is not None]
         if any(tensor.is_meta for tensor in tensors):
             return
@@ -418,12 +429,35 @@ class capture(KernelMode):
             record["skip"] = reason
         if "skip" not in record:
             record["outputs"] = [
-                None if tensor is None else self._store.output(writer, tensor, record["id"], number)
+                None if tensor is None else self._result(tensor, record["id"], number)
                 for number, tensor in enumerate(call.outputs)
             ]
             if record["direction"] == "forward":
                 self._expect_gradients(record["id"], call.outputs)
         self._write(record)
+
+
+class capture(Recorder):
+    """Records the operator calls of a `with` block in `folder`. docs/capture.md describes the arguments."""
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        model: Any = None,
+        *,
+        ops: Words = None,
+        modules: Words = None,
+        steps: Counts = None,
+        tokens: Counts = None,
+        ranks: Counts = None,
+        statistics: bool = False,
+        max_disk: int | float | str | None = None,
+    ) -> None:
+        super().__init__(model, ops, modules, steps, tokens, ranks)
+        max_bytes = None if max_disk is None else byte_count(max_disk)
+        output = DumpOutput(Path(folder).expanduser().absolute(), max_bytes)
+        self._write_to(output, DumpStore(self.origins.modules, keeps_data=not statistics))
+        self._gradients = None if statistics else LossGradients(self._record_gradient)
 
 
 def _direction(origin: Origin) -> str:

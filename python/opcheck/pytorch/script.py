@@ -38,20 +38,41 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def require_script(script: str, is_module: bool) -> None:
+    if not is_module and not os.path.exists(script):
+        raise FileNotFoundError(
+            f"there is no script '{script}'. Name the .py file itself, or a module after -m"
+        )
+
+
+def import_as_python_would(script: str, is_module: bool) -> None:
+    """The script's folder takes the place of the entry that Python added to start opcheck."""
+    sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))
+
+
+def execute(script: str, arguments: list[str], is_module: bool) -> None:
+    sys.argv = [script, *arguments]
+    if is_module:
+        runpy.run_module(script, run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(os.path.abspath(script), run_name="__main__")
+
+
 def main(arguments: list[str]) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
     script, *rest = options.script[1:] if options.script[0] == "--" else options.script
-    if not options.is_module and not os.path.exists(script):
-        parser.error(f"there is no script '{script}'. Name the .py file itself, or a module after -m")
+    try:
+        require_script(script, options.is_module)
+    except FileNotFoundError as error:
+        parser.error(str(error))
     try:
         from .environment import seed_everything
         from .recorder import capture
         from .references import set_from_option
     except ModuleNotFoundError as error:
         parser.error(f"{sys.executable} lacks {error.name}. Use the Python that runs the script")
-    if not options.is_module:
-        sys.path[0] = os.path.dirname(os.path.realpath(script))
+    import_as_python_would(script, options.is_module)
     try:
         for text in options.reference or ():
             set_from_option(text)
@@ -69,14 +90,10 @@ def main(arguments: list[str]) -> int:
         parser.error(str(error))
     if options.seed is not None or options.deterministic:
         seed_everything(options.seed or 0, deterministic=options.deterministic)
-    sys.argv = [script, *rest]
     process = os.getpid()
     try:
         with recording:
-            if options.is_module:
-                runpy.run_module(script, run_name="__main__", alter_sys=True)
-            else:
-                runpy.run_path(os.path.abspath(script), run_name="__main__")
+            execute(script, rest, options.is_module)
     finally:
         if recording.calls and os.getpid() == process:
             tell(f"{recording.folder}: {recording.calls} calls recorded")

@@ -12,6 +12,7 @@ from .tensors import to_array
 
 ROW_BYTES = 509 * 8  # A prime number of words, so that rows do not line up with a tensor's own
 HASHED_BYTES = 1 << 16  # Up to this size, hashing every byte takes less time than calling operators
+SPARSE_PIECES, PIECE_BYTES = 62, 32  # The 61 gaps, a prime number, do not line up with a tensor's rows
 
 
 def statistics(flat: torch.Tensor, repeats: int) -> dict[str, Any]:
@@ -68,6 +69,17 @@ def fingerprint(flat: torch.Tensor) -> int:
         sums = aligned[:whole].view(torch.int64).view(-1, ROW_BYTES // 8).sum(1)
         content = torch.cat([sums.view(torch.uint8), content[whole:]])
     return hash(to_array(content).data.tobytes())
+
+
+def sparse_fingerprint(storage: torch.UntypedStorage) -> int:
+    """Of evenly spaced pieces from the first byte to the last, so its cost does not grow with the storage."""
+    size = storage.nbytes()
+    if size <= 2 * SPARSE_PIECES * PIECE_BYTES:
+        return storage_fingerprint(storage)
+    shape, strides = (SPARSE_PIECES, PIECE_BYTES), ((size - PIECE_BYTES) // (SPARSE_PIECES - 1), 1)
+    empty = torch.empty(0, dtype=torch.uint8, device=storage.device)
+    pieces = empty.set_(storage, 0, shape, strides).contiguous().cpu()
+    return hash(ctypes.string_at(pieces.untyped_storage().data_ptr(), pieces.nbytes))
 
 
 def storage_fingerprint(storage: torch.UntypedStorage) -> int:

@@ -15,9 +15,9 @@ followers: list[Callable[[], None]] = []
 
 
 class Steps:
-    def __init__(self, origins: Origins) -> None:
+    def __init__(self, origins: Origins, on_change: Callable[[], None] = lambda: None) -> None:
         self.number = 0
-        self._origins = origins
+        self._origins, self._on_change = origins, on_change
         self._marks = 0
         self._ending = 0  # The step that an optimizer last worked in
         self._hooks: list[torch.utils.hooks.RemovableHandle] = []
@@ -44,6 +44,7 @@ class Steps:
     def _start(self, number: int) -> None:
         self.number = number
         self._origins.forwards = 0
+        self._on_change()
 
     def _before(self, optimizer: Any, *_: Any) -> None:
         if self._marks:
@@ -51,6 +52,7 @@ class Steps:
         # Optimizers that follow one backward pass, or wrap one another, share a step.
         if self._finished and id(optimizer) not in self._finished:
             self.number = self._ending
+            self._on_change()
         else:
             self._ending = self.number
             self._finished.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 
 from ..dump import DumpWriter, checksum
 from .modules import Modules
-from .statistics import fingerprint, statistics
+from .statistics import fingerprint, statistics, storage_fingerprint
 from .storages import ByStorage
 from .tensors import DTYPE_NAMES, TORCH_DTYPES, dtype_name, span, to_array
 
@@ -46,10 +47,28 @@ def _in_memory_order(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided([extent for extent, _ in axes], [stride for _, stride in axes])
 
 
+def described(tensor: torch.Tensor) -> tuple[dict[str, Any], torch.Tensor | None]:
+    """What every reference says, and the elements in a dtype that opcheck has, if it has one for them."""
+    if tensor.is_complex():
+        reference, parts = described(torch.view_as_real(tensor.detach().resolve_conj()))
+        return {**reference, "complex": True}, parts
+    reference = {"dtype": dtype_name(tensor.dtype), "shape": list(tensor.shape)}
+    if tensor.dtype not in DTYPE_NAMES:
+        return reference, None
+    if tensor._is_zerotensor():
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
+    if not tensor.is_contiguous():
+        reference["strides"] = list(tensor.stride())
+    stored_as = TORCH_DTYPES[reference["dtype"]]
+    return reference, tensor if stored_as == tensor.dtype else tensor.view(stored_as)
+
+
 class Store:
-    def __init__(self, modules: Modules, keeps_data: bool) -> None:
+    """A subclass says what becomes of the elements."""
+
+    def __init__(self, modules: Modules) -> None:
         self._modules = modules
-        self._keeps_data = keeps_data
+        self.fingerprint_of: Callable[[torch.UntypedStorage], int] = storage_fingerprint
         self.fingerprints: dict[tuple[int, int], int] = {}  # Those taken for this call, by address and size
         self._memories: ByStorage[Memory] = ByStorage()
 
@@ -107,20 +126,21 @@ class Store:
         return next((by for at, by in writes if at[0] < end and start < at[1]), None)
 
     def _reference(self, writer: DumpWriter, tensor: torch.Tensor, is_input: bool = False) -> dict[str, Any]:
-        if tensor.is_complex():
-            parts = torch.view_as_real(tensor.detach().resolve_conj())
-            return {**self._reference(writer, parts, is_input), "complex": True}
-        reference: dict[str, Any] = {"dtype": dtype_name(tensor.dtype), "shape": list(tensor.shape)}
-        if tensor.dtype not in DTYPE_NAMES:
+        raise NotImplementedError
+
+
+class DumpStore(Store):
+    def __init__(self, modules: Modules, keeps_data: bool) -> None:
+        super().__init__(modules)
+        self._keeps_data = keeps_data
+
+    def _reference(self, writer: DumpWriter, tensor: torch.Tensor, is_input: bool = False) -> dict[str, Any]:
+        reference, plain = described(tensor)
+        if plain is None:
             return reference
-        if tensor._is_zerotensor():
-            tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
-        if not tensor.is_contiguous():
-            reference["strides"] = list(tensor.stride())
+        tensor = plain
         if name := self._modules.weight_name(tensor):
             reference["parameter"] = name
-        if (stored_as := TORCH_DTYPES[reference["dtype"]]) != tensor.dtype:
-            tensor = tensor.view(stored_as)
         ordered = _in_memory_order(tensor)
         flat = ordered.resolve_neg().contiguous().as_strided((ordered.numel(),), (1,))
         repeats = tensor.numel() // max(flat.numel(), 1)

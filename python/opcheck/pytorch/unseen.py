@@ -72,7 +72,7 @@ class Unseen:
     ) -> None:
         self._guard, self._record, self._gradient_hook = guard, record, gradient_hook
         self._enclosure = enclosure
-        self._writes = Writes(modules, self._record_write)
+        self._writes = Writes(modules, self._record_write, store.fingerprint_of)
         self._launches: dict[int, list[Watched]] = {}  # By thread: what its running launch has allocated
         store.fingerprints = self._writes.fingerprints
 

@@ -35,7 +35,13 @@ class Write(NamedTuple):
 class Writes:
     """Fingerprints a storage when a chosen call uses it, and compares that at its next use."""
 
-    def __init__(self, modules: Modules, report: Callable[[Write], None]) -> None:
+    def __init__(
+        self,
+        modules: Modules,
+        report: Callable[[Write], None],
+        fingerprint_of: Callable[[torch.UntypedStorage], int],
+    ) -> None:
+        self._fingerprint_of = fingerprint_of
         self.fingerprints: dict[tuple[int, int], int] = {}  # Those just taken, by address and size
         self._modules, self._report = modules, report
         self._memories: ByStorage[Watched] = ByStorage()
@@ -108,7 +114,7 @@ class Writes:
         if not has_memory(tensor) or tensor in self._memories:
             return
         self._advance(site)
-        memory = Watched(tensor, site, self._time)
+        memory = Watched(tensor, site, self._time, self._fingerprint_of)
         arrival = export_of(tensor, memory, site, self._time)
         operands = [each for each in self._exports if feeds_import(each, arrival)]
         scope = site.origin.scope
@@ -201,7 +207,7 @@ class Writes:
     def _adopt(self, tensor: torch.Tensor, site: Site) -> Watched:
         memory = self._memories.get(tensor)
         if memory is None:
-            memory = self._memories[tensor] = Watched(tensor, site, self._time)
+            memory = self._memories[tensor] = Watched(tensor, site, self._time, self._fingerprint_of)
         return memory
 
     def _aliases(self, memory: Watched) -> list[Watched]:

@@ -85,6 +85,10 @@ std::string interpreter(const std::string& python) {
 
 }  // namespace
 
+std::vector<std::string> python_command(const std::string& file, const Options& options) {
+  return {interpreter(options.python), runtime_file(fs::path("python/opcheck") / file).string()};
+}
+
 std::optional<Launch> launch_of(const std::string& name, const Options& options) {
   const std::size_t colon = name.find(':');
   const std::string kind = lowercase(name.substr(0, colon));
@@ -111,12 +115,8 @@ std::optional<Launch> launch_of(const std::string& name, const Options& options)
     argument = fs::absolute(argument).string();
   }
   // As a script, not with -m, which would put the working directory on the import path.
-  launch.command = {interpreter(options.python),
-                    "-B",
-                    "-u",
-                    runtime_file("python/opcheck/replay/__main__.py").string(),
-                    kind,
-                    argument};
+  const std::vector<std::string> python = python_command("replay/__main__.py", options);
+  launch.command = {python[0], "-B", "-u", python[1], kind, argument};
   return launch;
 }
 

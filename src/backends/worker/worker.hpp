@@ -27,6 +27,9 @@ struct Launch {
 /// Nothing if `name` is not of a worker's form. An Error if it is, but a file is missing.
 std::optional<Launch> launch_of(const std::string& name, const Options& options);
 
+/// The command that runs a file of opcheck's Python package, such as "__main__.py", under --python.
+std::vector<std::string> python_command(const std::string& file, const Options& options);
+
 /// An Error if the worker does not start, or says that it cannot run here.
 std::unique_ptr<Backend> start(const Launch& launch);
 

@@ -1,19 +1,14 @@
 // The lines of an opcheck.jsonl: a header, records, and an end mark.
 
+#include "dumps/native/index.hpp"
+
 #include <algorithm>
-#include <set>
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
-#include "base/name_table.hpp"
 #include "base/text.hpp"
 #include "dumps/aten/opaque.hpp"
 #include "dumps/native/format.hpp"
-#include "dumps/native/gradients.hpp"
-#include "dumps/native/graph_record.hpp"
-#include "dumps/native/record.hpp"
-#include "dumps/native/recorded_devices.hpp"
-#include "dumps/native/tracing.hpp"
 
 namespace opcheck {
 namespace {
@@ -56,96 +51,106 @@ std::string full_id(const std::string& prefix, const std::string& id) {
 void read_lines(const fs::path& index, const Json& header, std::string_view text,
                 const native::TensorReader& read_tensor, const std::string& prefix, const DumpHints& hints,
                 DumpSink& dump) {
-  native::Tracer tracer(read_tensor, hints.traces);
-  native::RecordedDevices devices;
-  const auto set_environment = [&](const Json& environment) {
-    tracer.set(environment);
-    devices.set(environment);
-  };
-  const native::GradientRecords gradients(text);
-  const auto add = [&](const Json& record, std::vector<Call> calls) {
-    if (calls.size() == 1) gradients.add_to(calls[0], record, read_tensor);
-    for (Call& call : calls) {
-      call.id = full_id(prefix, call.id);
-      if (call.has_unsaved_input() && !call.is_custom) dump.statistics_only = true;
-    }
-    if (std::ranges::none_of(calls, &Call::is_gap) &&
-        (hints.traces || std::ranges::any_of(calls, &Call::is_unchecked)))
-      tracer.trace(record, calls);
-    for (Call& call : calls) {
-      if (call.is_traced) aten::remove_opaque_tensors(call, forms_of(call.device.get(), hints.device_type));
-      dump.add(std::move(call));
-    }
-  };
-  set_environment(member(header, "environment"));
-  native::GraphRecords graphs;
-  std::set<std::string> unknown_kinds;
-  memory::NameTable<Index> lines_of_ids;
-  Index whole_lines = 1;
-  bool ended = false;
-  for (std::string_view rest = text; !rest.empty(); ++whole_lines) {
+  native::IndexReader reader(index, text, read_tensor, prefix, hints, dump);
+  reader.set_environment(member(header, "environment"));
+  for (std::string_view rest = text; !rest.empty();) {
     const std::string_view line = take_line(rest);
-    if (trimmed(line).empty()) continue;
-    ended = false;
-    const std::string place = fmt::format("{}:{}", index.filename().string(), whole_lines + 1);
-    Call call;
-    call.id = place;
-    call.op_name = kGapName;
-    Json record;
-    call.obstacle = attempt([&] { record = parse_json(line); });
-    if (call.obstacle && rest.empty() && !text.ends_with('\n')) break;
-    const Json& kind = member(record, "record");
-    if (kind == "call") {
-      call.device = devices.of(record);  // Binding depends on it
-      std::vector<Call> calls;
-      call.obstacle = attempt([&] {
-        if (const Json& id = member(record, "id"); id.is_string()) {
-          Index& first = lines_of_ids[id.get<std::string>()];
-          if (first != 0) reject("its id '{}' is also that of line {}", id.get<std::string>(), first);
-          first = whole_lines + 1;
-        }
-        calls = native::read_call(record, read_tensor, graphs, hints, call);
-      });
-      if (!call.obstacle) {
-        add(record, std::move(calls));
-        continue;
-      }
-    } else if (kind == "graph") {
-      const std::string where = index.empty() ? "" : fmt::format(" on line {}", whole_lines + 1);
-      call.obstacle = attempt([&] { graphs.add(record, line.size(), where, read_tensor); });
-      if (!call.obstacle) continue;
-    } else if (kind.is_string()) {
-      ended = kind == "end";
-      if (kind == "environment") set_environment(record);
-      if (kind == "note" && member(record, "text").is_string()) {
-        dump.notes.push_back(record["text"].get<std::string>());
-      } else if (!ended && kind != "environment" && kind != "gradient" &&
-                 unknown_kinds.insert(kind.dump()).second) {
-        dump.notes.push_back(
-            fmt::format("{}: records of the kind {} were ignored", index.string(), kind.dump()));
-      }
-      continue;
-    } else if (!call.obstacle) {
-      call.obstacle = {Verdict::error, "it has no member 'record'"};
-    }
-    if (call.obstacle && call.obstacle->verdict == Verdict::error && !index.empty()) {
-      call.obstacle->message = fmt::format("{}, line {}: {}. Correct the record, or capture again",
-                                           index.string(), whole_lines + 1, call.obstacle->message);
-    }
-    if (call.obstacle && call.obstacle->verdict == Verdict::skip && member(record, "covered") == true)
-      call.obstacle = {Verdict::skip, "it is checked as a part of a later call", true};
-    call.is_gap = call.id == place;
-    add(record, {call});
+    reader.read(line, rest.empty() && !text.ends_with('\n'));
   }
-  if (ended) return;
+  if (reader.has_ended()) return;
   dump.add(gap_in_dump(
       full_id(prefix, index.filename().string()),
       fmt::format("{}: the file is cut short, as when a job is killed. It has {} whole lines; later "
                   "calls were not checked. Copy or capture it again",
-                  index.string(), whole_lines)));
+                  index.string(), reader.whole_lines())));
 }
 
 }  // namespace
+
+native::IndexReader::IndexReader(fs::path index, std::string_view text, const TensorReader& read_tensor,
+                                 std::string prefix, const DumpHints& hints, DumpSink& dump)
+    : index_(std::move(index)),
+      read_tensor_(read_tensor),
+      prefix_(std::move(prefix)),
+      hints_(hints),
+      dump_(dump),
+      tracer_(read_tensor, hints.traces),
+      gradients_(text) {}
+
+void native::IndexReader::set_environment(const Json& environment) {
+  tracer_.set(environment);
+  devices_.set(environment);
+}
+
+void native::IndexReader::add(const Json& record, std::vector<Call> calls) {
+  if (calls.size() == 1) gradients_.add_to(calls[0], record, read_tensor_);
+  for (Call& call : calls) {
+    call.id = full_id(prefix_, call.id);
+    if (call.has_unsaved_input() && !call.is_custom) dump_.statistics_only = true;
+  }
+  if (std::ranges::none_of(calls, &Call::is_gap) &&
+      (hints_.traces || std::ranges::any_of(calls, &Call::is_unchecked)))
+    tracer_.trace(record, calls);
+  for (Call& call : calls) {
+    if (call.is_traced) aten::remove_opaque_tensors(call, forms_of(call.device.get(), hints_.device_type));
+    dump_.add(std::move(call));
+  }
+}
+
+void native::IndexReader::read(std::string_view line, bool may_be_torn) {
+  const Index number = ++whole_lines_;
+  if (trimmed(line).empty()) return;
+  has_ended_ = false;
+  const std::string place = fmt::format("{}:{}", index_.filename().string(), number);
+  Call call;
+  call.id = place;
+  call.op_name = kGapName;
+  Json record;
+  call.obstacle = attempt([&] { record = parse_json(line); });
+  if (call.obstacle && may_be_torn) {
+    --whole_lines_;
+    return;
+  }
+  const Json& kind = member(record, "record");
+  if (kind == "call") {
+    call.device = devices_.of(record);  // Binding depends on it
+    std::vector<Call> calls;
+    call.obstacle = attempt([&] {
+      if (const Json& id = member(record, "id"); id.is_string() && !index_.empty()) {
+        Index& first = lines_of_ids_[id.get<std::string>()];
+        if (first != 0) reject("its id '{}' is also that of line {}", id.get<std::string>(), first);
+        first = number;
+      }
+      calls = read_call(record, read_tensor_, graphs_, hints_, call);
+    });
+    if (!call.obstacle) return add(record, std::move(calls));
+  } else if (kind == "graph") {
+    const std::string where = index_.empty() ? "" : fmt::format(" on line {}", number);
+    call.obstacle = attempt([&] { graphs_.add(record, line.size(), where, read_tensor_); });
+    if (!call.obstacle) return;
+  } else if (kind.is_string()) {
+    has_ended_ = kind == "end";
+    if (kind == "environment") set_environment(record);
+    if (kind == "note" && member(record, "text").is_string()) {
+      dump_.notes.push_back(record["text"].get<std::string>());
+    } else if (!has_ended_ && kind != "environment" && kind != "gradient" &&
+               unknown_kinds_.insert(kind.dump()).second) {
+      dump_.notes.push_back(
+          fmt::format("{}: records of the kind {} were ignored", index_.string(), kind.dump()));
+    }
+    return;
+  } else if (!call.obstacle) {
+    call.obstacle = {Verdict::error, "it has no member 'record'"};
+  }
+  if (call.obstacle && call.obstacle->verdict == Verdict::error && !index_.empty()) {
+    call.obstacle->message = fmt::format("{}, line {}: {}. Correct the record, or capture again",
+                                         index_.string(), number, call.obstacle->message);
+  }
+  if (call.obstacle && call.obstacle->verdict == Verdict::skip && member(record, "covered") == true)
+    call.obstacle = {Verdict::skip, "it is checked as a part of a later call", true};
+  call.is_gap = call.id == place;
+  add(record, {call});
+}
 
 void read_native_index(const fs::path& index, const std::string& prefix, const DumpHints& hints,
                        DumpSink& dump) {

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "report/check/views.hpp"
+#include "runner/live/ranks.hpp"
 #include "runner/result_json.hpp"
 
 namespace opcheck {
@@ -72,6 +73,8 @@ PackedReport report_of(const SavedCheck& saved) {
 PackedReport read_report(const std::filesystem::path& file) { return read_recorded_report(file).report; }
 
 RecordedReport read_recorded_report(const std::filesystem::path& file) {
+  if (is_run_folder(file)) return {merge_ranks({file}), std::nullopt};
+  if (is_rank_journal(file)) return {read_rank(file), std::nullopt};
   std::string cause;
   try {
     const SavedCheck check(file);

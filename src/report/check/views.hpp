@@ -52,7 +52,7 @@ std::string worst_line(const Result& result);
 /// The three plots of a result that has evidence, as HTML.
 std::string evidence_figures(const Result& result);
 
-/// These read a JSON report.
+/// These read a JSON report, or the folder or one journal of `opcheck run`.
 PackedReport read_report(const std::filesystem::path& file);
 RecordedReport read_recorded_report(const std::filesystem::path& file);
 

@@ -111,6 +111,12 @@ std::string without_replay_state(std::string_view line) {
 
 }  // namespace
 
+OrderedJson journal_json(const Result& result) {
+  OrderedJson json = result_json(result);
+  if (result.evidence) json["evidence"] = evidence_json(result.evidence);
+  return json;
+}
+
 std::string digest_of_run(const Options& options, const CallSequence& calls,
                           const std::vector<const Backend*>& backends) {
   // A suite's file says what its inputs are, and opcheck's own dumps name each tensor for its content.
@@ -236,8 +242,7 @@ void Journal::record(std::size_t call, const std::vector<Result>& results) {
   OrderedJson list;
   for (const Result& result : results) {
     if (result.verdict == Verdict::error) return;
-    list.push_back(result_json(result));
-    if (result.evidence) list.back()["evidence"] = evidence_json(result.evidence);
+    list.push_back(journal_json(result));
   }
   OrderedJson entry{{"call", call}, {"files", hexadecimal(calls_[call].stamp)}, {"results", list}};
   // If this line cannot be written, the next must still name these files.

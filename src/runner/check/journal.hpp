@@ -52,6 +52,9 @@ class Journal {
   std::unique_ptr<AppendedFile> file_;
 };
 
+/// A result as a journal holds it.
+OrderedJson journal_json(const Result& result);
+
 /// Of all that a run's results depend on, but for the machine and where it has the files.
 std::string digest_of_run(const Options& options, const CallSequence& calls,
                           const std::vector<const Backend*>& backends);

@@ -12,7 +12,6 @@
 #include "devices/profile.hpp"
 #include "dumps/native/writer.hpp"
 #include "dumps/suite/suite.hpp"
-#include "runner/check/check.hpp"
 #include "runner/extract/shrink.hpp"
 #include "runner/extract/weights.hpp"
 #include "runner/result_json.hpp"
@@ -162,12 +161,17 @@ bool lies_in_dump(const fs::path& path, const fs::path& input) {
 Extraction extract(const Options& options, const fs::path& folder, bool warnings_too) {
   if (lies_in_dump(folder, options.input))
     reject("{}: it lies in the dump, which opcheck never changes. Name a folder outside it", folder.string());
+  return extract(options, folder, warnings_too,
+                 [&](const ResultVisitor& visit) { return check_and_visit(options, visit); });
+}
+
+Extraction extract(const Options& options, const fs::path& folder, bool warnings_too,
+                   const std::function<PackedReport(const ResultVisitor&)>& check_all) {
   const Draft draft(folder);
   const Options rerun = rerun_options(options);
   native::Writer writer(draft.path());
   Extraction extraction;
-  extraction.report = check_and_visit(options, [&](const Call& call, const Result& result,
-                                                   const Procedure& procedure) {
+  extraction.report = check_all([&](const Call& call, const Result& result, const Procedure& procedure) {
     if (result.verdict != Verdict::fail && !(warnings_too && result.verdict == Verdict::warn)) return;
     const FileWatch watch;
     Reproducer reproducer;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "opcheck/opcheck.hpp"
-#include "runner/check/packed_report.hpp"
+#include "runner/check/check.hpp"
 
 namespace opcheck {
 
@@ -40,5 +40,9 @@ bool lies_in_dump(const std::filesystem::path& path, const std::filesystem::path
 /// Checks a dump, and writes its failing calls to `folder`, which appears whole or, if none fails, not at
 /// all.
 Extraction extract(const Options& options, const std::filesystem::path& folder, bool warnings_too);
+
+/// The same for calls that are in no dump. `check_all` passes each of them to its argument.
+Extraction extract(const Options& options, const std::filesystem::path& folder, bool warnings_too,
+                   const std::function<PackedReport(const ResultVisitor&)>& check_all);
 
 }  // namespace opcheck

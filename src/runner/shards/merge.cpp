@@ -104,6 +104,14 @@ void add_distinct(std::string& list, const std::string& name) {
   list = join(names, "; ");
 }
 
+void add_part(RunInfo& whole, const RunInfo& part) {
+  whole.resumed += part.resumed;
+  whole.seconds = std::max(whole.seconds, part.seconds);
+  whole.started = std::min(whole.started, part.started);
+  add_distinct(whole.processor, part.processor);
+  add_distinct(whole.instruction_set, part.instruction_set);
+}
+
 RecordedReport merge_shards(std::vector<SavedShard> shards) {
   if (shards.size() == 1 && !shards[0].second.report.shard) return std::move(shards[0].second);
   for (const SavedShard& saved : shards) require_same_run(shards[0], saved);
@@ -118,14 +126,7 @@ RecordedReport merge_shards(std::vector<SavedShard> shards) {
   report.shard.reset();
   report.backends.clear();
   run_record.inputs.clear();
-  for (const SavedShard& saved : std::span(shards).subspan(1)) {
-    const RunInfo& part = saved.second.report;
-    report.resumed += part.resumed;
-    report.seconds = std::max(report.seconds, part.seconds);
-    report.started = std::min(report.started, part.started);
-    add_distinct(report.processor, part.processor);
-    add_distinct(report.instruction_set, part.instruction_set);
-  }
+  for (const SavedShard& saved : std::span(shards).subspan(1)) add_part(report, saved.second.report);
   std::set<std::string> ids;
   for (const Source& source : sources) {
     RecordedReport& part = source.shard->second;

@@ -15,6 +15,9 @@ using SavedShard = std::pair<std::filesystem::path, RecordedReport>;
 /// whole already stands for itself.
 RecordedReport merge_shards(std::vector<SavedShard> shards);
 
+/// Adds what one part of a run says of its time and its machine to what the others say.
+void add_part(RunInfo& whole, const RunInfo& part);
+
 /// Adds a name to a list such as "A; B", unless it is there.
 void add_distinct(std::string& list, const std::string& name);
 

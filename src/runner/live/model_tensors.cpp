@@ -1,0 +1,100 @@
+#include "runner/live/model_tensors.hpp"
+
+#include <cstring>
+
+#include "base/errors.hpp"
+
+namespace opcheck {
+namespace {
+
+std::string_view bytes_at(const std::byte* data, DType dtype, Index elements) {
+  return {reinterpret_cast<const char*>(data), static_cast<std::size_t>(elements * size_of(dtype))};
+}
+
+std::string_view bytes_of_dense(const Tensor& tensor) {
+  return bytes_at(tensor.data(), tensor.dtype(), tensor.size());
+}
+
+}  // namespace
+
+LiveTensor::LiveTensor(ModelTensors& model, Index number, DType dtype, Shape shape, Shape strides)
+    : model_(model), number_(number), dtype_(dtype), shape_(std::move(shape)), strides_(std::move(strides)) {
+  if (element_count(shape_) == 0) whole_ = Tensor::zeros(dtype_, shape_);
+  for (std::size_t axis = 0; axis < shape_.size(); ++axis) span_ += (shape_[axis] - 1) * strides_.at(axis);
+}
+
+Tensor LiveTensor::load() {
+  const std::lock_guard lock(mutex_);
+  if (whole_) return *whole_;
+  std::shared_ptr<const RemoteStorage> remote = remote_.lock();
+  if (!remote) {
+    const auto take_slices = [self = shared_from_this()](const std::vector<Shape>& offsets) {
+      const std::lock_guard held(self->mutex_);
+      Tensor taken = self->slices(offsets);
+      if (!self->first_slices_) self->first_slices_.emplace(offsets, taken);
+      return taken;
+    };
+    const auto take_all = [self = shared_from_this()] {
+      const std::lock_guard held(self->mutex_);
+      return self->flat();
+    };
+    remote_ = remote = std::make_shared<const RemoteStorage>(take_slices, take_all);
+  }
+  return Tensor::over(std::move(remote), dtype_, shape_, strides_);
+}
+
+void LiveTensor::set_readable(bool is_readable) {
+  const std::lock_guard lock(mutex_);
+  is_readable_ = is_readable;
+}
+
+std::size_t LiveTensor::copy_whole() {
+  // A few columns of a large matrix span all of it, so beyond this they are copied without their gaps.
+  constexpr Index kMostSpanPerElement = 4;
+  const std::lock_guard lock(mutex_);
+  if (whole_) return 0;
+  if (!flat_ && first_slices_ &&
+      bytes_of_dense(slices(first_slices_->first)) != bytes_of_dense(first_slices_->second))
+    reject("code outside PyTorch's dispatcher has changed one of its tensors");
+  if (flat_ || span_ <= kMostSpanPerElement * element_count(shape_)) {
+    const auto owner = std::make_shared<const Tensor>(flat());
+    whole_ = Tensor::over(bytes_of_dense(*owner), owner, dtype_, shape_, strides_);
+    return bytes_of_dense(*owner).size();
+  }
+  std::vector<Shape> offsets(shape_.size());
+  for (std::size_t axis = 0; axis < shape_.size(); ++axis) {
+    for (Index i = 0; i < shape_[axis]; ++i) offsets[axis].push_back(i * strides_[axis]);
+  }
+  whole_ = slices(offsets);
+  return bytes_of_dense(*whole_).size();
+}
+
+Tensor LiveTensor::slices(const std::vector<Shape>& offsets) const {
+  if (flat_) return gather(*flat_, offsets);
+  require_readable();
+  if (const std::byte* address = model_.address(number_))
+    return gather(Tensor::over(bytes_at(address, dtype_, span_), nullptr, dtype_, {span_}, {1}), offsets);
+  Shape extents;
+  for (const Shape& table : offsets) extents.push_back(std::ssize(table));
+  Tensor copy = Tensor::zeros(dtype_, extents);
+  model_.gather(number_, offsets, copy.writable_data());
+  return copy;
+}
+
+const Tensor& LiveTensor::flat() {
+  if (flat_) return *flat_;
+  require_readable();
+  Tensor copy = Tensor::zeros(dtype_, {span_});
+  if (const std::byte* address = model_.address(number_)) {
+    std::memcpy(copy.writable_data(), address, span_ * size_of(dtype_));
+  } else {
+    model_.fetch(number_, copy.writable_data());
+  }
+  return flat_.emplace(std::move(copy));
+}
+
+void LiveTensor::require_readable() const {
+  if (!is_readable_) reject("one of its tensors was not copied before the model went on");
+}
+
+}  // namespace opcheck

@@ -1,0 +1,299 @@
+"""opcheck.run, in this process."""
+
+import contextlib
+import math
+import random
+import warnings
+
+import pytest
+import torch
+from faulty_gelu import faulty_gelu
+from torch import nn
+
+import opcheck as package
+from opcheck.pytorch.live import held, output, recorder, screens
+
+WIDE = 384  # Calls on matrices of this width are sampled
+
+
+def trained(steps=2, width=WIDE, **adam):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Dropout(0.1), nn.LayerNorm(width))
+    optimizer = torch.optim.AdamW(model.parameters(), **adam)
+    for _ in range(steps):
+        model(torch.randn(width, width)).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return model
+
+
+def results(checked, name):
+    return [result for result in checked.report.results if f"/{name}." in result.id]
+
+
+@contextlib.contextmanager
+def kernel(name, function):
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            library.impl(name, function, "CPU")
+        yield
+
+
+def spoiled_product(spoil):
+    def product(a, b):
+        result = torch.bmm(a[None], b[None])[0]
+        spoil(result)
+        return result
+
+    return kernel("mm", product)
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """Treats the CPU as a device, and lists the bytes of each copy from it."""
+    copies, copy = [], held.copy_to_host
+    monkeypatch.setattr(held, "is_on_host", lambda storage: False)
+    monkeypatch.setattr(held, "copy_to_host", lambda flat, to: (copies.append(flat.nbytes), copy(flat, to)))
+    return copies
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_training_passes_and_keeps_its_bits_and_random_state(tmp_path, foreach):
+    expected, state, python_state = trained(foreach=foreach), torch.get_rng_state(), random.getstate()
+    with package.run(tmp_path) as checked:
+        model = trained(foreach=foreach)
+    assert all(map(torch.equal, model.parameters(), expected.parameters()))
+    assert torch.equal(torch.get_rng_state(), state) and random.getstate() == python_state
+    assert checked.report and checked.job_status == 0, checked.report
+    assert checked.report.summary["work_checked"] == 1
+    assert [0 < each.sampled < 0.2 for each in results(checked, "addmm")] == [True, True]
+    updates = results(checked, "_foreach_lerp_" if foreach else "lerp_")
+    assert [each.sampled is not None for each in updates] == [True, False, False, False] * 2
+    assert [path.name for path in tmp_path.iterdir()] == ["rank0.jsonl"]
+
+
+def test_complete_gives_the_results_of_a_dump(tmp_path, opcheck):
+    with faulty_gelu():
+        with package.run(tmp_path / "run", complete=True) as checked:
+            trained(1, width=64)
+        with package.capture(tmp_path / "dump"):
+            trained(1, width=64)
+    members = ("id", "verdict", "cause", "module", "work")
+    dumped = [[each[name] for name in members] for each in opcheck("-i", tmp_path / "dump")["results"]]
+    assert [[each.members[name] for name in members] for each in checked.report.results] == dumped
+    assert checked.job_status == 1
+
+
+def test_a_failure_is_shown_at_once_and_the_first_few_are_kept(tmp_path, opcheck, capfd):
+    with faulty_gelu(), package.run(tmp_path, ops="gelu", direction="forward", every=2) as checked:
+        trained(9)
+        early = capfd.readouterr().err
+    assert early.count("opcheck: fail") == 1 and "step0/rank0/gelu.0.forward" in early
+    found = checked.report.results
+    assert [(each.step, each.verdict, each.sampled) for each in found] == [
+        (n, "fail", None) for n in range(0, 9, 2)
+    ]
+    assert [each.rerun is not None for each in found] == [True, True, True, False, False]
+    assert [each["verdict"] for each in opcheck("-i", tmp_path / "failures")["results"]] == ["fail"] * 3
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.safetensors")) < 4 * WIDE * WIDE
+
+
+def test_max_disk_keeps_the_verdict_and_says_what_was_not_kept(tmp_path):
+    with faulty_gelu(), package.run(tmp_path, max_disk="100") as checked:
+        nn.functional.gelu(torch.linspace(-3, 3, 64))
+    assert checked.job_status == 1 and not list(tmp_path.rglob("*.safetensors"))
+    assert "--max-disk" in checked.report.notes[0]
+
+
+def test_a_suspicious_sample_is_checked_whole_as_it_was_before_later_writes(tmp_path):
+    x = torch.rand(WIDE, WIDE) + 1
+    with kernel("sqrt_", lambda x: x.pow_(0.501)), package.run(tmp_path) as checked:
+        x.sqrt_().zero_()
+    (root,) = results(checked, "sqrt_")
+    assert root.verdict == "fail" and root.metrics["elements"] == x.numel()
+    assert root.worst["got"] == pytest.approx(root.worst["inputs"]["input"] ** 0.501) != 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("fault", ["element", "swap", "nan"])
+def test_a_gross_fault_outside_the_sample_is_found(tmp_path, monkeypatch, dtype, fault):
+    def spoil(result):
+        if fault == "swap":
+            result[[203, 205], 99:119] = result[[205, 203], 99:119]
+        else:
+            result[203, 101] += 3 * math.sqrt(WIDE) if fault == "element" else math.nan
+
+    def verdict():
+        with spoiled_product(spoil), package.run(tmp_path, max_disk=0) as checked:
+            a @ b
+        return results(checked, "mm")[0].verdict
+
+    torch.manual_seed(0)
+    a, b = torch.randn(2, WIDE, WIDE, dtype=dtype)
+    assert verdict() == "fail"
+    monkeypatch.setattr(screens, "looks_faulty", lambda *arguments: False)
+    assert verdict() == "pass"
+
+
+@pytest.mark.parametrize("special", [math.nan, math.inf])
+def test_one_new_special_in_any_call_is_found(tmp_path, special):
+    def tanh(x):
+        return (2 * torch.sigmoid(2 * x.double()) - 1).float().index_put_(place, torch.tensor(special))
+
+    place = torch.tensor([203]), torch.tensor([101])
+    with kernel("tanh", tanh), package.run(tmp_path, max_disk=0) as checked:
+        torch.randn(WIDE, WIDE).tanh()
+    (result,) = results(checked, "tanh")
+    assert (result.verdict, result.worst["index"]) == ("fail", [203, 101])
+
+
+def test_specials_that_the_arguments_explain_need_no_whole_check(tmp_path):
+    with package.run(tmp_path) as checked:
+        masked = torch.randn(WIDE, WIDE).masked_fill(torch.ones(WIDE, WIDE).triu(1).bool(), -math.inf)
+        masked + 1
+    assert checked.report
+    assert results(checked, "masked_fill")[0].sampled and results(checked, "add")[0].sampled
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
+def test_checksums_accept_sound_products_and_no_lost_block(dtype, seed, monkeypatch):
+    monkeypatch.setattr(screens, "CPU_PIECE", 1 << 12)
+    torch.manual_seed(seed)
+    draws = [
+        torch.randn,
+        torch.rand,
+        lambda *shape: torch.full(shape, 0.1),
+        lambda *shape: torch.randn(shape) * torch.randn(shape[-1]).exp() / 4,
+    ]
+    for draw in draws:
+        for height, depth, width in [(70, 900, 130), (300, 3, 40), (1, 200, 300)]:
+            a, b, bias = (
+                draw(2, height, depth).to(dtype),
+                draw(2, width, depth).to(dtype).mT,
+                draw(width).to(dtype),
+            )
+            result = torch.baddbmm(bias, a, b, alpha=0.5, beta=-2)
+            arguments = {"self": bias, "batch1": a, "batch2": b}, [result], {"alpha": 0.5, "beta": -2}, {}
+            assert not screens.looks_faulty("aten::baddbmm", *arguments)
+            result[1, -16:, 5:21] = 0
+            assert screens.looks_faulty("aten::baddbmm", *arguments)
+
+
+def test_little_of_a_large_call_leaves_the_device(tmp_path, device):
+    weight, x = torch.randn(4096, 2048), torch.randn(256, 2048)
+    with package.run(tmp_path) as checked:
+        y = nn.functional.silu(nn.functional.linear(x, weight)).softmax(-1)
+    assert [(each.verdict, each.sampled is not None) for each in checked.report.results] == [
+        ("pass", True)
+    ] * 3
+    assert 0 < sum(device) < 3e6 < y.nbytes
+
+
+def test_a_device_gives_the_verdicts_that_the_host_does(tmp_path, request):
+    def members():
+        with faulty_gelu(), package.run(tmp_path, max_disk=0) as checked:
+            trained(1)
+            torch.arange(40000.0).view(200, 200)[:, :3].to(torch.bfloat16).t().expand(2, 3, 200).gt(5)
+        return [(each.id, each.verdict, each.sampled, each.metrics) for each in checked.report.results]
+
+    on_host = members()
+    copies = request.getfixturevalue("device")
+    assert members() == on_host and copies
+
+
+def test_lists_that_are_too_large_to_copy_are_checked_in_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder, "MOST_COPIED_BYTES", 64)
+    tensors = [torch.ones(8) for _ in range(4)]
+    with package.run(tmp_path) as checked:
+        for _ in range(2):
+            torch._foreach_mul_(tensors, 3)
+            package.step()
+    assert [each.verdict for each in checked.report.results] == ["pass"] * 2 + ["skip"] * 4 + ["pass"] * 2
+    assert checked.job_status == 3
+
+
+def test_tensors_are_held_only_up_to_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(output, "MOST_HELD_BYTES", 1 << 20)
+    x, alive = torch.randn(WIDE, WIDE), []
+    with package.run(tmp_path):
+        for _ in range(20):
+            alive.append(torch.multiprocessing.reductions.StorageWeakRef((x := x.sin()).untyped_storage()))
+            assert sum(not each.expired() for each in alive) <= 2
+
+
+def test_a_kernel_with_a_reference_and_its_gradient(tmp_path):
+    class Scaled(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x * torch.tensor([1.0, 2.0, 3.0])
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient * 2
+
+    package.set_reference(Scaled, lambda x: x * torch.tensor([1.0, 2.0, 3.0]))
+    try:
+        with package.run(tmp_path) as checked:
+            Scaled.apply(torch.randn(8, 3, requires_grad=True) + 1).add_(1).sum().backward()
+    finally:
+        package.set_reference(Scaled, None)
+    assert [each.verdict for each in checked.report.results if "Scaled" in each.id] == ["pass", "fail"]
+
+
+def test_a_write_outside_the_dispatcher_makes_the_run_incomplete(tmp_path):
+    with package.run(tmp_path) as checked:
+        x = torch.randn(WIDE, WIDE).exp()
+        x.numpy()[...] *= 2
+        x.sum()
+    assert checked.job_status == 3
+    assert [each.op for each in checked.report.results if each.unchecked] == ["unrecorded::write"]
+
+
+def test_a_fault_in_the_checker_leaves_the_job_running_and_the_run_incomplete(tmp_path, monkeypatch):
+    def broken(op, *arguments):
+        if op == "aten::mm":
+            raise MemoryError("no room")
+        return False
+
+    monkeypatch.setattr(screens, "looks_faulty", broken)
+    with package.run(tmp_path, allow="unchecked") as checked:
+        model = trained()
+    assert all(map(torch.equal, model.parameters(), trained().parameters()))
+    assert checked.job_status == 3 and checked.report.summary["pass"] > 0
+    assert "no room" in checked.report.notes[0]
+
+
+def test_ctrl_c_inside_the_checker_reaches_the_script(tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(held.HeldTensors, "address", interrupted)
+    with pytest.raises(KeyboardInterrupt), package.run(tmp_path) as checked:
+        torch.ones(WIDE, WIDE).neg()
+    assert checked.job_status == 3
+
+
+def test_the_script_keeps_flushing_subnormal_numbers(tmp_path):
+    tiny = torch.tensor([1e-30])
+    torch.set_flush_denormal(True)
+    try:
+        with package.run(tmp_path):
+            products = [tiny * 1e-10, tiny * 1e-10]
+        assert [each.view(torch.int32).item() for each in [*products, tiny * 1e-10]] == [0, 0, 0]
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def test_bad_options_are_refused_before_the_block(tmp_path):
+    (tmp_path / "rank0.jsonl").write_text("the user's own\n")
+    for options, message in [
+        ({"standard": "strict"}, "The choices are"),
+        ({"every": 0}, "--every must be"),
+        ({"backend": "eigen"}, "--backend"),
+        ({"json": tmp_path / "train.py"}, "name of an input"),
+        ({}, "not a journal"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            package.run(tmp_path, **options)
+    assert (tmp_path / "rank0.jsonl").read_text() == "the user's own\n"
