@@ -8,6 +8,7 @@
 #include "base/transformed.hpp"
 #include "cli/commands.hpp"
 #include "cli/engine_flags.hpp"
+#include "devices/profile.hpp"
 #include "judge/thresholds.hpp"
 #include "ops/operator.hpp"
 
@@ -141,6 +142,11 @@ void add_backend_options(const Flags& flags, Options& options) {
             backend_choices({"captured"}));
   add_worker_options(flags, options);
   flags.add("--repeat", &options.repeat, "N", "Run each replay N times, to find results that change");
+}
+
+void add_device_option(const Flags& flags, Options& options, const std::string& help) {
+  flags.add("--device", &options.device, "NAME", help,
+            {.words = transformed(built_in_profiles(), &DeviceProfile::name), .or_files = true});
 }
 
 void add_judging_options(const Flags& flags, Invocation& invocation) {

@@ -94,11 +94,6 @@ Document devices_document(const Invocation& invocation) {
 
 }  // namespace
 
-void add_device_option(const Flags& flags, Options& options, const std::string& help) {
-  flags.add("--device", &options.device, "NAME", help,
-            {.words = transformed(built_in_profiles(), &DeviceProfile::name), .or_files = true});
-}
-
 Run devices_command(const Flags& flags, Invocation& invocation) {
   add_device_option(flags, invocation.options, "Show only this profile, model or JSON file");
   flags.add_switch("-v,--verbose", invocation.verbose, "Also list each profile's units and modes");

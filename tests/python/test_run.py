@@ -43,7 +43,8 @@ def kernel(name, function):
 def spoiled_product(spoil):
     def product(a, b):
         result = torch.bmm(a[None], b[None])[0]
-        spoil(result)
+        if len(result) > 1:  # The checksums are products too
+            spoil(result)
         return result
 
     return kernel("mm", product)

@@ -135,6 +135,7 @@ class LiveOutput(Output):
             status: int | None = self._check.finish(has_lost_calls)
         finally:
             self._held.release_before(None)
+            del self._check  # It refers back to this object, which the garbage collector cannot see
         return status
 
     def _wait_for(self, record: int) -> None:
