@@ -46,12 +46,10 @@ constexpr NameRule kKnownFunctions[] = {
     {"convolution", Trait::product | Trait::convolution},
     {"copy to_copy", Trait::cast},
     {"native_layer_norm layernorm rmsnorm", Trait::normalises | Trait::unit_variance},
-    {"nan_to_num select slice", Trait::selects},
-    {"nansum nanmean trace", Trait::reduces | Trait::sums},
-    {"acos asin", Trait::undefined_beyond_one},
-    {"atanh erfinv", Trait::undefined_from_one},
-    {"sgn frac heaviside hardshrink", Trait::discontinuous},
-    {"isposinf isneginf", Trait::inspects},
+    {"select slice", Trait::selects},
+    {"nanmean trace", Trait::reduces | Trait::sums},
+    {"erfinv", Trait::undefined_from_one},
+    {"sgn heaviside", Trait::discontinuous},
 };
 
 /// For all other calls, custom kernels and modules among them.

@@ -15,6 +15,7 @@
 #include "judge/variant.hpp"
 #include "judge/verdict.hpp"
 #include "ops/attention_dropout.hpp"
+#include "ops/deep.hpp"
 
 namespace opcheck {
 namespace {
@@ -280,7 +281,7 @@ class CallJudge {
       m.unproved = std::min(count_unproved(check, tally, rule, settled), tally.elements - tally.expected_nan);
     m.metrics.unprovable = tally.expected_nan + m.unproved;
     if (has_budget && tally.beyond == 0)
-      m.bias = rounding_bias(op_.is_graph() ? with_one_rounding(tally.sample, dtype) : tally.sample, dtype,
+      m.bias = rounding_bias(is_deep(op_) ? with_one_rounding(tally.sample, dtype) : tally.sample, dtype,
                              rule.thresholds().bias_ulp);
     m.objection = expected.objection.empty() ? dtype_objection(op_, settled, expected, number, outputs_.form)
                                              : Objection{Verdict::fail, expected.objection};

@@ -148,6 +148,12 @@ Expr logit(const Arguments& a) {
   return log(stored(x / stored(1 - x, a.dtype), a.dtype));
 }
 
+Output logit_gradient(const Arguments& a, const std::string&) {
+  const Expr x = a.expr("input");
+  const Expr slope = a.expr("grad_output") / stored(x * stored(1 - x, a.dtype), a.dtype);
+  return where(maximum(less(x, 0), less(1, x)), kNaN, slope);
+}
+
 /// The parameter, its two moments, with AMSGrad the largest second moment, and the unscaled gradient.
 Outputs adam_step(const Arguments& a) {
   const auto kept = [&](const Expr& x) { return stored(x, a.dtype); };
@@ -211,7 +217,7 @@ std::vector<Operator> arithmetic_operators() {
                            "input end weight")
           .with(Trait::sums),
       elementwise_operator("xlogy", "Operand input, Operand other", xlogy, Yields::floating, ""),
-      elementwise_operator("logit", "Tensor input", logit, Yields::floating, ""),
+      elementwise_operator("logit", "Tensor input", logit).with_gradient("input", logit_gradient),
       Operator{
           "adam_step",
           "Tensor input, Tensor grad, Tensor mean, Tensor square, Tensor largest_square=None, Operand step, "

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "ops/families.hpp"
 #include "ops/host.hpp"
+#include "ops/shapes.hpp"
 #include "tensor/size_limit.hpp"
 
 namespace opcheck {
@@ -102,12 +103,43 @@ Output isin(const Arguments& a) {
   })));
 }
 
+/// The number of elements of a sorted row that come before each value.
+Output searchsorted(const Arguments& a) {
+  const Tensor sorted = a.tensor("sorted_sequence");
+  Tensor x = a.tensor("input");
+  if (x.rank() == 0 && is_float(sorted.dtype())) x = x.converted(sorted.dtype());
+  if (sorted.rank() == 0 ||
+      (sorted.rank() > 1 && without_last(sorted.shape(), 1) != without_last(x.shape(), 1)))
+    reject("values of shape {} have no rows in {}", to_string(x.shape()), to_string(sorted.shape()));
+  const bool after_equals = a.flag("right") || a.text("side") == "right";
+  const Index length = sorted.extent(-1);
+  const auto is_before = [](long double p, long double q) { return std::isnan(q) ? !std::isnan(p) : p < q; };
+  std::vector<long double> rows(table_size(sorted.size()));
+  for (Index i = 0; i < std::ssize(rows); ++i) {
+    rows[i] = sorted.at(i);
+    if (std::isnan(rows[i]) || (i % length > 0 && rows[i] < rows[i - 1]))
+      decline("its sequence is not sorted or holds NaN, so its result is not defined");
+  }
+  Shape places(table_size(x.size()));
+  for (Index i = 0; i < std::ssize(places); ++i) {
+    const auto row = rows.begin() + (sorted.rank() > 1 ? i / x.extent(-1) * length : 0);
+    places[i] = (after_equals ? std::upper_bound(row, row + length, x.at(i), is_before)
+                              : std::lower_bound(row, row + length, x.at(i), is_before)) -
+                row;
+  }
+  Output output = exactly(constants(Tensor::of_indices(x.shape(), places)));
+  output.any_dtype = a.flag("out_int32");
+  return output;
+}
+
 }  // namespace
 
 std::vector<Operator> counting_operators() {
   return {
       Operator{"histc", "Tensor input, bins=100, min=0, max=0", histc, Yields::promoted}.reading_outputs(),
       {"bincount", "Tensor input, Tensor weights=None, minlength=0", bincount, Yields::accumulated},
+      {"searchsorted", "Tensor sorted_sequence, Operand input, out_int32=False, right=False, side=None",
+       searchsorted, Yields::index},
       {"isin", "Operand input, Operand test_elements, invert=False", isin, Yields::boolean},
   };
 }

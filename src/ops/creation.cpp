@@ -26,6 +26,28 @@ Output arange(const Arguments& a) {
   return with_storage_error(value, abs(value) + 16 * abs(step), a.dtype);
 }
 
+/// PyTorch counts each half from its own end, with a step that it has stored.
+Output linspace(const Arguments& a) {
+  if (!is_float(a.dtype)) decline("only a linspace of floats is supported");
+  const Expr start = a.expr("start").reshaped({});
+  const Expr end = a.expr("end").reshaped({});
+  const Index count = table_size(a.integers("steps", 1, 0)[0]);
+  const auto last = static_cast<double>(std::max<Index>(count - 1, 1));
+  const Expr step = stored((stored(end, a.dtype) - stored(start, a.dtype)) / last, a.dtype);
+  const Expr place = positions({count});
+  const Expr value = where(less(2 * place, last), stored(start, a.dtype) + stored(place * step, a.dtype),
+                           stored(end, a.dtype) - stored((last - place) * step, a.dtype));
+  // Its CPU kernel starts each vector from a stored value, which may lie in the other half.
+  const Expr reach = minimum(16 * abs(step), abs(end - start));
+  return with_storage_error(with_library_error(value, reach), abs(value) + 2 * reach, a.dtype);
+}
+
+Output eye(const Arguments& a) {
+  const Index rows = table_size(a.integers("n", 1, 0)[0]);
+  const Index columns = a.has("m") ? table_size(a.integers("m", 1, 0)[0]) : rows;
+  return exactly(equal(positions({rows, 1}), positions({columns})));
+}
+
 Output full(const Arguments& a) {
   const Shape shape = a.has("size") || !a.has("input") ? a.integers("size") : a.expr("input").shape();
   const TypedExpr value = a.expr("fill_value").expanded(shape);
@@ -69,6 +91,8 @@ std::vector<Operator> creation_operators() {
       Operator{"full", "size=None, Operand fill_value, dtype=None, Tensor input=None", full, Yields::promoted,
                WideOperands::via_fp32}
           .with(Trait::fills),
+      {"linspace", "Operand start, Operand end, steps, dtype=None", linspace},
+      {"eye", "n, m=None, dtype=None", eye},
       {"one_hot", "Tensor input, num_classes=-1", one_hot, Yields::index},
       {"nonzero", "Tensor input, as_tuple=False", nonzero, Yields::index},
   };

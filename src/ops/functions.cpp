@@ -12,6 +12,7 @@ Expr log2(const Expr& x) { return log(x) / literal(log(Expr(2))); }
 Expr log10(const Expr& x) { return log(x) / literal(log(Expr(10))); }
 Expr atan(const Expr& x) { return apply(Unary::atan, x); }
 Expr tan(const Expr& x) { return sin(x) / cos(x); }
+Expr fraction_of(const Expr& x) { return x - trunc(x); }
 Expr ceil(const Expr& x) { return -floor(-x); }
 
 /// Ties go to the even neighbour.
@@ -72,6 +73,7 @@ std::vector<Operator> function_operators() {
       exact_operator("floor", floor).with(Trait::rounds | Trait::discontinuous),
       exact_operator("ceil", ceil).with(Trait::rounds | Trait::discontinuous),
       exact_operator("trunc", trunc).with(Trait::rounds | Trait::discontinuous),
+      unary_operator("frac", fraction_of).with(Trait::discontinuous | Trait::at_most_one),
       exact_operator("round", nearest_even).with(Trait::rounds | Trait::discontinuous),
   };
 }

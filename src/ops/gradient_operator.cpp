@@ -38,7 +38,7 @@ void leave_slope_at_nan_open(const Operator& forward, const Arguments& a, const 
                              Output& output) {
   static const std::vector<std::string> piecewise = split(
       "abs relu leaky_relu prelu elu celu selu hardtanh hardsigmoid hardswish threshold clamp maximum "
-      "minimum "
+      "minimum hardshrink softshrink "
       "l1_loss smooth_l1_loss huber_loss",
       ' ');
   if (std::ranges::count(piecewise, forward.name) == 0 || output.value.shape() != claimed.shape()) return;
@@ -105,10 +105,13 @@ std::vector<std::string> wanted_gradients(const Operator& op, const Arguments& a
   const Operator& forward = forward_of(op);
   std::vector<std::string> names;
   for (const std::string& parameter : split(forward.differentiable, ' ')) {
+    const auto first = std::ssize(names);
     for (const auto& [name, tensor] : arguments.tensors) {
       if ((name == parameter || name.starts_with(parameter + ".")) && is_float(tensor.dtype()))
         names.push_back(name);
     }
+    // Item 10 of a list comes after item 9.
+    std::ranges::stable_sort(names.begin() + first, names.end(), {}, &std::string::size);
   }
   return names;
 }

@@ -100,7 +100,7 @@ TypedExpr covered_source(const Arguments& a) {
 }
 
 /// The same in a line.
-Expr scattered_values(const Arguments& a) { return reshape(covered_source(a), {a.expr("index").size()}); }
+TypedExpr scattered_values(const Arguments& a) { return covered_source(a).reshaped({a.expr("index").size()}); }
 
 /// Kernels add into the result itself, so each sum is stored on the way.
 Expr added_in_place(const Expr& x, const Expr& terms, Index axis, const Shape& table, DType dtype) {
@@ -119,6 +119,62 @@ Output scatter_sum(const Arguments& a) {
   return {added_in_place(x.reshaped({x.size()}), scattered_values(a), 0,
                          flat_positions(x.shape(), axis_of(a), a.tensor("index")), a.dtype),
           x.shape()};
+}
+
+/// A place that no value goes to keeps its own, whatever "include_self" says.
+Output scatter_reduce(const Arguments& a) {
+  const TypedExpr x = a.expr("input");
+  const Shape places = flat_positions(x.shape(), axis_of(a), a.tensor("index"));
+  const Expr own = x.reshaped({x.size()});
+  const Expr values = scattered_values(a);
+  const Expr count = exact(scatter_add(broadcast(1, values.shape()), 0, places, x.size()));
+  const Expr has_own = a.flag("include_self") ? broadcast(1, own.shape()) : equal(count, 0);
+  const std::string reduce = a.text("reduce");
+  if (reduce == "amax" || reduce == "amin") {
+    const double way = reduce == "amax" ? 1 : -1;
+    const std::vector<double> ranks = a.order_of(scattered_values(a)).values();
+    Shape best(table_size(x.size()), -1);
+    for (Index i = 0; i < std::ssize(places); ++i) {
+      Index& found = best.at(places[i]);
+      if (found < 0 || std::isnan(ranks[i]) || way * ranks[i] > way * ranks[found]) found = i;
+    }
+    const Expr sent = take(values, 0, best);
+    const Expr with_own = way > 0 ? maximum(own, sent) : minimum(own, sent);
+    return exactly({where(equal(count, 0), own, where(has_own, with_own, sent)), x.shape()});
+  }
+  if (reduce != "sum" && (reduce != "mean" || !is_float(x.dtype())))
+    decline("the reduction {} of {} is not supported", reduce, name(x.dtype()));
+  const Expr total = added_in_place(where(has_own, own, 0), values, 0, places, a.dtype);
+  return {reduce == "sum" ? total : stored(total, a.dtype) / exact(count + has_own), x.shape()};
+}
+
+/// `source` in the place of every "step"th element of an axis, from "start" on.
+Output slice_scatter(const Arguments& a) {
+  const TypedExpr x = a.expr("input");
+  const int axis = axis_of(a);
+  const Index extent = x.extent(axis);
+  const bool is_one = a.has("index");
+  const auto bound = [&](const char* name, Index usual) {
+    const Index place = a.has(name) ? a.integer(name) : usual;
+    return std::clamp<Index>(place < 0 ? place + extent : place, 0, extent);
+  };
+  const Index start = bound(is_one ? "index" : "start", 0);
+  const Index end = is_one ? std::min(start + 1, extent) : bound("end", extent);
+  const Index step = is_one ? 1 : a.integers("step", 1, 1)[0];
+  const TypedExpr source = is_one ? a.expr("src").unsqueezed(axis) : a.expr("src");
+  Shape table(table_size(extent), -1);
+  Shape line(x.rank() - axis, 1);
+  line[0] = extent;
+  Tensor written = Tensor::zeros(DType::boolean, line);
+  Shape due = x.shape();
+  due[axis] = 0;
+  for (Index place = start; place < end; place += step) {
+    table[place] = due[axis]++;
+    written.writable_data()[place] = std::byte{1};
+  }
+  if (source.shape() != due)
+    reject("'src' of shape {} does not fill its place", to_string(a.expr("src").shape()));
+  return exactly(where(constants(written), take(source, axis, table), x));
 }
 
 /// Of several values for one place, any may win.
@@ -226,6 +282,16 @@ std::vector<Operator> indexing_operators() {
       Operator{"scatter_add", "Tensor input, dim, Tensor index, Tensor src", scatter_sum, Yields::like_input}
           .with_gradient("input src")
           .with(Trait::scatters | Trait::sums),
+      Operator{"scatter_reduce", "Tensor input, dim, Tensor index, Tensor src, reduce, include_self=True",
+               scatter_reduce, Yields::like_input}
+          .with(Trait::scatters),
+      Operator{"slice_scatter", "Tensor input, Tensor src, dim=0, start=None, end=None, step=1",
+               slice_scatter, Yields::like_input}
+          .with_gradient("input src")
+          .with(Trait::scatters | Trait::selects),
+      Operator{"select_scatter", "Tensor input, Tensor src, dim, index", slice_scatter, Yields::like_input}
+          .with_gradient("input src")
+          .with(Trait::scatters | Trait::selects),
       Operator{"index_add", "Tensor input, dim, Tensor index, Tensor source, alpha=1", index_add,
                Yields::like_input}
           .with_gradient("input source")

@@ -98,6 +98,51 @@ Outputs by_condition(const Arguments& a) {
   return apply_operator("nonzero", a.with({{"as_tuple", true}}).with_operand("input", a.expr("condition")));
 }
 
+/// Where one operand is NaN, the other is the result.
+Operator extreme_of_numbers(std::string name, Relation choose) {
+  const auto formula = [choose](const Arguments& a) {
+    const Expr p = a.expr("input");
+    const Expr q = a.expr("other");
+    return exactly(where(equal(p, p), where(equal(q, q), choose(p, q), p), q));
+  };
+  return elementwise_operator(std::move(name), "Operand input, Operand other", formula, Yields::promoted, "");
+}
+
+Output nan_to_num(const Arguments& a) {
+  const Expr x = a.expr("input");
+  const auto instead = [&](const char* name, double usual) { return a.has(name) ? a.real(name) : usual; };
+  const double largest = format_of(a.dtype).max;
+  return exactly(where(
+      equal(x, kInfinity), instead("posinf", largest),
+      where(equal(x, -kInfinity), instead("neginf", -largest), where(equal(x, x), x, instead("nan", 0)))));
+}
+
+/// Kernels may round the threshold to the tensor's dtype first.
+Operator shrinkage(std::string name, bool is_soft) {
+  const auto shrunk = [is_soft](const Arguments& a, double threshold) {
+    const Expr x = a.expr("input");
+    return where(at_most(abs(x), threshold), 0, is_soft ? x - sign(x) * threshold : x);
+  };
+  const auto either_way = [](const Arguments& a, const std::function<Expr(double)>& formula) {
+    Output output = formula(a.real("lambd"));
+    if (is_float(a.dtype)) output.also = formula(round_to(a.dtype, a.real("lambd")));
+    return output;
+  };
+  const auto formula = [=](const Arguments& a) {
+    Output output = either_way(a, [&](double threshold) { return shrunk(a, threshold); });
+    output.exact = !is_soft;
+    return output;
+  };
+  const auto gradient = [=](const Arguments& a, const std::string&) {
+    return exactly(either_way(a, [&](double threshold) {
+      return where(at_most(abs(a.expr("input")), threshold), 0, a.expr("grad_output"));
+    }));
+  };
+  return elementwise_operator(std::move(name), "Tensor input, lambd=0.5", formula)
+      .with_gradient("input", gradient)
+      .with(Trait::piecewise | Trait::no_growth | (is_soft ? Traits() : Trait::discontinuous));
+}
+
 Output masked_fill(const Arguments& a) {
   return exactly(where(a.expr("mask"), a.expr("value"), a.expr("input")));
 }
@@ -125,6 +170,8 @@ std::vector<Operator> logic_operators() {
       test("isnan", [](const Expr& x) { return equal(equal(x, x), 0); }).with(Trait::inspects),
       test("isinf", [](const Expr& x) { return equal(abs(x), kInfinity); })
           .with(Trait::inspects | Trait::checks_finite),
+      test("isposinf", [](const Expr& x) { return equal(x, kInfinity); }).with(Trait::inspects),
+      test("isneginf", [](const Expr& x) { return equal(x, -kInfinity); }).with(Trait::inspects),
       test("isfinite", [](const Expr& x) { return less(abs(x), kInfinity); })
           .with(Trait::inspects | Trait::checks_finite),
       test("logical_not", [](const Expr& x) { return equal(x, 0); }),
@@ -139,6 +186,13 @@ std::vector<Operator> logic_operators() {
       elementwise_operator("bitwise_not", "Tensor input", bitwise_not, Yields::promoted, ""),
       pairwise_extreme("maximum", maximum).with(Trait::selects | Trait::piecewise),
       pairwise_extreme("minimum", minimum).with(Trait::selects | Trait::piecewise),
+      extreme_of_numbers("fmax", maximum).with(Trait::selects | Trait::piecewise),
+      extreme_of_numbers("fmin", minimum).with(Trait::selects | Trait::piecewise),
+      elementwise_operator("nan_to_num", "Tensor input, nan=0, posinf=None, neginf=None", nan_to_num,
+                           Yields::promoted)
+          .with(Trait::selects),
+      shrinkage("hardshrink", false),
+      shrinkage("softshrink", true),
       elementwise_operator("clamp", "Tensor input, Operand min=None, Operand max=None", clamp,
                            Yields::promoted, "input min max")
           .with(Trait::selects | Trait::piecewise),

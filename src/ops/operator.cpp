@@ -21,6 +21,7 @@ constexpr OperatorFamily kFamilies[] = {
     {activation_operators},
     {arithmetic_operators},
     {function_operators},
+    {inverse_function_operators},
     {logic_operators},
     {product_operators, Trait::product | Trait::matmul},
     {grouped_product_operators, Trait::product},
@@ -35,8 +36,13 @@ constexpr OperatorFamily kFamilies[] = {
     {convolution_operators, Trait::product | Trait::convolution},
     {pooling_operators},
     {interpolation_operators},
+    {patch_operators},
+    {recurrent_network_operators, Trait::recurrent},
+    {recurrent_cell_operators},
+    {collective_operators},
     {softmax_operators, Trait::softmax},
     {normalization_operators, Trait::normalises},
+    {weight_norm_operators},
     {reduction_operators, Trait::reduces},
     {ranking_operators, Trait::selects | Trait::piecewise},
     {attention_operators, Trait::attention | Trait::softmax},
@@ -173,7 +179,10 @@ const std::vector<Operator>& all_operators() {
       for (const Operator& op : members()) operators.push_back(op.with(traits | implied_traits(op, traits)));
     }
     for (std::size_t i = 0, count = operators.size(); i < count; ++i) {
-      if (!operators[i].differentiable.empty()) operators.push_back(gradient_operator(operators[i]));
+      // A family lists a gradient operator of its own right after the forward one.
+      const bool has_own = i + 1 < count && operators[i + 1].name == operators[i].name + "_backward";
+      if (!operators[i].differentiable.empty() && !has_own)
+        operators.push_back(gradient_operator(operators[i]));
     }
     for (Operator& op : operators) op.formula = with_size_limit(std::move(op.formula));
     return operators;

@@ -30,6 +30,18 @@ Expr min_over(const Expr& x, const Axes& axes, const Arguments&) { return -max(-
 Expr all(const Expr& x, const Axes& axes, const Arguments&) { return equal(sum(equal(x, 0), axes), 0); }
 Expr any(const Expr& x, const Axes& axes, const Arguments& a) { return equal(all(equal(x, 0), axes, a), 0); }
 
+Expr total_of_numbers(const Expr& x, const Axes& axes, const Arguments&) {
+  return sum(where(equal(x, x), x, 0), axes);
+}
+
+Expr count_of_nonzero(const Expr& x, const Axes& axes, const Arguments&) {
+  return sum(equal(equal(x, 0), 0), axes);
+}
+
+Outputs both_extremes(const Arguments& a) {
+  return {reduction(min_over, true)(a)[0], reduction(max_over, true)(a)[0]};
+}
+
 /// Multiplies the halves of the axis until one element is left.
 Expr product_along(Expr x, Index axis, bool shares_steps) {
   while (x.shape()[axis] != 1) {
@@ -217,6 +229,11 @@ std::vector<Operator> reduction_operators() {
           Trait::selects | Trait::piecewise),
       Operator{"amin", plain, reduction(min_over, true), Yields::promoted}.with_gradient("input").with(
           Trait::selects | Trait::piecewise),
+      Operator{"aminmax", plain, both_extremes, Yields::promoted}.with(Trait::selects | Trait::piecewise),
+      Operator{"nansum", with_dtype, reduction(total_of_numbers), Yields::accumulated, WideOperands::autocast}
+          .with_gradient("input")
+          .with(Trait::sums),
+      {"count_nonzero", "Tensor input, dim=None", reduction(count_of_nonzero, true), Yields::index},
       {"all", plain, reduction(all, true), Yields::boolean},
       {"any", plain, reduction(any, true), Yields::boolean},
       Operator{"logsumexp", plain, reduction(logsumexp)}

@@ -202,6 +202,39 @@ def layout_calls():
     yield call("Torch.where", x > x.mean())
 
 
+def less_common_calls():
+    x, within_one = data(*shape(), 9), rand(size(), 9) * 1.9 - 0.95
+    y = data(*broadcastable(x.shape))
+    for name in ["asin", "acos", "atanh"]:
+        yield call(f"Torch.{name}", within_one)
+    yield call("Torch.acosh", positive(30) + 0.85)
+    for name in ["sinh", "cosh", "asinh", "sinc", "frac", "signbit", "count_nonzero"]:
+        yield call(f"Torch.{name}", x.clamp(-5, 5))
+    for name in ["atan2", "hypot", "logaddexp", "copysign", "fmax", "fmin"]:
+        yield call(f"Torch.{name}", x, y)
+    for name in ["hardshrink", "softshrink"]:
+        yield call(f"Functional.{name}", x, 0.25)
+    special = x.round() / y.round()
+    yield call("Torch.nan_to_num", special, 1.0, 2.0, -3.0)
+    yield call("Torch.isposinf", special)
+    yield call("Torch.isneginf", special)
+    yield call("Torch.nansum", x.where(x < 1, math.nan), axis_of(x))
+    yield call("Torch.aminmax", x, dim=axis_of(x))
+    rising = data(4, 9).round().sort()[0].contiguous()
+    yield call("Torch.searchsorted", rising, data(4, 5).round().contiguous(), right=random.random() < 0.5)
+    yield call("Torch.bucketize", x.contiguous(), rising[0], out_int32=True)
+    for reduce in ["sum", "mean", "amax", "amin"]:
+        arguments = data(5, 4), 0, torch.randint(5, (7, 3)), data(8, 4), reduce
+        yield call("Tensor.scatter_reduce", *arguments, include_self=random.random() < 0.5)
+    yield call("Torch.slice_scatter", data(3, 9), data(3, 3), 1, -7, 8, 2)
+    yield call("Torch.select_scatter", data(3, 9), data(9), 0, -1)
+    yield call("Functional.pixel_shuffle", data(2, 8, size(), size()), 2)
+    yield call("Functional.pixel_unshuffle", data(2, 3, 6, 9), 3)
+    yield call("Functional.unfold", data(2, 3, 6, 7), [2, 3], size(2), size(1, 0), size(2))
+    yield call("Functional.fold", data(2, 18, 12), [5, 6], 3)
+    yield call("Torch._weight_norm", data(4, 3, 5).contiguous(), positive(4, 1, 1), 0)
+
+
 FAMILIES = [
     activation_calls,
     logic_calls,
@@ -211,4 +244,5 @@ FAMILIES = [
     loss_calls,
     scatter_calls,
     layout_calls,
+    less_common_calls,
 ]

@@ -13,7 +13,7 @@ from test_operators import ATEN_ONLY, as_list, expect, replayed, spoil
 from opcheck import capture
 
 # What PyTorch's composite functions and gradients use, and opcheck has no operator for.
-UNSUPPORTED = ("embedding_renorm", "_local_scalar_dense", "diagonal_backward", "aminmax")
+UNSUPPORTED = ("embedding_renorm", "_local_scalar_dense", "diagonal_backward")
 
 # On the CPU, these keep sums or statistics in 16 bits, or cancel, which opcheck is right to flag.
 LOSSY = (

@@ -9,7 +9,7 @@ from msprobe_dump import Dump, function_of
 from safetensors.torch import save_file
 from test_operators import NARROW, as_list, expect, replayed, spoil, without_skips
 
-WITHOUT_GRADIENT = ("var_mean", "std_mean", "diff")
+WITHOUT_GRADIENT = ("var_mean", "std_mean", "diff", "sinc", "fmax", "fmin", "aminmax", "scatter_reduce")
 
 
 def last_node_entry(call, incoming=None):

@@ -46,7 +46,7 @@ def write(folder, cases):
                 op=case.op,
                 attributes=case.attributes,
                 inputs={name: writer.tensor(as_array(x)) for name, x in case.inputs.items()},
-                outputs=[writer.tensor(as_array(y)) for y in case.outputs],
+                outputs=[None if y is None else writer.tensor(as_array(y)) for y in case.outputs],
                 **case.members,
             )
     return folder
@@ -76,14 +76,13 @@ def assert_all(verdict, results):
     assert results and not wrong, "\n".join(wrong)
 
 
-def hold(opcheck, folder, cases):
-    """Each case passes, and fails once any of its outputs has a wrong element."""
+def hold(opcheck, folder, cases, outputs_tried=None):
+    """Each case passes, and fails once any of its outputs, or of a sample of them, has a wrong element."""
     cases = list(cases)
     assert_all("pass", verdicts(opcheck, folder / "sound", cases))
-    faulty = [
-        spoiled(case, number)
-        for case in cases
-        for number, y in enumerate(case.outputs)
-        if as_array(y).data.size
-    ]
+    faulty = []
+    for case in cases:
+        numbers = [n for n, y in enumerate(case.outputs) if y is not None and as_array(y).data.size]
+        tried = random.sample(numbers, outputs_tried) if outputs_tried else numbers
+        faulty += [spoiled(case, number) for number in tried]
     assert_all("fail", verdicts(opcheck, folder / "faulty", faulty))

@@ -18,6 +18,7 @@ from ..writing import tell
 from .enclosure import Enclosure
 from .flex_reference import REFERENCES as FLEX_OPERATORS
 from .graph_calls import Recording
+from .groups import Groups
 from .hooks import Launch, Run, hooks
 from .kernels import Kernels
 from .loss_gradients import LossGradients
@@ -70,6 +71,7 @@ class Recorder(KernelMode):
         self._steps = Steps(self.origins, self._step_changed)
         self._counts: Counter[tuple[int, str, str]] = Counter()
         self._gradients: LossGradients | None = None
+        self._groups = Groups()
         self._receiving: list[Unfinished] = []
         self._said: set[str] = set()
         self._has_lost_calls = False
@@ -380,6 +382,7 @@ class Recorder(KernelMode):
         if device.type == "meta":
             return None
         call = self._next_id(number, schema.name, origin)
+        group = self._groups.count(schema, arguments)
         if self._enclosure.is_covered or not self._is_chosen_time(number, origin):
             return None
         if not self._selection.admits(schema, origin, arguments):
@@ -389,6 +392,8 @@ class Recorder(KernelMode):
             return None
         record = {**self._head(call, schema.op, number, origin, device), "attributes": attributes}
         attributes.update(schema.unstated(arguments))
+        if group is not None:
+            record["group"] = group
         if defaults := schema.at_defaults(arguments):
             record["defaults"] = defaults
         if reason := next(filter(None, map(obstacle, tensors.values())), None):

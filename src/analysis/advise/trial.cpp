@@ -8,6 +8,7 @@
 #include "judge/diagnosis/graph.hpp"
 #include "judge/diagnosis/sample.hpp"
 #include "judge/judge.hpp"
+#include "ops/deep.hpp"
 #include "reference/box_evaluator.hpp"
 
 namespace opcheck::advise {
@@ -171,7 +172,7 @@ class Experiment {
   }
 
   [[nodiscard]] std::vector<double> predict(Emulation& emulation, const Expr& model) const {
-    BoxEvaluator evaluator(model, {&emulation, nullptr, {}, false, std::nullopt, false}, call_.op->is_graph(),
+    BoxEvaluator evaluator(model, {&emulation, nullptr, {}, false, std::nullopt, false}, is_deep(*call_.op),
                            pool_);
     std::vector<double> all;
     for (const Box& box : boxes_) {

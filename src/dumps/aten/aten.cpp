@@ -7,6 +7,7 @@
 
 #include "base/errors.hpp"
 #include "dumps/aten/adapters.hpp"
+#include "dumps/aten/recurrent.hpp"
 
 namespace opcheck::aten {
 namespace {
@@ -105,7 +106,7 @@ void bind_the_rest(Binding& b, bool has_result_arguments) {
 }
 
 const SpellingTable<>& table() {
-  static const SpellingTable<> all{rows()};
+  static const SpellingTable<> all{rows(), recurrent_rows()};
   return all;
 }
 

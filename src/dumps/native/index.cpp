@@ -8,6 +8,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "dumps/aten/opaque.hpp"
+#include "dumps/native/collectives.hpp"
 #include "dumps/native/format.hpp"
 
 namespace opcheck {
@@ -47,6 +48,13 @@ std::string full_id(const std::string& prefix, const std::string& id) {
   return (repeats ? prefix.substr(0, last) : prefix) + id;
 }
 
+/// The folder that holds this rank's and the others', if the user has named that or one above it.
+fs::path folder_of_ranks(const fs::path& index, const std::string& prefix) {
+  const fs::path own = index.parent_path();
+  return !prefix.empty() && number_after("rank", own.filename().string()) ? fs::absolute(own).parent_path()
+                                                                          : fs::path();
+}
+
 /// `text` is what follows the header. `index` is empty if it is in no file.
 void read_lines(const fs::path& index, const Json& header, std::string_view text,
                 const native::TensorReader& read_tensor, const std::string& prefix, const DumpHints& hints,
@@ -75,7 +83,8 @@ native::IndexReader::IndexReader(fs::path index, std::string_view text, const Te
       hints_(hints),
       dump_(dump),
       tracer_(read_tensor, hints.traces),
-      gradients_(text) {}
+      gradients_(text),
+      other_ranks_(folder_of_ranks(index_, prefix_)) {}
 
 void native::IndexReader::set_environment(const Json& environment) {
   tracer_.set(environment);
@@ -123,6 +132,9 @@ void native::IndexReader::read(std::string_view line, bool may_be_torn) {
       }
       calls = read_call(record, read_tensor_, graphs_, hints_, call);
     });
+    // The analyses follow a collective as its own rank lists it.
+    if (call.obstacle && call.obstacle->nothing_to_check && !hints_.traces && names_its_group(record))
+      call.obstacle = attempt([&] { calls = bind_collective(record, read_tensor_, other_ranks_, call); });
     if (!call.obstacle) return add(record, std::move(calls));
   } else if (kind == "graph") {
     const std::string where = index_.empty() ? "" : fmt::format(" on line {}", number);

@@ -6,6 +6,7 @@
 #include "base/name_table.hpp"
 #include "dumps/native/gradients.hpp"
 #include "dumps/native/graph_record.hpp"
+#include "dumps/native/ranks.hpp"
 #include "dumps/native/record.hpp"
 #include "dumps/native/recorded_devices.hpp"
 #include "dumps/native/tracing.hpp"
@@ -41,6 +42,7 @@ class IndexReader {
   RecordedDevices devices_;
   GradientRecords gradients_;
   GraphRecords graphs_;
+  OtherRanks other_ranks_;
   std::set<std::string> unknown_kinds_;
   memory::NameTable<Index> lines_of_ids_;
   Index whole_lines_ = 1;

@@ -13,6 +13,7 @@ using Adapter = std::function<void(Binding&)>;
 // The families, one file each. The names of com.microsoft start with "ms:".
 SpellingRows<> elementwise_nodes();
 SpellingRows<> movement_nodes();
+SpellingRows<> recurrent_nodes();
 SpellingRows<> row_nodes();
 SpellingRows<> window_nodes();
 

@@ -187,7 +187,7 @@ SpellingRows<> elementwise_nodes() {
       {"Cast", "cast", "input", cast},
       {"CastLike", "cast", "input", [](Binding& b) { cast_to(b, std::string(name(b.dtype(1)))); }},
       {"Abs Atan Ceil Cos Erf Exp Floor HardSwish IsNaN Log Mish Neg Reciprocal Relu Round Sigmoid Sign Sin "
-       "Sqrt Tan Tanh",
+       "Sqrt Tan Tanh Asin Acos Sinh Cosh Asinh Acosh Atanh",
        kSameName, "input"},
       {"LeakyRelu", "leaky_relu", "input", leaky_relu},
       {"Elu Celu", kSameName, "input alpha=1.0"},

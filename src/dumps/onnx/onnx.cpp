@@ -7,7 +7,8 @@ namespace opcheck::onnx {
 namespace {
 
 void bind_node(const std::string& name, const ForeignCall& node, Call& call) {
-  static const SpellingTable<> table{elementwise_nodes(), movement_nodes(), row_nodes(), window_nodes()};
+  static const SpellingTable<> table{elementwise_nodes(), movement_nodes(), recurrent_nodes(), row_nodes(),
+                                     window_nodes()};
   const auto* entry = table.find(name);
   if (entry == nullptr || call.backward) decline("this operator is not supported");
   if (!node.opset) reject("it lacks its 'opset'");

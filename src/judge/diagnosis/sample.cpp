@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "judge/diagnosis/graph.hpp"
+#include "ops/deep.hpp"
 #include "reference/box_evaluator.hpp"
 
 namespace opcheck {
@@ -143,7 +144,7 @@ Sample::Sample(const FaultyOutput& faulty)
 std::size_t Sample::violations() const { return std::ranges::count_if(elements_, &Element::violates); }
 
 void Sample::remember(const Expr& formula) {
-  if (!faulty_.op.is_graph()) return cache_.admit(formula);
+  if (!is_deep(faulty_.op)) return cache_.admit(formula);
   const NativeArithmetic& fp64 = faulty_.context.instruction_set.arithmetic(DType::fp64);
   whole_steps_.compute(formula, {&fp64, nullptr, {}, false, faulty_.operand_dtype, false},
                        faulty_.context.pool);
@@ -155,7 +156,7 @@ std::vector<double> Sample::compute(const Model& model, std::span<const Box> box
   const Expr formula =
       whole_steps_.put_into(modelled.node()->kind == Kind::simulated ? input(modelled, 0) : modelled);
   const Setting setting{&emulation, nullptr, {}, false, faulty_.operand_dtype, false};
-  BoxEvaluator evaluator(formula, setting, faulty_.op.is_graph(), faulty_.context.pool);
+  BoxEvaluator evaluator(formula, setting, is_deep(faulty_.op), faulty_.context.pool);
   evaluator.use(cache_);
   const Index moved_before = cache_.work();
   std::vector<double> values;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/deep.hpp"
 #include "reference/box_evaluator.hpp"
 #include "reference/rewrite.hpp"
 
@@ -20,8 +21,7 @@ struct SplitWitness {
 std::vector<double> values_in(const Expr& formula, const Box& box, const FaultyOutput& faulty) {
   const Arithmetic& fp64 = faulty.context.instruction_set.arithmetic(DType::fp64);
   const Setting setting{&fp64, nullptr, {}, false, faulty.operand_dtype, false};
-  return BoxEvaluator(formula, setting, faulty.op.is_graph() && !is_given(*formula.node()),
-                      faulty.context.pool)
+  return BoxEvaluator(formula, setting, is_deep(faulty.op) && !is_given(*formula.node()), faulty.context.pool)
       .values(box);
 }
 
