@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, Union
 
 VERSION = 1
-DTYPES = ("fp16", "bf16", "fp8_e4m3", "fp8_e5m2", "fp8_e4m3fnuz", "fp8_e5m2fnuz")
+DTYPES = (
+    *("fp16", "bf16", "fp8_e4m3", "fp8_e5m2", "fp8_e4m3fnuz", "fp8_e5m2fnuz", "fp6_e2m3", "fp6_e3m2", "fp4_e2m1"),
+    *("mxfp8", "mxfp8_e5m2", "mxfp6", "mxfp6_e3m2", "mxfp4", "nvfp4"),
+)
 
 # By rising caution.
 SAFE, FP32_INSIDE, NOT_ASSESSED, FP32 = LISTS = (
@@ -77,9 +80,12 @@ def _advice(document: Any) -> Advice:
         )
     _allow_only(document, ("version", "dtype", "scaled", "loss_scale", *LISTS, "$schema"), "the advice")
     dtype = _one_of(document.get("dtype"), DTYPES, "dtype")
-    scaled, loss_scale = document.get("scaled", dtype.startswith("fp8")), document.get("loss_scale", 1)
-    if not isinstance(scaled, bool) or (scaled and not dtype.startswith("fp8")):
-        raise ValueError(f"scaled must be false, or true for fp8, not {scaled!r}")
+    has_scales = dtype not in ("fp16", "bf16")
+    scaled, loss_scale = document.get("scaled", has_scales), document.get("loss_scale", 1)
+    if not isinstance(scaled, bool) or (scaled and not has_scales):
+        raise ValueError(f"scaled must be false, or true for fp8 and narrower types, not {scaled!r}")
+    if not scaled and not dtype.startswith(("fp", "bf")):
+        raise ValueError(f"scaled must be true for {dtype}")
     if type(loss_scale) not in (int, float) or not 0 < loss_scale < math.inf:
         raise ValueError(f"loss_scale must be a number above 0, not {loss_scale!r}")
     rules = []

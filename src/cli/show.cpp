@@ -64,7 +64,11 @@ class Show {
     call.dump_name = "a file";
     for (std::size_t i = 0; i < tensors.size(); ++i)
       call.traced_outputs.push_back({tensors[i].name, sources[i]});
-    if (tensors.size() == 1 && tensor_.empty()) return show_tensor(file, call.traced_outputs[0]);
+    if (tensors.size() == 1 && tensor_.empty()) {
+      const char* parts =
+          tensors[0].is_complex ? " (complex: the last axis has the real and imaginary parts)" : "";
+      return show_tensor(file + parts, call.traced_outputs[0]);
+    }
     call.id = file;
     call.op_name = "none";
     return show_call(call);

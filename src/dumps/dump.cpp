@@ -9,6 +9,7 @@
 #include "dumps/atb/statistics_table.hpp"
 #include "dumps/attribute_names.hpp"
 #include "dumps/native/format.hpp"
+#include "dumps/onnx_test_data.hpp"
 #include "dumps/plain_folders.hpp"
 #include "dumps/suite/suite.hpp"
 #include "tensor/tensor_file.hpp"
@@ -20,7 +21,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kExpected =
     "Expected an msProbe dump (a dump.json, or a folder with some below it), a folder of an ATB dump, a "
-    "folder with an opcheck.jsonl, a suite of cases or a folder of them, or a folder with input_0.npy, "
+    "folder with an opcheck.jsonl, ONNX test data, a suite of cases or a folder of them, or a folder with "
+    "input_0.npy, "
     "input_1.npy and optionally output_0.npy, or a folder of such folders";
 
 void read_one_suite(const fs::path& file, const std::string& prefix, const DumpHints& hints, DumpSink& dump) {
@@ -41,6 +43,10 @@ constexpr auto kReaders = std::to_array<DumpReader>({
     {.recognises = is_native_index,
      .read_file = read_native_index,
      .index_name = native::kIndexName,
+     .may_hold_other_dumps = true},
+    {.recognises = is_onnx_test_model,
+     .read_file = read_onnx_test_data,
+     .index_name = "model.onnx",
      .may_hold_other_dumps = true},
     {.recognises = is_atb_statistics, .read_file = read_atb_statistics, .index_name = "statistic.csv"},
     {.recognises = is_json_file, .read_file = read_msprobe_index, .index_name = "dump.json"},
@@ -74,6 +80,11 @@ bool read_any(const fs::path& path, const DumpHints& hints, DumpSink& dump) {
   if (!fs::is_directory(path, error)) {
     const auto* reader = std::ranges::find_if(
         kReaders, [&](const DumpReader& r) { return r.recognises != nullptr && r.recognises(path); });
+    if (reader == kReaders.end() && lowercase(path.extension().string()) == ".onnx") {
+      reject(
+          "{}: no test_data_set_0 lies beside this model. Make a dump with `python -m opcheck onnx capture`",
+          path.string());
+    }
     if (reader == kReaders.end()) reject("{}: this is not a dump. {}", path.string(), kExpected);
     reader->read_file(path, "", hints, dump);
     return true;

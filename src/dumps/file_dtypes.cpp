@@ -110,7 +110,7 @@ Tensor from_raw_bytes(const std::string& file, DType dtype, bool is_packed, cons
 
 Tensor in_stated_dtype(const PlainTensor& plain, std::optional<DType> dtype, bool is_packed) {
   const NamedTensor stored = plain.read();
-  if (!dtype) return typed(stored, plain.file);
+  if (!dtype) return stored.is_complex ? stored.tensor : typed(stored, plain.file);
   if (is_packed && stored.tensor.dtype() != *dtype) {
     try {
       return unpacked(stored.tensor, *dtype, innermost_axis(stored.tensor));

@@ -6,6 +6,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "dumps/aten/complex.hpp"
 #include "dumps/binding.hpp"
 #include "tensor/tensor_file.hpp"
 
@@ -83,6 +84,26 @@ class Case {
   void settle_dtypes(const FileDtypes& stated) {
     const std::vector<TensorSource> sources = stated.sources(plain_);
     for (std::size_t i = 0; i < sources.size(); ++i) put(plain_[i].names.back(), sources[i]);
+  }
+
+  /// Complex numbers are checked as their real and imaginary parts.
+  void settle_complex_numbers() {
+    aten::ComplexTensors marked;
+    for (const PlainTensor& tensor : plain_) {
+      bool is_complex = false;
+      attempt([&] { is_complex = tensor.read().is_complex; });  // A broken file is reported as it is loaded
+      if (!is_complex) continue;
+      if (call_.inputs.contains(tensor.names.back())) marked.inputs.insert(tensor.names.back());
+      marked.result = marked.result || tensor.names.back() == "output_0";
+    }
+    if (!marked.any()) return;
+    marked.result = marked.result || (call_.outputs.empty() && call_.op->name != "abs");
+    for (auto& [name, source] : call_.inputs) {
+      const Tensor x = source.load();
+      source.statistics =
+          std::make_shared<const Statistics>(Statistics{x.dtype(), x.shape(), {}, {}, {}, {}});
+    }
+    aten::restate_for_real_parts(call_, marked);
   }
 
   void add_tensor(const TensorSource& source) {
@@ -245,6 +266,7 @@ Call read_plain_case(const PlainFolder& folder, std::string id, const DumpHints&
     plain.settle_dtypes(hints.file_dtypes);
     if (const auto unread = find_unread_file(folder, call.op, plain.tensors_read())) reject("{}", *unread);
     plain.finish(place, ".npy");
+    plain.settle_complex_numbers();
   });
   if (call.obstacle) hints.file_dtypes.count_all_as_used();
   if (call.obstacle) hints.file_names.count_all_as_used();

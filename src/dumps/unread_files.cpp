@@ -139,7 +139,7 @@ std::optional<int> position_in_name(const std::string& word, const std::string& 
 std::string remedy_for_format(const fs::path& file) {
   const std::string extension = lowercase(file.extension().string());
   if (extension == ".pb")
-    return "If it is ONNX test data, convert its case with `python -m opcheck onnx convert`";
+    return "A .pb file must hold one whole ONNX TensorProto, as onnx.save_tensor writes it";
   if (kind_of_file(file) == FileKind::binary) {
     return fmt::format("If it holds bare elements, state their dtype and shape, as in --file-dtype {}",
                        shell_word(file.filename().string() + "=fp16:8x2048"));

@@ -58,7 +58,7 @@ Expr npu_rescaled(Expr sums, const Tensor& scale, const std::optional<Tensor>& t
                   const std::optional<Tensor>& bias, DType dtype) {
   if (!is_float(dtype)) decline("a quantized product with an integer result is not supported");
   if (bias && !is_float(bias->dtype())) sums = sums + *bias;
-  Expr y = sums * npu_scale(scale, !token_scales && dtype == DType::fp16);
+  Expr y = sums * npu_scale(scale, !token_scales && dtype != DType::bf16);
   if (token_scales) y = y * token_scales->reshaped({token_scales->size(), 1});
   return bias && is_float(bias->dtype()) ? y + *bias : y;
 }

@@ -1,5 +1,7 @@
 // Products of floating-point inputs with quantized weights, in the layouts that libraries pack them in.
 
+#include <cmath>
+
 #include "base/errors.hpp"
 #include "ops/dequantize.hpp"
 #include "ops/families.hpp"
@@ -121,14 +123,31 @@ std::vector<Guess> int4pack_guesses(const Arguments& a, bool from_module) {
   return guesses;
 }
 
-/// GPTQ packs the weight along its terms, and the zero points along the outputs. Its first format of
-/// checkpoints stores each zero point less 1.
+/// GPTQ's first format of checkpoints stores each zero point less 1.
+Tensor gptq_zero_points(const Arguments& a, bool wraps) {
+  const int bits = bits_of_weights(a);
+  return pairwise(bit_fields(matrix_argument(a, "qzeros"), bits), a.tensor("zero_offset"), DType::fp32,
+                  [&](long double field, long double offset) {
+                    return wraps ? std::fmod(field + offset, std::exp2(bits)) : field + offset;
+                  });
+}
+
+/// So a zero point of 0 has all bits set. AutoGPTQ's later versions take that back to 0, and its earlier ones
+/// and ExLlama's kernels to 2^bits.
+std::vector<Guess> gptq_guesses(const Arguments& a, bool from_module) {
+  std::vector<Guess> guesses = weight_rounding_guess(a, from_module);
+  if (!a.attributes.contains("zero_wraps") &&
+      gptq_zero_points(a, true).values() != gptq_zero_points(a, false).values())
+    guesses.push_back({"zero_wraps", {true, false}});
+  return guesses;
+}
+
+/// GPTQ packs the weight along its terms, and the zero points along the outputs.
 Output gptq_linear(const Arguments& a) {
   const int bits = bits_of_weights(a);
   const Tensor codes = bit_fields(matrix_argument(a, "qweight"), bits, 0);
   const Tensor scales = matrix_argument(a, "scales");
-  const Tensor zero_points = pairwise(bit_fields(matrix_argument(a, "qzeros"), bits), a.tensor("zero_offset"),
-                                      DType::fp32, std::plus<>());
+  const Tensor zero_points = gptq_zero_points(a, a.flag("zero_wraps"));
   const Shape groups =
       a.has("g_idx") ? integers_of(a.tensor("g_idx")) : groups_of_terms(a, codes.extent(0), scales.extent(0));
   return quantized_linear(a, {codes, scales, groups, zero_points});
@@ -196,16 +215,19 @@ std::vector<Operator> weight_only_operators() {
       "int4pack_mm", "Tensor input, Tensor mat2, group_size, Tensor scales_and_zeros, packing=None",
       int4pack_mm);
   int4pack.guesses = int4pack_guesses;
+  Operator gptq =
+      weight_only_operator("gptq_linear",
+                           "Tensor input, Tensor qweight, Tensor qzeros, Tensor scales, Tensor g_idx=None, "
+                           "Tensor bias=None, bits=4, zero_offset=1, group_size=None, zero_wraps=None",
+                           gptq_linear);
+  gptq.guesses = gptq_guesses;
   return {
       weight_only_operator("weight_only_linear",
                            "Tensor input, Tensor weight, Tensor scales, Tensor zero_points=None, Tensor "
                            "bias=None, group_size=None",
                            weight_only_linear),
       int4pack,
-      weight_only_operator("gptq_linear",
-                           "Tensor input, Tensor qweight, Tensor qzeros, Tensor scales, Tensor g_idx=None, "
-                           "Tensor bias=None, bits=4, zero_offset=1, group_size=None",
-                           gptq_linear),
+      gptq,
       weight_only_operator(
           "awq_linear",
           "Tensor input, Tensor qweight, Tensor qzeros, Tensor scales, Tensor bias=None, group_size=None",

@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "tensor/packing.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -30,7 +31,7 @@ DType dtype_of(std::string_view code) {
   if (code == "V1") return DType::uint8;
   if (code == "f1") return DType::fp8_e5m2;
   if (code == "b1") return DType::boolean;
-  if (code.starts_with('c')) decline_complex_file();
+  if (code == "c8" || code == "c16") return code == "c8" ? DType::fp32 : DType::fp64;
   if (code.size() == 2) {
     if (const auto dtype = parse_dtype(fmt::format("{}{}", code[0], 8 * (code[1] - '0')))) return *dtype;
   }
@@ -82,12 +83,14 @@ NamedTensor parse_npy(const MappedFile& file) {
   const std::string_view descr = enclosed(described, quote, quote);
   const std::string_view code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
   const DType dtype = dtype_of(code);
-  const Shape shape = shape_of(enclosed(value_of(header, "shape"), '(', ')'));
+  Shape shape = shape_of(enclosed(value_of(header, "shape"), '(', ')'));
   Shape strides = row_major_strides(shape);
   if (value_of(header, "fortran_order").starts_with("True")) {
     strides = row_major_strides(Shape(shape.rbegin(), shape.rend()));
     std::reverse(strides.begin(), strides.end());
   }
+  const bool is_complex = code.starts_with('c');
+  if (is_complex) add_axis_of_parts(shape, strides);
   const std::string_view data = bytes.substr(header_at + length);
   const Tensor tensor = Tensor::over(data, file.owner, dtype, shape, strides);
   if (const Index extra = std::ssize(data) - tensor.size() * size_of(dtype); extra > 0) {
@@ -97,7 +100,7 @@ NamedTensor parse_npy(const MappedFile& file) {
         "were saved to one file",
         extra, to_string(shape), code);
   }
-  return {"", descr.starts_with('>') ? byte_swapped(tensor) : tensor, code.starts_with('V')};
+  return {"", descr.starts_with('>') ? byte_swapped(tensor) : tensor, code.starts_with('V'), is_complex};
 }
 
 }  // namespace opcheck

@@ -39,6 +39,14 @@ Tensor unpacked(const Tensor& words, DType dtype, Index axis) {
   return reinterpreted(bit_fields(words, format_of(dtype).bits, axis), dtype);
 }
 
+void add_axis_of_parts(Shape& shape, Shape& strides) {
+  for (Index& stride : strides) {
+    if (__builtin_mul_overflow(stride, 2, &stride)) reject("its strides are too large");
+  }
+  shape.push_back(2);
+  strides.push_back(1);
+}
+
 Index innermost_axis(const Tensor& bytes) {
   return is_transposed(bytes.rank(), bytes.shape().data(), bytes.strides().data()) ? -2 : -1;
 }

@@ -13,6 +13,9 @@ Tensor bit_fields(const Tensor& words, int bits, Index axis = -1);
 /// The same for the elements of a dtype of 4 to 8 bits.
 Tensor unpacked(const Tensor& words, DType dtype, Index axis = -1);
 
+/// Makes the layout of a complex tensor that of its real and imaginary parts, which get a last axis.
+void add_axis_of_parts(Shape& shape, Shape& strides);
+
 /// The axis along which a matrix's bytes are neighbours, and so hold pairs: -1, or -2 if it is transposed.
 Index innermost_axis(const Tensor& bytes);
 

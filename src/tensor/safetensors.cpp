@@ -36,11 +36,12 @@ NamedTensors parse_safetensors(const MappedFile& file) {
     const std::string& key = item.key();
     if (key == "__metadata__") continue;
     const Json& dtype_name = member(item.value(), "dtype");
-    const Shape shape = integers(member(item.value(), "shape"), key);
+    Shape shape = integers(member(item.value(), "shape"), key);
     const Shape range = integers(member(item.value(), "data_offsets"), key);
     if (!dtype_name.is_string() || range.size() != 2) reject("its header describes '{}' wrongly", key);
-    const auto dtype = parse_dtype(dtype_name.get<std::string>());
-    if (dtype_name == "C64") decline_complex_file();
+    const bool is_complex = dtype_name == "C64";
+    const auto dtype = is_complex ? DType::fp32 : parse_dtype(dtype_name.get<std::string>());
+    if (is_complex) shape.push_back(2);
     if (!dtype) decline("the dtype {} is not supported", dtype_name.get<std::string>());
     const int bits = is_sub_byte(*dtype) ? format_of(*dtype).bits : 8 * size_of(*dtype);
     if (range[0] < 0 || range[1] < range[0] ||
@@ -53,7 +54,8 @@ NamedTensors parse_safetensors(const MappedFile& file) {
       const Tensor packed = Tensor::over(bytes, file.owner, DType::uint8, {std::ssize(bytes)}, {1});
       tensors.push_back({key, unpacked(packed, *dtype).reshaped(shape)});
     } else {
-      tensors.push_back({key, Tensor::over(bytes, file.owner, *dtype, shape, row_major_strides(shape))});
+      tensors.push_back(
+          {key, Tensor::over(bytes, file.owner, *dtype, shape, row_major_strides(shape)), false, is_complex});
     }
   }
   return tensors;

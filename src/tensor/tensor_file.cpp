@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "tensor/onnx_tensor.hpp"
 #include "tensor/retype.hpp"
 
 namespace opcheck {
@@ -22,14 +23,15 @@ SavedContent parse(const MappedFile& file) {
 
 bool is_tensor_file(const std::filesystem::path& path) {
   const std::string extension = lowercase(path.extension().string());
+  if (extension == ".pb") {
+    try {
+      return is_onnx_tensor(map_file(path).bytes);
+    } catch (const Error&) {
+      return false;
+    }
+  }
   return extension == ".npy" || extension == ".npz" || extension == ".pt" || extension == ".pth" ||
          extension == ".safetensors";
-}
-
-void decline_complex_file() {
-  decline(
-      "complex tensors are read only from captures. Save the real and imaginary parts along a last axis, as "
-      "torch.view_as_real gives them, and check those with --op complex_mul, polar or add");
 }
 
 NamedTensors read_tensors(const std::filesystem::path& path) { return read_content(path).tensors; }
@@ -45,7 +47,9 @@ NamedTensor read_raw_bytes(const std::filesystem::path& path) {
 
 SavedContent read_content(const std::filesystem::path& path) {
   try {
-    return parse(map_file(path));
+    const MappedFile file = map_file(path);
+    return lowercase(path.extension().string()) == ".pb" ? SavedContent{{parse_onnx_tensor(file)}}
+                                                         : parse(file);
   } catch (const Error& error) {
     reject("{}: {}. Save or copy the tensor again", path.string(), error.what());
   }
@@ -61,6 +65,7 @@ NamedTensor read_only_tensor(const std::filesystem::path& path) {
 }
 
 Tensor typed(const NamedTensor& stored, const std::filesystem::path& path, std::optional<DType> recorded) {
+  if (stored.is_complex) decline("complex tensors are not supported in this kind of dump");
   const int width = size_of(stored.tensor.dtype());
   // safetensors has no name for a byte that holds one smaller element.
   const bool is_padded = recorded && is_sub_byte(*recorded) && stored.tensor.dtype() == DType::uint8;

@@ -19,14 +19,17 @@ struct NamedTensor {
   /// The file gives only the width of the elements. Two bytes are then bf16, and one byte stands as uint8
   /// until typed() settles it.
   bool untyped = false;
+
+  /// The file holds complex numbers, whose real and imaginary parts the tensor has along a last axis.
+  bool is_complex = false;
 };
 
 using NamedTensors = std::vector<NamedTensor>;
 
-/// Whether the extension is that of a format which read_tensors() knows.
+/// Whether the extension is that of a format which read_tensors() knows. A .pb file must also hold a tensor.
 bool is_tensor_file(const std::filesystem::path& path);
 
-/// Reads .npy, .npz, .pt or .safetensors, told apart by content. Errors name the file, the cause and the
+/// Reads .npy, .npz, .pt, .safetensors or .pb, told apart by content. Errors name the file, the cause and the
 /// remedy.
 NamedTensors read_tensors(const std::filesystem::path& path);
 
@@ -48,7 +51,7 @@ NamedTensor read_raw_bytes(const std::filesystem::path& path);
 NamedTensor read_only_tensor(const std::filesystem::path& path);
 
 /// The tensor to compute with. Untyped elements take the dtype that an index has `recorded`; without one,
-/// untyped bytes are an Error.
+/// untyped bytes are an Error. Complex numbers are Unsupported.
 Tensor typed(const NamedTensor& stored, const std::filesystem::path& path,
              std::optional<DType> recorded = {});
 
@@ -57,7 +60,6 @@ inline Tensor read_tensor(const std::filesystem::path& path, std::optional<DType
 }
 
 // The formats. Their errors give the cause alone.
-[[noreturn]] void decline_complex_file();
 NamedTensor parse_npy(const MappedFile& file);
 NamedTensors parse_safetensors(const MappedFile& file);
 SavedContent parse_archive(const MappedFile& file);  ///< What torch.save or numpy.savez wrote

@@ -42,9 +42,17 @@ const std::string& name_of(const Value* key) {
 DType dtype_of(const Value* global) {
   const std::string& text = expect(global, Kind::global).text;
   const auto dtype = parse_dtype(text.substr(0, text.rfind("Storage")));
-  if (text.starts_with("torch.Complex") || text.starts_with("torch.complex")) decline_complex_file();
   if (!dtype) decline("tensors of {} are not supported", text);
   return *dtype;
+}
+
+/// The dtype of the real and imaginary parts, if this names complex numbers.
+std::optional<DType> dtype_of_parts(const Value* global) {
+  const std::string& text = expect(global, Kind::global).text;
+  if (text == "torch.complex32") return DType::fp16;
+  if (text == "torch.ComplexFloatStorage" || text == "torch.complex64") return DType::fp32;
+  if (text == "torch.ComplexDoubleStorage" || text == "torch.complex128") return DType::fp64;
+  return std::nullopt;
 }
 
 /// A number, a text, a dtype or a list of numbers, as --attr takes it. Empty for anything else.
@@ -125,19 +133,19 @@ class TorchArchive {
       for (std::size_t i = 0; i < value.items.size(); ++i)
         add(*value.items[i], inside(std::to_string(i)), depth + 1);
     } else if (value.kind != Kind::none) {
-      content_.tensors.push_back({path, tensor(&value)});
+      content_.tensors.emplace_back(tensor(&value)).name = path;
     }
   }
 
-  Tensor tensor(const Value* value, int wrappers = 0) {
+  NamedTensor tensor(const Value* value, int wrappers = 0) {
     const Value& call = expect(value, Kind::call, 2);
     const std::string& callable = expect(call.items[0], Kind::global).text;
     constexpr int kMostWrappers = 2;
     const bool may_wrap = wrappers < kMostWrappers;
     if (may_wrap && callable == "torch._tensor._rebuild_from_type_v2") {
       // (function, class, the function's arguments, Python attributes)
-      const auto& parts = expect(call.items[1], Kind::sequence, 3).items;
-      const Value inner{Kind::call, 0, "", {parts[0], parts[2]}};
+      const auto& items = expect(call.items[1], Kind::sequence, 3).items;
+      const Value inner{Kind::call, 0, "", {items[0], items[2]}};
       return tensor(&inner, wrappers + 1);
     }
     if (may_wrap && (callable.starts_with("torch._utils._rebuild_parameter") || callable == kThroughCpu)) {
@@ -156,13 +164,22 @@ class TorchArchive {
     // ("storage", class, key, device, size)
     const auto& id = expect(expect(arguments[0], Kind::persistent, 1).items[0], Kind::sequence, 3).items;
     const bool holds_pairs = names_dtype && arguments[6]->text == "torch.float4_e2m1fn_x2";
-    const DType dtype = holds_pairs ? DType::uint8 : dtype_of(names_dtype ? arguments[6] : id[1]);
+    const Value* type = names_dtype ? arguments[6] : id[1];
+    const std::optional<DType> parts = dtype_of_parts(type);
+    const DType dtype = holds_pairs ? DType::uint8 : parts ? *parts : dtype_of(type);
     const std::string& key = expect(id[2], Kind::text).text;
     if (!storages_.contains(key)) storages_[key] = zip_.read(folder_ + "data/" + key);
     const MappedFile& storage = storages_[key];
-    const Tensor stored = Tensor::over(storage.bytes, storage.owner, dtype, integers(arguments[2]),
-                                       integers(arguments[3]), expect(arguments[1], Kind::integer).integer);
-    return holds_pairs ? unpacked(stored, DType::fp4_e2m1, innermost_axis(stored)) : stored;
+    Shape shape = integers(arguments[2]);
+    Shape strides = integers(arguments[3]);
+    Index offset = expect(arguments[1], Kind::integer).integer;
+    if (parts) {
+      add_axis_of_parts(shape, strides);
+      offset = 2 * std::clamp<Index>(offset, -1, std::ssize(storage.bytes));
+    }
+    const Tensor stored = Tensor::over(storage.bytes, storage.owner, dtype, shape, strides, offset);
+    return {"", holds_pairs ? unpacked(stored, DType::fp4_e2m1, innermost_axis(stored)) : stored, false,
+            parts.has_value()};
   }
 
   const ZipArchive& zip_;

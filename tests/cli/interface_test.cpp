@@ -57,6 +57,7 @@ TEST_F(Interface, EachOptionOffersItsOwnChoices) {
   EXPECT_EQ(offered("sweep --reference ''"), Words({"auto", "fp64", "mpfr"}));
   EXPECT_EQ(offered("sweep --direction ''"), Words({"forward", "backward", "both"}));
   EXPECT_EQ(offered("sweep --dtype fp16,b"), Words({"fp16,bf16"}));
+  EXPECT_EQ(offered("advise --dtype nv"), Words({"nvfp4"}));
   EXPECT_EQ(offered("advise --dtype fp8"), Words({"fp8_e4m3", "fp8_e5m2", "fp8_e4m3fnuz", "fp8_e5m2fnuz"}));
   EXPECT_EQ(offered("--fail-on="), Words({"--fail-on=fail", "--fail-on=warn", "--fail-on=skip"}));
   EXPECT_EQ(offered("--allow ''"), Words({"tf32", "flush-to-zero", "unchecked"}));

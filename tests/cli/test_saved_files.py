@@ -110,7 +110,7 @@ def test_the_layout_of_ascends_samples(check, program, tmp_path):
 
 @pytest.mark.parametrize(
     "name, remedy",
-    [("output_0.pb", "onnx convert"), ("output_0.tar", ".tar archive"), ("output_0.h5", ".h5 file")],
+    [("output_0.pb", "ONNX TensorProto"), ("output_0.tar", ".tar archive"), ("output_0.h5", ".h5 file")],
 )
 def test_an_unread_format_is_named_with_its_remedy(check, tmp_path, name, remedy):
     np.save(tmp_path / "input_0", X)

@@ -7,6 +7,7 @@ import math
 import subprocess
 from pathlib import Path
 
+import ml_dtypes
 import pytest
 import torch
 from built import PROGRAM
@@ -261,6 +262,35 @@ def test_fp8_scales_each_factor(advise, dtype, narrow):
         assert error(product(), by_hand.relu()) < 2e-3
     assert document["calls"][1]["error"] == pytest.approx(error(by_hand, a @ b), rel=0.1)
     assert advise(product, dtype, "--unscaled")["calls"][0]["cause"] == "overflow"
+
+
+def in_blocks(x, block_format):
+    """Along the last axis, by the formats' specifications and ml_dtypes' casts."""
+
+    def cast(values, name):
+        limit = float(ml_dtypes.finfo(name).max)
+        return torch.from_numpy(values.clamp(-limit, limit).numpy().astype(name).astype("float64"))
+
+    name = {"mxfp8": "float8_e4m3fn", "mxfp6_e3m2": "float6_e3m2fn"}.get(block_format, "float4_e2m1fn")
+    blocks = x.double().unflatten(-1, (-1, 16 if block_format == "nvfp4" else 32))
+    peaks = blocks.abs().amax(-1, keepdim=True)
+    scales = (peaks.log2().floor() - (ml_dtypes.finfo(name).maxexp - 1)).exp2()
+    if block_format == "nvfp4":
+        whole = peaks.max() / (6 * 448)
+        scales = cast(peaks / 6 / whole, "float8_e4m3fn") * whole
+    return (cast(blocks / scales, name) * scales).flatten(-2).float()
+
+
+@pytest.mark.parametrize("block_format", ["mxfp8", "mxfp6_e3m2", "mxfp4", "nvfp4"])
+def test_block_formats_scale_each_block_of_terms(advise, block_format):
+    sizes = torch.tensor([1.0, 64.0]).repeat_interleave(32)
+    a, b = randn(16, 64) * sizes, randn(64, 16, seed=2) / sizes[:, None]
+    by_hand = in_blocks(a, block_format) @ in_blocks(b.T, block_format).T
+    document = advise(lambda: a @ b, block_format)
+    assert document["calls"][0]["error"] == pytest.approx(error(by_hand, a @ b), rel=1e-3)
+    with override(advice={**document["advice"], "safe": [], "needs_fp32_accumulation": [{"op": "mm"}]}):
+        assert error(a @ b, by_hand) < 1e-5
+    assert document["exit_status"] == 0 and advise(lambda: a @ b, "fp4_e2m1")["exit_status"] == 1
 
 
 def test_an_unknown_operator_is_never_safe(advise):

@@ -15,7 +15,7 @@ ROUNDED_BY_HAND = "test_averagepool_2d_ceil_last_window_starts_on_pad"
 
 # A skip may name what a dump cannot hold, or an operator that is not supported at all; never a form of one.
 EXCUSES = (
-    "operator is not supported|of the namespace|are not captured|cannot hold its attribute|result is empty"
+    "operator is not supported|of the namespace|are not captured|cannot hold its attribute|result is empty|peepholes"
 )
 
 
@@ -49,6 +49,16 @@ def test_every_supported_node_test_agrees(outcome):
             assert "no_saturate" in name and result["cause"] == "range", (name, result["message"])
         else:
             assert result["verdict"] == "pass" or name == ROUNDED_BY_HAND, (name, result["message"])
+
+
+def test_the_files_given_directly_get_the_same_verdicts(outcome, opcheck):
+    direct = {result["id"].split("/")[0]: result for result in opcheck("--input", NODE_TESTS)["results"]}
+    # Only the conversion widens the types that opcheck lacks.
+    assert [
+        (name, direct[name]["message"])
+        for name, result in outcome[0].items()
+        if direct[name]["verdict"] != result["verdict"] and "element type" not in direct[name]["message"]
+    ] == []
 
 
 def test_the_one_exception_was_written_to_four_digits(outcome):

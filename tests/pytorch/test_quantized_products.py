@@ -213,6 +213,11 @@ def weight_only_cases(dtype, rounded):
         y = product((codes - zeros[order]) * scales[order].double(), bias)
         yield Case("gptq_linear", {"input": x, "scales": scales, "bias": bias} | packed, y, {"bits": bits})
     codes, zeros = randint(16, (k, n)), randint(16, (4, n))
+    zeros[0, 0] = 0
+    packed = {"qweight": words(codes.T).T, "qzeros": words((zeros - 1) % 16)}
+    for read_back in (zeros, zeros.where(zeros > 0, 16)):
+        y = product((codes - read_back[group]) * scales[group].double())
+        yield Case("gptq_linear", {"input": x, "scales": scales} | packed, y)
     y = product((codes - zeros[group]) * scales[group].double())
     interleaved = [
         words(c.unflatten(1, (-1, 8))[..., [0, 2, 4, 6, 1, 3, 5, 7]].flatten(1)) for c in (codes, zeros)

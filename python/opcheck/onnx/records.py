@@ -42,6 +42,8 @@ def arguments_of(node: Any, model: Model) -> tuple[dict[str, Any], dict[str, Val
             attributes[attribute.name] = encoded(helper.get_attribute_value(attribute))
         elif attribute.type == AttributeProto.STRING:
             attributes[attribute.name] = attribute.s.decode(errors="replace")
+        elif attribute.type == AttributeProto.STRINGS:
+            attributes[attribute.name] = b",".join(attribute.strings).decode(errors="replace")
         elif attribute.type == AttributeProto.TENSOR:
             tensors[attribute.name] = from_proto(attribute.t)
         else:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map
 
+from .narrow import NarrowFormat
 from .schemas import Schema, leaves
 
 # Kernels keep these in fp32 beside narrow operands.
@@ -55,12 +56,21 @@ def carries_mask(arguments: dict[str, Any]) -> bool:
     )
 
 
+def _rounded_along_terms(narrow: NarrowFormat, schema: Schema, name: str, factor: torch.Tensor) -> torch.Tensor:
+    """Blocks run along the axis that a product sums over. For a convolution, the channels stand for it."""
+    is_right_factor = name in ("mat2", "batch2", "other")
+    axis = 1 if "convolution" in schema.name else -2 if is_right_factor else -1
+    return narrow.rounded_in_blocks(factor.transpose(axis, -1)).transpose(axis, -1)
+
+
 class Lowering:
     """Rounds a call's inputs, computes in fp32, and rounds its results. fp8 rounds only factors."""
 
-    def __init__(self, dtype: torch.dtype, scaled: bool) -> None:
-        self.dtype, self.scaled = dtype, scaled
-        self.factors_only = dtype.itemsize == 1
+    def __init__(self, dtype: torch.dtype | NarrowFormat, scaled: bool) -> None:
+        self.scaled = scaled
+        self._format = dtype if isinstance(dtype, NarrowFormat) else None
+        self.dtype = torch.float32 if isinstance(dtype, NarrowFormat) else dtype
+        self.factors_only = self._format is not None or self.dtype.itemsize == 1
 
     def concerns(self, schema: Schema) -> bool:
         name = schema.name.removesuffix("_")
@@ -73,7 +83,11 @@ class Lowering:
             return value
         if self.factors_only:
             is_addend = "add" in schema.name and name == "self"
-            return self._rounded(value) if _is_float(value) and value.dim() >= 2 and not is_addend else value
+            if not _is_float(value) or value.dim() < 2 or is_addend:
+                return value
+            if self._format is not None and self._format.block:
+                return _rounded_along_terms(self._format, schema, name, value)
+            return self._rounded(value)
         return tree_map(self._rounded, value)
 
     def result(self, schema: Schema, value: Any) -> Any:
@@ -90,11 +104,10 @@ class Lowering:
             return value
         hidden = _masked(value)
         data = value if hidden is None else value.masked_fill(hidden, 0)
-        if self.scaled:
-            largest = data.abs().max().item()
-            room = torch.finfo(self.dtype).max / largest if 0 < largest < math.inf else 1
-            scale = 2.0 ** min(math.floor(math.log2(room)), 126)
-            data = (data * scale).to(self.dtype).float() / scale
-        else:
-            data = data.to(self.dtype).float()
+        scale = 1.0
+        if self.scaled and 0 < (largest := data.abs().max().item()) < math.inf:
+            limit = torch.finfo(self.dtype).max if self._format is None else self._format.largest
+            scale = 2.0 ** min(math.floor(math.log2(limit / largest)), 126)
+        data = data * scale
+        data = (data.to(self.dtype).float() if self._format is None else self._format.rounded(data)) / scale
         return data if hidden is None else torch.where(hidden, value, data)

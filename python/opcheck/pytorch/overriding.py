@@ -15,6 +15,7 @@ from ..advice import FP32_INSIDE, SAFE, Source, read_advice
 from ..options import Words, words
 from .lowering import Lowering, carries_mask
 from .mode import KernelMode
+from .narrow import NARROW_FORMATS
 from .origins import Origin
 from .plan import Plan
 from .schemas import Schema, leaves
@@ -70,8 +71,9 @@ class override(KernelMode):
             if dtype is not None:
                 raise ValueError("the advice names its dtype, so leave out dtype=")
             read = read_advice(advice)
-            dtype, self.loss_scale, self._plan = read.dtype, read.loss_scale, Plan(read)
-            self._lowering = Lowering(float_dtype(dtype), read.scaled)
+            self.loss_scale, self._plan = read.loss_scale, Plan(read)
+            self._lowering = Lowering(NARROW_FORMATS.get(read.dtype) or float_dtype(read.dtype), read.scaled)
+            dtype = self._lowering.dtype
         if device is None and dtype is None:
             raise ValueError("say where the operators go, as in device='cpu' or dtype=torch.float32")
         self.counts: Counter[str] = Counter()  # Of the calls moved, by operator

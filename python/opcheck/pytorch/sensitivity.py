@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_map
 
 from ..options import Words, words
 from .lowering import HUGE_MASK, Lowering
+from .narrow import NARROW_FORMATS
 from .origins import Origin
 from .overriding import Runner, float_dtype, override
 from .schemas import Schema
@@ -98,14 +99,14 @@ def sensitivity(
     output: Callable[[Any], Any] | None = None,
 ) -> Ranking:
     """Runs the model once for each operator kind or module. docs/precision.md describes the arguments."""
-    narrow = float_dtype(dtype)
-    if narrow.itemsize > 2:
+    narrow = NARROW_FORMATS.get(str(dtype).lower()) or float_dtype(dtype)
+    if isinstance(narrow, torch.dtype) and narrow.itemsize > 2:
         raise ValueError(f"dtype must be narrower than fp32, such as 'fp16', 'bf16' or 'fp8', not {dtype!r}")
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
     by = by or ("module" if modules else "operator")
     group_of = _grouping(by, words(modules))
-    lowering = Lowering(narrow, scaled=narrow.itemsize == 1)
+    lowering = Lowering(narrow, scaled=not isinstance(narrow, torch.dtype) or narrow.itemsize == 1)
 
     def run(chosen: set[str]) -> tuple[Outputs, Counter[str]]:
         given = tree_map(_copied, dict(inputs) if isinstance(inputs, Mapping) else inputs)
@@ -123,7 +124,7 @@ def sensitivity(
         )
     if not groups:
         where = f" in {', '.join(words(modules))}" if modules else ""
-        raise ValueError(f"the model makes no call{where} that {narrow} could be used for")
+        raise ValueError(f"the model makes no call{where} that {dtype} could be used for")
     if any(tensor.isnan().any() for tensor in baseline.values()):
         raise ValueError("the output already holds NaN. `opcheck overflow` finds its source in a capture")
     if noise := _difference(baseline, run(set())[0])[0]:

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "analysis/advise/assess.hpp"
+#include "analysis/advise/blocks.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "runner/check_setup.hpp"
@@ -115,7 +116,7 @@ void require_something_assessed(const Advice& advice) {
     reject(
         "{}: {} of its {} calls are already as narrow as {}, so what they lost cannot be seen. Capture the "
         "model in fp32 without autocast, or look for NaN with `opcheck overflow`",
-        advice.input, narrow, calls.size(), name(advice.target.dtype));
+        advice.input, narrow, calls.size(), advice.target.name());
   }
   const auto is_assessed = [](const CallAdvice& call) {
     return call.precision != Precision::unassessed && call.cause != Cause::no_kernel;
@@ -139,19 +140,36 @@ std::string percent(double share) {
                                     : fmt::format("{:.0f}%", 100 * share);
 }
 
+std::string_view Target::name() const { return blocks != nullptr ? blocks->name : opcheck::name(dtype); }
+
+std::vector<std::string> target_names() {
+  std::vector<std::string> names;
+  for (const DType dtype : all_dtypes()) {
+    if (is_narrow_float(dtype) && !is_scale_float(dtype)) names.emplace_back(name(dtype));
+  }
+  for (const BlockFormat& format : kBlockFormats) names.emplace_back(format.name);
+  return names;
+}
+
 Target target_from(const std::string& dtype, bool unscaled, Target limits) {
-  // Eight roundings' worth, which only fp8 must do without.
+  // Eight roundings' worth. The types of 8 bits and fewer must do with less, though never less than one.
   constexpr double kRoundoffs = 8;
   constexpr double kMostTolerance = 0.125;
-  const std::optional<DType> parsed = lowercase(dtype) == "fp8" ? DType::fp8_e4m3 : parse_dtype(dtype);
-  if (!parsed || !is_narrow_float(*parsed) || is_scale_float(*parsed) || is_sub_byte(*parsed)) {
-    reject(
-        "name the narrower type with --dtype fp16, bf16, fp8_e4m3 (or fp8), fp8_e5m2 or their fnuz forms{}",
-        dtype.empty() ? "" : fmt::format(", not '{}'", dtype));
+  const std::string word = lowercase(trimmed(dtype));
+  const auto* blocks = std::ranges::find(kBlockFormats, word, &BlockFormat::name);
+  if (blocks == std::end(kBlockFormats)) blocks = nullptr;
+  const std::optional<DType> parsed = blocks != nullptr ? blocks->elements
+                                      : word == "fp8"   ? DType::fp8_e4m3
+                                                        : parse_dtype(dtype);
+  if (!parsed || !is_narrow_float(*parsed) || is_scale_float(*parsed)) {
+    reject("name the narrower type with --dtype {}{}", join(target_names(), ", "),
+           dtype.empty() ? "" : fmt::format(", not '{}'", dtype));
   }
   Target target = limits;
   target.dtype = *parsed;
   target.scaled = target.factors_only() && !unscaled;
+  target.blocks = blocks;
+  if (unscaled && blocks != nullptr) reject("--unscaled does not go with {}, which always has scales", word);
   if (unscaled && !target.factors_only()) reject("--unscaled is for fp8; {} is never scaled", name(*parsed));
   if (!(target.tolerance >= 0 && target.tolerance < 1))
     reject("--tolerance {} must be a share below 1, such as 0.01", target.tolerance);
@@ -159,7 +177,9 @@ Target target_from(const std::string& dtype, bool unscaled, Target limits) {
     reject("--headroom {} must be a factor of at least 1, such as 4", target.headroom);
   if (int exponent = 0; std::frexp(target.loss_scale, &exponent) != 0.5 || std::abs(exponent) > 128)
     reject("--loss-scale {} must be a power of two, such as 1024", target.loss_scale);
-  if (target.tolerance == 0) target.tolerance = std::min(kRoundoffs * ulp(*parsed, 1) / 2, kMostTolerance);
+  const double roundoff = ulp(*parsed, 1) / 2;
+  if (target.tolerance == 0)
+    target.tolerance = std::max(std::min(kRoundoffs * roundoff, kMostTolerance), roundoff);
   return target;
 }
 

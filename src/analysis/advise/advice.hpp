@@ -9,15 +9,21 @@
 
 namespace opcheck::advise {
 
+struct BlockFormat;
+
 /// The narrower type, and what is asked of it. docs/precision.md gives the meaning of each member.
 struct Target {
   DType dtype = DType::fp16;
-  bool scaled = false;  ///< Each tensor is multiplied by the power of two that just fits it
+  bool scaled = false;                  ///< Each tensor is multiplied by the power of two that just fits it
+  const BlockFormat* blocks = nullptr;  ///< If set, each block of a product's terms has a scale instead
   double tolerance = 0;
   double headroom = 2;
   double loss_scale = 1;
 
-  /// fp8 holds the factors of matrix products, and neither their results nor anything else.
+  [[nodiscard]] std::string_view name() const;
+
+  /// A type of 8 bits or fewer holds the factors of matrix products, and neither their results nor anything
+  /// else.
   [[nodiscard]] bool factors_only() const { return is_quantized_float(dtype); }
 
   /// What a kernel computes in, if not in fp32.
@@ -115,6 +121,9 @@ struct Advice {
 
   [[nodiscard]] int exit_status() const;
 };
+
+/// Of the dtypes and block formats that advice can be asked for.
+std::vector<std::string> target_names();
 
 /// The target that a user names. A tolerance of 0 is the dtype's default. An Error for bad values.
 Target target_from(const std::string& dtype, bool unscaled, Target limits);

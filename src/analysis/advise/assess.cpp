@@ -79,7 +79,10 @@ class Assessment {
   void leave_wide() {
     advice.needs_exact_inputs = advice.error > target_.tolerance || makes_integers();
     advice.error = advice.narrow_error = std::nullopt;
-    keep(Cause::no_kernel, "fp8 is for the factors of matrix products");
+    keep(Cause::no_kernel,
+         fmt::format(
+             "{} is for the factors of matrix products",
+             target_.blocks == nullptr && format_of(target_.dtype).bits == 8 ? "fp8" : target_.name()));
   }
 
   void require_wide_and_finite() {
@@ -108,6 +111,8 @@ class Assessment {
         advice.largest = range.largest * (value.is_gradient ? target_.loss_scale : 1);
         advice.largest_in = label_of(value);
       }
+      // What a block's scale flushes depends on its neighbours, so only the trial shows that.
+      if (target_.blocks != nullptr) continue;
       const Underflow underflow = range.underflow(format);
       if (advice.underflow_in.empty() || underflow.cost > advice.underflow.cost) {
         advice.underflow = underflow;
@@ -128,6 +133,7 @@ class Assessment {
   void try_formula(ThreadPool& pool) {
     if (call_.obstacle) decline("{}", call_.obstacle->message);
     const bool has_values = advice.from_values && !call_.has_unsaved_input();
+    if (!has_values && target_.blocks != nullptr) decline("the scales of blocks need the tensors' values");
     trial_ = has_values ? emulate(call_, values_, target_, pool) : estimate(call_, values_, target_);
     if (has_values) advice.error = trial_.error;
     advice.from_values = has_values;

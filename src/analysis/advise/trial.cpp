@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "analysis/advise/blocks.hpp"
 #include "base/errors.hpp"
 #include "dumps/traits.hpp"
 #include "judge/diagnosis/graph.hpp"
 #include "judge/diagnosis/sample.hpp"
 #include "judge/judge.hpp"
 #include "ops/deep.hpp"
+#include "ops/normalization.hpp"
 #include "reference/box_evaluator.hpp"
 
 namespace opcheck::advise {
@@ -55,6 +57,12 @@ Index longest_sum(const Graph& graph) {
   return terms;
 }
 
+/// With the precision of `format`, and no underflow.
+Format without_underflow(Format format) {
+  format.min_normal = format_of(DType::fp32).min_normal;
+  return format;
+}
+
 /// One result of a call, on a sample that holds the extremes of its tensors.
 class Experiment {
  public:
@@ -69,6 +77,7 @@ class Experiment {
     for (const Value& value : values) cutoff_ = std::max(cutoff_, value.range.cutoff);
     choose_sample();
     for (const Node* step : graph_.find([](const Node&) { return true; })) classify(*step);
+    if (target.blocks != nullptr && has_trait(call, Trait::product)) find_factors();
     Emulation plain(fp64());
     exact_ = predict(plain, graph_.root());
   }
@@ -146,6 +155,28 @@ class Experiment {
     formats_[&step] = format_for(target_, range, is_gradient);
   }
 
+  /// Blocks run along a product's terms, so its factors are rounded where it reads them.
+  void find_factors() {
+    for (const Node* product : graph_.find([](const Node& node) { return node.kind == Kind::contract; })) {
+      for (const auto& factor : product->inputs) largest_of_factors_[factor.get()] = largest_in(Expr(factor));
+      formats_.clear();
+    }
+  }
+
+  [[nodiscard]] double largest_in(const Expr& x) const {
+    if (is_scale_float(target_.blocks->scales)) return 0;
+    return static_cast<double>(values_in_fp64(max(abs(x), last_axes(x.rank()))).at(0));
+  }
+
+  [[nodiscard]] Expr with_factors_in_blocks(const Node& original, const Expr& product) const {
+    const auto factor = [&](int number, int axis_from_end) {
+      const Expr x = input(product, number);
+      return rounded_in_blocks(x, x.rank() - axis_from_end, *target_.blocks,
+                               largest_of_factors_.at(original.inputs[number].get()));
+    };
+    return with_inputs(product, {factor(0, 1), factor(1, original.b_transposed ? 1 : 2)});
+  }
+
   /// Mask values stay, since a model in the narrower type would use its own.
   [[nodiscard]] Expr stored_in(Emulation& emulation, const Expr& x, const Format& format) const {
     if (std::isinf(cutoff_) && format.has_infinity) return emulation.rounded(x, {format});
@@ -159,9 +190,14 @@ class Experiment {
       return scaled_format(target_.narrow_inside(), gradients_.contains(&step) ? target_.loss_scale : 1);
     };
     const Node& root = *graph_.root().node();
-    const Expr result = rewritten(graph_.root(), [&](const Node& original, const Expr& step) {
-      if (const auto stored = formats_.find(&original); stored != formats_.end())
-        return stored_in(emulation, step, stored->second);
+    const Expr result = rewritten(graph_.root(), [&](const Node& original, const Expr& given) {
+      const bool has_blocks = original.kind == Kind::contract && !largest_of_factors_.empty();
+      Expr step = has_blocks ? with_factors_in_blocks(original, given) : given;
+      if (const auto stored = formats_.find(&original); stored != formats_.end()) {
+        // Blocks are for products. Any other call only has to bear an error of about their size.
+        return stored_in(emulation, step,
+                         target_.blocks == nullptr ? stored->second : without_underflow(stored->second));
+      }
       if (!graph_.computes(original) || !is_narrow(original)) return step;
       return stored_in(emulation,
                        is_sum(graph_, original) ? emulation.accumulated(step, {inside(root)}) : step,
@@ -206,6 +242,7 @@ class Experiment {
   Index extremes_ = 0;  ///< The elements of the first boxes
   double weight_ = 1;   ///< Of each later element
   std::map<const Node*, Format> formats_;
+  std::map<const Node*, double> largest_of_factors_;
   std::unordered_set<const Node*> gradients_;
   std::vector<double> exact_;
 };

@@ -22,6 +22,13 @@ void count_past_the_parts(ForeignCall& call) {
   std::ranges::for_each(*several, adjust);
 }
 
+/// The real parts for 0, and the imaginary ones for 1.
+TensorSource one_part(const TensorSource& z, Index number) {
+  if (extent_of(z, -1) != 2) reject("a complex tensor must have its two parts along the last axis");
+  const Shape shape(shape_of(z).begin(), shape_of(z).end() - 1);
+  return viewed(z, shape, [=](const Tensor& parts) { return parts.sliced(-1, number, 1).reshaped(shape); });
+}
+
 /// A real factor multiplies both parts.
 void spread_real_operands(ForeignCall& call, const ComplexTensors& marked) {
   for (auto& [argument, source] : call.inputs) {
@@ -42,10 +49,17 @@ void restate_for_real_parts(ForeignCall& call, const ComplexTensors& marked) {
   };
   const auto has = [&](const char* argument) { return marked.inputs.contains(argument); };
   const bool all_complex = marked.inputs.size() == call.inputs.size();
-  if (!marked.result || call.inputs.contains("out")) decline_complex();
+  if (call.inputs.contains("out")) decline_complex();
+  if (is_one_of("abs angle") && has("self") && !marked.result) {
+    const TensorSource z = call.inputs.at("self");
+    call.name = function == "abs" ? "hypot" : "atan2";
+    call.inputs = {{"self", one_part(z, 1)}, {"other", one_part(z, 0)}};
+    return;
+  }
+  if (!marked.result) decline_complex();
   call.attributes.erase("dtype");
 
-  if (is_one_of("polar complex")) return;
+  if (is_one_of("polar complex complex_mul")) return;
   if (function == "mul" && has("self") && has("other")) {
     call.name = "complex_mul";
   } else if (function == "mul" || (function == "div" && !has("other"))) {
@@ -59,6 +73,18 @@ void restate_for_real_parts(ForeignCall& call, const ComplexTensors& marked) {
   } else {
     decline_complex();
   }
+}
+
+void restate_for_real_parts(Call& call, ComplexTensors marked) {
+  ForeignCall foreign{call.op->name, {}, std::move(call.attributes)};
+  for (const auto& [name, source] : call.inputs) foreign.inputs[name == "input" ? "self" : name] = source;
+  if (marked.inputs.erase("input") > 0) marked.inputs.insert("self");
+  restate_for_real_parts(foreign, marked);
+  call.inputs.clear();
+  for (const auto& [name, source] : foreign.inputs) call.inputs[name == "self" ? "input" : name] = source;
+  call.op = find_operator(foreign.name);
+  call.op_name = foreign.name;
+  call.attributes = std::move(foreign.attributes);
 }
 
 }  // namespace opcheck::aten

@@ -19,4 +19,7 @@ struct ComplexTensors {
 /// Changes a call on complex tensors into the call that does the same to their parts, or declines it.
 void restate_for_real_parts(ForeignCall& call, const ComplexTensors& marked);
 
+/// The same for a call that is bound already. Its inputs must have statistics.
+void restate_for_real_parts(Call& call, ComplexTensors marked);
+
 }  // namespace opcheck::aten

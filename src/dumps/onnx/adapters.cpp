@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "ops/families.hpp"
+#include "tensor/onnx_tensor.hpp"
 
 namespace opcheck::onnx {
 namespace {
@@ -52,16 +53,9 @@ std::vector<double> real_list(Binding& b, const std::string& name) {
 }
 
 Attribute dtype_attribute(Binding& b, const std::string& name) {
-  static const std::map<Index, std::string> names = {
-      {1, "fp32"},      {2, "uint8"},         {3, "int8"},   {4, "uint16"},    {5, "int16"},
-      {6, "int32"},     {7, "int64"},         {9, "bool"},   {10, "fp16"},     {11, "fp64"},
-      {12, "uint32"},   {13, "uint64"},       {16, "bf16"},  {17, "fp8_e4m3"}, {18, "fp8_e4m3fnuz"},
-      {19, "fp8_e5m2"}, {20, "fp8_e5m2fnuz"}, {21, "uint4"}, {22, "int4"},     {23, "fp4_e2m1"},
-      {24, "fp8_e8m0"}};
   const Index code = b.integer(name, 0);
   if (code == 0) return {};
-  if (!names.contains(code)) decline("the ONNX element type {} is not supported", code);
-  return names.at(code);
+  return std::string(opcheck::name(onnx_dtype(code)));
 }
 
 Shape output_positions(const Binding& b) {

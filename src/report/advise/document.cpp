@@ -28,7 +28,7 @@ std::string cause_of(const CallAdvice& call) {
 
 OrderedJson applicable_part(const Advice& advice) {
   OrderedJson part = {{"version", kAdviceVersion},
-                      {"dtype", name(advice.target.dtype)},
+                      {"dtype", advice.target.name()},
                       {"scaled", advice.target.scaled},
                       {"loss_scale", advice.target.loss_scale}};
   for (const AdviceList& list : kAdviceLists) part[list.key] = OrderedJson::array();
@@ -156,7 +156,7 @@ std::vector<Plot> plots_of(const Advice& advice) {
 
 Page page_of(const Advice& advice) {
   constexpr std::size_t kMostCalls = 50;
-  Page page{fmt::format("Advice for {}", name(advice.target.dtype)), advice.input, advice_headline(advice),
+  Page page{fmt::format("Advice for {}", advice.target.name()), advice.input, advice_headline(advice),
             advice.exit_status() == 0 ? Verdict::pass : Verdict::warn};
   std::vector<std::string> paragraphs = advice_remarks(advice);
   paragraphs.insert(paragraphs.begin(), advice_basis(advice));

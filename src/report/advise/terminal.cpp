@@ -84,7 +84,7 @@ std::string mask_remark(const Advice& advice) {
       "Masks: {} calls carry a mask value such as {:.3g}, which is not counted as overflow. It does not fit "
       "{}: "
       "use {:.5g}, since -inf makes NaN of a row that is wholly masked.",
-      std::ranges::count_if(advice.calls, misfits), first->mask, name(advice.target.dtype), -facts.max);
+      std::ranges::count_if(advice.calls, misfits), first->mask, advice.target.name(), -facts.max);
 }
 
 std::string loss_scale_remark(const Advice& advice) {
@@ -117,15 +117,16 @@ std::size_t calls_in(const Advice& advice, Precision precision) {
 std::string advice_headline(const Advice& advice) {
   const std::size_t inside = calls_in(advice, Precision::fp32_inside);
   return fmt::format("{} of {} calls can run in {}{}", inside + calls_in(advice, Precision::safe),
-                     advice.calls.size(), name(advice.target.dtype),
+                     advice.calls.size(), advice.target.name(),
                      inside > 0 ? fmt::format(", {} of them only with fp32 accumulation", inside) : "");
 }
 
 std::string advice_basis(const Advice& advice) {
   const advise::Target& target = advice.target;
   std::string text = fmt::format("A call may add an error of {:.3g}%", 100 * target.tolerance);
-  text += target.scaled ? "; each factor has a scale of its own"
-                        : fmt::format(", and must leave a headroom of {}x", target.headroom);
+  text += target.blocks != nullptr ? "; each block of a factor has a scale of its own"
+          : target.scaled          ? "; each factor has a scale of its own"
+                                   : fmt::format(", and must leave a headroom of {}x", target.headroom);
   if (target.loss_scale != 1) text += fmt::format("; the loss is scaled by {}", target.loss_scale);
   return text + ".";
 }
@@ -143,7 +144,7 @@ std::vector<std::string> advice_remarks(const Advice& advice) {
   if (const auto count = std::ranges::count_if(advice.calls, &CallAdvice::needs_shifted_exp); count > 0) {
     remarks.push_back(
         fmt::format("Softmax: in {} calls, exp overflows {} unless the kernel subtracts the row's maximum.",
-                    count, name(advice.target.dtype)));
+                    count, advice.target.name()));
   }
   for (const std::string& note : advice.notes) remarks.push_back(fmt::format("Note: {}", printable(note)));
   std::erase(remarks, "");
