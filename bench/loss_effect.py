@@ -34,6 +34,10 @@ def int8_rows(weight: torch.Tensor) -> torch.Tensor:
     return (weight / scale).round() * scale
 
 
+def truncated(x: torch.Tensor) -> torch.Tensor:
+    return (x.view(torch.int32) & -65536).view(torch.float32)
+
+
 # By name: the operator in the dispatcher, and a kernel that gets the sound one as its first argument.
 FAULTS: dict[str, tuple[str, Kernel]] = {
     "GELU is x·sigmoid(1.702x)": ("gelu", lambda _, x, **__: x * torch.sigmoid(1.702 * x)),
@@ -44,7 +48,18 @@ FAULTS: dict[str, tuple[str, Kernel]] = {
     "attention's scale is 10% low": (ATTENTION, lambda sound, q, *args, **kw: sound(0.9 * q, *args, **kw)),
     "products lose their last term": ("addmm", lambda sound, b, x, w: sound(b, x[:, :-1], w[:-1])),
     "products have int8 weights": ("addmm", lambda sound, b, x, w: sound(b, x, int8_rows(w))),
+    "products are 1% high": ("addmm", first_times(1.01)),
+    "products truncate to bf16": ("addmm", lambda sound, b, x, w: sound(b, truncated(x), truncated(w))),
+    "layer norm's bias is 10% low": (
+        "native_layer_norm",
+        lambda sound, x, shape, w, b, eps: sound(x, shape, w, 0.9 * b, eps),
+    ),
+    "attention's values are in fp8": (
+        ATTENTION,
+        lambda sound, q, k, v, *args, **kw: sound(q, k, v.to(torch.float8_e4m3fn).float(), *args, **kw),
+    ),
 }
+LOSS = ["nll_loss_forward"]
 TOGETHER = ["layer norm is 2% high", "attention is 3% high", "products lose their last term"]
 
 
@@ -65,7 +80,7 @@ class Planted(TorchDispatchMode):
 def run(program: str, model: Any, batch: dict[str, Any], names: list[str]) -> tuple[float, list[Any]]:
     """The loss with these faults, and the findings of the forward calls of their operators."""
     with tempfile.TemporaryDirectory() as folder:
-        with Planted(names) as planted, opcheck.capture(folder, model, ops=list(planted.kernels)):
+        with Planted(names) as planted, opcheck.capture(folder, model, ops=[*planted.kernels, *LOSS]):
             loss = model(**batch).loss
             if planted.calls == 0:
                 return float(loss.detach()), []

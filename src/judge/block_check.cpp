@@ -174,12 +174,18 @@ void OutputCheck::Block::count_wholesale(const Box& box, const std::vector<doubl
   double known = tally.grossest ? std::abs(tally.grossest->miss) : 0;
   if (repeats_failures_ && failures->grossest) known = std::max(known, std::abs(failures->grossest->miss));
   std::vector<std::pair<double, Index>> larger;
+  // Without a branch, which noise would make unpredictable.
+  violations_.resize(share.size());
+  std::size_t count = 0;
   for (Index i = 0; i < std::ssize(share); ++i) {
-    if (share[i] >= 0) continue;
-    violations_.push_back(i);
-    if (const double miss = std::abs(got[i] - exact[i]); miss > known && sums.max_ulp > small_ulp &&
-                                                         miss > small_ulp * row_ulp(i) &&
-                                                         miss > small_ulp * ulp(rule_.dtype(), exact[i]))
+    violations_[count] = i;
+    count += share[i] >= 0 ? 0 : 1;
+  }
+  violations_.resize(count);
+  const bool may_be_larger = sums.max_ulp > small_ulp && sums.max_abs >= known;
+  for (const Index i : std::span(violations_).first(may_be_larger ? count : 0)) {
+    if (const double miss = std::abs(got[i] - exact[i]);
+        miss > known && miss > small_ulp * row_ulp(i) && miss > small_ulp * ulp(rule_.dtype(), exact[i]))
       larger.emplace_back(miss, i);
   }
   tally.beyond += std::ssize(violations_);
@@ -268,12 +274,16 @@ void OutputCheck::Block::locate_violations(const Box& tile) {
   const Box first = tile.element(violations_.front());
   const Box last = tile.element(violations_.back());
   Box hull = tile;
-  for (int axis = 0; axis < tile.rank; ++axis) {
-    hull.start[axis] = first.start[axis];
-    hull.extent[axis] = last.start[axis] - first.start[axis] + 1;
-    if (hull.extent[axis] > 1) break;
+  for (int outer = 0; outer < tile.rank; ++outer) {
+    hull.start[outer] = first.start[outer];
+    hull.extent[outer] = last.start[outer] - first.start[outer] + 1;
+    if (hull.extent[outer] > 1) break;
   }
-  if (const int axis = tile.rank - 1; axis >= 0 && hull.extent[axis] == tile.extent[axis]) {
+  const int axis = tile.rank - 1;
+  const bool spans_rows = axis >= 0 && tally.spread && tally.spread->hull.start[axis] <= tile.start[axis] &&
+                          tally.spread->hull.start[axis] + tally.spread->hull.extent[axis] >=
+                              tile.start[axis] + tile.extent[axis];
+  if (axis >= 0 && !spans_rows && hull.extent[axis] == tile.extent[axis]) {
     Index row = 0;
     for (Index& i : violations_) {
       while (i >= row + tile.extent[axis]) row += tile.extent[axis];

@@ -29,6 +29,17 @@ Tiling tiling_of(const Program& program, const Shortcut* shortcut) {
   return {shortcut->blocks(), std::max(own.tile_elements, own.blocks[0].size())};
 }
 
+/// Whether one element takes MPFR far longer than the whole check took, as a loss over a vocabulary does.
+bool has_long_reductions(const Program& program) {
+  constexpr Index kManyTerms = Index{1} << 12;
+  const Index outputs = std::max<Index>(element_count(program.shape()), 1);
+  return std::ranges::any_of(program.steps(), [&](const Program::Step& step) {
+    const Node& node = *step.node;
+    return node.kind == Node::Kind::reduce &&
+           std::max(node.terms, element_count(node.inputs[0]->shape) / outputs) > kManyTerms;
+  });
+}
+
 }  // namespace
 
 OutputCheck::OutputCheck(const Output& expected, const Tensor& got, const Rule& rule,
@@ -179,6 +190,12 @@ Tally OutputCheck::all_blocks() {
 }
 
 bool OutputCheck::confirm(Tally& tally) {
+  // Where fp64 cannot overflow, its own error is bounded, and is a tiny part of such a miss.
+  constexpr double kPlainly = 2;
+  if (tally.worst && tally.worst->share() > kPlainly && tally.special == 0 && !tally.first_too_big &&
+      is_float(rule_.dtype()) && rule_.uses_budget() && !references_.fp64_may_overflow &&
+      has_long_reductions(references_.program))
+    return true;
   if (references_.mode != ReferenceMode::automatic) return true;
   Block block(*this);
   for (std::optional<Element>* kept : {&tally.worst, &tally.grossest, &tally.first_too_big}) {

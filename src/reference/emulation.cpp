@@ -1,6 +1,7 @@
 #include "reference/emulation.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -18,10 +19,31 @@ bool same(const Rounding& a, const Rounding& b) {
 
 double truncated(const Format& format, double x) {
   if (!std::isfinite(x)) return x;
-  const int exponent = std::ilogb(std::max(std::abs(x), format.min_normal));
-  const double step = std::ldexp(1.0, exponent - format.fraction_bits);
+  const double step = ulp(format, x);
   return std::clamp(std::trunc(x / step) * step, -format.max, format.max);
 }
+
+/// Rounds one number at a time, which for a few numbers is far quicker than a vector is. Adding a number
+/// whose last bit is the format's ULP leaves the rounding to the processor.
+class ScalarRounding {
+ public:
+  explicit ScalarRounding(const Format& format)
+      : format_(format), shift_(1.5 * two_to_the(kFractionBits - format.fraction_bits)) {}
+
+  double operator()(double x) const {
+    constexpr std::uint64_t kExponentBits = 0x7ffULL << 52U;
+    if (!(std::abs(x) < format_.max) || format_.fraction_bits > kFractionBits / 2)
+      return round_to(format_, x);
+    const auto power = std::bit_cast<double>(std::bit_cast<std::uint64_t>(x) & kExponentBits);
+    const double large = std::max(power, format_.min_normal) * shift_;
+    return (x + large) - large;
+  }
+
+ private:
+  static constexpr int kFractionBits = 52;
+  const Format& format_;
+  double shift_;
+};
 
 double flushed(const Format& format, double x) { return std::abs(x) < format.min_normal ? 0 : x; }
 
@@ -101,14 +123,21 @@ void Emulation::select(void* out, const void* condition, const void* a, const vo
 /// Adds term(i, k) to totals[i] for each k in turn, and calls seen(k) after each.
 template <class Term, class Seen>
 void Emulation::add_up(double* totals, Count count, Count terms, Term term, Seen seen) const {
-  work_ += count * terms;
+  constexpr Count kWorkOfOneStep = 4;  // Each waits for the one before
+  constexpr Count kFewestForVectors = 8;
+  work_ += (2 * count + kWorkOfOneStep) * terms;
+  const ScalarRounding scalar(accumulator_.format);
+  const auto round_all = [&](double* values) {
+    if (count >= kFewestForVectors) return round(accumulator_.format, values, count);
+    std::transform(values, values + count, values, scalar);
+  };
   std::vector<double> next(count);
   for (Count first = 0; first < terms; first += accumulator_.block) {
     for (Count k = first, end = std::min(first + accumulator_.block, terms); k < end; ++k) {
       for (Count i = 0; i < count; ++i) next[i] = term(i, k);
-      if (accumulator_.rounds_terms) round(accumulator_.format, next.data(), count);
+      if (accumulator_.rounds_terms) round_all(next.data());
       for (Count i = 0; i < count; ++i) totals[i] += next[i];
-      if (k + 1 == end) round(accumulator_.format, totals, count);
+      if (k + 1 == end) round_all(totals);
       for (Count i = 0; accumulator_.flushes && i < count; ++i)
         totals[i] = flushed(accumulator_.format, totals[i]);
       seen(k);

@@ -26,7 +26,8 @@ const TileCache::Entry* TileCache::find(const Node& step, const Box& box) {
 
 void TileCache::offer(const Node& step, const Box& box, const Tile& tile) {
   constexpr Index kWorkForEachTile = 200;
-  constexpr Index kMostElements = Index{1} << 23;
+  constexpr Index kMostElements = Index{1} << 22;
+  constexpr Index kSmallTile = 1024;
   constexpr std::size_t kMostTiles = 512;
   const Index count = box.size();
   work_ += kWorkForEachTile + count / 2;
@@ -36,9 +37,9 @@ void TileCache::offer(const Node& step, const Box& box, const Tile& tile) {
     work_ += (count / 8 + factors / 2) * step.terms;
   }
   const auto known = entries_.find(&step);
-  if (frozen_ || known == entries_.end() || known->second.size() >= kMostTiles ||
-      elements_ + count > kMostElements)
-    return;
+  // The results of long reductions are the most worth keeping, and come last.
+  const bool has_room = count <= kSmallTile || elements_ + count <= kMostElements;
+  if (frozen_ || known == entries_.end() || known->second.size() >= kMostTiles || !has_room) return;
   elements_ += count;
   known->second.push_back({box, tile});
 }

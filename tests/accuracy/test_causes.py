@@ -74,6 +74,22 @@ def quantizing(name, to_integer, cause, says):
     return Planted(name, "onnx_quantize", inputs, kernel, (cause,), {"dtype": "int8"}, says=says, dtypes=FP32)
 
 
+def other_page(x):
+    x = x.clone()
+    x[..., 16:32, :] = torch.randn_like(x[..., 16:32, :])
+    return x
+
+
+def normalized_by(x, other):
+    return (x - other.mean(-1, keepdim=True)) * (other.var(-1, False, keepdim=True) + 1e-5).rsqrt()
+
+
+def imprecise_tile(x, w):
+    y = x @ w.T
+    y[8:16, 16:32] *= 1 + 0.03 * torch.randn(8, 16)
+    return y
+
+
 def fp8(*shape):
     return lambda: torch.randn(shape).to(torch.float8_e4m3fn)
 
@@ -113,7 +129,16 @@ CASES = [
         lambda x: x.softmax(-1) * (1 + torch.rand(16, 1)),
         says="has other values for the sum",
     ),
+    Planted("clamped", "linear", PRODUCT, lambda x, w: x.clamp(-2, 2) @ w.T, says="clamps 'input' to ±2"),
     # Terms
+    Planted(
+        "other-page",
+        SDPA,
+        HEADS,
+        lambda q, k, v: attend(q, other_page(k), other_page(v), None),
+        LAYOUT,
+        says="other values in place of terms 16 to 31",
+    ),
     Planted(
         "doubled-term",
         "linear",
@@ -168,7 +193,31 @@ CASES = [
         says="again after every 40 terms",
     ),
     Planted("other-axis", "softmax", {"input": (16, 100)}, lambda x: x.softmax(0), says="dim were 0"),
+    Planted(
+        "first-shard",
+        "layer_norm",
+        {"input": (16, 96)},
+        lambda x: normalized_by(x, x[:, :48]),
+        attributes=WIDTH,
+        says="only the first 48 of the 96 terms",
+    ),
     # Masks and steps
+    Planted(
+        "weak-mask",
+        SDPA,
+        {**HEADS, "attn_mask": lambda: band(8, 0)},
+        lambda q, k, v, mask: attend(q, k, v, 3.0 * mask),
+        says="by only 3",
+    ),
+    Planted(
+        "magnitudes",
+        "argmax",
+        {"input": (24, 96)},
+        lambda x: x.abs().argmax(-1),
+        attributes={"dim": -1},
+        says="drops the signs of 'input'",
+        dtypes=FP32,
+    ),
     Planted(
         "mask-tensor",
         SDPA,
@@ -247,6 +296,25 @@ CASES = [
         LAYOUT,
         says="puts them at the wrong places",
     ),
+    Planted(
+        "statistics-of-another-row",
+        "layer_norm",
+        {"input": (16, 96)},
+        lambda x: normalized_by(x, x.roll(1, 0)),
+        LAYOUT,
+        WIDTH,
+        says="reads its statistics from one position too early",
+    ),
+    Planted(
+        "shuffled-rows",
+        "linear",
+        {"input": (64, 32), "weight": (600, 32)},
+        lambda x, w: (x @ w.T)[torch.randperm(64)],
+        LAYOUT,
+        says="are found from",
+        dtypes=FP32,
+    ),
+    Planted("tile", "linear", PRODUCT, imprecise_tile, ("region",), says="[8, 16] and [15, 31]", dtypes=FP32),
     Planted("lane", "gelu", {"input": (16, 64)}, stale_lane, ("region",), says="position 7 of every 8"),
     Planted("bit", "exp", {"input": (16, 64)}, flipped_sign, ("memory",), says="in the sign, flipped"),
     # Roundings and integers
@@ -294,6 +362,16 @@ CASES = [
         "ties", lambda x: (x + x.sign() / 2).trunc().clamp(-128, 127), "rounding", "midpoints away from zero"
     ),
     quantizing("wraps", torch.round, "overflow", "does not saturate"),
+    Planted(
+        "quantizer's-scale",
+        "onnx_quantize",
+        {"input": (16, 64), "scale": lambda: torch.tensor(0.04)},
+        lambda x, _: (x * 32).round().clamp(-128, 127).to(torch.int8),
+        INPUTS,
+        {"dtype": "int8"},
+        says="'scale' down to powers of two",
+        dtypes=FP32,
+    ),
     # Two faults at once
     Planted(
         "two-faults",
@@ -342,6 +420,15 @@ CASES = [
         lambda x: torch.cat((F.gelu(x[:8]), torch.randn(56, 64))),
         NOTHING,
         says="right outside positions 8 to 63 along axis 0",
+    ),
+    Planted(
+        "any-position",
+        "argmax",
+        {"input": (24, 96)},
+        lambda _: torch.randint(96, (24,)),
+        NOTHING,
+        {"dim": -1},
+        dtypes=FP32,
     ),
     # Real sizes
     Planted(
@@ -408,16 +495,25 @@ def test_noise_of_any_size_gets_no_cause(program, tmp_path):
         "linear": (SQUARE, F.linear, {}),
         SDPA: (HEADS, F.scaled_dot_product_attention, {}),
         "layer_norm": (NORM, lambda x, w, b: F.layer_norm(x, [96], w, b), WIDTH),
+        "matmul": ({"input": (24, 2048), "other": (2048, 40)}, torch.matmul, {}),
+        "softmax": ({"input": lambda: 2 * torch.randn(16, 200)}, lambda x: x.softmax(-1), {}),
         "cumsum": ({"input": (8, 200)}, lambda x: x.cumsum(-1), {}),
     }
 
-    def noisy(kernel, size):
-        return lambda *inputs: (y := kernel(*inputs)) + size * y.std() * torch.randn_like(y)
+    def noisy(kernel, size, unit):
+        return lambda *inputs: (y := kernel(*inputs)) + size * unit(y) * torch.randn_like(y)
 
     cases = [
-        Planted(f"{op}.{size}", op, inputs, noisy(kernel, size), attributes=attributes, dtypes=FLOATS[::2])
+        Planted(
+            f"{op}.{size}.{unit.__name__}",
+            op,
+            inputs,
+            noisy(kernel, size, unit),
+            attributes=attributes,
+            dtypes=FLOATS[::2],
+        )
         for op, (inputs, kernel, attributes) in kernels.items()
-        for size in (0.02, 0.05, 2)
+        for size, unit in ((0.02, torch.std), (0.05, torch.std), (2, torch.std), (0.03, torch.abs))
     ]
     write(tmp_path, cases)
     results = results_of(program, tmp_path).values()

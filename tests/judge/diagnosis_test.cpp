@@ -303,6 +303,16 @@ TEST(Diagnosis, FindsFlushedPartialSumsButExcusesThemOnlyInTheirOwnOrder) {
   EXPECT_TRUE(has_verdict(reordered, Verdict::fail));
 }
 
+TEST(Diagnosis, APlainMissOfALongReductionDoesNotWaitForMpfr) {
+  const auto check_sum = [](Index terms) {
+    const Tensor x = random_tensor(kFloat, {terms}, 1);
+    return check_case("sum", {x}, Tensor::of(kFloat, {}, {1e4}));
+  };
+  EXPECT_TRUE(has_verdict(check_sum(50'000), Verdict::fail));
+  EXPECT_EQ(check_sum(50'000).reference, "fp64");
+  EXPECT_EQ(check_sum(500).reference, "mpfr");
+}
+
 TEST(Diagnosis, FindsAScatteredSumIn16Bits) {
   constexpr Index kWidth = 24;
   const Tensor g = random_tensor(kBfloat, {500, kWidth}, 1);

@@ -78,6 +78,24 @@ def test_compare_accounts_for_the_difference_of_the_losses(opcheck, runs):
     assert abs(loss["unexplained"]) < 0.1 * abs(faulty - sound)
 
 
+def test_compare_allows_for_the_curvature_of_the_loss(opcheck, tmp_path):
+    """The loss is a square, so the faulty run's own gradient doubles the effect, and the mean of both is exact."""
+    x = torch.linspace(-2, 2, 64, requires_grad=True)
+    target = F.silu(x).detach() + 1e-3
+
+    def loss_with(factors, folder):
+        with Scaled(factors), package.capture(folder):
+            loss = F.mse_loss(F.silu(x), target)
+            loss.backward()
+        return loss.item()
+
+    change = loss_with({"silu": 1.2}, tmp_path / "faulty") - loss_with({}, tmp_path / "sound")
+    (finding,) = opcheck("--input", tmp_path / "faulty")["findings"]
+    assert finding["loss_effect"] == pytest.approx(2 * change, rel=0.02)
+    loss = opcheck("compare", "--input", tmp_path / "faulty", "--golden", tmp_path / "sound")["loss"]
+    assert loss["explained"][0]["loss_effect"] == pytest.approx(change, rel=1e-3)
+
+
 def test_without_gradients_findings_come_by_their_relative_error(opcheck, tmp_path):
     loss_of(tmp_path, FACTORS, backward=False)
     findings = opcheck("--input", tmp_path)["findings"]

@@ -191,6 +191,29 @@ SideCheck check_from(const Result& result) {
           result.loss_effect};
 }
 
+/// The call, with the mean of its own gradients and those of the other run. The gradient changes on the way
+/// from one run's loss to the other's, and the mean of its two ends allows for that to second order.
+Call with_mean_gradients(Call call, const Call& other) {
+  for (auto& [number, source] : call.output_gradients) {
+    const auto theirs = other.output_gradients.find(number);
+    if (theirs == other.output_gradients.end()) continue;
+    source.load = [own = source.load, load_other = theirs->second.load] {
+      Tensor a = own();
+      const Tensor b = load_other();
+      if (a.shape() != b.shape()) return a;
+      Tensor mean = Tensor::zeros(DType::fp64, a.shape());
+      auto* out = reinterpret_cast<double*>(mean.writable_data());
+      std::array readers = {ValueReader(a), ValueReader(b)};
+      for (auto x = readers[0].next(); !x.empty(); x = readers[0].next())
+        out = std::ranges::transform(x, readers[1].next(), out, [](double p, double q) {
+                return (p + q) / 2;
+              }).out;
+      return mean;
+    };
+  }
+  return call;
+}
+
 }  // namespace
 
 SideCheck check_side(const Call& call, const Procedure& procedure) {
@@ -203,8 +226,8 @@ void measure(Pair& pair, const Procedure& procedure) {
   Measurer(pair).run();
   compare_arguments(pair);
   if (!pair.outputs_differ() || pair.has_paired_children) return;
-  const Result ours = check_call(*pair.device, procedure).at(0);
-  const Result theirs = check_call(*pair.golden, procedure).at(0);
+  const Result ours = check_call(with_mean_gradients(*pair.device, *pair.golden), procedure).at(0);
+  const Result theirs = check_call(with_mean_gradients(*pair.golden, *pair.device), procedure).at(0);
   pair.device_check = check_from(ours);
   pair.golden_check = check_from(theirs);
   if (pair.device_check.is_flagged() || pair.golden_check.is_flagged())

@@ -1,5 +1,6 @@
 #include "judge/diagnosis/diagnosis.hpp"
 
+#include <fmt/core.h>
 #include "judge/diagnosis/inference/inference.hpp"
 #include "judge/diagnosis/match.hpp"
 #include "judge/diagnosis/patterns.hpp"
@@ -21,8 +22,8 @@ Hypotheses known_mistakes(const FaultyOutput& faulty, const Graph& graph) {
 
 // From the strongest kind of evidence to the weakest.
 std::optional<Diagnosis> search(const FaultyOutput& faulty) {
-  constexpr double kForInference = 0.65;
-  constexpr double kForSizes = 0.2;
+  constexpr double kForInference = 0.7;
+  constexpr double kForSizes = 0.12;
   Sample sample(faulty);
   // Where only MPFR sees the violation, fp64 cannot emulate it.
   if (!sample.elements()[sample.worst()].violates()) return special_values(faulty);
@@ -39,6 +40,7 @@ std::optional<Diagnosis> search(const FaultyOutput& faulty) {
   if (zeros) return zeros;
 
   sample.keep_back(0);
+  if (getenv("DBG")) fmt::print(stderr, "@@ allowed {} left {}\n", sample.work_allowed(), sample.work_left());
   inference::Inferred inferred = inference::infer(faulty, sample);
   if (inferred.reproduced && inferred.is_local && region) {
     region->claim += ", since it " + inferred.reproduced->claim;
@@ -63,9 +65,11 @@ std::optional<Diagnosis> search(const FaultyOutput& faulty) {
   if (region) return region;
   if (inferred.pattern) return inferred.pattern;
   if (smooth) return smooth;
-  if (auto found = match_sizes(sample, hypotheses)) return found;
   if (inferred.partial) return inferred.partial;
+  if (auto found = match_sizes(sample, hypotheses)) return found;
+  if (inferred.statistic) return inferred.statistic;
   if (auto found = special_values(faulty)) return found;
+  if (auto found = imprecise_block(faulty)) return found;
   return inferred.facts.empty() ? std::nullopt : std::optional(Diagnosis{"", inferred.facts, ""});
 }
 

@@ -22,7 +22,32 @@ Element at_own_scale(Element element, DType dtype) {
   return element;
 }
 
+/// A prediction that has been rounded as the output is, with its distances in budgets.
+struct Match {
+  Match(const Element& element, DType dtype, double prediction)
+      : predicted(round_to(dtype, prediction)),
+        exact(round_to(dtype, element.exact)),
+        left(distance(at_own_scale(element, dtype), predicted, element.got)),
+        found(distance(element, exact, element.got)),
+        missed(left > 1 + (found < kFarthest ? std::min(kSlack * found, kMostSlack) : 0) ||
+               (element.violates() && distance(element, predicted, element.got) >= found)) {}
+
+  // A wrong formula has rounding errors of its own, which the right one's budget does not cover.
+  static constexpr double kSlack = 0.02;
+  static constexpr double kMostSlack = 30;
+
+  double predicted;
+  double exact;
+  double left;   ///< From the prediction to the output
+  double found;  ///< From the exact result to the output
+  bool missed;
+};
+
 }  // namespace
+
+bool explains(const Element& element, DType dtype, double prediction) {
+  return !Match(element, dtype, prediction).missed;
+}
 
 double distance(const Element& element, double value, double target) {
   if (value == target || (std::isnan(value) && std::isnan(target))) return 0;
@@ -31,9 +56,6 @@ double distance(const Element& element, double value, double target) {
 }
 
 Fit::Fit(const Sample& sample, const std::vector<double>& predictions, bool nan_is_unknown) {
-  // A wrong formula has rounding errors of its own, which the right one's budget does not cover.
-  constexpr double kSlack = 0.02;
-  constexpr double kMostSlack = 30;
   for (std::size_t i = 0; i < predictions.size(); ++i) {
     const Element& element = sample.elements()[i];
     if (element.status == Element::Status::unprovable) continue;
@@ -41,12 +63,7 @@ Fit::Fit(const Sample& sample, const std::vector<double>& predictions, bool nan_
       explains_worst = explains_worst || i == sample.worst();
       continue;
     }
-    const double predicted = round_to(sample.dtype(), predictions[i]);
-    const double exact = round_to(sample.dtype(), element.exact);
-    const double left = distance(at_own_scale(element, sample.dtype()), predicted, element.got);
-    const double found = distance(element, exact, element.got);
-    const bool missed = left > 1 + (found < kFarthest ? std::min(kSlack * found, kMostSlack) : 0) ||
-                        (element.violates() && distance(element, predicted, element.got) >= found);
+    const auto [predicted, exact, left, found, missed] = Match(element, sample.dtype(), predictions[i]);
     if (element.violates() && !missed) surprise += std::log2(2 * found / std::max(left, 1.0));
     ++count;
     rounded_hits += !missed && std::isfinite(predicted) && predicted != 0 && predicted != exact ? 1 : 0;

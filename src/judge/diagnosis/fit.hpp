@@ -10,6 +10,9 @@ namespace opcheck {
 /// How far `value` is from `target`, in units of the element's budget.
 double distance(const Element& element, double value, double target);
 
+/// Whether a prediction accounts for an element's output.
+bool explains(const Element& element, DType dtype, double prediction);
+
 /// How well predictions reproduce the first so many outputs of a sample.
 struct Fit {
   /// Among a hundred hypotheses, one will hit a few nearby values by chance.

@@ -138,7 +138,8 @@ class Slips {
 
   void shifted_masks() {
     const auto masks = graph_.find([&](const Node& node) {
-      return is(node, Binary::less) && !graph_.varies(node) && !node.shape.empty();
+      // An elementwise operator knows no positions: its constants come from its operands.
+      return is(node, Binary::less) && !graph_.varies(node) && !node.shape.empty() && !faulty_.op.elementwise;
     });
     for (const Node* mask : masks) {
       for (const double shift : {1, -1}) {

@@ -24,12 +24,14 @@ Groups by_box(const Sample& sample) {
   return groups;
 }
 
-/// The thirds with the smallest and with the largest exact results.
-Groups by_magnitude(const Sample& sample) {
+/// The thirds with the smallest and with the largest exact results, each in its own unit.
+Groups by_magnitude(const Sample& sample, const std::function<double(const Element&)>& unit) {
   std::vector<std::size_t> order(sample.elements().size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {},
-                           [&](std::size_t i) { return std::fmax(std::abs(sample.elements()[i].exact), 0); });
+  std::ranges::stable_sort(order, {}, [&](std::size_t i) {
+    const Element& element = sample.elements()[i];
+    return std::fmax(std::abs(element.exact) / unit(element), 0);
+  });
   const auto third = std::ssize(order) / 3;
   return {{order.begin(), order.begin() + third}, {order.end() - third, order.end()}};
 }
@@ -54,23 +56,72 @@ double size_gap(const Sample& sample, const std::vector<double>& predictions, co
 }
 
 /// Whether errors grow with the results as the predicted ones do. A sum that is rounded as it goes is
-/// rounded more coarsely where it gets large, while lost terms and inexact factors leave the same error
-/// everywhere.
-bool grows_alike(const Sample& sample, const std::vector<double>& predictions, const Groups& magnitudes) {
-  constexpr double kNoticeable = 0.25;
+/// rounded more coarsely where it gets large. Lost terms and inexact factors leave the same error everywhere,
+/// and a relative error grows much faster. Both are measured against the size of each element's terms, so
+/// that large rows and columns do not pass for growth.
+bool grows_alike(const Sample& sample, const std::vector<double>& predictions) {
+  constexpr std::size_t kFewest = 96;
+  constexpr double kBeyondChance = 0.35;
+  constexpr double kAlike = 0.45;
+  if (predictions.size() < kFewest) return false;
+  const std::vector<Element>& elements = sample.elements();
+  const Groups thirds = by_magnitude(sample, [&](const Element& each) { return sample.inner_budget(each); });
   const auto growth = [&](const auto& value_at) {
-    std::vector<double> squares;
-    for (const std::vector<std::size_t>& group : magnitudes) {
+    std::vector<double> totals;
+    for (const std::vector<std::size_t>& group : thirds) {
       double total = 0;
-      for (const std::size_t i : group)
-        total += std::fmin(std::pow(value_at(i) - sample.elements()[i].exact, 2), 1e300);
-      squares.push_back(total);
+      for (const std::size_t i : group) {
+        const Element& element = elements[i];
+        const double square = std::pow(value_at(i) - element.exact, 2) - element.ulp * element.ulp / 12;
+        total += square / std::pow(sample.inner_budget(element), 2);
+      }
+      totals.push_back(total);
     }
-    return std::log(squares[1] / squares[0]) / 2;
+    return std::log(totals[1] / totals[0]) / 2;
   };
   const double predicted = growth([&](std::size_t i) { return predictions[i]; });
-  const double found = growth([&](std::size_t i) { return sample.elements()[i].got; });
-  return found > std::max(predicted / 2, predicted > kNoticeable ? kNoticeable : -kNoticeable);
+  const double found = growth([&](std::size_t i) { return elements[i].got; });
+  return found > kBeyondChance && std::abs(found - predicted) < kAlike;
+}
+
+/// Whether the errors have the signs of the predicted ones. Unless `in_direction`, a box may have all the
+/// opposite signs, as where a row's statistic errs the other way.
+bool has_same_signs(const Sample& sample, const std::vector<double>& predictions, const Groups& boxes,
+                    bool in_direction) {
+  constexpr double kBeyondChance = 25;
+  constexpr double kMostly = 0.6;
+  double excess = 0;  // Of chi squared, over what chance gives
+  double all_votes = 0;
+  double all_count = 0;
+  for (const std::vector<std::size_t>& box : boxes) {
+    double votes = 0;
+    double count = 0;
+    for (const std::size_t i : box) {
+      const Element& element = sample.elements()[i];
+      const double predicted = predictions[i] - element.exact;
+      if (!(std::abs(predicted) > element.ulp / 2 && std::abs(element.miss) > element.ulp / 2)) continue;
+      votes += (predicted > 0) == (element.miss > 0) ? 1 : -1;
+      ++count;
+    }
+    excess += count > 0 ? votes * votes / count - 1 : 0;
+    all_votes += votes;
+    all_count += count;
+  }
+  return excess > kBeyondChance && (!in_direction || all_votes > kMostly * all_count);
+}
+
+/// The exact results, times the one factor that brings them nearest to the outputs.
+std::vector<double> best_multiple(const Sample& sample) {
+  double along = 0;
+  double squares = 0;
+  for (const Element& element : sample.elements()) {
+    along += element.got * element.exact;
+    squares += element.exact * element.exact;
+  }
+  std::vector<double> values;
+  values.reserve(sample.elements().size());
+  for (const Element& element : sample.elements()) values.push_back(element.exact * along / squares);
+  return values;
 }
 
 }  // namespace
@@ -80,14 +131,24 @@ std::optional<Diagnosis> match_values(Sample& sample, const Hypotheses& hypothes
   constexpr double kNotablyBetter = 0.5;
   std::optional<Diagnosis> best;
   double least = 0;
+  const Box worst = sample.around_worst(1, 1);
   for (const Hypothesis& hypothesis : hypotheses) {
     if (sample.exhausted()) break;
+    // One element rules out nearly all.
+    if (!explains(sample.elements()[sample.worst()], sample.dtype(),
+                  sample.compute(hypothesis.model, {&worst, 1})[0]))
+      continue;
     const std::vector<double> predictions =
         sample.predict(hypothesis.model, [&](const std::vector<double>& first) {
           return first.size() > sample.starts()[1] || Fit(sample, first).promising();
         });
     const Fit fit(sample, predictions);
     if (!fit.holds() || (hypothesis.foreign && !fit.shows_format())) continue;
+    // Sums of squares that stagnate make every row too large, which a wide budget does not tell from a
+    // factor.
+    if (hypothesis.diagnosis.cause == "accumulator-precision" && fit.count > 1 &&
+        Fit(sample, best_multiple(sample)).after < kNotablyBetter * fit.after)
+      continue;
     // A term that rounding absorbs looks as if it were left out. The formula is blamed only if it fits
     // better.
     const bool clears_formula = best && best->cause == "formula" && !hypothesis.diagnosis.verdict;
@@ -117,7 +178,7 @@ std::optional<Diagnosis> match_sizes(Sample& sample, const Hypotheses& hypothese
   if (sample.violations() < std::max(kFewest, sample.elements().size() / kLeastShare)) return std::nullopt;
   const Element& worst = sample.elements()[sample.worst()];
   const Groups boxes = by_box(sample);
-  const Groups magnitudes = by_magnitude(sample);
+  const Groups magnitudes = by_magnitude(sample, [](const Element&) { return 1.0; });
 
   std::optional<Diagnosis> best;
   double least = 1;
@@ -136,8 +197,10 @@ std::optional<Diagnosis> match_sizes(Sample& sample, const Hypotheses& hypothese
     if (sample.overflowed() || 2 * violations < sample.violations() ||
         distance(worst, worst.got, worst.exact) > kFarAbove * hypothesis.latitude * largest)
       continue;
-    if (hypothesis.diagnosis.cause == "accumulator-precision" &&
-        !grows_alike(sample, predictions, magnitudes))
+    // Size alone is no evidence.
+    const bool accumulates = hypothesis.diagnosis.cause == "accumulator-precision";
+    if (!has_same_signs(sample, predictions, boxes, accumulates) &&
+        !(accumulates && grows_alike(sample, predictions)))
       continue;
     // Noise of another origin may have the right size, but seldom for both small and large results.
     const double gap =
@@ -149,8 +212,8 @@ std::optional<Diagnosis> match_sizes(Sample& sample, const Hypotheses& hypothese
     diagnosis.claim = fmt::format("probably {}", diagnosis.claim);
     diagnosis.verdict.reset();  // A likeness in size excuses nothing
     diagnosis.evidence = fmt::format(
-        "that gives errors of the same size within a factor of {:.1f}, but other bits, so the order may "
-        "differ",
+        "that gives errors of the same pattern, and the same size within a factor of {:.1f}, but other bits, "
+        "so the order may differ",
         std::exp(gap));
     best = std::move(diagnosis);
   }

@@ -24,6 +24,7 @@ class Narrowings {
   Narrowings(const FaultyOutput& faulty, const Graph& graph)
       : graph_(graph),
         dtype_(faulty.rule.dtype()),
+        is_graph_(faulty.op.is_graph()),
         operands_(
             graph.find([](const Node& n) { return n.kind == Kind::operand && is_float(n.tensor->dtype()); })),
         products_(graph.find([](const Node& n) { return n.kind == Kind::contract; })),
@@ -34,6 +35,9 @@ class Narrowings {
     if (dtype_ == DType::bf16) narrow_.push_back(DType::bf16);
     narrow_.push_back(DType::fp16);
     if (dtype_ != DType::bf16) narrow_.push_back(DType::bf16);
+    constexpr double kLargeForFp16 = 0.003;
+    if (dtype_ == DType::fp32 && is_graph_ && faulty.tally.metrics().relative_error > kLargeForFp16)
+      std::ranges::reverse(narrow_);
   }
 
   Hypotheses found;
@@ -145,8 +149,11 @@ class Narrowings {
     std::vector<Steps> choices;
     if (!sums.empty()) choices.push_back(sums);
     for (const Node* sum : sums) {
-      if (sums.size() > 1 && (sum->kind == Kind::reduce || sum == sums.back())) choices.push_back({sum});
+      if (sums.size() > 1 && (sum->kind == Kind::reduce || sum == sums.back() || is_graph_))
+        choices.push_back({sum});
     }
+    // A graph's later steps are the cheapest to change.
+    if (is_graph_) std::ranges::reverse(choices);
     for (const DType dtype : narrow_) {
       if (is_16_bit_float(dtype_) && dtype != dtype_) continue;
       const std::size_t first = found.size();
@@ -277,6 +284,7 @@ class Narrowings {
 
   const Graph& graph_;
   DType dtype_;
+  bool is_graph_;
   Steps operands_;
   Steps products_;
   Steps steps_;
@@ -289,14 +297,17 @@ class Narrowings {
 Hypotheses narrow_arithmetic(const FaultyOutput& faulty, const Graph& graph) {
   Narrowings narrowings(faulty, graph);
   narrowings.results();
-  narrowings.flushes();
-  narrowings.inputs();
   // An overflow seldom leaves a small error, and a long formula has no time for every hypothesis.
   constexpr double kSmallError = 0.1;
   const bool loses_values =
       faulty.tally.special > 0 || !(faulty.tally.metrics().relative_error < kSmallError);
+  // The rules try a graph's inputs too, but only this tries its accumulators.
+  const bool accumulators_first = faulty.op.is_graph() && !loses_values;
+  if (accumulators_first) narrowings.accumulators();
+  narrowings.flushes();
+  narrowings.inputs();
   if (loses_values || !faulty.op.is_graph()) narrowings.ranges();
-  narrowings.accumulators();
+  if (!accumulators_first) narrowings.accumulators();
   narrowings.intermediates();
   if (!loses_values && faulty.op.is_graph()) narrowings.ranges();
   return std::move(narrowings.found);

@@ -98,6 +98,20 @@ Diagnosis describe_smooth(const FaultyOutput& faulty, const Sample& sample,
           "Use a more accurate polynomial or table, or refine the estimate", std::nullopt, evidence};
 }
 
+std::string block_of_violations(const FaultyOutput& faulty, const Box& hull) {
+  const Shape strides = row_major_strides(faulty.expected.value.shape());
+  const auto place = [&](const Box& box) {
+    return to_string(unravel(box.offset(strides.data()), faulty.got.shape()));
+  };
+  return fmt::format("the block with corners {} and {}", place(hull), place(hull.element(hull.size() - 1)));
+}
+
+Diagnosis wrong_only_in(const std::string& where, std::optional<Verdict> verdict) {
+  return {"region", fmt::format("goes wrong only in {}", where),
+          "Check the loop bounds, masks and offsets for that part", verdict,
+          "every element elsewhere is within the budget"};
+}
+
 }  // namespace
 
 std::optional<Diagnosis> wrong_region(const FaultyOutput& faulty, const Sample& sample) {
@@ -130,15 +144,24 @@ std::optional<Diagnosis> wrong_region(const FaultyOutput& faulty, const Sample& 
   } else if (fills(spread.last - spread.first + 1)) {
     where = fmt::format("the elements from {} to {}", place(spread.first), place(spread.last));
   } else if (fills(spread.hull.size())) {
-    const Shape strides = row_major_strides(faulty.expected.value.shape());
-    where = fmt::format("the block with corners {} and {}", place(spread.hull.offset(strides.data())),
-                        place(spread.hull.element(spread.hull.size() - 1).offset(strides.data())));
+    where = block_of_violations(faulty, spread.hull);
   } else {
     return std::nullopt;
   }
-  return Diagnosis{"region", fmt::format("goes wrong only in {}", where),
-                   "Check the loop bounds, masks and offsets for that part", Verdict::fail,
-                   "every element elsewhere is within the budget"};
+  return wrong_only_in(where, Verdict::fail);
+}
+
+std::optional<Diagnosis> imprecise_block(const FaultyOutput& faulty) {
+  constexpr Index kShortestSide = 4;
+  constexpr double kPlainly = 8;
+  const Shape& shape = faulty.expected.value.shape();
+  if (!faulty.tally.spread || !faulty.expected.order.empty() || shape.size() < 2) return std::nullopt;
+  const Box& hull = faulty.tally.spread->hull;
+  const Index columns = hull.extent[hull.rank - 1];
+  if (columns < kShortestSide || 2 * columns > shape.back() || hull.size() < kShortestSide * columns ||
+      4 * faulty.tally.beyond < 3 * hull.size() || faulty.worst.share() < kPlainly)
+    return std::nullopt;
+  return wrong_only_in(block_of_violations(faulty, hull), std::nullopt);
 }
 
 std::optional<Diagnosis> only_zeros(const FaultyOutput& faulty) {

@@ -10,6 +10,9 @@ namespace opcheck {
 /// The violations fill a tail, some rows or columns, or a tile, and the rest is right.
 std::optional<Diagnosis> wrong_region(const FaultyOutput& faulty, const Sample& sample);
 
+/// The same for smaller errors, which must fill a block that is narrower than the rows and has several.
+std::optional<Diagnosis> imprecise_block(const FaultyOutput& faulty);
+
 /// The error is a smooth function of the input, or of the argument of a function in the formula.
 std::optional<Diagnosis> smooth_error(const FaultyOutput& faulty, const Graph& graph, Sample& sample);
 

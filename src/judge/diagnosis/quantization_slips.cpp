@@ -77,11 +77,13 @@ Hypotheses quantized_inputs(const FaultyOutput& faulty, const Graph& graph) {
   // In ONNX Runtime's MatMulNBits, this level is the model's own request.
   const bool is_asked_for = a.has("accuracy_level") && a.integer("accuracy_level") == 4;
   const Index terms = products[0]->terms;
+  const std::string factor = graph.own_name(*products[0]->inputs[0]);
   Hypotheses found;
   for (const Index block : is_asked_for ? Shape{a.integer("block_size")} : Shape{32, 64, 128, terms}) {
     if (block < 2 || (!is_asked_for && block > terms)) continue;
     const Diagnosis diagnosis{
-        "input-precision", fmt::format("rounds its input to int8 in blocks of {}", block),
+        "input-precision",
+        fmt::format("rounds {} to int8 in blocks of {}", factor == "'input'" ? "its input" : factor, block),
         is_asked_for ? "accuracy_level=4 allows that. Set it to 0 where a block holds outliers"
                      : "Keep it in its own dtype",
         is_asked_for ? std::optional(Verdict::warn) : std::nullopt};

@@ -20,8 +20,8 @@ constexpr Index kFewestRows = 3;
 /// The terms of long reductions that the boxes may need between them.
 constexpr Index kMostTerms = Index{1} << 18;
 
-/// Any call may spend this much on predictions, and a large one about twice what its check took besides.
-constexpr Index kLeastWork = 24'000'000;
+/// Any call may spend this much on predictions, and a large one about what its check took besides.
+constexpr Index kLeastWork = 16'000'000;
 
 /// Roughly what it takes to check an output, by shapes alone.
 Index work_to_check(const FaultyOutput& faulty) {
@@ -122,13 +122,12 @@ bool is_garbage(const Element& element) {
 
 Sample::Sample(const FaultyOutput& faulty)
     : faulty_(faulty),
-      work_allowed_((kLeastWork + 2 * work_to_check(faulty)) * (faulty.op.is_graph() ? kMoreForAGraph : 1)) {
+      work_allowed_(((getenv("LW") ? atol(getenv("LW")) * 1000000 : kLeastWork) + work_to_check(faulty)) *
+                    (faulty.op.is_graph() ? kMoreForAGraph : 1)) {
   const Expr& formula = faulty.expected.value;
   boxes_ = choose_boxes(Program(formula), faulty.worst.position);
   for (const Box& box : boxes_) starts_.push_back(starts_.back() + box.size());
-  const PerAxis strides = boxes_[0].strides();
-  worst_ = Box::whole(formula.shape()).element(faulty.worst.position).offset(strides.data()) -
-           boxes_[0].offset(strides.data());
+  worst_ = number_of(Box::whole(formula.shape()).element(faulty.worst.position));
 
   elements_ = assess(faulty, formula, boxes_);
   const auto not_finite = [](const Element& element) { return !std::isfinite(element.exact); };
@@ -139,6 +138,21 @@ Sample::Sample(const FaultyOutput& faulty)
       if (elements_[i].violates() && !others[i].violates()) elements_[i] = others[i];
     }
   }
+}
+
+std::size_t Sample::number_of(const Box& element) const {
+  const PerAxis strides = boxes_[0].strides();
+  return element.offset(strides.data()) - boxes_[0].offset(strides.data());
+}
+
+Box Sample::around_worst(Index rows, Index columns) const {
+  const Box& first = boxes_[0];
+  Box part = first.element(static_cast<Index>(worst_));
+  for (int axis = std::max(part.rank - 2, 0); axis < part.rank; ++axis) {
+    part.extent[axis] = std::min(first.extent[axis], axis == part.rank - 1 ? columns : rows);
+    part.start[axis] = std::min(part.start[axis], first.start[axis] + first.extent[axis] - part.extent[axis]);
+  }
+  return part;
 }
 
 std::size_t Sample::violations() const { return std::ranges::count_if(elements_, &Element::violates); }

@@ -34,6 +34,17 @@ class Sample {
   [[nodiscard]] std::size_t violations() const;
   [[nodiscard]] DType dtype() const { return faulty_.rule.dtype(); }
 
+  /// The part of an element's budget that is not for its final rounding. It follows the size of its terms.
+  [[nodiscard]] double inner_budget(const Element& element) const {
+    return element.allowed - faulty_.rule.thresholds().final_ulp * element.ulp;
+  }
+
+  /// The part of the first box that is at most so many rows and columns, and holds the worst element.
+  [[nodiscard]] Box around_worst(Index rows, Index columns) const;
+
+  /// The number of an element of the first box.
+  [[nodiscard]] std::size_t number_of(const Box& element) const;
+
   /// Box i holds the elements from starts()[i] up to starts()[i + 1].
   [[nodiscard]] const std::vector<std::size_t>& starts() const { return starts_; }
 

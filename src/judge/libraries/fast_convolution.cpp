@@ -156,8 +156,9 @@ class FastConvolutions {
       const std::string claim = fmt::format("convolves by Winograd's F({0}×{0}, 3×3)", side);
       if (std::optional<std::string> evidence = reproduction(winograd))
         return diagnosis(claim, narrow_name(), *evidence);
-      const NoiseFit fit(
-          sample_, for_tiles(winograd, [&](const auto&... tile) { return winograd.variance(tile...); }));
+      if (!has_uneven_errors()) continue;
+      const NoiseFit fit(sample_, for_tiles(winograd, sample_,
+                                            [&](const auto&... tile) { return winograd.variance(tile...); }));
       const bool is_wide = fit.has_roundoff(fp32_roundoff(), 2 + std::sqrt(view_.channels()));
       if (!fit.beats(uniform) || fit.likelihood < most ||
           !(is_wide || fit.has_roundoff(ulp(narrow_format(), 1) / 2, 1)))
@@ -193,6 +194,21 @@ class FastConvolutions {
             std::move(evidence)};
   }
 
+  /// Errors of one variance have no pattern to find. Their mean square is π/2 times their squared mean size.
+  [[nodiscard]] bool has_uneven_errors() const {
+    constexpr double kLeastRatio = 1.62;
+    double sizes = 0;
+    double squares = 0;
+    double largest = 0;  // It was chosen for its size, so it does not count
+    for (const ConvolvedElement& at : sample_) {
+      sizes += std::abs(at.element.miss);
+      squares += at.element.miss * at.element.miss;
+      largest = std::max(largest, std::abs(at.element.miss));
+    }
+    return (squares - largest * largest) * static_cast<double>(sample_.size() - 1) >=
+           kLeastRatio * (sizes - largest) * (sizes - largest);
+  }
+
   template <class Deviation>
   [[nodiscard]] double likelihood_of(Deviation deviation) const {
     std::vector<double> scales;
@@ -223,12 +239,13 @@ class FastConvolutions {
     return scales;
   }
 
-  /// function(transformed tiles, transformed filters, row, column) for each sampled output.
+  /// function(transformed tiles, transformed filters, row, column) for each of these outputs.
   template <class Function>
-  std::vector<double> for_tiles(const Winograd& winograd, Function function) {
+  std::vector<double> for_tiles(const Winograd& winograd, std::span<const ConvolvedElement> outputs,
+                                Function function) {
     const int side = winograd.output_side();
     std::vector<double> results;
-    for (const ConvolvedElement& at : sample_) {
+    for (const ConvolvedElement& at : outputs) {
       const Index row = at.position / view_.output_width();
       const Index column = at.position % view_.output_width();
       Winograd::Channels& tiles = tiles_[{side, at.image, at.group, row / side, column / side}];
@@ -247,24 +264,24 @@ class FastConvolutions {
   /// Narrow transforms decide the errors themselves, whatever the order of the sums.
   std::optional<std::string> reproduction(const Winograd& winograd) {
     constexpr Index kFewestViolations = 8;
+    constexpr Index kPatience = 4;
     const Format exact = format_of(DType::fp64);
-    const auto outputs = [&](const Format& format, bool stores_sums) {
-      return for_tiles(winograd,
-                       [&](const auto&... tile) { return winograd.output(tile..., format, stores_sums); });
+    const auto output = [&](const ConvolvedElement& at, const Format& format, bool stores_sums) {
+      return for_tiles(winograd, {&at, 1},
+                       [&](const auto&... tile) { return winograd.output(tile..., format, stores_sums); })[0];
     };
-    const std::vector<double> without_bias = outputs(exact, false);
     for (const bool stores_sums : {false, true}) {
-      const std::vector<double> predicted = outputs(narrow_format(), stores_sums);
       Index violations = 0;
       Index hits = 0;
       double largest_left = 0;
       double largest_hit = 0;
-      for (std::size_t i = 0; i < sample_.size(); ++i) {
-        const Element& element = sample_[i].element;
+      for (const ConvolvedElement& at : sample_) {
+        const Element& element = at.element;
         if (!element.violates()) continue;
+        if (violations - hits >= hits + kPatience) break;
         ++violations;
-        const double left =
-            std::abs(round_to(dtype_, element.exact + predicted[i] - without_bias[i]) - element.got);
+        const double error = output(at, narrow_format(), stores_sums) - output(at, exact, false);
+        const double left = std::abs(round_to(dtype_, element.exact + error) - element.got);
         const bool is_hit = left <= std::abs(element.miss) / 4;
         hits += is_hit ? 1 : 0;
         double& largest = is_hit ? largest_hit : largest_left;

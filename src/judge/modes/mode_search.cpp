@@ -64,6 +64,14 @@ bool rests_on_values(const std::optional<Diagnosis>& diagnosis) {
   return diagnosis && !diagnosis->cause.empty() && !diagnosis->claim.starts_with("probably");
 }
 
+/// Within much the same budgets, a second search would find what the first did.
+bool has_wider_budgets(const Sample& in_mode, const Sample& plain) {
+  constexpr double kNotablyWider = 1.25;
+  return !std::ranges::equal(in_mode.elements(), plain.elements(), [](const Element& a, const Element& b) {
+    return !(a.allowed > kNotablyWider * b.allowed);
+  });
+}
+
 Diagnosis finding_of(const ModeSearch::Scored& each) {
   const ModeCandidate& candidate = each.candidate;
   Diagnosis finding{candidate.cause, candidate.claim, "", Verdict::pass, each.best.evidence()};
@@ -174,8 +182,9 @@ std::optional<Diagnosis> diagnose_on_device(const FaultyOutput& faulty) {
     if (!candidate.is_permitted() || candidate.proof == ModeCandidate::Proof::budget) continue;
     const Output expected = under(candidate, faulty.expected);
     const Rule rule = rule_under(candidate, faulty);
-    if (std::optional<Diagnosis> found = diagnose(against(faulty, expected, rule)); rests_on_values(found))
-      return found;
+    const FaultyOutput in_mode = against(faulty, expected, rule);
+    if (!has_wider_budgets(Sample(in_mode), sample)) continue;
+    if (std::optional<Diagnosis> found = diagnose(in_mode); rests_on_values(found)) return found;
   }
   return plain;
 }

@@ -19,6 +19,11 @@ TypedExpr as_computed(const Tensor& tensor) {
   return {Expr(std::move(node)), tensor.dtype()};
 }
 
+/// Integers that are too narrow for indices are quantized numbers.
+bool holds_codes(const Tensor& tensor) {
+  return !is_float(tensor.dtype()) && tensor.dtype() != DType::boolean && size_of(tensor.dtype()) == 1;
+}
+
 }  // namespace
 
 const Expr& EditSite::unedited() const {
@@ -41,7 +46,10 @@ Expr over(const Expr& step, std::vector<Expr> inputs) {
 EditableFormula::EditableFormula(const FaultyOutput& faulty, Sample& sample)
     : faulty_(faulty), sample_(sample) {
   const Graph plain(faulty.expected.value, faulty.arguments);
-  if (!takes_whole_arguments(plain)) {
+  const bool has_codes = std::ranges::any_of(faulty.arguments.tensors, [](const auto& each) {
+    return holds_codes(each.second) && each.second.rank() > 0;
+  });
+  if (!(has_codes && takes_whole_arguments(plain, true)) && !takes_whole_arguments(plain, false)) {
     graph_.emplace(plain);
     sample.remember(plain.root());
   }
@@ -50,14 +58,14 @@ EditableFormula::EditableFormula(const FaultyOutput& faulty, Sample& sample)
   find_arguments();
 }
 
-/// Makes the formula again, so that it reads each floating-point argument in one step and moves it later.
-bool EditableFormula::takes_whole_arguments(const Graph& plain) {
+/// Makes the formula again, so that it reads each argument of numbers in one step and moves it later.
+bool EditableFormula::takes_whole_arguments(const Graph& plain, bool with_codes) {
   // The windows of a computed operand would take a table of all their elements.
   if (!plain.find([](const Node& node) { return !node.offsets.empty(); }).empty()) return false;
   Arguments whole = faulty_.arguments;
   for (const auto& [name, tensor] : faulty_.arguments.tensors) {
-    if (is_float(tensor.dtype()) && tensor.rank() > 0 && !name.starts_with("saved.") &&
-        !name.starts_with("result."))
+    if ((is_float(tensor.dtype()) || (with_codes && holds_codes(tensor))) && tensor.rank() > 0 &&
+        !name.starts_with("saved.") && !name.starts_with("result."))
       whole = whole.with_operand(name, as_computed(tensor));
   }
   try {
@@ -97,7 +105,7 @@ void EditableFormula::find_arguments() {
   for (const auto& [name, tensor] : faulty_.arguments.tensors) {
     if (tensor.size() == 0 || name.starts_with("result.")) continue;
     Argument argument{name, tensor, {}};
-    bool has_other_views = !is_float(tensor.dtype());  // Integers may be indices too
+    bool has_other_views = !is_float(tensor.dtype()) && !holds_codes(tensor);  // They may be indices too
     for (const Node* step : varying_) {
       if (step->kind != Kind::operand || step->tensor->data() != tensor.data()) continue;
       argument.reads.push_back(step);
@@ -152,7 +160,10 @@ Expr EditableFormula::edited(const std::vector<std::pair<const PlacedEdit*, doub
 Expr EditableFormula::under(const Arguments& arguments) const {
   constexpr Index kWorkForEachStep = 1000;
   sample_.spend(kWorkForEachStep * std::ssize(steps_));
-  const Outputs outputs = faulty_.op.formula(arguments);
+  // Among equal elements an operator takes the position that the kernel claims, which would explain anything.
+  Arguments unguided = arguments;
+  if (!is_float(sample_.dtype())) unguided.outputs.clear();
+  const Outputs outputs = faulty_.op.formula(unguided);
   if (faulty_.output >= std::ssize(outputs) || outputs[faulty_.output].shape != faulty_.expected.shape)
     reject("other arguments give another shape");
   return Graph(reshape(outputs[faulty_.output].value, faulty_.expected.value.shape()), arguments).root();

@@ -83,7 +83,7 @@ class EditableFormula {
     bool follows_a_sum = false;
   };
 
-  [[nodiscard]] bool takes_whole_arguments(const Graph& plain);
+  [[nodiscard]] bool takes_whole_arguments(const Graph& plain, bool with_codes);
   int list(const Expr& step);
   void find_arguments();
 

@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "judge/diagnosis/inference/mistakes.hpp"
+#include "reference/value_reader.hpp"
 
 namespace opcheck::inference {
 namespace {
@@ -64,7 +65,7 @@ std::string fact_of_extent(const FaultyOutput& faulty) {
   if (!faulty.tally.spread || !faulty.expected.order.empty() || faulty.tally.beyond < 8) return "";
   const Spread& spread = *faulty.tally.spread;
   if (shape != faulty.got.shape()) {
-    if (10 * (spread.last - spread.first) > 9 * faulty.got.size()) return "";
+    if (10 * (spread.last - spread.first + 1) > 9 * faulty.got.size()) return "";
     return fmt::format("Only elements from {} to {} are wrong",
                        to_string(unravel(spread.first, faulty.got.shape())),
                        to_string(unravel(spread.last, faulty.got.shape())));
@@ -73,7 +74,7 @@ std::string fact_of_extent(const FaultyOutput& faulty) {
   for (int axis = 0; axis < spread.hull.rank; ++axis) {
     const Index first = spread.hull.start[axis];
     const Index extent = spread.hull.extent[axis];
-    if (extent == shape[axis] || faulty.tally.beyond < 4 * extent) continue;
+    if (10 * extent > 9 * shape[axis] || faulty.tally.beyond < 4 * extent) continue;
     limits.push_back(extent == 1
                          ? fmt::format("position {} along axis {}", first, axis)
                          : fmt::format("positions {} to {} along axis {}", first, first + extent - 1, axis));
@@ -157,6 +158,46 @@ std::optional<Diagnosis> permuted_results(const EditableFormula& formula) {
       "layout", "computes the right values, and puts them at the wrong places",
       "Check the indices and strides of its stores", Verdict::fail,
       fmt::format("once sorted, {} outputs are the exact results to within the budget", got.size())};
+}
+
+std::optional<Diagnosis> moved_results(const EditableFormula& formula) {
+  constexpr Index kLength = 8;
+  constexpr double kLeastBits = 10;  // Beyond those that a search of the whole output uses up
+  const FaultyOutput& faulty = formula.faulty();
+  const Sample& sample = formula.sample();
+  const Shape& shape = formula.root()->shape;
+  const Box line = sample.around_worst(1, kLength);
+  if (shape != faulty.got.shape() || !faulty.expected.order.empty() || line.size() < kLength)
+    return std::nullopt;
+  const std::span due(&sample.elements()[sample.number_of(line)], kLength);
+  double bits = 0;
+  for (Index i = 1; i < kLength; ++i) {
+    const double gap = std::min(std::abs(due[i].miss), std::abs(due[i].exact - due[i - 1].exact));
+    bits += std::fmax(std::log2(gap / (due[i].allowed + due[i].ulp)), 0);
+  }
+  if (!is_garbage(faulty.worst) || !(bits > kLeastBits + std::log2(faulty.got.size()))) return std::nullopt;
+  const auto is_due = [](double got, const Element& element) {
+    return std::abs(got - element.exact) <= element.allowed;
+  };
+  ValueReader reader(faulty.got);
+  Index position = 0;
+  for (auto values = reader.next(); !values.empty(); values = reader.next()) {
+    for (const double value : values) {
+      const Index first = position++;
+      if (!is_due(value, due[0]) || first % shape.back() + kLength > shape.back()) continue;
+      Box there = Box::whole(shape).element(first);
+      there.extent[there.rank - 1] = kLength;
+      if (!std::ranges::equal(outputs_in(faulty, there), due, is_due)) continue;
+      // Rows that are rightly alike, as those of a repeated token, prove nothing.
+      if (std::ranges::equal(formula.values(formula.graph().root(), there), due, is_due)) return std::nullopt;
+      const Index own = line.offset(row_major_strides(shape).data());
+      return Diagnosis{"layout", "computes the right values, and puts them at the wrong places",
+                       "Check the indices and strides of its stores", Verdict::fail,
+                       fmt::format("the {} results from {} on are found from {} on", kLength,
+                                   to_string(unravel(own, shape)), to_string(unravel(first, shape)))};
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<Diagnosis> ignored_gaps(const EditableFormula& formula) {

@@ -12,6 +12,9 @@ std::optional<Diagnosis> flipped_bit(const FaultyOutput& faulty);
 /// The outputs are the exact results in some other order.
 std::optional<Diagnosis> permuted_results(const EditableFormula& formula);
 
+/// The exact results around the worst element are found at another place of the output.
+std::optional<Diagnosis> moved_results(const EditableFormula& formula);
+
 /// The outputs follow what a kernel would give that ignores the gaps in an argument's strides.
 std::optional<Diagnosis> ignored_gaps(const EditableFormula& formula);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <map>
 
@@ -47,12 +48,24 @@ std::vector<Index> places_in(const Shape& shape, const Shape& outputs, const Sam
   return places;
 }
 
+/// Whether a step reaches the outputs only by being moved, added or scaled.
+bool acts_linearly(const EditableFormula& formula, const Node* step) {
+  const NodeList consumers = formula.consumers(step);
+  if (consumers.size() != 1) return consumers.empty();
+  const Node& next = *consumers[0];
+  return (is(next, Binary::add) || is(next, Binary::subtract) ||
+          (is(next, Binary::multiply) && !is_square(next))) &&
+         acts_linearly(formula, &next);
+}
+
 /// Newton's method for all elements at once. A step too large for a table of changes gets one linear step.
+/// With `only_changes`, the outputs that they give may be left out.
 std::optional<Implied> solve(const EditableFormula& formula, const Search& search, const Trial& base,
-                             const FreeStep& free) {
+                             const FreeStep& free, bool only_changes) {
   constexpr int kMostSteps = 8;
   constexpr Index kLargestTable = Index{1} << 17;
   constexpr double kNudge = 1e-6;
+  constexpr double kNoProgress = 0.9;
   Sample& sample = formula.sample();
   const std::vector<Index> places = places_in(free.shape, formula.root()->shape, sample);
   if (places.empty()) return std::nullopt;
@@ -80,6 +93,7 @@ std::optional<Implied> solve(const EditableFormula& formula, const Search& searc
                            std::ranges::all_of(implied.due, [](double x) { return x > 0; }) &&
                            free.step != formula.root();
   implied.changes.resize(count);
+  const bool is_linear = acts_linearly(formula, free.step);
 
   const auto predict = [&](bool has_changes, double extra) {
     Expr change = extra;
@@ -120,10 +134,12 @@ std::optional<Implied> solve(const EditableFormula& formula, const Search& searc
       implied.weights[i] = std::sqrt(length[i]);
       largest = std::max(largest, std::abs(change) * implied.weights[i]);
     }
-    if (element_count(free.shape) > kLargestTable) break;
+    if (element_count(free.shape) > kLargestTable || (only_changes && is_linear)) break;
     implied.values = predict(true, 0);
     if (implied.values.empty()) return std::nullopt;
     if (largest < 1) break;
+    // The error does not come from this step.
+    if (search.share_left(implied.values) > kNoProgress * base.left) return std::nullopt;
   }
   return implied.weights.empty() ? std::nullopt : std::optional(std::move(implied));
 }
@@ -135,6 +151,13 @@ struct Run {
   Index stride = 1;
   double weight = 1;
   double left = 1;  ///< The share of the sums' squared changes that it does not explain
+
+  /// Whether it could be a tile, or a page of a cache, among so many terms.
+  [[nodiscard]] bool is_block(Index count) const {
+    const Index length = end - first;
+    return stride == 1 && length > 1 && 2 * length <= count && first % length == 0 &&
+           std::has_single_bit(static_cast<std::size_t>(length));
+  }
 };
 
 /// The terms of some elements of a sum, and the changes that they are to explain, all in units of noise.
@@ -172,15 +195,22 @@ class Terms {
     }
   }
 
-  /// The best run that is lost, the best that is doubled, and the best with any weight.
-  std::array<Run, 3> best_runs() {
+  /// The best run that is lost, the best that is doubled, the best with any weight, and the best block that
+  /// is lost.
+  std::array<Run, 4> best_runs() {
     constexpr Index kMostEdges = 64;
     constexpr Index kLongestStride = 256;
     // In a very long sum, only multiples of a vector's length are tried.
     constexpr Index kLong = 16384;
     const Index unit = count_ > kLong ? 16 : 1;
+    consider({0, count_});
+    whole_ = best_[2];
+    // Of ends that fit alike, the roundest is the likeliest.
+    for (Index step = static_cast<Index>(std::bit_floor(static_cast<std::size_t>(count_))); step >= unit;
+         step /= 2) {
+      for (Index k = step; k < count_; k += 2 * step) consider({k, count_});
+    }
     for (Index k = 0; k < count_; k += unit) consider({k, k + 1});
-    for (Index k = (count_ - 1) / unit * unit; k > 0; k -= unit) consider({k, count_});
     for (Index k = unit; k < count_; k += unit) consider({0, k});
     Index size = 2 * unit;
     for (; size * kMostEdges < count_; size *= 2) {
@@ -190,12 +220,14 @@ class Terms {
     for (Index first = size; first < count_; first += size) {
       for (Index end = first + size; end < count_; end += size) consider({first, end});
     }
-    for (Index stride = 2; unit == 1 && stride <= kLongestStride && 2 * stride <= count_; stride *= 2) {
-      for (Index first = 0; first < stride; ++first) consider({first, count_, stride});
-      consider({stride, count_, stride});
-    }
+    if (unit == 1)
+      consider_lanes(
+          std::min(kLongestStride, static_cast<Index>(std::bit_floor(static_cast<std::size_t>(count_ / 2)))));
     return best_;
   }
+
+  /// All the terms, with the best weight.
+  [[nodiscard]] const Run& whole() const { return whole_; }
 
   [[nodiscard]] Index work() const { return work_; }
 
@@ -215,27 +247,59 @@ class Terms {
     return box;
   }
 
-  [[nodiscard]] double within(const std::vector<double>& running, const Run& run, std::size_t e) const {
-    if (run.stride == 1) return running[run.end * sums_ + e] - running[run.first * sums_ + e];
-    double total = 0;
-    for (Index k = run.first; k < run.end; k += run.stride)
-      total += running[(k + 1) * sums_ + e] - running[k * sums_ + e];
-    return total;
+  /// Every `stride`th term, for each power of two up to this one. Each stride's totals follow from the
+  /// next's.
+  void consider_lanes(Index stride) {
+    const std::array running{&running_, &masses_};
+    std::array<std::vector<double>, 2> lanes;
+    for (std::size_t kind = 0; kind < lanes.size() && !running[kind]->empty(); ++kind) {
+      lanes[kind].resize(stride * sums_);
+      for (Index k = 0; k < count_; ++k) {
+        for (std::size_t e = 0; e < sums_; ++e)
+          lanes[kind][k % stride * sums_ + e] += between(*running[kind], k, k + 1, e);
+      }
+    }
+    work_ += count_ * static_cast<Index>(sums_);
+    for (; stride >= 2; stride /= 2) {
+      for (Index first = 0; first < stride; ++first)
+        weigh({first, count_, stride},
+              [&](int kind, std::size_t e) { return lanes[kind][first * sums_ + e]; });
+      weigh({stride, count_, stride},
+            [&](int kind, std::size_t e) { return lanes[kind][e] - between(*running[kind], 0, 1, e); });
+      for (std::vector<double>& totals : lanes) {
+        const std::size_t half = totals.size() / 2;
+        for (std::size_t i = 0; i < half; ++i) totals[i] += totals[half + i];
+        totals.resize(half);
+      }
+    }
   }
 
-  void consider(Run run) {
+  [[nodiscard]] double between(const std::vector<double>& running, Index first, Index end,
+                               std::size_t e) const {
+    return running[end * sums_ + e] - running[first * sums_ + e];
+  }
+
+  void consider(const Run& run) {
+    weigh(run, [&](int kind, std::size_t e) {
+      return between(kind == 0 ? running_ : masses_, run.first, run.end, e);
+    });
+  }
+
+  /// total(0, e) is the run's part of sum e, and total(1, e) that of its first factors.
+  template <class Total>
+  void weigh(Run run, const Total& total) {
     constexpr double kNotablyLess = 0.99;
     constexpr double kLeastMass = 1e-9;
-    work_ += 2 * static_cast<Index>(sums_) * (run.stride == 1 ? 1 : count_ / run.stride);
-    std::array<double, 3> after{};
+    work_ += (masses_.empty() ? 1 : 2) * static_cast<Index>(sums_);
+    std::array<double, 4> after{};
     double along = 0;
     double length = 0;
     for (std::size_t e = 0; e < sums_; ++e) {
-      const double part = within(running_, run, e);
+      const double part = total(0, e);
       double lost = changes_[e] + part;
       double doubled = changes_[e] - part;
       if (!masses_.empty()) {
-        const double mass = within(masses_, run, e);
+        const double mass = total(1, e);
         lost = 1 - mass > kLeastMass ? lost / (1 - mass) : changes_[e];
         doubled /= 1 + mass;
       }
@@ -245,7 +309,8 @@ class Terms {
       length += part * part;
     }
     after[2] = masses_.empty() && length > 0 ? std::max(before_ - along * along / length, 0.0) : before_;
-    const std::array weights{0.0, 2.0, 1 + along / length};
+    after[3] = run.is_block(count_) ? after[0] : before_;
+    const std::array weights{0.0, 2.0, 1 + along / length, 0.0};
     for (std::size_t i = 0; i < best_.size(); ++i) {
       run.weight = weights[i];
       run.left = after[i] / before_;
@@ -259,7 +324,8 @@ class Terms {
   std::vector<double> masses_;   ///< The same of the first factors
   std::vector<double> changes_;
   double before_ = 0;
-  std::array<Run, 3> best_;
+  std::array<Run, 4> best_;
+  Run whole_;
   Index work_ = 0;
 };
 
@@ -277,6 +343,13 @@ std::string run_claim(const std::string& total, const Run& run, Index count, dou
   if (weight == 0) return "leaves out " + terms;
   return weight == 2 ? fmt::format("counts {} twice", terms)
                      : fmt::format("multiplies {} by {}", terms, shown_number(weight));
+}
+
+/// Empty unless the run is a block that is lost.
+std::string replacement_claim(const std::string& total, const Run& run, Index count) {
+  if (run.weight != 0 || !run.is_block(count)) return "";
+  return fmt::format("takes other values in place of terms {} to {} of the {} in {}", run.first, run.end - 1,
+                     count, total);
 }
 
 /// The exp whose values, divided by their sum, are a product's first factors. Null if there is none.
@@ -305,6 +378,7 @@ class RunFinder {
         });
       });
       if (is_fitted) mistake.start = run.weight;
+      mistake.or_replaces = replacement_claim(name, run, total_->terms);
       mistake.starts_idle = false;
       mistake.word = [=, count = total_->terms](Diagnosis& diagnosis, double number) {
         diagnosis.claim = run_claim(name, run, count, is_fitted ? number : run.weight);
@@ -317,7 +391,7 @@ class RunFinder {
     for (const Run& run : runs(spread(), true)) {
       add(run_claim("each query's keys", run, keys, run.weight), weights, [run, keys](const EditSite& at) {
         return at.step * weights_of(run, positions({keys}), run.weight);
-      });
+      }).or_replaces = replacement_claim("each query's keys", run, keys);
     }
     // What one query loses, the others may lose at the same distance from themselves.
     const Index width = total_->shape.back();
@@ -351,7 +425,7 @@ class RunFinder {
  private:
   [[nodiscard]] std::vector<std::size_t> spread() const {
     constexpr Index kMostSums = 48;
-    constexpr Index kMostTerms = Index{1} << 17;
+    constexpr Index kMostTerms = Index{1} << 16;
     const Index count = std::ssize(implied_.places);
     const Index wanted = std::min({count, kMostSums, std::max<Index>(kMostTerms / total_->terms, 3)});
     std::vector<std::size_t> chosen(wanted);
@@ -367,9 +441,18 @@ class RunFinder {
     Terms terms(mistakes_.formula, total_, implied_, chosen, normalised);
     std::vector<Run> found;
     for (const Run& run : terms.best_runs()) {
-      const double freedom =
-          static_cast<double>(chosen.size()) - (run.weight != 0 && run.weight != 2 ? 1 : 0);
-      if (-freedom / 2 * std::log2(run.left) > bits() + kSpareBits) found.push_back(run);
+      // A weight on some of the terms must do better than one on all.
+      const bool is_fitted = run.weight != 0 && run.weight != 2;
+      const double freedom = static_cast<double>(chosen.size()) - (is_fitted ? 1 : 0);
+      const double share = is_fitted ? run.left / terms.whole().left : run.left;
+      if (run.end - run.first == total_->terms && run.stride == 1) continue;
+      // There are few blocks, and where other values stand in for one, its loss explains only a part.
+      const bool is_lost_block = run.weight == 0 && run.is_block(total_->terms);
+      const auto is_same = [&](const Run& other) {
+        return other.weight == 0 && other.first == run.first && other.end == run.end;
+      };
+      if (is_lost_block && std::ranges::any_of(found, is_same)) continue;
+      if (-freedom / 2 * std::log2(share) > (is_lost_block ? 0 : bits()) + kSpareBits) found.push_back(run);
     }
     sample.spend(terms.work());
     return found;
@@ -422,7 +505,7 @@ void wrong_terms(Mistakes& mistakes, const Search& search, const Trial& base) {
   for (const Node* step : mistakes.formula.varying_steps()) {
     if ((step->kind != Kind::contract && !is(*step, Reduction::sum)) || step->terms < 2) continue;
     if (solved == kMostSums || mistakes.formula.sample().exhausted()) return;
-    const std::optional<Implied> implied = solve(mistakes.formula, search, base, {step, step->shape});
+    const std::optional<Implied> implied = solve(mistakes.formula, search, base, {step, step->shape}, true);
     if (!implied) continue;
     ++solved;
     RunFinder finder(mistakes, step, *implied);
@@ -439,7 +522,7 @@ std::optional<Diagnosis> wrong_statistic(const EditableFormula& formula, const S
   Sample& sample = formula.sample();
   if (sample.violations() < kFewestViolations) return std::nullopt;
   for (const auto& [free, claim] : free_statistics(formula)) {
-    const std::optional<Implied> implied = solve(formula, search, search.no_mistake(), free);
+    const std::optional<Implied> implied = solve(formula, search, search.no_mistake(), free, false);
     if (!implied || 3 * implied->places.size() > sample.elements().size()) continue;
     const Fit fit(sample, implied->values);
     if (!fit.holds() || fit.beyond > fit.count / 10 || search.share_left(implied->values) > kMayLeave)

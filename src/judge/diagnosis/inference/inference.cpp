@@ -15,6 +15,7 @@ namespace {
 struct Family {
   void (*list)(Mistakes&);
   double share = 1;  ///< Of the work, beside the others
+  int waits = 0;     ///< For so many turns
   std::optional<Mistakes> mistakes = {};
   std::size_t tried = 0;  ///< Alone
 };
@@ -28,9 +29,12 @@ class Inquiry {
     const bool is_small = relative_error(sample) < kBeyondRounding;
     const double rounding = is_small ? 1.5 : 0.2;
     const double moves = is_small ? 0.4 : 1.5;
+    // Among integers, some fitted number does what many another mistake does.
+    const int numbers_wait = is_float(sample.dtype()) ? 0 : 2;
     for (const Family& family : std::initializer_list<Family>{{wrong_divisors},
+                                                              {wrong_scales},
                                                               {wrong_results},
-                                                              {wrong_numbers, 1.5},
+                                                              {wrong_numbers, 1.5, numbers_wait},
                                                               {wrong_conversions, 0.3},
                                                               {wrong_functions},
                                                               {wrong_masks},
@@ -45,30 +49,35 @@ class Inquiry {
   }
 
   Inferred run() {
-    constexpr double kForSecondFaults = 0.25;
-    constexpr double kForPatterns = 0.08;
+    constexpr double kForSecondFaults = 0.1;
+    constexpr double kForPatterns = 0.06;
+    constexpr double kAtLeast = 0.6;  // Computing a long sum as it should be may have taken all the work
+    sample_.leave_at_least(kAtLeast);
     sample_.keep_back(kForSecondFaults);
     take_turns(search_.no_mistake(), true);
+    // A mistake that explains a part of the error shows that there is something to find.
+    if (!search_.is_settled() && !search_.partial_successes(1).empty()) sample_.leave_at_least(kAtLeast);
     sample_.keep_back(kForPatterns);
     try_further_mistakes();
     take_turns(search_.no_mistake());
     sample_.keep_back(0);
 
-    Inferred inferred{search_.reproduced(), search_.is_settled(), search_.is_local(), {}, {}, {}};
+    Inferred inferred{search_.reproduced(), search_.is_settled(), search_.is_local(), {}, {}, {}, {}};
     if (inferred.reproduced) return inferred;
     // Each of these is cheap, and is not to depend on how much the search has spent.
-    for (const auto pattern : {permuted_results, ignored_gaps, periodic_region}) {
-      sample_.leave_at_least(kForPatterns / 4);
+    for (const auto pattern : {permuted_results, moved_results, ignored_gaps, periodic_region}) {
+      sample_.leave_at_least(kForPatterns / 6);
       if (!inferred.pattern) inferred.pattern = pattern(formula_);
     }
     if (!inferred.pattern) inferred.pattern = flipped_bit(formula_.faulty());
     inferred.partial = search_.most_of_the_error();
     sample_.leave_at_least(kForPatterns);
-    if (!inferred.partial && !inferred.pattern) inferred.partial = wrong_statistic(formula_, search_);
+    if (!inferred.partial) inferred.partial = search_.replaced_values();
+    if (!inferred.partial && !inferred.pattern) inferred.statistic = wrong_statistic(formula_, search_);
     inferred.facts = certain_facts(formula_.faulty(), sample_);
-    if (inferred.partial && inferred.partial->cause.empty()) {
-      inferred.facts += (inferred.facts.empty() ? "" : ". ") + inferred.partial->claim;
-      inferred.partial.reset();
+    if (inferred.statistic && inferred.statistic->cause.empty()) {
+      inferred.facts += (inferred.facts.empty() ? "" : ". ") + inferred.statistic->claim;
+      inferred.statistic.reset();
     }
     return inferred;
   }
@@ -92,11 +101,17 @@ class Inquiry {
     const double turn = static_cast<double>(sample_.work_left()) / kTurns;
     std::map<const Family*, std::size_t> tried_second;
     std::map<const Family*, double> credits;
-    for (bool has_more = true; has_more && !is_done();) {
+    bool has_more = true;
+    for (int round = 0; has_more && !is_done(); ++round) {
       has_more = false;
       for (Family& family : families_) {
-        if (family.list == wrong_numbers && !is_done() && std::exchange(fits_terms, false)) try_terms(base);
+        if (family.list == wrong_conversions && !is_done() && std::exchange(fits_terms, false))
+          try_terms(base);
         if (is_done()) return;
+        if (round < family.waits) {
+          has_more = true;
+          continue;
+        }
         const std::deque<Mistake>& mistakes = mistakes_of(family);
         std::size_t& tried = base.parts.empty() ? family.tried : tried_second[&family];
         // One costly mistake makes its family wait for as many turns.
@@ -104,6 +119,13 @@ class Inquiry {
         while (tried < mistakes.size() && credit > 0 && !is_done()) {
           const Index before = sample_.work_left();
           search_.attempt(mistakes[tried++], base);
+          if (getenv("DBG")) {
+            Diagnosis d = mistakes[tried - 1].diagnosis;
+            if (mistakes[tried - 1].word && mistakes[tried - 1].start) mistakes[tried - 1].word(d, 7);
+            fprintf(stderr, "@@ %d %ld %zu/%zu %s\n", (int)base.parts.size(),
+                    (before - sample_.work_left()) / 1000, tried, mistakes.size(),
+                    d.claim.substr(0, 90).c_str());
+          }
           credit -= static_cast<double>(before - sample_.work_left());
         }
         has_more = has_more || tried < mistakes.size();
@@ -112,7 +134,13 @@ class Inquiry {
   }
 
   void try_terms(const Trial& base) {
+    const Index dbg = sample_.work_left();
+    // In a long formula, solving for its sums could take all the work.
+    const Index reserved = sample_.work_left() / 2;
+    sample_.spend(reserved);
     wrong_terms(fitted_.emplace_back(formula_), search_, base);
+    sample_.spend(-reserved);
+    if (getenv("DBG")) fprintf(stderr, "@@ terms %ld\n", (dbg - sample_.work_left()) / 1000);
     for (const Mistake& mistake : fitted_.back().found) {
       if (!search_.is_settled()) search_.attempt(mistake, base);
     }

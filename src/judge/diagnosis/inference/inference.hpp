@@ -16,8 +16,11 @@ struct Inferred {
   /// What the outputs show by themselves: misplaced values, a periodic region or a flipped bit.
   std::optional<Diagnosis> pattern;
 
-  /// A mistake that accounts for most of the error, or a step in which all of it arises.
+  /// A mistake that accounts for most of the error.
   std::optional<Diagnosis> partial;
+
+  /// A step in which all of it arises.
+  std::optional<Diagnosis> statistic;
 
   std::string facts;  ///< What is certain in any case
 };

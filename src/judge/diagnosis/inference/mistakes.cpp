@@ -3,11 +3,33 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/errors.hpp"
 
 namespace opcheck::inference {
+
+namespace {
+
+/// Tensor::of(), many times quicker for 16-bit floats. Scaled to the format's exponents, a double that the
+/// format holds begins with the bits of its code.
+Tensor tensor_of(const FaultyOutput& faulty, const Tensor& like, std::vector<double> values) {
+  if (!is_16_bit_float(like.dtype())) return Tensor::of(like.dtype(), like.shape(), values);
+  const Format& format = format_of(like.dtype());
+  faulty.context.instruction_set.arithmetic(DType::fp64).round(format, values.data(), std::ssize(values));
+  const double scale = std::ldexp(1.0, format.bias - 1023);
+  const auto dropped = static_cast<unsigned>(52 - format.fraction_bits);
+  Tensor tensor = Tensor::zeros(like.dtype(), like.shape());
+  std::ranges::transform(values, reinterpret_cast<std::uint16_t*>(tensor.writable_data()), [&](double x) {
+    if (!std::isfinite(x)) return static_cast<std::uint16_t>(encode_float(format, x));
+    const std::uint64_t magnitude = std::bit_cast<std::uint64_t>(std::abs(x) * scale) >> dropped;
+    return static_cast<std::uint16_t>(magnitude | (std::signbit(x) ? 0x8000U : 0U));
+  });
+  return tensor;
+}
+
+}  // namespace
 
 Mistake& Mistakes::add(const Advice& advice, std::string claim, const NodeList& steps, const Edit& edit) {
   const std::string_view cause = advice.cause;
@@ -21,7 +43,8 @@ Mistake& Mistakes::add(const Advice& advice, std::string claim, const NodeList& 
 
 Mistake& Mistakes::add_to_arguments(const Advice& advice, std::string claim, const ArgumentGroup& group,
                                     const Edit& edit) {
-  constexpr Index kWorkForEachElement = 20;
+  const DType dtype = group[0]->tensor.dtype();
+  const Index work_for_each = is_16_bit_float(dtype) ? 3 : is_narrow_float(dtype) ? 30 : 8;
   NodeList reads;
   Index size = 0;
   for (const Argument* argument : group) {
@@ -30,23 +53,22 @@ Mistake& Mistakes::add_to_arguments(const Advice& advice, std::string claim, con
   }
   if (std::ranges::none_of(group, [](const Argument* each) { return each->reads.empty(); }))
     return add(advice, std::move(claim), reads, edit);
-  return add_call(advice, std::move(claim), kWorkForEachElement * size,
-                  [&sample = formula.sample(), group, edit](Arguments& arguments) {
-                    for (const Argument* argument : group) {
-                      const Tensor& tensor = argument->tensor;
-                      const Box whole = Box::whole(tensor.shape());
-                      const Model model = [&](Emulation& emulation) {
-                        return broadcast(edit({never_cast(tensor), 0, emulation}), tensor.shape());
-                      };
-                      const std::vector<double> values = sample.compute(model, {&whole, 1});
-                      const Format& format = format_of(tensor.dtype());
-                      const auto fits = [&](double x) { return x >= format.lowest && x <= format.max; };
-                      if (!is_float(tensor.dtype()) && !std::ranges::all_of(values, fits))
-                        reject("an edit has left the range of an integer");
-                      arguments.tensors.at(argument->name) =
-                          Tensor::of(tensor.dtype(), tensor.shape(), values);
-                    }
-                  });
+  return add_call(
+      advice, std::move(claim), work_for_each * size, [&edited = formula, group, edit](Arguments& arguments) {
+        for (const Argument* argument : group) {
+          const Tensor& tensor = argument->tensor;
+          const Box whole = Box::whole(tensor.shape());
+          const Model model = [&](Emulation& emulation) {
+            return broadcast(edit({never_cast(tensor), 0, emulation}), tensor.shape());
+          };
+          std::vector<double> values = edited.sample().compute(model, {&whole, 1});
+          const Format& format = format_of(tensor.dtype());
+          const auto fits = [&](double x) { return x >= format.lowest && x <= format.max; };
+          if (!is_float(tensor.dtype()) && !std::ranges::all_of(values, fits))
+            reject("an edit has left the range of an integer");
+          arguments.tensors.at(argument->name) = tensor_of(edited.faulty(), tensor, std::move(values));
+        }
+      });
 }
 
 Mistake& Mistakes::add_call(const Advice& advice, std::string claim, Index work,

@@ -24,6 +24,9 @@ struct Mistake {
   /// The share of the squared error that it may leave, and still be named as most of it.
   double may_leave = 0.01;
 
+  /// If it leaves values out, the claim that the kernel has others, which the dump lacks, in their place.
+  std::string or_replaces = {};
+
   bool nan_is_unknown = false;  ///< It gives NaN where the kernel reads what the dump does not hold
   bool is_local = false;        ///< It concerns one step, which may compute only a part of the result
   Index work = 0;               ///< Of making its formula
@@ -92,6 +95,9 @@ std::string terms_claim(const std::string& total, Index first, Index end, Index 
 
 /// A mean over another number of terms.
 void wrong_divisors(Mistakes& mistakes);
+
+/// A quantizer's scales that are rounded to powers of two, and zero points that are lost or negated.
+void wrong_scales(Mistakes& mistakes);
 
 /// A factor or an offset on the whole result. Trying these costs next to nothing, however large the call.
 void wrong_results(Mistakes& mistakes);

@@ -136,6 +136,15 @@ Search::Search(const EditableFormula& formula) : formula_(formula), sample_(form
       scales_.push_back(noise_.back() + std::sqrt(squares / static_cast<double>(part.size())));
     }
   }
+  constexpr Index kLongSum = 128;
+  const auto is_finite = [](const Element& element) { return std::isfinite(element.got - element.exact); };
+  const NodeList sums = formula.graph().find([](const Node& step) { return step.terms >= kLongSum; });
+  if (sums.empty() || !std::ranges::all_of(elements, is_finite)) return;
+  // The elements of a row share most of their work, except in a lone product.
+  const bool is_lone = sums.size() == 1 && sums[0]->kind == Node::Kind::contract &&
+                       !formula.follows_a_sum(sums[0]->inputs[0].get());
+  const Box probe = is_lone ? sample_.around_worst(2, 4) : sample_.around_worst(1, 12);
+  if (2 * probe.size() <= sample_.boxes()[0].size()) probe_ = probe;
 }
 
 double Search::misses(const std::vector<double>& values, std::size_t count, const std::vector<double>& units,
@@ -164,6 +173,11 @@ double Search::share_left(const std::vector<double>& values, bool nan_is_unknown
 }
 
 std::vector<double> Search::predict(const std::vector<Trial::Part>& parts, std::size_t boxes) const {
+  return values_in(parts, std::span(sample_.boxes()).first(boxes));
+}
+
+std::vector<double> Search::values_in(const std::vector<Trial::Part>& parts,
+                                      std::span<const Box> boxes) const {
   std::vector<std::pair<const PlacedEdit*, double>> edits;
   // Factors and roundings apply to whatever another mistake has put in a step's place.
   std::vector<Trial::Part> ordered = parts;
@@ -177,8 +191,7 @@ std::vector<double> Search::predict(const std::vector<Trial::Part>& parts, std::
   const Model edited = [&](Emulation& emulation) { return formula_.edited(edits, emulation); };
   const bool replaces_all = !parts.empty() && parts[0].mistake->other_formula;
   try {
-    return sample_.compute(replaces_all ? parts[0].mistake->other_formula : edited,
-                           std::span(sample_.boxes()).first(boxes));
+    return sample_.compute(replaces_all ? parts[0].mistake->other_formula : edited, boxes);
   } catch (const std::runtime_error&) {
     constexpr Index kWorkOfAnException = 20'000;
     sample_.spend(kWorkOfAnException);
@@ -191,6 +204,32 @@ double Search::nudge_of(double number) const {
   constexpr double kTiny = 1e-9;
   if (!is_float(sample_.dtype())) return number == 0 ? 1 : 0.03 * number;
   return std::max(1e-5 * std::abs(number), kTiny);
+}
+
+/// For a number to be fitted, it is enough that its slope points along the error.
+bool Search::improves_probe(const Trial& trial, const Trial& base) const {
+  constexpr double kLeastGain = 0.15;
+  constexpr Index kLittleWork = 30'000;
+  const Mistake& mistake = *trial.parts.back().mistake;
+  const bool refits = std::ranges::any_of(base.parts, has_number) && mistake.start;
+  if (!probe_ || refits || mistake.work > kLittleWork || mistake.whole_arrays > 0 || has_unknowns(trial) ||
+      (mistake.start && !mistake.starts_idle))
+    return true;
+  std::vector<Trial::Part> parts = trial.parts;
+  if (mistake.start) parts.back().number += nudge_of(parts.back().number);
+  const std::vector<double> values = values_in(parts, {&*probe_, 1});
+  double errors = 0;
+  double changes = 0;
+  double along = 0;
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    const std::size_t number = sample_.number_of(probe_->element(i));
+    const double error = (sample_.elements()[number].got - base.values[number]) / scales_[number];
+    const double change = (values[i] - base.values[number]) / scales_[number];
+    errors += error * error;
+    changes += change * change;
+    along += error * change;
+  }
+  return (mistake.start ? along * along / changes : 2 * along - changes) > kLeastGain * errors;
 }
 
 /// By Gauss and Newton's method. Gives up at once unless the first step promises misses below `needed`.
@@ -272,8 +311,8 @@ void Search::simplify_numbers(Trial& trial) const {
 }
 
 void Search::attempt(const Mistake& mistake, const Trial& base) {
-  constexpr Index kLargestShareOfWork = 8;
-  constexpr Index kWorkForAWholeArray = 3;
+  constexpr Index kLargestShareOfWork = 12;
+  constexpr Index kWorkForAWholeArray = 8;
   constexpr double kWorthPolishing = 0.3;
   constexpr int kMostPolishings = 2;
   const bool is_second = !base.parts.empty();
@@ -284,6 +323,7 @@ void Search::attempt(const Mistake& mistake, const Trial& base) {
   ++attempts_;
   Trial trial{base.parts, {}};
   trial.parts.push_back({&mistake, mistake.start.value_or(0)});
+  if (!improves_probe(trial, base)) return;
   const bool unknowns = has_unknowns(trial);
   const std::size_t all = sample_.boxes().size();
   const auto needed = [&](std::size_t boxes) {
@@ -304,6 +344,9 @@ void Search::attempt(const Mistake& mistake, const Trial& base) {
   if (trial.values.empty() || (mistake.start && !fit_numbers(trial, first, scales_, needed(first))) ||
       !promises(first))
     return;
+  if (unknowns && 3 * std::ranges::count_if(trial.values, [](double x) { return std::isnan(x); }) >
+                      2 * std::ssize(trial.values))
+    return;
   if (first < all) trial.values = predict(trial.parts, all);
   if (!promises(all)) return;
   if (std::ranges::any_of(trial.parts, has_number) &&
@@ -316,6 +359,8 @@ void Search::attempt(const Mistake& mistake, const Trial& base) {
       if (Fit(sample_, polished.values, unknowns).promising()) {
         simplify_numbers(polished);
         trial = std::move(polished);
+      } else {
+        simplify_numbers(trial);
       }
     }
   }
@@ -355,7 +400,12 @@ void Search::record(Trial trial) {
       is_local_ = trial.parts.size() == 1 && trial.parts[0].mistake->is_local;
     }
   }
-  if (has_evidence && !has_unknowns(trial) && fit.violations >= kFewestToFit)
+  constexpr Index kManyElements = 128;
+  trial.is_within_budget = fit.beyond == 0 && fit.count >= kManyElements;
+  if (getenv("DBG"))
+    fmt::print(stderr, "@@   record left {:.3g} viol {} beyond {} holds {} {}\n", trial.left, fit.violations,
+               fit.beyond, holds, diagnosis_of(trial, formula_, "").claim);
+  if (has_evidence && !has_unknowns(trial) && (fit.violations >= kFewestToFit || trial.is_within_budget))
     partial_.push_back(std::move(trial));
 }
 
@@ -380,11 +430,18 @@ std::vector<Trial> Search::partial_successes(std::size_t mistakes) const {
 }
 
 std::optional<Diagnosis> Search::most_of_the_error() const {
-  constexpr double kNotablyLess = 0.5;
+  constexpr double kMayLeaveToRounding = 0.15;
+  // Each further mistake, and each fitted number, has to earn its place.
+  const auto merit = [](const Trial& trial) {
+    return trial.left * std::pow(1.8, trial.parts.size()) *
+           std::pow(1.3, std::ranges::count_if(trial.parts, has_number));
+  };
   const Trial* best = nullptr;
   for (const Trial& trial : partial_) {
+    const bool leaves_rounding =
+        trial.is_within_budget && trial.parts.size() == 1 && trial.left <= kMayLeaveToRounding;
     const bool is_enough = std::ranges::all_of(trial.parts, [&](const Trial::Part& part) {
-      return trial.left <= part.mistake->may_leave &&
+      return (trial.left <= part.mistake->may_leave || (leaves_rounding && !loses_precision(part))) &&
              (loses_precision(part) || relative_error(sample_) > kGross);
     });
     // Values that are lost altogether show no format.
@@ -392,9 +449,7 @@ std::optional<Diagnosis> Search::most_of_the_error() const {
     if (!is_enough || !follows_outputs(sample_, trial.values) ||
         (is_precision && !(relative_error(sample_) < 1)))
       continue;
-    if (best == nullptr ||
-        trial.left < (trial.parts.size() > best->parts.size() ? kNotablyLess : 0.9) * best->left)
-      best = &trial;
+    if (best == nullptr || merit(trial) < 0.9 * merit(*best)) best = &trial;
   }
   if (best == nullptr) return std::nullopt;
   return diagnosis_of(
@@ -402,6 +457,40 @@ std::optional<Diagnosis> Search::most_of_the_error() const {
       fmt::format(
           "that accounts for {:.1f}% of the squared error of {} sampled elements, though not for all of it",
           std::floor(1000 * (1 - best->left)) / 10, best->values.size()));
+}
+
+std::optional<Diagnosis> Search::replaced_values() const {
+  constexpr std::size_t kFewest = 128;
+  constexpr double kMayLeave = 0.7;
+  constexpr double kNearOne = 0.25;
+  constexpr double kNotablyLess = 0.8;
+  for (const Trial& trial : partial_) {
+    const Mistake& mistake = *trial.parts[0].mistake;
+    if (trial.parts.size() > 1 || mistake.or_replaces.empty() || trial.left > kMayLeave ||
+        trial.values.size() < kFewest)
+      continue;
+    // Only the best of all mistakes may be named on so little evidence.
+    const auto is_better = [&](const Trial& other) {
+      return other.parts.size() == 1 && other.left < kNotablyLess * trial.left;
+    };
+    if (std::ranges::any_of(partial_, is_better)) continue;
+    double along = 0;
+    double changes = 0;
+    for (std::size_t i = 0; i < trial.values.size(); ++i) {
+      const Element& element = sample_.elements()[i];
+      const double change = (trial.values[i] - element.exact) / scales_[i];
+      along += change * element.miss / scales_[i];
+      changes += change * change;
+    }
+    if (!(std::abs(along / changes - 1) < kNearOne)) continue;
+    return Diagnosis{
+        "layout", mistake.or_replaces + place_of(mistake, formula_),
+        "Check where they are read from, and that they have been written by then", Verdict::fail,
+        fmt::format("their part of {} sampled elements is missing, which accounts for {:.0f}% of the "
+                    "squared error",
+                    trial.values.size(), 100 * (1 - trial.left))};
+  }
+  return std::nullopt;
 }
 
 }  // namespace opcheck::inference

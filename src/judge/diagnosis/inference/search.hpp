@@ -16,8 +16,9 @@ struct Trial {
   };
 
   std::vector<Part> parts;
-  std::vector<double> values;  ///< For the sample's first boxes, or all
-  double left = 1;             ///< The share of the squared error that remains
+  std::vector<double> values;     ///< For the sample's first boxes, or all
+  double left = 1;                ///< The share of the squared error that remains
+  bool is_within_budget = false;  ///< All that remains is
 };
 
 class Search {
@@ -51,6 +52,9 @@ class Search {
   /// The trial that explains the most, if chance would not explain as much.
   [[nodiscard]] std::optional<Diagnosis> most_of_the_error() const;
 
+  /// The trial whose lost values are missing from the outputs, where about as much that is unknown is there.
+  [[nodiscard]] std::optional<Diagnosis> replaced_values() const;
+
   /// The sum of squared misses of the first so many elements, as a share of the exact values' own.
   [[nodiscard]] double share_left(const std::vector<double>& values, bool nan_is_unknown = false) const;
 
@@ -60,6 +64,9 @@ class Search {
  private:
   [[nodiscard]] double misses(const std::vector<double>& values, std::size_t count,
                               const std::vector<double>& units, bool nan_is_unknown) const;
+  [[nodiscard]] std::vector<double> values_in(const std::vector<Trial::Part>& parts,
+                                              std::span<const Box> boxes) const;
+  [[nodiscard]] bool improves_probe(const Trial& trial, const Trial& base) const;
   bool fit_numbers(Trial& trial, std::size_t boxes, const std::vector<double>& units, double needed,
                    int most_steps = 10) const;
   void simplify_numbers(Trial& trial) const;
@@ -71,6 +78,7 @@ class Search {
   Trial no_mistake_;
   std::vector<double> noise_;
   std::vector<double> scales_;  ///< The noise, and the typical error of the element's box
+  std::optional<Box> probe_;    ///< A few elements that rule out most mistakes, where a whole box is costly
   Index attempts_ = 0;
   std::list<Trial> partial_;
   std::optional<Diagnosis> reproduced_;

@@ -55,9 +55,8 @@ Edit rounding_to(const Format& format, Mode mode = Mode::nearest) {
   return [format, mode](const EditSite& at) { return at.emulation.rounded(at.step, {format, mode}); };
 }
 
-Expr nearest_integer(const Expr& x) {
-  const Expr up = floor(x + 0.5);
-  return up - equal(up - x, 0.5) * (up - 2 * floor(up / 2));
+Expr nearest_integer(const Expr& x, Emulation& emulation) {
+  return emulation.rounded(x, {format_of(DType::int16)});
 }
 
 Expr power_of_two_below(const Expr& x, Emulation& emulation) {
@@ -81,14 +80,14 @@ Expr scale_of(const Expr& range, double steps, Emulation& emulation) {
 template <int Limit>
 Expr symmetric(const Expr& x, const Largest& largest, Emulation& emulation) {
   const Expr scale = scale_of(largest(abs(x)), Limit, emulation);
-  return nearest_integer(emulation.rounded(x / scale, {format_of(DType::fp32)})) * scale;
+  return nearest_integer(emulation.rounded(x / scale, {format_of(DType::fp32)}), emulation) * scale;
 }
 
 template <int Levels>
 Expr asymmetric(const Expr& x, const Largest& largest, Emulation& emulation) {
   const Expr below = maximum(largest(-x), 0);
   const Expr scale = scale_of(maximum(largest(x), 0) + below, Levels, emulation);
-  return nearest_integer(x / scale) * scale;
+  return nearest_integer(x / scale, emulation) * scale;
 }
 
 Expr scaled_fp8(const Expr& x, const Largest& largest, Emulation& emulation) {
@@ -230,7 +229,8 @@ void rounded_steps(Mistakes& mistakes, const NamedFormat& narrow) {
   }
 }
 
-void scales_as_powers_of_two(Mistakes& mistakes) {
+/// Either for the arguments that are called scales, or for whatever else may be one.
+void scales_as_powers_of_two(Mistakes& mistakes, bool named) {
   const auto edit = [](int direction) {
     return [direction](const EditSite& at) {
       if (direction > 0) return 1 / power_of_two_below(1 / at.step, at.emulation);
@@ -246,16 +246,18 @@ void scales_as_powers_of_two(Mistakes& mistakes) {
                                       : "to the nearest powers of two";
     ArgumentGroup scales;
     for (const Argument& argument : mistakes.formula.arguments()) {
-      if (!is_float(argument.tensor.dtype()) || argument.tensor.size() == largest) continue;
+      if (!is_float(argument.tensor.dtype()) || argument.tensor.size() == largest ||
+          (argument.name.find("scale") != std::string::npos) != named)
+        continue;
       mistakes.add_to_arguments(kKeepInputs, fmt::format("rounds the values of '{}' {}", argument.name, how),
                                 {&argument}, edit(direction));
-      if (argument.name.find("scale") != std::string::npos) scales.push_back(&argument);
+      if (named) scales.push_back(&argument);
     }
     if (scales.size() > 1)
       mistakes.add_to_arguments(kKeepInputs, fmt::format("rounds the scales {}", how), scales,
                                 edit(direction));
     for (const Node* step : mistakes.formula.varying_steps()) {
-      if (!is(*step, Binary::divide) || !mistakes.graph.computes(origin(*step->inputs[1]))) continue;
+      if (named || !is(*step, Binary::divide) || !mistakes.graph.computes(origin(*step->inputs[1]))) continue;
       mistakes.add(kKeepSteps, fmt::format("rounds the scales that it divides by {}", how),
                    {&origin(*step->inputs[1])}, edit(direction));
     }
@@ -363,7 +365,19 @@ void integer_overflows(Mistakes& mistakes) {
 void wrong_conversions(Mistakes& mistakes) {
   wrong_directions(mistakes);
   integer_overflows(mistakes);
-  scales_as_powers_of_two(mistakes);
+  scales_as_powers_of_two(mistakes, false);
+}
+
+void wrong_scales(Mistakes& mistakes) {
+  scales_as_powers_of_two(mistakes, true);
+  const Advice advice{"formula", "Check the zero point, and its sign"};
+  for (const ArgumentGroup& group : mistakes.single_arguments()) {
+    if (group[0]->name.find("zero") == std::string::npos) continue;
+    mistakes.add_to_arguments(advice, fmt::format("ignores {}", names_of(group)), group,
+                              [](const EditSite& at) { return 0 * at.step; });
+    mistakes.add_to_arguments(advice, fmt::format("applies {} with the other sign", names_of(group)), group,
+                              [](const EditSite& at) { return -at.step; });
+  }
 }
 
 void stray_roundings(Mistakes& mistakes) {

@@ -140,14 +140,16 @@ void confused_arguments(Mistakes& mistakes, const Argument& a, const Argument& b
 void wrong_decodings(Mistakes& mistakes, const ArgumentGroup& group) {
   const DType dtype = group[0]->tensor.dtype();
   const int bits = format_of(dtype).bits;
+  constexpr double kUnrelated = 0.25;
+  const bool is_close = is_float(dtype) && relative_error(mistakes.formula.sample()) < kUnrelated;
   for (const DType other : all_dtypes()) {
-    if (other == dtype || bits < 8 || bits > 16 || format_of(other).bits != bits ||
+    if (is_close || other == dtype || bits < 8 || bits > 16 || format_of(other).bits != bits ||
         is_float(other) != is_float(dtype))
       continue;
     mistakes.add_call(
         {"formula", "Check the dtype that the kernel is built for"},
         fmt::format("reads the bits of {} as {}, not {}", names_of(group), name(other), name(dtype)),
-        group[0]->tensor.size(), [group, other](Arguments& arguments) {
+        group[0]->tensor.size() / 8, [group, other](Arguments& arguments) {
           for (const Argument* argument : group)
             arguments.tensors.at(argument->name) = reinterpreted(argument->tensor, other);
         });

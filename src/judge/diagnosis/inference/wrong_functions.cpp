@@ -108,12 +108,15 @@ void other_activations(Mistakes& mistakes, const Node* end, const Node* argument
 
 /// The limits are the extremes of the sampled outputs.
 void add_clamp(Mistakes& mistakes) {
-  constexpr Index kFewestAtLimit = 4;
+  constexpr Index kFewestAtLimit = 2;
   const std::vector<Element>& elements = mistakes.formula.sample().elements();
   const auto limit = [&](double side) {
     double extreme = -std::numeric_limits<double>::infinity();
     for (const Element& element : elements) extreme = std::fmax(extreme, side * element.got);
-    const auto is_cut = [&](const Element& each) { return each.violates() && side * each.got == extreme; };
+    // A limit that few results exceed is seldom met on both sides.
+    const auto is_cut = [&](const Element& each) {
+      return each.violates() && std::abs(each.got) == std::abs(extreme);
+    };
     const bool is_met = std::ranges::count_if(elements, is_cut) >= kFewestAtLimit;
     return side * (is_met ? extreme : std::numeric_limits<double>::infinity());
   };

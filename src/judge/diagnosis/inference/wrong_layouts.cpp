@@ -87,6 +87,9 @@ Moves block_moves(const Shape& shape) {
     for (const Index size : block_sizes(n)) {
       add_table(moves, shape, axis, fmt::format("from the first {} positions again and again", size),
                 [size](Index i) { return i % size; });
+      if (n % (2 * size) == 0 && 2 * size < n)
+        add_table(moves, shape, axis, fmt::format("with neighbouring blocks of {} swapped", size),
+                  [size](Index i) { return i / size % 2 == 0 ? i + size : i - size; });
       if (n % size != 0 || size == 2 || 2 * size == n) continue;
       add_table(moves, shape, axis, fmt::format("as [{0}, {1}] in place of [{1}, {0}]", size, n / size),
                 [n, size](Index i) { return i % size * (n / size) + i / size; });
@@ -263,6 +266,24 @@ void tiled_groups(Mistakes& mistakes) {
   }
 }
 
+/// The statistics of one shape, such as a norm's mean and variance, come from another row.
+void moved_statistics(Mistakes& mistakes) {
+  std::map<Shape, NodeList> groups;
+  for (const Node* step : mistakes.formula.varying_steps()) {
+    if (step->kind == Kind::reduce && step != mistakes.formula.root()) groups[step->shape].push_back(step);
+  }
+  for (const auto& [shape, group] : groups) {
+    for (const Move& move : common_moves(shape)) {
+      if (move.nan_is_unknown) continue;
+      Mistake& mistake = mistakes.add(kCheckIndices, "reads its statistics " + move.description, {}, nullptr);
+      for (const Node* step : group)
+        mistake.edits.push_back({step, [apply = move.apply, due = mistakes.formula.expr(step)](
+                                           const EditSite&) { return apply(due); }});
+      finish(mistake, move);
+    }
+  }
+}
+
 /// A vector that should run along the columns runs along the rows, or the reverse.
 void crossed_broadcasts(Mistakes& mistakes) {
   for (const Node* step : mistakes.formula.varying_steps()) {
@@ -352,6 +373,7 @@ void wrong_shared_layouts(Mistakes& mistakes) {
   other_rotations(mistakes);
   tiled_groups(mistakes);
   crossed_broadcasts(mistakes);
+  moved_statistics(mistakes);
   for (const ArgumentGroup& group : mistakes.single_arguments())
     move_arguments(mistakes, group, stride_moves(group[0]->tensor));
   for (const auto moves_of : {axis_moves, common_moves}) {

@@ -96,10 +96,35 @@ void add_mask_mistakes(Mistakes& mistakes, const Mask& mask) {
   }
 }
 
+/// `hidden` is the input that a choice takes where the mask hides a score.
+void add_weak_mask(Mistakes& mistakes, const Node* choice, int hidden) {
+  Mistake& mistake = mistakes.add(
+      {"formula", "Set hidden scores to minus infinity"}, "", {choice}, [hidden](const EditSite& at) {
+        const Expr shown = at.input(3 - hidden);
+        const Expr lowered = shown - at.number;
+        return hidden == 1 ? where(at.input(0), lowered, shown) : where(at.input(0), shown, lowered);
+      });
+  mistake.start = 1;
+  mistake.starts_idle = false;
+  mistake.word = [](Diagnosis& diagnosis, double number) {
+    diagnosis.claim =
+        number == 0 ? "ignores the mask"
+                    : fmt::format("lowers the scores that the mask hides by only {}", shown_number(number));
+  };
+}
+
 }  // namespace
 
 void wrong_masks(Mistakes& mistakes) {
   for (const Mask& mask : masks_of(mistakes)) add_mask_mistakes(mistakes, mask);
+  for (const Node* step :
+       mistakes.graph.find([](const Node& node) { return node.kind == Node::Kind::select; })) {
+    for (const int hidden : {1, 2}) {
+      if (written_number(*step->inputs[hidden]).value_or(0) <= kHidesBelow && !step->shape.empty() &&
+          step->shape.back() > 1)
+        add_weak_mask(mistakes, step, hidden);
+    }
+  }
   for (const Node* peak : mistakes.formula.varying_steps()) {
     if (!is(*peak, Reduction::max) || !is_pointwise(*peak->inputs[0])) continue;
     mistakes.add({"formula", "Set hidden scores to minus infinity"},

@@ -137,6 +137,26 @@ void add_soft_cap(Mistakes& mistakes, const Node* step) {
   };
 }
 
+/// The fit starts from a limit that some of the values exceed.
+void add_limit(Mistakes& mistakes, const Argument& argument) {
+  constexpr Index kLookedAt = 64;
+  const Index size = argument.tensor.size();
+  if (size < kLookedAt) return;
+  std::vector<double> sizes;
+  for (Index i = 0; i < kLookedAt; ++i)
+    sizes.push_back(std::fmin(
+        std::abs(static_cast<double>(argument.tensor.at(i * (size - 1) / (kLookedAt - 1)))), 1e300));
+  std::ranges::sort(sizes);
+  Mistake& mistake =
+      mistakes.add({"formula", "Remove the clamp, or check its limits"}, "", argument.reads,
+                   [](const EditSite& at) { return minimum(maximum(at.step, -at.number), at.number); });
+  mistake.start = sizes.end()[-3];
+  mistake.starts_idle = false;
+  mistake.word = [name = argument.name](Diagnosis& diagnosis, double limit) {
+    diagnosis.claim = fmt::format("clamps '{}' to ±{}", name, shown_number(limit));
+  };
+}
+
 }  // namespace
 
 void wrong_results(Mistakes& mistakes) {
@@ -199,6 +219,12 @@ void wrong_numbers(Mistakes& mistakes) {
       add_soft_cap(mistakes, step);
   }
   add_soft_cap(mistakes, formula.root());
+  for (const Argument& argument : formula.arguments()) {
+    if (argument.reads.empty() || !is_float(argument.tensor.dtype())) continue;
+    add_limit(mistakes, argument);
+    if (argument.reads.size() == 1 && &argument == formula.arguments().data())
+      add_soft_cap(mistakes, argument.reads[0]);
+  }
 }
 
 }  // namespace opcheck::inference

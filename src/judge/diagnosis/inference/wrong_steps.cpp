@@ -119,7 +119,9 @@ void wrong_choices(Mistakes& mistakes, const Node* step) {
 
 void wrong_comparison(Mistakes& mistakes, const Node* step) {
   mistakes.add(kCheckStep, "takes the other side of a comparison where both values are equal", {step},
-               [](const EditSite& at) { return at.step + equal(at.input(0), at.input(1)); });
+               [adds = is(*step, Binary::less)](const EditSite& at) {
+                 return adds ? at.step + equal(at.input(0), at.input(1)) : Expr(0);
+               });
 }
 
 /// The earlier values of the same shape that a step is made from, a few steps back.
@@ -193,15 +195,28 @@ void late_operations(Mistakes& mistakes, const Node* step) {
 
 void wrong_steps(Mistakes& mistakes) {
   for (const Node* step : mistakes.formula.varying_steps()) {
+    const auto is_sum = [](const Node* user) { return is(*user, Binary::add); };
+    const bool adds_equality =
+        is(*step, Binary::equal) && std::ranges::any_of(mistakes.formula.users(step), is_sum);
+    if (is(*step, Binary::less) || adds_equality) wrong_comparison(mistakes, step);
+  }
+  for (const Node* step : mistakes.formula.varying_steps()) {
     wrong_operations(mistakes, step);
     early_inputs(mistakes, step);
     if (step->kind == Kind::unary) wrong_unary(mistakes, step);
     if (step->kind == Kind::select) wrong_choices(mistakes, step);
-    if (is(*step, Binary::less)) wrong_comparison(mistakes, step);
   }
   for (const Node* step : mistakes.formula.varying_steps()) late_operations(mistakes, step);
   for (const ArgumentGroup& group : mistakes.single_arguments()) {
-    if (group[0]->reads.empty() || group[0]->tensor.rank() == 0) continue;
+    if (!is_float(group[0]->tensor.dtype()) || group[0]->tensor.rank() == 0) continue;
+    mistakes.add_to_arguments(kCheckStep, fmt::format("drops the signs of {}", names_of(group)), group,
+                              [](const EditSite& at) { return abs(at.step); });
+    if (group[0]->reads.empty()) {
+      mistakes.add_to_arguments(kCheckStep,
+                                fmt::format("negates {}, or reverses its order of size", names_of(group)),
+                                group, [](const EditSite& at) { return -at.step; });
+      continue;
+    }
     mistakes.add_to_arguments(kCheckStep, fmt::format("subtracts each row's mean from {}", names_of(group)),
                               group, [](const EditSite& at) { return at.step - mean(at.step, {-1}); });
   }

@@ -74,6 +74,10 @@ void unmasked_padding(Mistakes& mistakes, const NodeList& group) {
     return [where](Diagnosis& diagnosis, double count) {
       diagnosis.claim = fmt::format("lets {} positions of padding, which hold 0, take part in {}",
                                     shown_number(count), where);
+      if (count > 0 && count == std::round(count)) return;
+      diagnosis.claim = fmt::format("adds a further term to {}, as large as {} that come from a 0", where,
+                                    shown_number(count));
+      diagnosis.remedy = "Check what the sum starts from, and any attention sink";
     };
   };
   const Advice advice{"formula", "Mask the positions beyond the end"};
@@ -132,6 +136,18 @@ void other_axes(Mistakes& mistakes, const NodeList& group) {
     }
     add(axes);
   }
+}
+
+/// A mean that is taken of the first tile, or of the first shard, is applied to all.
+void partial_statistics(Mistakes& mistakes, const NodeList& group, Index size) {
+  const auto count = static_cast<double>(group[0]->terms);
+  const auto kept = static_cast<double>(size);
+  mistakes.add(kJoinBlocks,
+               fmt::format("takes its statistics of only the first {} of the {} terms", size, count), group,
+               [=](const EditSite& at) {
+                 return with_weighted_terms(at.unedited(), [=](const Expr& k) { return less(k, kept); }) *
+                        (count / kept);
+               });
 }
 
 void unjoined_blocks(Mistakes& mistakes, const NodeList& group, Index size) {
@@ -298,6 +314,9 @@ void wrong_sums(Mistakes& mistakes) {
   for (const auto& [key, group] : statistics) {
     for (const Index size : key.second.size() == 1 ? block_sizes(group[0]->terms) : std::vector<Index>()) {
       unjoined_blocks(mistakes, group, size);
+      if (is_mean(mistakes, group) &&
+          std::ranges::all_of(group, [](const Node* each) { return is(*each, Reduction::sum); }))
+        partial_statistics(mistakes, group, size);
       for (const Node* total : group) {
         if (is(*total, Reduction::sum) && is(*total->inputs[0], Unary::exp))
           forgotten_rescaling(mistakes, total, size);
