@@ -1,8 +1,8 @@
 """Times the check of every operator and gradient beside PyTorch: operator_times.py OPCHECK [PATTERN]
 
 Each of the tests' random calls is enlarged to a usual size, and to about ten times that. All figures are
-CPU time on one thread, less start-up. Exits with 1 if a check grows more than 15 times for ten times the work, or takes
-more than 20 times PyTorch's time plus 0.3 s. Needs PYTHONPATH=python:scripts:tests/pytorch.
+CPU time on one thread, less start-up. Exits with 1 if a check grows more than 15 times for ten times the
+work, or takes more than 20 times PyTorch's time plus 0.3 s. Needs PYTHONPATH=python:scripts:tests/pytorch.
 """
 
 import argparse

@@ -9,6 +9,7 @@ from torch import Tensor
 SDPA = "scaled_dot_product_attention"
 TOKENS, WIDTH = 500, 1000
 LINEAR = {"input": (TOKENS, WIDTH), "weight": (1500, WIDTH), "bias": (1500,)}
+PADDING = (0, 0, 0, 12)  # Pads the last axis but one
 HEADS = dict.fromkeys(("query", "key", "value"), (1, 12, TOKENS, 64))
 ROWS = {"input": (TOKENS, WIDTH)}
 NORM = {"input": lambda: torch.randn(TOKENS, WIDTH) + 0.5, "weight": (WIDTH,), "bias": (WIDTH,)}
@@ -99,9 +100,7 @@ CASES = [
     ),
     Planted("stale-keys", SDPA, HEADS, stale_keys),
     Planted("averaged-splits", SDPA, HEADS, averaged_splits),
-    Planted(
-        "padded-keys", SDPA, HEADS, lambda q, k, v: attend(q, *(F.pad(t, (0, 0, 0, 12)) for t in (k, v)))
-    ),
+    Planted("padded-keys", SDPA, HEADS, lambda q, k, v: attend(q, F.pad(k, PADDING), F.pad(v, PADDING))),
     Planted(
         "leading-dimension",
         "linear",

@@ -12,7 +12,17 @@ from typing import Any, NamedTuple, Union
 
 VERSION = 1
 DTYPES = (
-    *("fp16", "bf16", "fp8_e4m3", "fp8_e5m2", "fp8_e4m3fnuz", "fp8_e5m2fnuz", "fp6_e2m3", "fp6_e3m2", "fp4_e2m1"),
+    *(
+        "fp16",
+        "bf16",
+        "fp8_e4m3",
+        "fp8_e5m2",
+        "fp8_e4m3fnuz",
+        "fp8_e5m2fnuz",
+        "fp6_e2m3",
+        "fp6_e3m2",
+        "fp4_e2m1",
+    ),
     *("mxfp8", "mxfp8_e5m2", "mxfp6", "mxfp6_e3m2", "mxfp4", "nvfp4"),
 )
 

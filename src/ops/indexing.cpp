@@ -100,7 +100,9 @@ TypedExpr covered_source(const Arguments& a) {
 }
 
 /// The same in a line.
-TypedExpr scattered_values(const Arguments& a) { return covered_source(a).reshaped({a.expr("index").size()}); }
+TypedExpr scattered_values(const Arguments& a) {
+  return covered_source(a).reshaped({a.expr("index").size()});
+}
 
 /// Kernels add into the result itself, so each sum is stored on the way.
 Expr added_in_place(const Expr& x, const Expr& terms, Index axis, const Shape& table, DType dtype) {

@@ -29,7 +29,11 @@ SAVERS = {
 @pytest.mark.parametrize("extension", SAVERS)
 def test_complex_tensors_are_checked_as_complex(opcheck, tmp_path, extension):
     torch.manual_seed(0)
-    z, w, real = torch.randn(5, 2, dtype=torch.cfloat), torch.randn(5, 2, dtype=torch.cfloat), torch.randn(5, 2)
+    z, w, real = (
+        torch.randn(5, 2, dtype=torch.cfloat),
+        torch.randn(5, 2, dtype=torch.cfloat),
+        torch.randn(5, 2),
+    )
 
     def result(op, *tensors):
         shutil.rmtree(tmp_path), tmp_path.mkdir()
@@ -57,23 +61,38 @@ def test_a_tensor_proto_of_each_dtype_keeps_its_values(opcheck, tmp_path, is_raw
         (case := tmp_path / kind.__name__).mkdir()
         onnx.save_tensor(proto, str(case / "input_0.pb"))
         np.save(case / "output_0.npy", x.astype(np.float64))
-    assert [r["verdict"] for r in opcheck("--input", tmp_path, "--op", "cast")["results"]] == ["pass"] * len(kinds)
+    assert [r["verdict"] for r in opcheck("--input", tmp_path, "--op", "cast")["results"]] == ["pass"] * len(
+        kinds
+    )
 
 
 def test_onnx_test_data_needs_no_conversion(opcheck, tmp_path):
     def copied(name, as_name=None):
         return shutil.copytree(NODE_TESTS / f"test_{name}", tmp_path / (as_name or name)) / "test_data_set_0"
 
-    for name in ["gemm_all_attributes", "constantofshape_float_ones", "lstm_batchwise", "gelu_default_1_expanded"]:
+    for name in [
+        "gemm_all_attributes",
+        "constantofshape_float_ones",
+        "lstm_batchwise",
+        "gelu_default_1_expanded",
+    ]:
         copied(name)
     wrong = copied("relu", "wrong") / "output_0.pb"
     save_proto(numpy_helper.to_array(onnx.load_tensor(str(wrong))) + np.float32(0.01), wrong)
-    for file in (copied("relu", "short-tensor") / "input_0.pb", copied("relu", "short-model").parent / "model.onnx"):
+    for file in (
+        copied("relu", "short-tensor") / "input_0.pb",
+        copied("relu", "short-model").parent / "model.onnx",
+    ):
         file.write_bytes(file.read_bytes()[:40])
     results = {r["id"].partition("/")[0]: r for r in opcheck("--input", tmp_path)["results"]}
     assert {name: r["verdict"] for name, r in results.items()} == {
         **dict.fromkeys(["gemm_all_attributes", "constantofshape_float_ones", "lstm_batchwise"], "pass"),
-        **{"wrong": "fail", "short-tensor": "error", "short-model": "error", "gelu_default_1_expanded": "skip"},
+        **{
+            "wrong": "fail",
+            "short-tensor": "error",
+            "short-model": "error",
+            "gelu_default_1_expanded": "skip",
+        },
     }
     assert "input_0.pb: it is truncated" in results["short-tensor"]["message"]
     assert "model.onnx: it is truncated" in results["short-model"]["message"]

@@ -1,4 +1,4 @@
-"""Collectives, captured from three ranks over gloo on the loopback interface, and checked across their dumps."""
+"""Collectives, captured from three ranks over gloo on loopback, and checked across their dumps."""
 
 import json
 import os
@@ -78,9 +78,13 @@ EXPECTED = {
 @pytest.fixture(scope="module")
 def captured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    (folder / "ranks.py").write_text(RANKS.replace("\ntorch.multi", "\nif __name__ == '__main__':\n    torch.multi"))
+    (folder / "ranks.py").write_text(
+        RANKS.replace("\ntorch.multi", "\nif __name__ == '__main__':\n    torch.multi")
+    )
     variables = {"PYTHONPATH": str(IMPORT_PATH), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, folder / "ranks.py", folder], env=os.environ | variables, check=True, timeout=200)
+    subprocess.run(
+        [sys.executable, folder / "ranks.py", folder], env=os.environ | variables, check=True, timeout=200
+    )
     return folder
 
 

@@ -79,7 +79,7 @@ def test_compare_accounts_for_the_difference_of_the_losses(opcheck, runs):
 
 
 def test_compare_allows_for_the_curvature_of_the_loss(opcheck, tmp_path):
-    """The loss is a square, so the faulty run's own gradient doubles the effect, and the mean of both is exact."""
+    """The loss is a square, so the faulty run's gradient doubles the effect. The mean of both is exact."""
     x = torch.linspace(-2, 2, 64, requires_grad=True)
     target = F.silu(x).detach() + 1e-3
 

@@ -15,7 +15,8 @@ ROUNDED_BY_HAND = "test_averagepool_2d_ceil_last_window_starts_on_pad"
 
 # A skip may name what a dump cannot hold, or an operator that is not supported at all; never a form of one.
 EXCUSES = (
-    "operator is not supported|of the namespace|are not captured|cannot hold its attribute|result is empty|peepholes"
+    "operator is not supported|of the namespace|are not captured|cannot hold its attribute|result is empty"
+    "|peepholes"
 )
 
 

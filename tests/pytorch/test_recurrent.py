@@ -36,7 +36,9 @@ def cudnn_calls(layer, dtype, lengths=None, steps=5, batch=3):
     x = (packed.data if packed else x).to(dtype).double().requires_grad_()
     widths = [layer.proj_size or layer.hidden_size] + [layer.hidden_size] * (layer.mode == "LSTM")
     states = [randn(count, batch, width).to(dtype).double().requires_grad_() for width in widths]
-    y, last = layer(PackedSequence(x, packed.batch_sizes) if packed else x, states if states[1:] else states[0])
+    y, last = layer(
+        PackedSequence(x, packed.batch_sizes) if packed else x, states if states[1:] else states[0]
+    )
     results = [y.data if packed else y, *(last if states[1:] else [last])]
     incoming = [randn(result.shape).to(dtype) for result in results]
     weights = list(layer.parameters())
@@ -78,7 +80,10 @@ def test_every_form_of_a_network(opcheck, tmp_path, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_pytorchs_own_kernels_pass_and_fail_once_spoiled(opcheck, tmp_path, dtype):
-    layers = [nn.LSTM(12, 16, bidirectional=True, batch_first=True).to(dtype), nn.LSTM(12, 16, bias=False).to(dtype)]
+    layers = [
+        nn.LSTM(12, 16, bidirectional=True, batch_first=True).to(dtype),
+        nn.LSTM(12, 16, bias=False).to(dtype),
+    ]
     with capture(tmp_path, ops="lstm"):
         for layer in layers:
             y, (_, cell) = layer(randn(7, 9, 12).to(dtype))
@@ -102,7 +107,9 @@ def lstm_by_hand(x, weights, change=lambda name, value: value):
         i, f, g, o = change("gates", sums.chunk(4, 1))
         cell = change("cell", f.sigmoid() * cell + i.sigmoid() * g.tanh())
         outputs.append(hidden := o.sigmoid() * cell.tanh())
-    return Case("lstm", {"input": x, **numbered("params", weights)}, [torch.stack(outputs), hidden[None], cell[None]])
+    return Case(
+        "lstm", {"input": x, **numbered("params", weights)}, [torch.stack(outputs), hidden[None], cell[None]]
+    )
 
 
 def test_a_long_sequence_keeps_a_sharp_budget(opcheck, tmp_path):
@@ -121,7 +128,9 @@ def test_a_long_sequence_keeps_a_sharp_budget(opcheck, tmp_path):
 
 def test_tf32_is_allowed_only_on_a_device_that_has_it(opcheck, tmp_path):
     def tf32(name, value):
-        return ((value.view(torch.int32) + 0x1000) & -0x2000).view(torch.float32) if name == "factor" else value
+        return (
+            ((value.view(torch.int32) + 0x1000) & -0x2000).view(torch.float32) if name == "factor" else value
+        )
 
     case = lstm_by_hand(randn(6, 4, 16), [w.detach() for w in nn.LSTM(16, 16).parameters()], tf32)
     (on_gpu,) = verdicts(opcheck, tmp_path / "gpu", [case], "--device", "a100")
@@ -162,7 +171,11 @@ def fused_cell_calls(kind, dtype):
     gradients = torch.autograd.grad(results, leaves, [g.double() for g in incoming[: len(results)]])
     outputs = [y.detach().to(dtype) for y in (*results, torch.cat(saved, 1))]
     inputs = {"input_gates": sums[0], "hidden_gates": sums[1], "cx" if kind == "lstm" else "hx": state}
-    yield Case(f"aten::_thnn_fused_{kind}_cell", inputs | {"input_bias": biases[0], "hidden_bias": biases[1]}, outputs)
+    yield Case(
+        f"aten::_thnn_fused_{kind}_cell",
+        inputs | {"input_bias": biases[0], "hidden_bias": biases[1]},
+        outputs,
+    )
     if dtype == torch.float64:  # The gradient is judged on the saved gates, so autograd's needs them whole
         given = {"grad_hy": incoming[0], "workspace": outputs[-1]}
         if kind == "lstm":

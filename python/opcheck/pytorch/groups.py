@@ -22,7 +22,10 @@ class Groups:
             return None
         name, position, channel = str(group.group_name), group.rank(), ""
         if "tag" in arguments:
-            ends = arguments.get("src", position if "dst" in arguments else "any"), arguments.get("dst", position)
+            ends = (
+                arguments.get("src", position if "dst" in arguments else "any"),
+                arguments.get("dst", position),
+            )
             channel = "{} to {}, tag {}".format(*ends, arguments["tag"])
         if name not in self._starts:
             self._starts[name] = _calls_so_far(group)

@@ -56,7 +56,9 @@ def carries_mask(arguments: dict[str, Any]) -> bool:
     )
 
 
-def _rounded_along_terms(narrow: NarrowFormat, schema: Schema, name: str, factor: torch.Tensor) -> torch.Tensor:
+def _rounded_along_terms(
+    narrow: NarrowFormat, schema: Schema, name: str, factor: torch.Tensor
+) -> torch.Tensor:
     """Blocks run along the axis that a product sums over. For a convolution, the channels stand for it."""
     is_right_factor = name in ("mat2", "batch2", "other")
     axis = 1 if "convolution" in schema.name else -2 if is_right_factor else -1

@@ -19,7 +19,7 @@ class NarrowFormat(NamedTuple):
         """To nearest with ties to even. It saturates."""
         x = x.clamp(-self.largest, self.largest)
         step = _binade(x.abs().clamp(min=self.smallest_normal)) / 2**self.fraction_bits
-        return (x / step).round() * step
+        return torch.round(x / step).mul(step)
 
     def rounded_in_blocks(self, x: torch.Tensor) -> torch.Tensor:
         """Along the last axis."""

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import sys
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -36,6 +36,8 @@ SMALL_BYTES = 1 << 20
 
 BACKWARD = Origin(backward=True)
 
+Entered = TypeVar("Entered", bound="LiveRecorder")
+
 
 class LiveRecorder(Recorder):
     NAME = "the check"
@@ -60,7 +62,7 @@ class LiveRecorder(Recorder):
         self._write_to(self._live, LiveStore(self.origins.modules, request.complete))
         self.active = self._should_be_active()
 
-    def __enter__(self) -> LiveRecorder:
+    def __enter__(self: Entered) -> Entered:
         if self._has_ended:
             raise RuntimeError(
                 "this run has ended. Make a new one, or choose its steps with `steps` or `every`"

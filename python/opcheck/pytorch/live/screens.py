@@ -128,8 +128,8 @@ def product_rounding(dtype: torch.dtype, switches: Mapping[str, Any]) -> float:
 
 
 class Product(NamedTuple):
-    """result = alpha·left·right + beta·addend. Its checksums hold result·s against left·(right·s), and t·result
-    against (t·left)·right, for random signs s and t."""
+    """result = alpha·left·right + beta·addend. Its checksums hold result·s against left·(right·s), and
+    t·result against (t·left)·right, for random signs s and t."""
 
     left: torch.Tensor
     right: torch.Tensor
@@ -144,7 +144,7 @@ class Product(NamedTuple):
         return self._replace(left=self.right.mT, right=self.left.mT, result=self.result.mT, addend=addend)
 
     def is_within(self, differences: torch.Tensor, norms: torch.Tensor) -> bool:
-        """`norms` are those of the numbers whose roundings have added up. NaN and infinity are never within."""
+        """`norms` are those of the numbers whose roundings have added up. NaN and infinity are outside."""
         depth, length = self.left.shape[-1], max(self.result.shape[-2:])
         narrow, wide = torch.finfo(self.result.dtype), torch.finfo(_wide(self.result.dtype))
         # A sum of n terms may round n times in one direction. The checksums' own roundings have random signs.
