@@ -18,9 +18,9 @@ TEST(TensorFile, ReadsEveryDtype) {
   for (const char* file : {"every-dtype.pt", "every-dtype.safetensors"}) {
     const NamedTensors tensors = read_tensors(fixture(file));
     EXPECT_EQ(tensors.size(), 11U);
-    for (const auto& [label, tensor, untyped] : tensors) {
-      EXPECT_EQ(tensor.dtype(), parse_dtype(label)) << label;
-      expect_the_matrix(tensor);
+    for (const NamedTensor& each : tensors) {
+      EXPECT_EQ(each.tensor.dtype(), parse_dtype(each.name)) << each.name;
+      expect_the_matrix(each.tensor);
     }
   }
 }

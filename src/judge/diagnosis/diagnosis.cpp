@@ -1,6 +1,5 @@
 #include "judge/diagnosis/diagnosis.hpp"
 
-#include <fmt/core.h>
 #include "judge/diagnosis/inference/inference.hpp"
 #include "judge/diagnosis/match.hpp"
 #include "judge/diagnosis/patterns.hpp"
@@ -40,7 +39,6 @@ std::optional<Diagnosis> search(const FaultyOutput& faulty) {
   if (zeros) return zeros;
 
   sample.keep_back(0);
-  if (getenv("DBG")) fmt::print(stderr, "@@ allowed {} left {}\n", sample.work_allowed(), sample.work_left());
   inference::Inferred inferred = inference::infer(faulty, sample);
   if (inferred.reproduced && inferred.is_local && region) {
     region->claim += ", since it " + inferred.reproduced->claim;

@@ -122,8 +122,7 @@ bool is_garbage(const Element& element) {
 
 Sample::Sample(const FaultyOutput& faulty)
     : faulty_(faulty),
-      work_allowed_(((getenv("LW") ? atol(getenv("LW")) * 1000000 : kLeastWork) + work_to_check(faulty)) *
-                    (faulty.op.is_graph() ? kMoreForAGraph : 1)) {
+      work_allowed_((kLeastWork + work_to_check(faulty)) * (faulty.op.is_graph() ? kMoreForAGraph : 1)) {
   const Expr& formula = faulty.expected.value;
   boxes_ = choose_boxes(Program(formula), faulty.worst.position);
   for (const Box& box : boxes_) starts_.push_back(starts_.back() + box.size());

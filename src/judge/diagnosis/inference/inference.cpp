@@ -119,13 +119,6 @@ class Inquiry {
         while (tried < mistakes.size() && credit > 0 && !is_done()) {
           const Index before = sample_.work_left();
           search_.attempt(mistakes[tried++], base);
-          if (getenv("DBG")) {
-            Diagnosis d = mistakes[tried - 1].diagnosis;
-            if (mistakes[tried - 1].word && mistakes[tried - 1].start) mistakes[tried - 1].word(d, 7);
-            fprintf(stderr, "@@ %d %ld %zu/%zu %s\n", (int)base.parts.size(),
-                    (before - sample_.work_left()) / 1000, tried, mistakes.size(),
-                    d.claim.substr(0, 90).c_str());
-          }
           credit -= static_cast<double>(before - sample_.work_left());
         }
         has_more = has_more || tried < mistakes.size();
@@ -134,13 +127,11 @@ class Inquiry {
   }
 
   void try_terms(const Trial& base) {
-    const Index dbg = sample_.work_left();
     // In a long formula, solving for its sums could take all the work.
     const Index reserved = sample_.work_left() / 2;
     sample_.spend(reserved);
     wrong_terms(fitted_.emplace_back(formula_), search_, base);
     sample_.spend(-reserved);
-    if (getenv("DBG")) fprintf(stderr, "@@ terms %ld\n", (dbg - sample_.work_left()) / 1000);
     for (const Mistake& mistake : fitted_.back().found) {
       if (!search_.is_settled()) search_.attempt(mistake, base);
     }

@@ -402,9 +402,6 @@ void Search::record(Trial trial) {
   }
   constexpr Index kManyElements = 128;
   trial.is_within_budget = fit.beyond == 0 && fit.count >= kManyElements;
-  if (getenv("DBG"))
-    fmt::print(stderr, "@@   record left {:.3g} viol {} beyond {} holds {} {}\n", trial.left, fit.violations,
-               fit.beyond, holds, diagnosis_of(trial, formula_, "").claim);
   if (has_evidence && !has_unknowns(trial) && (fit.violations >= kFewestToFit || trial.is_within_budget))
     partial_.push_back(std::move(trial));
 }
