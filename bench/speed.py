@@ -25,19 +25,21 @@ def opcheck_seconds(command: list[str]) -> float:
 
 def compare(dump: str, options: argparse.Namespace) -> None:
     command = [options.opcheck, "--input", dump]
+    variants = [[], ["--threads=1"], ["--sample"], ["--backend=onednn"]]
     rounds = []
     for _ in range(options.rounds):
         opcheck_seconds(command)  # This brings the files into the page cache
         rounds.append(
             [
                 baseline_seconds(options.script, dump),
-                *(opcheck_seconds(command + more) for more in ([], ["--threads=1"], ["--backend=onednn"])),
+                *(opcheck_seconds(command + more) for more in variants),
             ]
         )
-    theirs, ours, one_thread, replay = (statistics.median(column) for column in zip(*rounds, strict=True))
+    theirs, ours, one_thread, sample, replay = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"{dump}: script {theirs:.2f} s, opcheck {ours:.2f} s ({theirs / ours:.2f} times as fast), "
-        f"one thread {one_thread:.2f} s ({one_thread / ours:.2f}), replay on oneDNN {replay:.2f} s",
+        f"one thread {one_thread:.2f} s ({one_thread / ours:.2f}), "
+        f"a sample {sample:.2f} s ({theirs / sample:.1f} times as fast), replay on oneDNN {replay:.2f} s",
         flush=True,
     )
 

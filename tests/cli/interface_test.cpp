@@ -43,7 +43,7 @@ TEST_F(Interface, EveryOptionInHelpIsCompletedAndInTheManual) {
     std::istringstream help(output_of(command + " --help"));
     for (std::string line; std::getline(help, line);) {
       if (!trimmed(line).starts_with('-') || line.find('-') > 10) continue;
-      const std::size_t start = line.find("--");
+      const std::size_t start = line.find("--") == std::string::npos ? line.find('-') : line.find("--");
       const std::string option = line.substr(start, line.find(' ', start) - start);
       EXPECT_TRUE(contains(completed, option + " ")) << command;
       EXPECT_TRUE(contains(manual, "fB" + option + "fR")) << command;
