@@ -87,7 +87,8 @@ def test_complete_gives_the_results_of_a_dump(tmp_path, opcheck):
 
 
 def test_a_failure_is_shown_at_once_and_the_first_few_are_kept(tmp_path, opcheck, capfd):
-    with faulty_gelu(), package.run(tmp_path, ops="gelu", direction="forward", every=2) as checked:
+    # One thread judges the calls in their order, however loaded the machine is.
+    with faulty_gelu(), package.run(tmp_path, ops="gelu", direction="forward", every=2, threads=1) as checked:
         trained(9)
         early = capfd.readouterr().err
     assert early.count("opcheck: fail") == 1 and "step0/rank0/gelu.0.forward" in early
@@ -125,16 +126,17 @@ def test_a_gross_fault_outside_the_sample_is_found(tmp_path, monkeypatch, dtype,
         else:
             result[203, 101] += 3 * math.sqrt(WIDE) if fault == "element" else math.nan
 
-    def verdict():
-        with spoiled_product(spoil), package.run(tmp_path, max_disk=0) as checked:
+    def verdict(seed):
+        with spoiled_product(spoil), package.run(tmp_path, max_disk=0, seed=seed) as checked:
             a @ b
         return results(checked, "mm")[0].verdict
 
     torch.manual_seed(0)
     a, b = torch.randn(2, WIDE, WIDE, dtype=dtype)
-    assert verdict() == "fail"
-    monkeypatch.setattr(screens, "looks_faulty", lambda *arguments: False)
-    assert verdict() == "pass"
+    with monkeypatch.context() as unscreened:
+        unscreened.setattr(screens, "looks_faulty", lambda *arguments: False)
+        misses_the_fault = next(seed for seed in range(100) if verdict(seed) == "pass")
+    assert verdict(misses_the_fault) == "fail"
 
 
 @pytest.mark.parametrize("special", [math.nan, math.inf])
