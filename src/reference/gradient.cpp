@@ -168,6 +168,24 @@ class Differentiator {
     }
   }
 
+  /// The gradient of a view that slices each axis of the operand. It needs no table of all its elements.
+  [[nodiscard]] std::optional<Expr> placed_by_axis(const Tensor& view, Expr g) const {
+    if (view.rank() != operand_.rank() || view.size() == 0) return std::nullopt;
+    const Shape start = unravel(offset_within(operand_, view).value(), operand_.shape());
+    const Shape strides = row_major_strides(operand_.shape());
+    for (int axis = 0; axis < view.rank(); ++axis) {
+      const Index count = view.shape()[axis];
+      const Index extent = operand_.shape()[axis];
+      const Index stride = count == 1 ? strides[axis] : view.strides()[axis];
+      const Index step = stride / strides[axis];
+      if (step < 1 || stride % strides[axis] != 0 || start[axis] + (count - 1) * step >= extent)
+        return std::nullopt;
+      if (count < extent)
+        g = scatter_add(g, axis, outer_sum({start[axis]}, merged_offsets({{count, step}})), extent);
+    }
+    return g;
+  }
+
   /// Turns the gradient of a view into that of the operand.
   [[nodiscard]] Expr in_operands_order(const Node& view, const Expr& g) const {
     const Tensor& tensor = *view.tensor;
@@ -179,6 +197,7 @@ class Differentiator {
       if (tensor.is_row_major()) return g;
       if (tensor.permuted(order).is_row_major()) return permute(g, order);
     }
+    if (const auto placed = view.offsets.empty() ? placed_by_axis(tensor, g) : std::nullopt) return *placed;
     Shape table{offset_within(operand_, tensor).value()};
     for (int axis = 0; axis < g.rank(); ++axis) {
       const Shape steps = view.offsets.empty() ? merged_offsets({{view.shape[axis], tensor.strides()[axis]}})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace opcheck {
 namespace {
@@ -34,6 +35,26 @@ void gather_singly(std::byte* to, const std::byte* from, const Shape& rows, cons
       to += kWidth;
     }
   }
+}
+
+/// Tables of row-major positions in `source`, as tables of offsets from its first element. Nothing if their
+/// sums carry from one axis into the next.
+std::optional<std::vector<Shape>> in_strides_of(const Tensor& source, std::vector<Shape> tables) {
+  Shape reach(source.rank());
+  for (Shape& table : tables) {
+    Shape furthest(source.rank());
+    for (Index& entry : table) {
+      if (entry < 0) return std::nullopt;
+      Index position = std::exchange(entry, 0);
+      for (int axis = source.rank() - 1; axis >= 0; position /= source.shape()[axis--]) {
+        const Index place = position % source.shape()[axis];
+        furthest[axis] = std::max(furthest[axis], place);
+        entry += place * source.strides()[axis];
+      }
+    }
+    std::ranges::transform(reach, furthest, reach.begin(), std::plus());
+  }
+  return std::ranges::equal(reach, source.shape(), std::less()) ? std::optional(tables) : std::nullopt;
 }
 
 }  // namespace
@@ -88,10 +109,12 @@ std::optional<Index> offset_within(const Tensor& dense, const Tensor& view) {
 Tensor remote_copy(const Tensor& source, const Shape& shape, std::function<Index(Index)> origin,
                    std::function<Tensor(const Tensor&)> copy) {
   auto gather_slices = [source, origin = std::move(origin)](const std::vector<Shape>& offsets) {
+    if (const auto tables = origin ? std::nullopt : in_strides_of(source, offsets))
+      return gather(source, *tables);
     Shape places = sums_of_tables(offsets);
     Shape zeros;
     for (Index i = 0; i < std::ssize(places); ++i) {
-      Index position = origin(places[i]);
+      Index position = origin ? origin(places[i]) : places[i];
       if (position < 0) zeros.push_back(i);
       places[i] = 0;
       for (int axis = source.rank() - 1; axis >= 0 && position > 0; --axis) {

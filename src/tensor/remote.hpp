@@ -41,7 +41,8 @@ Tensor gather(const Tensor& tensor, const std::vector<Shape>& offsets);
 std::optional<Index> offset_within(const Tensor& dense, const Tensor& view);
 
 /// What `copy` makes of a remote tensor, without fetching it: a row-major tensor of `shape`. For each of its
-/// positions, `origin` gives the row-major position in `source`, or -1 for a zero.
+/// positions, `origin` gives the row-major position in `source`, or -1 for a zero. If it is null, the
+/// positions are the same.
 Tensor remote_copy(const Tensor& source, const Shape& shape, std::function<Index(Index)> origin,
                    std::function<Tensor(const Tensor&)> copy);
 

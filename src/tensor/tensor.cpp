@@ -212,7 +212,7 @@ Tensor Tensor::reshaped(Shape shape) const {
 Tensor Tensor::contiguous() const {
   if (is_row_major() && reinterpret_cast<std::uintptr_t>(data_) % size_of(dtype_) == 0) return *this;
   if (remote_ != nullptr)
-    return remote_copy(*this, shape_, std::identity(), [](const Tensor& all) { return all.contiguous(); });
+    return remote_copy(*this, shape_, nullptr, [](const Tensor& all) { return all.contiguous(); });
   Tensor copy = zeros_for_copy(*this, dtype_);
   copy_strided(copy.writable_data(), data_, size_of(dtype_), rank(), shape_.data(), strides_.data());
   return copy;

@@ -177,7 +177,8 @@ def test_checksums_accept_sound_products_and_no_lost_block(dtype, seed, monkeypa
                 draw(width).to(dtype),
             )
             result = torch.baddbmm(bias, a, b, alpha=0.5, beta=-2)
-            arguments = {"self": bias, "batch1": a, "batch2": b}, [result], {"alpha": 0.5, "beta": -2}, {}
+            inputs = {"self": held.Held(bias), "batch1": held.Held(a), "batch2": held.Held(b)}
+            arguments = inputs, [result], {"alpha": 0.5, "beta": -2}, {}
             assert not screens.looks_faulty("aten::baddbmm", *arguments)
             result[1, -16:, 5:21] = 0
             assert screens.looks_faulty("aten::baddbmm", *arguments)

@@ -6,6 +6,7 @@ import ctypes
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from .tensors import to_array
@@ -13,6 +14,7 @@ from .tensors import to_array
 ROW_BYTES = 509 * 8  # A prime number of words, so that rows do not line up with a tensor's own
 HASHED_BYTES = 1 << 16  # Up to this size, hashing every byte takes less time than calling operators
 SPARSE_PIECES, PIECE_BYTES = 62, 32  # The 61 gaps, a prime number, do not line up with a tensor's rows
+MEMORY = ctypes.c_char * (1 << 48)  # One type for storages of any size, since ctypes keeps each type
 
 
 def statistics(flat: torch.Tensor, repeats: int) -> dict[str, Any]:
@@ -77,6 +79,10 @@ def sparse_fingerprint(storage: torch.UntypedStorage) -> int:
     if size <= 2 * SPARSE_PIECES * PIECE_BYTES:
         return storage_fingerprint(storage)
     shape, strides = (SPARSE_PIECES, PIECE_BYTES), ((size - PIECE_BYTES) // (SPARSE_PIECES - 1), 1)
+    if storage.device.type == "cpu":  # NumPy takes a tenth of the time of PyTorch's operators
+        return hash(
+            np.ndarray(shape, np.uint8, MEMORY.from_address(storage.data_ptr()), 0, strides).tobytes()
+        )
     empty = torch.empty(0, dtype=torch.uint8, device=storage.device)
     pieces = empty.set_(storage, 0, shape, strides).contiguous().cpu()
     return hash(ctypes.string_at(pieces.untyped_storage().data_ptr(), pieces.nbytes))

@@ -123,7 +123,7 @@ std::optional<CallSample> CallSample::take(const Operator& op, const Arguments& 
     const std::vector<Expr> formulas = steps_of(output);
     choice = choose_sample(
         formulas, request.finds_extremes ? extremes_of(op, output, got, settled) : std::vector<Shape>(),
-        request.seed + i);
+        request.seed + i, outputs.list.size());
     const Effort all = Restriction(formulas, Slices(output.value.rank())).effort();
     whole = {whole.steps + all.steps, whole.bytes + all.bytes};
     sampled = {sampled.steps + choice.effort.steps, sampled.bytes + choice.effort.bytes};

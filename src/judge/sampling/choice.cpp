@@ -32,12 +32,12 @@ class Chooser {
     std::ranges::stable_sort(axes_, std::greater(), [&](int axis) { return shape_[axis]; });
   }
 
-  [[nodiscard]] SampleChoice choose() const {
+  [[nodiscard]] SampleChoice choose(std::size_t outputs) const {
     Shape least = shape_;
     for (std::size_t i = 0; i < axes_.size(); ++i)
       least[axes_[i]] = std::min(shape_[axes_[i]], i < 2 ? kLeastOnLongAxes : kLeastOnAnAxis);
     const Trial smallest = tried(least);
-    if (smallest.effort.bytes > 2 * kMostBytes) return one_matrix_at_a_time(smallest);
+    if (smallest.effort.bytes > 2 * kMostBytes) return one_matrix_at_a_time(smallest, outputs);
     const Trial block = grown(smallest);
     SampleChoice choice{{block.slices}, block.effort};
     // A fault in one row or channel shows in a thin strip along the whole of that axis.
@@ -116,14 +116,16 @@ class Chooser {
   }
 
   /// Where each matrix of a batch needs much data, as a head of attention does: the first, the last, one
-  /// between them and the pinned ones, and not every combination of their positions.
-  [[nodiscard]] SampleChoice one_matrix_at_a_time(const Trial& smallest) const {
+  /// between them and the pinned ones, and not every combination of their positions. Three outputs, such as
+  /// the gradients of attention, take one of those three matrices each.
+  [[nodiscard]] SampleChoice one_matrix_at_a_time(const Trial& smallest, std::size_t outputs) const {
     const int batch = std::max(rank_of(shape_) - 2, 0);
     std::vector<Shape> matrices(3, Shape(batch));
     for (int axis = 0; axis < batch; ++axis) {
       matrices[1][axis] = shape_[axis] - 1;
       matrices[2][axis] = sampled_positions(shape_[axis], kLeastOnAnAxis, 1, seed_ + axis).back();
     }
+    if (outputs >= matrices.size()) matrices = {matrices[seed_ % matrices.size()]};
     for (const Shape& index : pinned_) matrices.emplace_back(index.begin(), index.begin() + batch);
     std::ranges::sort(matrices);
     matrices.erase(std::unique(matrices.begin(), matrices.end()), matrices.end());
@@ -184,8 +186,8 @@ Shape sampled_positions(Index extent, Index count, Index run, std::uint64_t seed
 }
 
 SampleChoice choose_sample(const std::vector<Expr>& formulas, const std::vector<Shape>& pinned,
-                           std::uint64_t seed) {
-  return Chooser(formulas, pinned, seed).choose();
+                           std::uint64_t seed, std::size_t outputs) {
+  return Chooser(formulas, pinned, seed).choose(outputs);
 }
 
 }  // namespace opcheck

@@ -14,9 +14,9 @@ struct SampleChoice {
 };
 
 /// `formulas` are those of one output. Each of `pinned` is the index of an element that must be in the
-/// sample.
+/// sample. The call has so many `outputs`, whose seeds are consecutive.
 SampleChoice choose_sample(const std::vector<Expr>& formulas, const std::vector<Shape>& pinned,
-                           std::uint64_t seed);
+                           std::uint64_t seed, std::size_t outputs);
 
 /// About `count` positions along an axis: its ends, the edges of tiles, and others from all over it, in runs
 /// of `run` neighbours.

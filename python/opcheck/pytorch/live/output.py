@@ -145,7 +145,7 @@ class LiveOutput(Output):
         """A call over lists has the engine ask about each item's tensors in turn."""
         record, asked = self._record, set(tensors)
         inputs = {
-            name: each["array"].tensor()
+            name: each["array"]
             for name, each in record.get("inputs", {}).items()
             if each.get("array") in asked
         }

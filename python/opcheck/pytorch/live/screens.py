@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+
+from .held import Held
 
 # The names of each product's factors. Those with an addend call it "self".
 PRODUCTS = {
@@ -30,6 +32,8 @@ CPU_PIECE, DEVICE_PIECE = 1 << 17, 1 << 24
 # A rounding's RMS error is under half of its bound, so five times the bounds' norm is t > 10.
 SPREAD = 5.0
 
+MANY_ROWS = 128
+
 
 def _pieces(matrices: torch.Tensor, axis: int) -> Iterator[tuple[int, torch.Tensor]]:
     """Views along an axis, each with its start."""
@@ -47,7 +51,7 @@ def _is_surely_finite(tensor: torch.Tensor) -> bool:
     return tensor.dtype in FLOATS and math.isfinite(float(tensor.sum()))
 
 
-def _specials(tensors: Sequence[torch.Tensor]) -> tuple[bool, bool]:
+def _specials(tensors: Iterable[torch.Tensor]) -> tuple[bool, bool]:
     """Whether there is a NaN, and whether there is an infinity."""
     has_nan = has_infinity = False
     for tensor in tensors:
@@ -64,7 +68,7 @@ def _specials(tensors: Sequence[torch.Tensor]) -> tuple[bool, bool]:
 
 
 def has_new_special(
-    inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor], attributes: Mapping[str, Any]
+    inputs: Iterable[torch.Tensor], outputs: Sequence[torch.Tensor], attributes: Mapping[str, Any]
 ) -> bool:
     """Whether the outputs have a NaN though no argument has, or an infinity though all are finite."""
     makes_nan, makes_infinity = _specials(outputs)
@@ -194,23 +198,29 @@ def _column_norms(matrices: torch.Tensor) -> torch.Tensor:
     if matrices.stride(-2) == 1 or not matrices.is_cpu:
         norms: torch.Tensor = torch.linalg.vector_norm(matrices, dim=-2, keepdim=True)
         return norms
-    # A CPU takes norms across its memory one element at a time.
+    # A CPU takes norms across its memory one element at a time. In wide dtypes the limit has room to spare, so
+    # a part of the norm will do.
+    if matrices.element_size() > 2 and matrices.shape[-2] > MANY_ROWS:
+        matrices = matrices[..., ::8, :]
     rows = (piece.to(_wide(piece.dtype)).square().sum(-2, keepdim=True) for _, piece in _pieces(matrices, -2))
     return functools.reduce(torch.add, rows).sqrt()
 
 
 def looks_faulty(
     op: str,
-    inputs: Mapping[str, torch.Tensor],
+    held_inputs: Mapping[str, Held],
     outputs: Sequence[torch.Tensor],
     attributes: Mapping[str, Any],
     switches: Mapping[str, Any],
 ) -> bool:
     names = PRODUCTS.get(op.partition(".")[0])
+    if names is None:
+        return has_new_special(map(Held.tensor, held_inputs.values()), outputs, attributes)
+    inputs = {name: each.tensor() for name, each in held_inputs.items()}
     alpha, beta = attributes.get("alpha", 1), attributes.get("beta", 0)
     is_plain = all(x.dtype in FLOATS and x.numel() > 0 for x in [*inputs.values(), *outputs])
-    has_all = names is not None and inputs.keys() >= {"self", *names}
-    if not (names and has_all and is_plain) or not all(isinstance(x, (int, float)) for x in (alpha, beta)):
+    has_all = inputs.keys() >= {"self", *names}
+    if not (has_all and is_plain) or not all(isinstance(x, (int, float)) for x in (alpha, beta)):
         return has_new_special(list(inputs.values()), outputs, attributes)
     left, right = (inputs[name] for name in names)
     (result,), addend = outputs, inputs["self"].expand(outputs[0].shape) if beta != 0 else None
