@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/mapping.hpp"
 #include "base/text.hpp"
 #include "dumps/aten/complex.hpp"
 #include "dumps/binding.hpp"
@@ -89,6 +90,7 @@ class Case {
   /// Complex numbers are checked as their real and imaginary parts.
   void settle_complex_numbers() {
     aten::ComplexTensors marked;
+    const FileWatch watch;
     for (const PlainTensor& tensor : plain_) {
       bool is_complex = false;
       attempt([&] { is_complex = tensor.read().is_complex; });  // A broken file is reported as it is loaded
@@ -96,6 +98,7 @@ class Case {
       if (call_.inputs.contains(tensor.names.back())) marked.inputs.insert(tensor.names.back());
       marked.result = marked.result || tensor.names.back() == "output_0";
     }
+    if (const std::optional<std::string> change = watch.change()) reject("{}", *change);
     if (!marked.any()) return;
     marked.result = marked.result || (call_.outputs.empty() && call_.op->name != "abs");
     for (auto& [name, source] : call_.inputs) {

@@ -101,7 +101,8 @@ TypedExpr covered_source(const Arguments& a) {
 
 /// The same in a line.
 TypedExpr scattered_values(const Arguments& a) {
-  return covered_source(a).reshaped({a.expr("index").size()});
+  const Shape line{a.expr("index").size()};
+  return a.expr("src").rank() == 0 ? a.expr("src").expanded(line) : covered_source(a).reshaped(line);
 }
 
 /// Kernels add into the result itself, so each sum is stored on the way.

@@ -21,7 +21,10 @@ NAMES = ["two words", "算子 数据", 'it\'s $(a) "b" `c` \\ *', "[a,b]", "-x",
     ("file", "backend"), [("input_0", "captured"), ("output_0", "captured"), ("input_0", "captured,eigen")]
 )
 @pytest.mark.parametrize("elements", [1000, 100_000], ids=["read", "mapped"])
-def test_a_file_that_changes_is_an_error_of_its_call_alone(workspace, damage, file, backend, elements):
+@pytest.mark.parametrize("spared", [0, 1], ids=["listed", "checked"])
+def test_a_file_that_changes_is_an_error_of_its_call_alone(
+    workspace, damage, file, backend, elements, spared
+):
     workspace.plain_cases("plain", elements=elements)
     arguments = [
         "-i",
@@ -35,7 +38,7 @@ def test_a_file_that_changes_is_an_error_of_its_call_alone(workspace, damage, fi
         "--resume",
         "journal",
     ]
-    assert workspace.run(*arguments, faults={"MAPPED": f"/a/{file}", "DAMAGE": damage}) == 3
+    assert workspace.run(*arguments, faults={"MAPPED": f"/a/{file}", "DAMAGE": damage, "SPARED": spared}) == 3
     for result in workspace.json()["results"]:
         assert result["verdict"] == {"a": "error", "b": "pass"}[result["id"]]
         assert result["id"] == "b" or f"plain/a/{file}.npy: {CHANGED}" in result["message"]
@@ -55,7 +58,8 @@ def test_a_file_that_changes_is_an_error_of_its_call_alone(workspace, damage, fi
 def test_an_analysis_of_a_file_that_changes_is_refused(workspace, words, damage):
     workspace.plain_cases("plain")
     workspace.plain_cases("other")
-    faults = {"MAPPED": "plain/a/input_0", "DAMAGE": damage}
+    # A call's files are first opened as it is listed.
+    faults = {"MAPPED": "plain/a/input_0", "DAMAGE": damage, "SPARED": int("--op" in words)}
     assert workspace.run(*words.split(), "--json", "out.json", faults=faults) == 2
     assert "plain/a/input_0.npy" in workspace.err
     assert not (workspace / "out.json").exists() and not (workspace / "copy.npy").exists()
@@ -63,7 +67,7 @@ def test_an_analysis_of_a_file_that_changes_is_refused(workspace, words, damage)
 
 def test_no_reproducer_is_made_of_a_file_that_changes(workspace):
     workspace.plain_cases("plain", error=1)
-    faults = {"MAPPED": "/a/input_0", "DAMAGE": "halved", "SPARED": 1}
+    faults = {"MAPPED": "/a/input_0", "DAMAGE": "halved", "SPARED": 2}
     assert workspace.run("extract", "-i", "plain", "--op", "neg", "-o", "repro", faults=faults) == 2
     assert CHANGED in workspace.err and not (workspace / "repro").exists()
 

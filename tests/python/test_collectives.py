@@ -133,7 +133,8 @@ def test_ranks_that_cannot_be_paired_raise_no_alarm(captured, opcheck, tmp_path)
         (tmp_path, "other ranks are not all here"),
         (captured / "late", "began their captures at different calls"),
     ]:
-        results = collectives(opcheck, folder)
+        # The root of a scatter needs no other rank.
+        results = [r for r in collectives(opcheck, folder) if r["op"] != "scatter_from_rank"]
         assert {r["verdict"] for r in results} == {"skip"} and reason in results[0]["message"]
 
 

@@ -143,15 +143,15 @@ def test_a_lost_transpose_is_blamed_on_its_rewrite_alone(tmp_path, opcheck, monk
 def test_a_fused_node_that_opcheck_lacks_is_checked_by_its_rewrite(tmp_path, opcheck, monkeypatch):
     def fuse(graph):
         del graph.node[:]
-        graph.node.append(node("Cosh", ["x"], ["y"]))
+        graph.node.append(node("Det", ["x"], ["y"]))
 
     spoil_the_optimiser(monkeypatch, fuse)
     nodes = [
-        node("Exp", ["x"], ["e"]),
-        node("Reciprocal", ["e"], ["r"]),
-        node("Mean", ["e", "r"], ["y"]),
+        node("Neg", ["x"], ["n"]),
+        node("Einsum", ["n"], ["trace"], equation="bij->b"),
+        node("Neg", ["trace"], ["y"]),
     ]
-    capture(tmp_path, nodes, draw(4, 8), {})
+    capture(tmp_path, nodes, draw(8, 1, 1), {})
     report = opcheck("--input", tmp_path)
     assert [r["verdict"] for r in report["results"]] == ["skip", "pass"]
     assert report["summary"]["exit_status"] == 0

@@ -27,8 +27,10 @@ def test_a_call_that_passes_alone_passes_as_a_step_and_a_spoiled_one_fails(opche
     index = index_of(captured(tmp_path, 0, torch.bfloat16))
     alone = verdicts(opcheck("--input", tmp_path))
     sound = collections.defaultdict(list)
+    # These are random, or jump at values that an earlier step would leave uncertain.
+    no_steps = ("dropout", "bernoulli", "searchsorted", "bucketize")
     for key, result in alone.items():
-        if result["verdict"] == "pass" and "dropout" not in key and "bernoulli" not in key:
+        if result["verdict"] == "pass" and not any(name in key for name in no_steps):
             sound[key.split(".")[0]].append(key)
     as_graphs(index, {key for keys in sound.values() for key in keys[:: len(keys) // 3 + 1]})
     steps = verdicts(opcheck("--input", tmp_path))

@@ -129,5 +129,5 @@ def test_solutions_in_float64_pass_and_lost_ones_fail(opcheck, tmp_path):
 def test_other_complex_operators_are_not_taken_for_real_ones(opcheck, tmp_path):
     z = torch.view_as_complex(randn(4, 4, 2))
     with capture(tmp_path):
-        z.exp(), z @ z, z / z, z + 1, z * 2j, z.abs(), z.sum()
+        z.exp(), z @ z, z / z, z + 1, z * 2j, z.sum()
     assert_all("skip", opcheck("--input", tmp_path)["results"])

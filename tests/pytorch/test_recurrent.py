@@ -92,7 +92,7 @@ def test_pytorchs_own_kernels_pass_and_fail_once_spoiled(opcheck, tmp_path, dtyp
         pytest.skip("oneDNN has no LSTM for this dtype on this processor")
     results = opcheck("--input", tmp_path)["results"]
     assert_all("pass", results)
-    assert sorted(r["direction"] for r in results) == ["backward"] * 3 + ["forward"] * 3
+    assert sorted(r["direction"] for r in results if r["op"] == "lstm") == ["backward"] * 3 + ["forward"] * 3
     spoil_outputs(index_of(tmp_path), lambda record: random.choice(record["outputs"][:3]))
     assert_all("fail", opcheck("--input", tmp_path)["results"])
 
@@ -167,7 +167,7 @@ def fused_cell_calls(kind, dtype):
         reset, update, _ = (of_input + of_hidden).sigmoid().chunk(3, 1)
         term = of_hidden.chunk(3, 1)[2]
         saved = [reset, update, (of_input.chunk(3, 1)[2] + reset * term).tanh(), earlier, term]
-        results = [(1 - update) * saved[2] + update * earlier]
+        results = [saved[2] + update * (earlier - saved[2])]
     gradients = torch.autograd.grad(results, leaves, [g.double() for g in incoming[: len(results)]])
     outputs = [y.detach().to(dtype) for y in (*results, torch.cat(saved, 1))]
     inputs = {"input_gates": sums[0], "hidden_gates": sums[1], "cx" if kind == "lstm" else "hx": state}

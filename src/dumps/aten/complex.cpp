@@ -83,7 +83,6 @@ void restate_for_real_parts(Call& call, ComplexTensors marked) {
   call.inputs.clear();
   for (const auto& [name, source] : foreign.inputs) call.inputs[name == "self" ? "input" : name] = source;
   call.op = find_operator(foreign.name);
-  call.op_name = foreign.name;
   call.attributes = std::move(foreign.attributes);
 }
 

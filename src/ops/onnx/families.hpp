@@ -3,6 +3,7 @@
 // What ONNX defines differently from the general operators, or fuses.
 
 #include "ops/families.hpp"
+#include "ops/listed_results.hpp"
 
 namespace opcheck::onnx {
 
@@ -16,9 +17,6 @@ std::vector<Operator> window_family();
 
 /// x through the function that "activation" names in ONNX's spelling, with "alpha" and "beta".
 Expr activated(const Expr& x, const Arguments& arguments);
-
-/// A node may leave out any of its optional outputs: "results" lists the positions of those that it has.
-Outputs listed_results(const Outputs& all, const Arguments& arguments);
 
 /// Counts negative indices from the end of an axis. An Error for one outside it.
 Index from_front(Index index, Index extent);

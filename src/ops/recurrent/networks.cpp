@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "base/errors.hpp"
-#include "ops/onnx/families.hpp"
+#include "ops/families.hpp"
+#include "ops/listed_results.hpp"
 #include "ops/recurrent/layer.hpp"
 #include "ops/shapes.hpp"
 
@@ -307,7 +308,7 @@ Outputs onnx_recurrent(const Arguments& a) {
   Outputs all{batch_first ? y : permute(y, {0, 2, 1, 3}), stacked(&State::hidden)};
   if (cell == Cell::lstm) all.emplace_back(stacked(&State::cell));
   std::vector<Expr> results;
-  for (const Output& output : onnx::listed_results(all, a)) results.push_back(output.in_own_shape());
+  for (const Output& output : listed_results(all, a)) results.push_back(output.in_own_shape());
   return with_budget_of_graph(results, a);
 }
 
