@@ -4,6 +4,7 @@
 #include "judge/diagnosis/match.hpp"
 #include "judge/diagnosis/patterns.hpp"
 #include "judge/diagnosis/quantization_slips.hpp"
+#include "ops/deep.hpp"
 
 namespace opcheck {
 
@@ -72,6 +73,22 @@ std::optional<Diagnosis> search(const FaultyOutput& faulty) {
 }
 
 }  // namespace
+
+bool has_listed_cause(const FaultyOutput& faulty) {
+  constexpr Index kUnlimited = Index{1} << 60;
+  try {
+    Sample sample(faulty);
+    if (special_values(faulty)) return true;
+    if (!sample.elements()[sample.worst()].violates()) return false;
+    if (!is_deep(faulty.op)) sample.allow_more(kUnlimited);
+    const Graph graph(faulty.expected.value, faulty.arguments);
+    sample.remember(graph.root());
+    return wrong_region(faulty, sample) || only_zeros(faulty) || imprecise_block(faulty) ||
+           smooth_error(faulty, graph, sample) || match_values(sample, known_mistakes(faulty, graph));
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+}
 
 std::optional<Diagnosis> diagnose(const FaultyOutput& faulty) {
   try {

@@ -36,4 +36,8 @@ struct Diagnosis {
 /// Empty if nothing can be said.
 std::optional<Diagnosis> diagnose(const FaultyOutput& faulty);
 
+/// Whether a listed hypothesis reproduces the outputs, or their errors have a plain pattern. A verdict rests
+/// on this, so the whole list is tried, except for a formula that is too deep to be computed in parts.
+bool has_listed_cause(const FaultyOutput& faulty);
+
 }  // namespace opcheck

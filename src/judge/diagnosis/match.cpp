@@ -57,32 +57,31 @@ double size_gap(const Sample& sample, const std::vector<double>& predictions, co
 
 /// Whether errors grow with the results as the predicted ones do. A sum that is rounded as it goes is
 /// rounded more coarsely where it gets large. Lost terms and inexact factors leave the same error everywhere,
-/// and a relative error grows much faster.
+/// and a relative error grows much faster. Both are measured against the size of each element's terms, so
+/// that large rows and columns do not pass for growth.
 bool grows_alike(const Sample& sample, const std::vector<double>& predictions) {
   constexpr std::size_t kFewest = 96;
   constexpr double kBeyondChance = 0.35;
-  constexpr double kAlike = 0.3;
+  constexpr double kAlike = 0.45;
   if (predictions.size() < kFewest) return false;
   const std::vector<Element>& elements = sample.elements();
-  const auto growth = [&](const auto& value_at, const auto& unit) {
+  const Groups thirds = by_magnitude(sample, [&](const Element& each) { return sample.inner_budget(each); });
+  const auto growth = [&](const auto& value_at) {
     std::vector<double> totals;
-    for (const std::vector<std::size_t>& group : by_magnitude(sample, unit)) {
+    for (const std::vector<std::size_t>& group : thirds) {
       double total = 0;
       for (const std::size_t i : group) {
         const Element& element = elements[i];
         const double square = std::pow(value_at(i) - element.exact, 2) - element.ulp * element.ulp / 12;
-        total += square / std::pow(unit(element), 2);
+        total += square / std::pow(sample.inner_budget(element), 2);
       }
       totals.push_back(total);
     }
     return std::log(totals[1] / totals[0]) / 2;
   };
-  const auto predicted = [&](std::size_t i) { return predictions[i]; };
-  const auto found = [&](std::size_t i) { return elements[i].got; };
-  // Large rows and columns would pass for growth, so it must also be alike in units of the budget.
-  const auto budget = [&](const Element& each) { return sample.inner_budget(each); };
-  return growth(found, [](const Element&) { return 1.0; }) > kBeyondChance &&
-         std::abs(growth(found, budget) - growth(predicted, budget)) < kAlike;
+  const double predicted = growth([&](std::size_t i) { return predictions[i]; });
+  const double found = growth([&](std::size_t i) { return elements[i].got; });
+  return found > kBeyondChance && std::abs(found - predicted) < kAlike;
 }
 
 /// Whether the errors have the signs of the predicted ones. Unless `in_direction`, a box may have all the
@@ -134,7 +133,8 @@ std::optional<Diagnosis> match_values(Sample& sample, const Hypotheses& hypothes
   double least = 0;
   const Box worst = sample.around_worst(1, 1);
   for (const Hypothesis& hypothesis : hypotheses) {
-    if (sample.exhausted()) break;
+    // A mode that excuses the output is tried however much the others have cost.
+    if (sample.exhausted() && hypothesis.diagnosis.verdict != Verdict::warn) continue;
     // One element rules out nearly all.
     if (!explains(sample.elements()[sample.worst()], sample.dtype(),
                   sample.compute(hypothesis.model, {&worst, 1})[0]))

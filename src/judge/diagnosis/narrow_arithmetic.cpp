@@ -31,6 +31,10 @@ class Narrowings {
         steps_(graph.find([&](const Node& n) { return graph.computes(n); })) {
     if (faulty.arguments.has("grad_output") && faulty.arguments.tensor("grad_output").rank() > 0)
       batch_ = faulty.arguments.tensor("grad_output").extent(0);
+    if (faulty.arguments.has("weight") && faulty.arguments.tensor("weight").rank() > 2 && !is_graph_) {
+      const Shape filters = faulty.arguments.tensor("weight").shape();
+      taps_ = element_count(Shape(filters.begin() + 2, filters.end()));
+    }
     if (dtype_ == DType::fp64) narrow_.push_back(DType::fp32);
     if (dtype_ == DType::bf16) narrow_.push_back(DType::bf16);
     narrow_.push_back(DType::fp16);
@@ -169,6 +173,7 @@ class Narrowings {
         // A parameter's gradient may be stored after each item of the batch.
         if (const Index terms = choice[0]->terms; batch_ > 1 && terms > batch_ && terms % batch_ == 0)
           accumulate_in(dtype, {format_of(dtype), terms / batch_}, choice, false);
+        if (choice == products_ && choice.size() == 1 && !is_foreign(dtype)) accumulate_taps(dtype);
       }
       if (is_foreign(dtype)) mark_foreign(first);
     }
@@ -282,6 +287,35 @@ class Narrowings {
          is_foreign(dtype) || !is_narrow_float(dtype) || accumulator.block == 2 ? 0 : kOrderLatitude});
   }
 
+  /// A convolution's formula goes through the channels in turn, and many kernels go through the taps.
+  void accumulate_taps(DType dtype) {
+    const Index terms = products_[0]->terms;
+    if (taps_ < 2 || terms % taps_ != 0) return;
+    const Index channels = terms / taps_;
+    for (const bool from_last : {false, true}) {
+      const auto model = [&graph = graph_, products = products_, terms, channels, from_last,
+                          dtype](Emulation& emulation) {
+        const Index taps = terms / channels;
+        Shape order(terms);
+        for (Index i = 0; i < terms; ++i)
+          order[i] = i % channels * taps + (from_last ? taps - 1 - i / channels : i / channels);
+        return graph.with(products, [&](const Expr& sum) {
+          const Expr a = input(sum, 0);
+          const Expr b = input(sum, 1);
+          const int along = b.rank() - (sum.node()->b_transposed ? 1 : 2);
+          return emulation.accumulated(
+              with_inputs(sum, {take(a, a.rank() - 1, order), take(b, along, order)}),
+              {format_of(dtype), channels});
+        });
+      };
+      found.push_back({{"accumulator-precision",
+                        fmt::format("adds the filter's taps one by one to a total in {}", name(dtype)),
+                        fmt::format("Accumulate in {}", wide_name())},
+                       model,
+                       is_narrow_float(dtype) ? kOrderLatitude : 0});
+    }
+  }
+
   const Graph& graph_;
   DType dtype_;
   bool is_graph_;
@@ -289,6 +323,7 @@ class Narrowings {
   Steps products_;
   Steps steps_;
   Index batch_ = 1;
+  Index taps_ = 1;             ///< Of a convolution's filter
   std::vector<DType> narrow_;  ///< The formats that a kernel for this dtype may slip into, likeliest first
 };
 

@@ -31,14 +31,14 @@ std::string shown(double value) { return std::isnan(value) ? "NaN" : fmt::format
 
 struct Point {
   double argument;
-  double error;  ///< Relative
+  double error;
   bool violates;
 };
 
 /// How much less errors differ between neighbouring arguments than between any two. `starts` divides the
 /// sample into groups that are not compared with one another.
 std::optional<double> smoothness(const Sample& sample, const std::vector<double>& arguments,
-                                 const std::vector<std::size_t>& starts) {
+                                 const std::vector<std::size_t>& starts, bool is_relative) {
   constexpr std::size_t kFewestPairs = 24;
   constexpr std::size_t kScatter = 7919;              // A prime
   std::vector<std::pair<double, double>> neighbours;  // The gaps in argument and in error
@@ -47,7 +47,7 @@ std::optional<double> smoothness(const Sample& sample, const std::vector<double>
     std::vector<Point> points;
     for (std::size_t i = starts[group]; i < starts[group + 1]; ++i) {
       const Element& element = sample.elements()[i];
-      const double error = element.miss / element.exact;
+      const double error = is_relative ? element.miss / element.exact : element.miss;
       if (std::isfinite(error) && std::isfinite(arguments[i]) && element.ulp < std::abs(element.exact) / 64)
         points.push_back({arguments[i], error, element.violates()});
     }
@@ -198,10 +198,14 @@ std::optional<Diagnosis> smooth_error(const FaultyOutput& faulty, const Graph& g
     const std::vector<double> arguments =
         sample.predict([&](Emulation&) { return of_one_input ? Expr(*step) : Expr(step->inputs[0]); });
     // A row's statistics add an error of their own, which is alike within a box.
-    const auto ratio =
-        smoothness(sample, arguments,
-                   faulty.op.elementwise ? std::vector{std::size_t{0}, arguments.size()} : sample.starts());
-    if (!(ratio.value_or(0) > (is_mostly_garbage(sample) ? kSmoothIfGross : kSmooth))) continue;
+    const auto is_smooth = [&](bool is_relative, double least) {
+      const auto starts =
+          faulty.op.elementwise ? std::vector{std::size_t{0}, arguments.size()} : sample.starts();
+      return smoothness(sample, arguments, starts, is_relative).value_or(0) > least;
+    };
+    if (!is_smooth(true, is_mostly_garbage(sample) ? kSmoothIfGross : kSmooth)) continue;
+    // An offset of a whole row is smooth too, once it is divided by the results.
+    if (!faulty.op.elementwise && !is_smooth(false, kSmooth)) continue;
     return of_one_input ? describe_smooth(faulty, sample, arguments, faulty.op.name, "the input")
                         : describe_smooth(faulty, sample, arguments, graph.name(*step), "its argument");
   }

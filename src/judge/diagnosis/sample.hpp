@@ -73,6 +73,8 @@ class Sample {
   [[nodiscard]] Index work_allowed() const { return work_allowed_; }
   void spend(Index work) { work_spent_ += work; }
 
+  void allow_more(Index work) { work_allowed_ += work; }
+
   /// Saves this share of all the work that is allowed for later kinds of evidence.
   void keep_back(double share) {
     work_kept_back_ = static_cast<Index>(share * static_cast<double>(work_allowed_));

@@ -235,7 +235,6 @@ std::optional<Diagnosis> loss_around_worst(const FaultyOutput& faulty, DType nar
     const StockLoss& loss = *listed;
     const bool is_unordered = loss.mechanism == Mechanism::unordered_sums;
     for (const Model& model : models.of(loss)) {
-      if (sample.exhausted()) break;
       const std::vector<double> predictions = sample.predict(model, [&](const std::vector<double>& first) {
         return is_unordered || reproduction_of(sample, first);
       });

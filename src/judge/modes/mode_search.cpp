@@ -16,7 +16,10 @@ ModeSearch::Scored scored(ModeCandidate candidate, Sample& sample) {
   ModeSearch::Scored result{std::move(candidate)};
   const bool is_permitted = result.candidate.is_permitted();
   for (const Model& model : result.candidate.models) {
-    if (!is_permitted && sample.exhausted()) break;
+    // A standard mode turns a failure into a warning, which must not depend on the work that is left.
+    const bool excuses =
+        result.candidate.is_standard && result.candidate.state.permission != Permission::forbidden;
+    if (!is_permitted && !excuses && sample.exhausted()) break;
     // The first box holds the worst element, and so perhaps a fault beside a permitted mode.
     const std::vector<double> predictions = sample.predict(model, [&](const std::vector<double>& first) {
       const Likeness so_far(sample, first);
@@ -142,8 +145,7 @@ std::optional<ModeTrial> ModeSearch::next() {
   // A drift toward zero looks like a wrong factor, so there another cause that fits proves nothing.
   if (auto trial = first(has_the_drift, false)) return trial;
   std::optional<ModeTrial> trial = first(has_the_size, false);
-  if (trial && !has_other_cause_)
-    has_other_cause_ = rests_on_values(diagnose(faulty_)) || fast_convolution(faulty_);
+  if (trial && !has_other_cause_) has_other_cause_ = has_listed_cause(faulty_) || fast_convolution(faulty_);
   return trial && !*has_other_cause_ ? trial : std::nullopt;
 }
 

@@ -89,11 +89,10 @@ std::optional<Implied> solve(const EditableFormula& formula, const Search& searc
   for (const double value : is_own_shape || free.is_factor ? implied.due : base.values)
     sizes.push_back(std::fmin(std::abs(value), 1e300));
   const double nudge = kNudge * (median(sizes) > 0 ? median(sizes) : 1);
-  const bool is_positive = is(*free.step, Reduction::sum) &&
-                           std::ranges::all_of(implied.due, [](double x) { return x > 0; }) &&
-                           free.step != formula.root();
-  implied.changes.resize(count);
   const bool is_linear = acts_linearly(formula, free.step);
+  const bool is_positive = is(*free.step, Reduction::sum) && !is_linear &&
+                           std::ranges::all_of(implied.due, [](double x) { return x > 0; });
+  implied.changes.resize(count);
 
   const auto predict = [&](bool has_changes, double extra) {
     Expr change = extra;
@@ -129,8 +128,9 @@ std::optional<Implied> solve(const EditableFormula& formula, const Search& searc
     for (std::size_t i = 0; i < count; ++i) {
       if (!(length[i] > 0)) continue;
       const double change = along[i] / length[i];
-      implied.changes[i] +=
-          is_positive ? std::max(change, -0.8 * (implied.due[i] + implied.changes[i])) : change;
+      // A step down that is linear in the reciprocal is exact for a divisor, and never crosses zero.
+      const double sum = implied.due[i] + implied.changes[i];
+      implied.changes[i] += is_positive && change < 0 ? change / (1 - change / sum) : change;
       implied.weights[i] = std::sqrt(length[i]);
       largest = std::max(largest, std::abs(change) * implied.weights[i]);
     }
@@ -378,7 +378,7 @@ class RunFinder {
         });
       });
       if (is_fitted) mistake.start = run.weight;
-      mistake.or_replaces = replacement_claim(name, run, total_->terms);
+      if (has_many_sums()) mistake.or_replaces = replacement_claim(name, run, total_->terms);
       mistake.starts_idle = false;
       mistake.word = [=, count = total_->terms](Diagnosis& diagnosis, double number) {
         diagnosis.claim = run_claim(name, run, count, is_fitted ? number : run.weight);
@@ -458,14 +458,19 @@ class RunFinder {
     return found;
   }
 
+  /// A rough fit to the sums of a few rows may be chance, however many elements those rows have.
+  [[nodiscard]] bool has_many_sums() const {
+    constexpr std::size_t kMany = 64;
+    return implied_.places.size() >= kMany;
+  }
+
   [[nodiscard]] double bits() const { return std::log2(8 * static_cast<double>(total_->terms) + 2048); }
 
   Mistake& add(std::string claim, const Node* step, const Edit& edit) {
     constexpr double kMayLeave = 0.1;
-    constexpr std::size_t kManySums = 64;
     Mistake& mistake = mistakes_.add(kCheckBounds, std::move(claim), {step}, edit);
     mistake.bits = bits();
-    if (implied_.places.size() >= kManySums) mistake.may_leave = kMayLeave;
+    if (has_many_sums()) mistake.may_leave = kMayLeave;
     return mistake;
   }
 

@@ -1,6 +1,7 @@
 #include "judge/diagnosis/inference/inference.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <list>
 #include <map>
 #include <utility>
@@ -19,6 +20,41 @@ struct Family {
   std::optional<Mistakes> mistakes = {};
   std::size_t tried = 0;  ///< Alone
 };
+
+/// Whether a factor and an offset for each box explain nearly all the error, as where rows have wrong
+/// statistics. Noise never looks so.
+bool errs_by_rows(const Sample& sample) {
+  constexpr std::size_t kShortestBox = 16;
+  constexpr double kMayLeave = 0.3;
+  double before = 0;
+  double after = 0;
+  for (std::size_t box = 0; box < sample.boxes().size(); ++box) {
+    const std::span part(sample.elements().begin() + sample.starts()[box],
+                         sample.elements().begin() + sample.starts()[box + 1]);
+    if (part.size() < kShortestBox) continue;
+    const auto count = static_cast<double>(part.size());
+    double x = 0, y = 0, xx = 0, xy = 0, yy = 0;
+    for (const Element& each : part) {
+      x += each.exact, xx += each.exact * each.exact;
+      y += each.miss, yy += each.miss * each.miss;
+      xy += each.exact * each.miss;
+    }
+    const double covariance = xy - x * y / count;
+    before += yy;
+    after += yy - y * y / count - covariance * covariance / (xx - x * x / count);
+  }
+  return after < kMayLeave * before;
+}
+
+/// What it takes to try the likeliest mistakes on a row as long as a vocabulary.
+Index work_for_long_rows(const EditableFormula& formula) {
+  constexpr Index kWorkForEachTerm = 300;
+  constexpr Index kMostTerms = Index{1} << 19;
+  Index terms = 0;
+  for (const Node* step : formula.varying_steps())
+    terms = std::max(terms, step->kind == Node::Kind::reduce ? step->terms : 0);
+  return kWorkForEachTerm * std::min(terms, kMostTerms);
+}
 
 class Inquiry {
  public:
@@ -52,13 +88,21 @@ class Inquiry {
     constexpr double kForSecondFaults = 0.1;
     constexpr double kForPatterns = 0.06;
     constexpr double kAtLeast = 0.6;  // Computing a long sum as it should be may have taken all the work
+    if (errs_by_rows(sample_)) sample_.allow_more(work_for_long_rows(formula_));
     sample_.leave_at_least(kAtLeast);
     sample_.keep_back(kForSecondFaults);
     take_turns(search_.no_mistake(), true);
     // A mistake that explains a part of the error shows that there is something to find.
-    if (!search_.is_settled() && !search_.partial_successes(1).empty()) sample_.leave_at_least(kAtLeast);
+    const std::vector<Trial> near =
+        search_.is_settled() ? std::vector<Trial>() : search_.partial_successes(1);
     sample_.keep_back(kForPatterns);
-    try_further_mistakes();
+    if (!near.empty()) {
+      sample_.leave_at_least(kAtLeast / 2);
+      finish_family_of(near[0].parts[0].mistake);
+      sample_.leave_at_least(kAtLeast);
+      try_further_mistakes();
+      if (!search_.reproduced()) sample_.leave_at_least(kAtLeast);
+    }
     take_turns(search_.no_mistake());
     sample_.keep_back(0);
 
@@ -123,6 +167,16 @@ class Inquiry {
         }
         has_more = has_more || tried < mistakes.size();
       }
+    }
+  }
+
+  /// What nearly fits often has a neighbour that does, such as the same mistake with another size of block.
+  void finish_family_of(const Mistake* near) {
+    const auto is_it = [near](const Mistake& each) { return &each == near; };
+    for (Family& family : families_) {
+      if (!family.mistakes || std::ranges::none_of(family.mistakes->found, is_it)) continue;
+      while (family.tried < family.mistakes->found.size() && !is_done())
+        search_.attempt(family.mistakes->found[family.tried++], search_.no_mistake());
     }
   }
 

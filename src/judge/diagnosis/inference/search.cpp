@@ -238,13 +238,15 @@ bool Search::fit_numbers(Trial& trial, std::size_t boxes, const std::vector<doub
   constexpr int kMostHalvings = 3;
   constexpr double kWorthAPolish = 0.005;
   constexpr double kWorthAnotherStep = 0.1;
+  constexpr double kConverging = 0.25;
   const std::size_t count = sample_.starts()[boxes];
   std::vector<std::size_t> free;
   for (std::size_t i = trial.parts.size(); i-- > 0 && free.size() < kMostNumbers;) {
     if (has_number(trial.parts[i])) free.push_back(i);
   }
   double now = misses(trial.values, count, units, false);
-  for (int step = 0; step < most_steps && !free.empty(); ++step) {
+  bool converges = true;
+  for (int step = 0; step < most_steps && !free.empty() && (converges || !sample_.exhausted()); ++step) {
     std::vector<std::array<double, kMostNumbers>> slopes(count);
     for (std::size_t k = 0; k < free.size(); ++k) {
       std::vector<Trial::Part> parts = trial.parts;
@@ -269,6 +271,7 @@ bool Search::fit_numbers(Trial& trial, std::size_t boxes, const std::vector<doub
       const double next = misses(values, count, units, false);
       improved = next < now;
       if (!improved) continue;
+      converges = next < kConverging * now;
       now = next;
       trial.parts = std::move(parts);
       trial.values = std::move(values);
