@@ -77,9 +77,8 @@ def test_commands_have_the_flags_that_it_gives_them(page, flags):
             start = (*python.split(), *words.split())
             command = next((start[:n] for n in (3, 2, 1) if start[:n] in flags), None if start else ())
             # What follows a script's name is the script's own.
-            given = FLAG.findall(
-                re.split(r" \S+\.py ", rest)[0] if python or words.startswith("run ") else rest
-            )
+            runs_script = python or words.startswith("run ")
+            given = FLAG.findall(re.split(r"(?:^| )\S+\.py ", rest)[0] if runs_script else rest)
             if command is None and given and rest.startswith("-"):
                 unknown.append(f"the command of: {line}")
             unknown += [

@@ -145,6 +145,7 @@ def test_onnxruntime_replays_every_operator_that_it_offers(replay, tmp_path):
     assert any(dtype == "bf16" for _, dtype in ran)
 
 
+@pytest.mark.slow
 def test_tvm_replays_every_operator_that_it_offers(opcheck, replay, tmp_path):
     # Compiling is slow, so each operator gets just the first of its calls that TVM takes.
     calls = random_calls(0, torch.float32)

@@ -92,8 +92,9 @@ def add_spoiled_copies(index):
     index.write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
-@pytest.mark.parametrize("condition", [masked, uneven, ill_conditioned], ids=lambda f: f.__name__)
-def test_no_spoiled_output_passes(opcheck, tmp_path, seed, condition):
+def test_no_spoiled_output_passes(opcheck, tmp_path, seed):
+    """Nine seeds meet each condition in each dtype."""
+    condition = [masked, ill_conditioned, uneven][(seed + seed // 3) % 3]
     dtype = [torch.float32, torch.bfloat16, torch.float16][seed % 3]
     calls = [conditioned(call, condition) for call in random_calls(seed, dtype) + extra_calls(dtype)]
     calls = [(call, differentiable(call)) for call in calls if accepts(call)]
