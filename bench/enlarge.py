@@ -43,7 +43,7 @@ def stretched(call: Call, axes: Axes, factor: int) -> Call:
         )
 
     larger = call.mapped(stretch)
-    if "_norm" in str(call.api) and isinstance(call.args[1], list):  # It repeats the last extents
+    if "_norm" in str(call.api) and isinstance([*call.args, None][1], list):  # It repeats the last extents
         first, span, *rest = larger.args
         larger.args = (first, list(first.shape[-len(span) :]), *rest)
     return larger

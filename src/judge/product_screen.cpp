@@ -104,7 +104,7 @@ class OutputCheck::Block::ProductScreen {
   }
 
   bool screen_tiles() {
-    Tally& tally = owner_.tally;
+    Tally& counted = owner_.tally;
     Index doubtful = 0;
     for (Index number = 0; number < tiles_.count(); ++number) {
       const Box box = tiles_[number];
@@ -115,22 +115,22 @@ class OutputCheck::Block::ProductScreen {
       const Screening screening =
           native_.screen(limits_, shares.get(), got.get(), evaluator_.operand(tile, count), count);
       doubtful += screening.doubtful;
-      if (!screening.finite || doubtful > kEnoughViolations + tally.elements / kCostOfDoubt) return false;
+      if (!screening.finite || doubtful > kEnoughViolations + counted.elements / kCostOfDoubt) return false;
       owner_.sample(count, [&](Index i) {
         return SampledElement{floats(tile.value)[i], floats(got)[i], floats(tile.error)[i]};
       });
       for (Index i = 0; screening.doubtful > 0 && i < count; ++i) {
         if (floats(shares)[i] < 0 && !settle(box.element(i))) return false;
       }
-      tally.sums.xx += screening.cleared.xx;
-      tally.sums.xd += screening.cleared.xd;
-      tally.sums.dd += screening.cleared.dd;
+      counted.sums.xx += screening.cleared.xx;
+      counted.sums.xd += screening.cleared.xd;
+      counted.sums.dd += screening.cleared.dd;
       by_size_.offer(screening.cleared.max_abs, number);
       by_ratio_.offer(screening.cleared.max_rel, number);
       by_share_.offer(screening.cleared.max_share, number);
     }
-    const double typical = std::sqrt(tally.sums.xx / static_cast<double>(tally.elements));
-    return std::ranges::all_of(tally.sample, [&](const SampledElement& element) {
+    const double typical = std::sqrt(counted.sums.xx / static_cast<double>(counted.elements));
+    return std::ranges::all_of(counted.sample, [&](const SampledElement& element) {
       return element.error <= kWidestScreenedBudget * std::max(std::abs(element.exact), typical);
     });
   }

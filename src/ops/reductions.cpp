@@ -42,27 +42,52 @@ Outputs both_extremes(const Arguments& a) {
   return {reduction(min_over, true)(a)[0], reduction(max_over, true)(a)[0]};
 }
 
+/// test(i) for each of `count` positions along an axis of an array of this rank.
+template <class Test>
+Expr along_axis(int rank, Index axis, Index count, Test test) {
+  Shape line(rank - axis, 1);
+  line[0] = count;
+  Tensor truths = Tensor::zeros(DType::boolean, line);
+  std::byte* data = truths.writable_data();
+  for (Index i = 0; i < count; ++i) data[i] = test(i) ? std::byte{1} : std::byte{0};
+  return constants(truths);
+}
+
+/// For each i below `count`, the slice of x at place(i) along the axis, or `fill` where x has none.
+template <class Place>
+Expr taken_or(double fill, const Expr& x, Index axis, Index count, Place place) {
+  Shape table(count);
+  for (Index i = 0; i < count; ++i) table[i] = place(i) < x.shape()[axis] ? place(i) : -1;
+  if (std::ranges::count(table, -1) == 0) return take(x, axis, table);
+  return where(along_axis(x.rank(), axis, count, [&](Index i) { return table[i] >= 0; }),
+               take(x, axis, table), fill);
+}
+
+/// The first or the second of each pair of neighbours along the axis.
+Expr of_each_pair(Index which, double fill, const Expr& x, Index axis) {
+  const Index pairs = std::max<Index>(divide_up(x.shape()[axis], 2), 1);
+  return taken_or(fill, x, axis, pairs, [which](Index i) { return 2 * i + which; });
+}
+
 /// Multiplies the halves of the axis until one element is left.
 Expr product_along(Expr x, Index axis, bool shares_steps) {
   while (x.shape()[axis] != 1) {
-    const Index extent = x.shape()[axis];
-    Shape line(x.rank() - axis, 1);
-    line[0] = std::max<Index>(divide_up(extent, 2), 1);
+    const Index count = std::max<Index>(divide_up(x.shape()[axis], 2), 1);
     const auto half = [&](Index first) {
-      Shape table(line[0]);
-      for (Index i = 0; i < line[0]; ++i) table[i] = first + i < extent ? first + i : -1;
-      return where(less(positions(line), static_cast<double>(extent - first)), take(x, axis, table), 1);
+      return taken_or(1, x, axis, count, [first](Index i) { return first + i; });
     };
-    x = half(0) * half(line[0]);
+    x = half(0) * half(count);
     if (shares_steps) x = shared(x);
   }
   return x;
 }
 
 Expr product(const Expr& terms, const Axes& axes, const Arguments& a) {
-  // Each element of a gradient needs all the other factors, so every tile would multiply them again.
+  // Each element of a gradient needs all the other factors, so every tile would multiply them again. And a
+  // tile of few results would take its factors a few at a time.
   constexpr Index kFewFactors = 4096;
-  const bool shares_steps = a.has("grad_output") && element_count(terms.shape()) > kFewFactors;
+  const Index factors = a.has("grad_output") ? element_count(terms.shape()) : sum(terms, axes).node()->terms;
+  const bool shares_steps = factors > kFewFactors;
   Expr x = terms;
   for (const Index axis : axes) x = product_along(x, axis, shares_steps);
   return x;
@@ -159,22 +184,39 @@ Output running_sum_gradient(const Arguments& a, const std::string&) {
               outer_sum({length - 1}, merged_offsets({{length, -1}})));
 }
 
-/// x, moved `distance` places towards the end of the axis, with `fill` in the places that this leaves.
-Expr delayed(const Expr& x, int axis, Index distance, double fill) {
-  const Index length = x.shape()[axis];
-  Shape line(x.rank() - axis, 1);
-  line[0] = length;
-  const Expr moved = take(x, axis, outer_sum({-distance}, merged_offsets({{length, 1}})));
-  return where(less(positions(line), static_cast<double>(distance)), fill, moved);
+/// x, moved one place towards the end of the axis, after a 1.
+Expr delayed(const Expr& x, int axis) {
+  return taken_or(1, x, axis, x.shape()[axis], [](Index i) { return i - 1; });
 }
 
-/// Each pass doubles the number of factors that an element holds.
-Expr running_product_along(Expr x, int axis) {
-  for (Index span = 1; x.rank() > 0 && span < x.shape()[axis]; span *= 2) {
-    if (span > 1) x = shared(x);
-    x = x * delayed(x, axis, span, 1);
-  }
-  return x;
+/// A recurrence's results, from those at the end of each pair of positions. `step` leads to an even position
+/// from the result before it.
+template <class Step>
+Expr from_pairs(const Expr& of_pairs, int axis, Index length, double start, Step step) {
+  const Expr latest =
+      taken_or(start, shared(of_pairs), axis, length, [](Index i) { return (i + 1) / 2 - 1; });
+  return where(along_axis(latest.rank(), axis, length, [](Index i) { return i % 2 == 1; }), latest,
+               step(latest));
+}
+
+Expr running_product_along(const Expr& x, int axis) {
+  if (x.rank() == 0 || x.shape()[axis] <= 1) return x;
+  const Expr pairs = shared(of_each_pair(0, 1, x, axis) * of_each_pair(1, 1, x, axis));
+  return from_pairs(running_product_along(pairs, axis), axis, x.shape()[axis], 1,
+                    [&](const Expr& before) { return before * x; });
+}
+
+/// r[i] = terms[i] + factors[i]·r[i - 1].
+Expr recurrence_along(const Expr& factors, const Expr& terms, int axis) {
+  if (terms.shape()[axis] <= 1) return terms;
+  const Expr second = of_each_pair(1, 1, factors, axis);
+  const Expr of_pairs = recurrence_along(
+      shared(of_each_pair(0, 1, factors, axis) * second),
+      shared(of_each_pair(1, 0, terms, axis) + second * of_each_pair(0, 0, terms, axis)), axis);
+  const Index length = terms.shape()[axis];
+  const Expr is_first = along_axis(terms.rank(), axis, length, [](Index i) { return i == 0; });
+  return from_pairs(of_pairs, axis, length, 0,
+                    [&](const Expr& before) { return where(is_first, terms, terms + factors * before); });
 }
 
 Expr running_product(const Arguments& a) {
@@ -190,16 +232,12 @@ Output running_product_gradient(const Arguments& a, const std::string&) {
   const int axis = normalize_axis(a.integer("dim"), x.rank());
   const Index length = x.extent(axis);
   const auto reversed = [&](const TypedExpr& each) { return each.sliced(axis, length - 1, length, -1); };
-  const auto gradient = [&](Expr factors, Expr sums, const Expr& earlier) {
-    for (Index span = 1; span < length; span *= 2) {
-      sums = shared(sums + factors * delayed(sums, axis, span, 0));
-      factors = shared(factors * delayed(factors, axis, span, 1));
-    }
-    return earlier * reversed({sums, a.dtype});
+  const auto gradient = [&](const Expr& factors, const Expr& terms, const Expr& earlier) {
+    return earlier * reversed({recurrence_along(factors, terms, axis), a.dtype});
   };
-  const Expr factors = delayed(reversed(x), axis, 1, 1);
+  const Expr factors = delayed(reversed(x), axis);
   const Expr g = reversed(a.expr("grad_output"));
-  const Expr earlier = running_product_along(delayed(x, axis, 1, 1), axis);
+  const Expr earlier = running_product_along(delayed(x, axis), axis);
   const Expr size = gradient(abs(factors), abs(g), abs(earlier));
   return with_storage_error(with_library_error(gradient(factors, g, earlier), size), 3 * size, a.dtype);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 #include <unordered_map>
 
 namespace opcheck {
@@ -46,13 +47,19 @@ PerAxis product_block(const Node& product) {
 
 /// Whether a step only moves the results of matrix products, as when those of several experts are joined.
 bool moves_products(const Program& program, int step) {
-  return std::ranges::any_of(program.aligned(step, Kind::combine), [&](int number) {
-    const Program::Step& move = program.steps()[number];
-    if (move.node->terms != 1) return false;
-    const Program::Step& moved = program.steps()[move.inputs[0]];
-    const int source = moved.node->kind == Kind::reshape ? moved.inputs[0] : move.inputs[0];
-    return !program.aligned(source, Kind::contract).empty() || moves_products(program, source);
-  });
+  if (!program.has(Kind::contract)) return false;
+  // Many paths may lead to one step, which comes after all that use it.
+  for (std::set<int, std::greater<>> open{step}; !open.empty(); open.erase(open.begin())) {
+    for (const int number : program.aligned(*open.begin(), Kind::combine)) {
+      const Program::Step& move = program.steps()[number];
+      if (move.node->terms != 1) continue;
+      const Program::Step& moved = program.steps()[move.inputs[0]];
+      const int source = moved.node->kind == Kind::reshape ? moved.inputs[0] : move.inputs[0];
+      if (!program.aligned(source, Kind::contract).empty()) return true;
+      open.insert(source);
+    }
+  }
+  return false;
 }
 
 /// Whether a step lays out a reshaped product anew along its last axis, as a transposed convolution does.
