@@ -1,6 +1,7 @@
 """Makes a large call out of one of the tests' small ones, by finding out which axes can grow together."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -82,6 +83,8 @@ def with_spread_indices(call: Call) -> Call:
 
 def enlarged(call: Call, elements: int) -> tuple[Call, Call] | None:
     """One call with about this many elements in its operands and results, and one with ten times as many."""
+    if re.search("_weight_norm|native_batch_norm", str(call.api)):  # PyTorch crashes if shapes do not fit
+        return None
     groups = list(growing_axes(call))
     size = 0
     while groups and size < elements:

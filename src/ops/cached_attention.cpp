@@ -193,6 +193,7 @@ class CachedAttention {
 
   [[nodiscard]] Outputs outputs() const {
     std::vector<std::optional<Attention>> built;
+    built.reserve(queries_.size());
     for (Index i = 0; i < std::ssize(queries_); ++i) built.push_back(attention_of(i));
     const TypedExpr results = claimed_or_zeros(claimed_output(a_, 0), form_.result_axes, result_shape());
     Output result = assembled(queries_, results, form_.result_axes, [&](Index i) {
@@ -225,6 +226,7 @@ class CachedAttention {
     if (argument == "sinks") {
       const TypedExpr heads = a_.expr("sinks").expanded({1, q_.extent(2)});
       std::vector<Expr> parts;
+      parts.reserve(queries_.size());
       for (Index i = 0; i < std::ssize(queries_); ++i)
         parts.push_back(reshape(of_sequence(i, heads).value, heads.shape()));
       return sum_to(joined_parts(parts, 0), {a_.expr("sinks").size()});

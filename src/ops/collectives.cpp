@@ -25,7 +25,7 @@ Expr sum_over_ranks(const std::vector<TypedExpr>& ranks, DType dtype, bool is_sc
     for (const TypedExpr& x : ranks) terms.emplace_back(term(x), dtype);
     return folded(terms, [](const Expr& p, const Expr& q) { return p + q; });
   };
-  const Expr total = sum_of([](const Expr& x) { return x; });
+  Expr total = sum_of([](const Expr& x) { return x; });
   const Expr magnitudes = sum_of([](const Expr& x) { return abs(x); });
   const auto partial_sums = static_cast<double>(std::max<std::size_t>(ranks.size(), 2) - 2);
   if (!is_float(dtype) || (partial_sums == 0 && !is_scaled_first)) return total;

@@ -114,4 +114,7 @@ inline const Tensor* claimed_output(const Arguments& a, std::size_t number) {
   return number < a.outputs.size() ? &a.outputs[number] : nullptr;
 }
 
+/// The argument that holds the incoming gradient of this output.
+std::string gradient_name(std::size_t output);
+
 }  // namespace opcheck

@@ -10,10 +10,6 @@
 namespace opcheck {
 namespace {
 
-std::string gradient_name(std::size_t output) {
-  return output == 0 ? "grad_output" : fmt::format("grad_output.{}", output);
-}
-
 bool same_values(const Tensor& a, const Tensor& b) {
   return a.dtype() == b.dtype() && a.size() == b.size() &&
          std::memcmp(a.contiguous().data(), b.contiguous().data(), a.size() * size_of(a.dtype())) == 0;
@@ -94,6 +90,10 @@ Outputs gradients(const Operator& forward, const Arguments& given) {
 }
 
 }  // namespace
+
+std::string gradient_name(std::size_t output) {
+  return output == 0 ? "grad_output" : fmt::format("grad_output.{}", output);
+}
 
 bool has_earlier_gradient(const Arguments& arguments) {
   return std::ranges::any_of(arguments.tensors,

@@ -158,6 +158,22 @@ Outputs unbind(const Arguments& a) {
   return pieces;
 }
 
+/// The pieces' gradients, joined. Adding up each one's share would take the whole size for each piece.
+Operator cutting(std::string name, const char* signature, Outputs (*formula)(const Arguments&)) {
+  const auto gradient = [formula](const Arguments& a, const std::string& argument) -> Output {
+    const Outputs pieces = formula(a);
+    std::vector<TypedExpr> parts;
+    for (std::size_t i = 0; i < pieces.size() && a.has(gradient_name(i)); ++i)
+      parts.push_back(a.expr(gradient_name(i)).reshaped(pieces[i].value.shape()));
+    if (parts.size() <= kFewPieces || parts.size() < pieces.size())
+      return differentiated(formula, a, argument);
+    return concatenated(parts, a.integer("dim"));
+  };
+  return Operator{std::move(name), signature, formula, Yields::promoted}
+      .with_gradient("input", gradient)
+      .with(Trait::selects | Trait::splits);
+}
+
 }  // namespace
 
 std::vector<Operator> joining_operators() {
@@ -169,13 +185,9 @@ std::vector<Operator> joining_operators() {
           .with_gradient("tensors", stack_gradient)
           .with(Trait::selects),
       {"diff", "Tensor input, n=1, dim=-1, Tensor prepend=None, Tensor append=None", diff, Yields::promoted},
-      Operator{"split", "Tensor input, split_size, dim=0", split_by_size, Yields::promoted}
-          .with_gradient("input")
-          .with(Trait::selects | Trait::splits),
-      Operator{"chunk", "Tensor input, chunks, dim=0", chunk, Yields::promoted}.with_gradient("input").with(
-          Trait::selects | Trait::splits),
-      Operator{"unbind", "Tensor input, dim=0", unbind, Yields::promoted}.with_gradient("input").with(
-          Trait::selects | Trait::splits),
+      cutting("split", "Tensor input, split_size, dim=0", split_by_size),
+      cutting("chunk", "Tensor input, chunks, dim=0", chunk),
+      cutting("unbind", "Tensor input, dim=0", unbind),
   };
 }
 

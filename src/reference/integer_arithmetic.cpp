@@ -105,9 +105,10 @@ class IntegerArithmetic final : public Arithmetic {
         continue;
       }
       const bool is_known = is_whole(x) && x > -kTwoDoublesHold && x < kTwoDoublesHold;
-      nearest[i] = is_known ? static_cast<double>(x / 2) : std::numeric_limits<double>::quiet_NaN();
+      const Doubled whole = x / 2;
+      nearest[i] = is_known ? static_cast<double>(whole) : std::numeric_limits<double>::quiet_NaN();
       if (rest != nullptr)
-        rest[i] = is_known ? static_cast<double>(x / 2 - static_cast<Int128>(nearest[i])) : 0;
+        rest[i] = is_known ? static_cast<double>(whole - static_cast<Int128>(nearest[i])) : 0;
     }
   }
 

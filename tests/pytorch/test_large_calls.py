@@ -157,3 +157,18 @@ def test_an_fp32_product_has_the_verdict_of_fp64_on_both_sides_of_its_budget(opc
     outputs = [moved(share * budget) for share in (0.3, -0.9, 0.9, -1.1, 1.1)]
     results = linear_results(opcheck, tmp_path / "near", x, weight, None, outputs)
     assert [r["metrics"]["beyond"] for r in results] == [0, 0, 0, 1, 1]
+
+
+def test_the_gradients_of_many_pieces_are_joined(opcheck, tmp_path):
+    torch.manual_seed(0)
+    x = randn(3, 23, 2)
+    calls = [call("Torch.unbind", x, -2), call("Torch.split", x, 3, 1), call("Torch.chunk", x, 6, 1)]
+    hold_gradients(opcheck, tmp_path, calls)
+
+
+def test_long_products_and_running_products(opcheck, tmp_path):
+    torch.manual_seed(0)
+    x = 1 + randn(3, 5001, dtype=torch.float64) / 100
+    calls = [call("Torch.prod", x, 1), call("Torch.cumprod", x, 1), call("Torch.cumprod", x.T[:1024], 0)]
+    hold(opcheck, tmp_path / "forward", calls, rounded_once)
+    hold_gradients(opcheck, tmp_path / "backward", calls)

@@ -26,7 +26,7 @@ class JoinedShortcut final : public Shortcut {
   [[nodiscard]] std::optional<Tile> screen(const Setting& setting, const Limits& limits, const Box& block,
                                            const Tensor& got, bool has_failed) const override {
     const Index row_bytes = whole_.extent[2] * setting.arithmetic->width();
-    const Tile all{allocate_bytes(block.extent[1] * row_bytes), allocate_bytes(block.extent[1] * row_bytes)};
+    Tile all{allocate_bytes(block.extent[1] * row_bytes), allocate_bytes(block.extent[1] * row_bytes)};
     Index end = 0;
     for (const SequenceShortcut& sequence : sequences_) {
       const Index tokens = sequence.shape.end()[-2];

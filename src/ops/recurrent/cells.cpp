@@ -19,7 +19,7 @@ Expr through_tanh(const Expr& g, const Expr& y, DType dtype) { return stored(g, 
 Expr matrix_like(const Arguments& a, const std::string& name, const Expr& state, Index parts) {
   if (state.rank() != 2) reject("a state must be a matrix, not of shape {}", to_string(state.shape()));
   const Shape due{state.shape()[0], parts * state.shape()[1]};
-  const TypedExpr x = a.expr(name);
+  TypedExpr x = a.expr(name);
   if (x.shape() != due) reject("'{}' must have shape {}, not {}", name, to_string(due), to_string(x.shape()));
   return x;
 }

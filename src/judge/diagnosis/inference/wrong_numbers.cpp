@@ -143,6 +143,7 @@ void add_limit(Mistakes& mistakes, const Argument& argument) {
   const Index size = argument.tensor.size();
   if (size < kLookedAt) return;
   std::vector<double> sizes;
+  sizes.reserve(kLookedAt);
   for (Index i = 0; i < kLookedAt; ++i)
     sizes.push_back(std::fmin(
         std::abs(static_cast<double>(argument.tensor.at(i * (size - 1) / (kLookedAt - 1)))), 1e300));
