@@ -17,6 +17,8 @@
 namespace opcheck {
 namespace {
 
+constexpr const char* kCacheRounding = "cache_rounding";
+
 /// The order of an operand's axes, once its heads are apart.
 std::string axes_of(const Arguments& a, const std::string& name) {
   const bool has_heads_first = choose(a.text("input_layout"), {"bsnd", "bsh", "bnsd"}, "input_layout") == 2;
@@ -77,8 +79,15 @@ struct TokenRun {
   Index rows = 1;
 };
 
-std::vector<TokenRun> token_runs(const TypedExpr& x, const Shape& starts) {
-  if (!std::ranges::is_sorted(starts)) reject("the starts of its sequences must rise");
+/// `name` is the argument that lists where packed sequences start, if the call has it.
+std::vector<TokenRun> token_runs(const Arguments& a, const TypedExpr& x, const std::string& name) {
+  const Shape starts = listed_lengths(a, name);
+  if (!std::ranges::is_sorted(starts)) reject("the numbers in '{}' must rise", name);
+  // Given only where each sequence ends, the first one would go unchecked.
+  if (name == "cu_seqlens_q" && !starts.empty() && starts[0] != 0)
+    decline("'{}' starts at {}. It must list a 0, and then where each sequence ends", name, starts[0]);
+  if (!starts.empty() && starts.back() > x.extent(1) && (name == "cu_seqlens_q" || !a.has("block_table")))
+    reject("'{}' ends at {}, but there are only {} tokens", name, starts.back(), x.extent(1));
   std::vector<TokenRun> runs;
   for (Index i = 0; i + 1 < std::ssize(starts); ++i)
     runs.push_back({0, starts[i], starts[i + 1] - starts[i]});
@@ -98,9 +107,13 @@ TypedExpr paged_tokens(const TypedExpr& cache, const Tensor& pages, Index count)
   if (1.0L * size * pages.size() < count) reject("the block table has too few pages for {} tokens", count);
   const Shape numbers = integers_of(pages);
   std::vector<Tensor> parts;
-  for (Index done = 0; done < count; done += size)
-    parts.push_back(
-        cache.tensor()->sliced(0, numbers[done / size], 1).sliced(1, 0, std::min(size, count - done)));
+  for (Index done = 0; done < count; done += size) {
+    const Index page = numbers[done / size];
+    if (page < 0 || page >= cache.extent(0))
+      reject("'block_table' puts token {} of a sequence of {} on page {}, but the cache has {} pages", done,
+             count, page, cache.extent(0));
+    parts.push_back(cache.tensor()->sliced(0, page, 1).sliced(1, 0, std::min(size, count - done)));
+  }
   return joined(parts, 1).transposed(1, 2);
 }
 
@@ -163,8 +176,8 @@ class CachedAttention {
         q_(queries_by_token(a, "query")),
         k_(cache_by_token(a, "key")),
         v_(cache_by_token(a, "value")),
-        queries_(token_runs(q_, listed_lengths(a, "cu_seqlens_q"))),
-        keys_(token_runs(k_, listed_lengths(a, "cu_seqlens_k"))) {
+        queries_(token_runs(a, q_, "cu_seqlens_q")),
+        keys_(token_runs(a, k_, "cu_seqlens_k")) {
     if (form_.result_axes.empty()) form_.result_axes = axes_of(a, "query");
     if (a.has("block_table") && !a.has("cu_seqlens_k")) {
       if (!a.has("key_lengths")) reject("a paged cache needs 'key_lengths' or 'cu_seqlens_k'");
@@ -181,6 +194,13 @@ class CachedAttention {
       const Index skipped = std::min(start, run.count);
       run = {run.row, run.first + skipped, run.count - skipped};
     });
+    if (std::ranges::count(queries_, 0, &TokenRun::count) == std::ssize(queries_) && !a.has("grad_output"))
+      nothing_to_check("none of its sequences has a query");
+    for (const char* name : {"sinks", "alibi_slopes"}) {
+      if (a.has(name) && a.expr(name).size() > 1 && a.expr(name).size() % q_.extent(2) != 0)
+        reject("'{}' has shape {}, but there are {} heads", name, to_string(a.expr(name).shape()),
+               q_.extent(2));
+    }
     const std::array lists{"cu_seqlens_q", "cu_seqlens_k", "query_lengths",
                            "key_lengths",  "key_starts",   "block_table"};
     if (std::ranges::none_of(lists, [&](const char* name) { return a.has(name); })) {
@@ -283,7 +303,19 @@ class CachedAttention {
     if (!a_.has(scale)) return x;
     const TypedExpr scales = a_.expr(scale);
     const Index width = scales.size() > x.extent(1) ? x.extent(3) : 1;
-    return {x * scales.reshaped({scales.size() / std::max<Index>(width, 1), 1, width}), q_.dtype()};
+    if (scales.size() != width && scales.size() != width * x.extent(1)) {
+      decline(
+          "'{}' has shape {}. Only one scale, or one for each of the {} heads or for each of their elements, "
+          "is supported",
+          scale, to_string(scales.shape()), x.extent(1));
+    }
+    const TypedExpr factor = scales.reshaped({scales.size() / std::max<Index>(width, 1), 1, width});
+    if (a_.text(kCacheRounding) != "once") return {x * factor, q_.dtype()};
+    if (x.tensor() == nullptr || factor.tensor() == nullptr)
+      return {stored(x * factor, q_.dtype()), q_.dtype()};
+    return pairwise(*x.tensor(), *factor.tensor(), q_.dtype(), [](long double code, long double step) {
+      return static_cast<float>(code) * static_cast<float>(step);
+    });
   }
 
   /// How far the first query stands from the first key. As in FlashAttention from version 2.1 on, the last
@@ -351,12 +383,14 @@ class CachedAttention {
       queries = side_by_side(queries, tokens_of(queries_by_token(a_, "query_rope"), run));
       keys = side_by_side(keys, cached(cache_by_token(a_, "key_rope"), sequence, ""));
     }
-    // Kernels may round the keys and values of a quantized cache to the dtype of the queries.
+    // Kernels may round the keys and values of a quantized cache to the dtype of the queries. Where no
+    // reading says whether they do, the budget allows for it.
+    const auto may_round = [&](const char* scale) { return a_.has(scale) && !a_.has(kCacheRounding); };
     const TypedExpr values = cached(v_, sequence, "value_scale");
-    Attention attention(queries, keys,
-                        a_.has("value_scale") ? TypedExpr(stored(values, q_.dtype()), q_.dtype()) : values,
-                        a_.has("scale") ? std::optional(a_.real("scale")) : std::nullopt, a_.dtype,
-                        {.operands = a_.has("key_scale") ? q_.dtype() : DType::fp32, .scores = form_.scores});
+    Attention attention(
+        queries, keys, may_round("value_scale") ? TypedExpr(stored(values, q_.dtype()), q_.dtype()) : values,
+        a_.has("scale") ? std::optional(a_.real("scale")) : std::nullopt, a_.dtype,
+        {.operands = may_round("key_scale") ? q_.dtype() : DType::fp32, .scores = form_.scores});
     if (a_.real("softcap") > 0) attention.cap_scores(a_.real("softcap"));
     if (a_.has("sinks")) attention.add_sinks(a_.expr("sinks"));
     add_biases(attention, sequence);
@@ -380,6 +414,17 @@ class CachedAttention {
   std::vector<TokenRun> queries_, keys_;
 };
 
+/// Some kernels multiply the scores and the result by a quantized cache's scales. Others multiply each key
+/// and value in fp32, and round it to 16 bits. A budget that allowed for both would hide a scale that is 3%
+/// off.
+std::vector<Guess> cache_rounding_guess(const Arguments& a, bool) {
+  const auto query = a.tensors.find("query");
+  if (query == a.tensors.end() || !is_16_bit_float(query->second.dtype()) ||
+      !(a.has("key_scale") || a.has("value_scale")))
+    return {};
+  return {{kCacheRounding, {std::string("none"), std::string("once")}}};
+}
+
 }  // namespace
 
 Outputs attend_to_cache(Arguments arguments, const CacheForm& form) {
@@ -388,7 +433,7 @@ Outputs attend_to_cache(Arguments arguments, const CacheForm& form) {
 }
 
 std::vector<Operator> cached_attention_operators() {
-  return {
+  Operator op =
       Operator{"cached_attention",
                "Tensor query, Tensor key, Tensor value, Tensor key_lengths=None, Tensor block_table=None, "
                "Tensor cu_seqlens_q=None, Tensor cu_seqlens_k=None, Tensor attn_bias=None, "
@@ -400,7 +445,9 @@ std::vector<Operator> cached_attention_operators() {
                [](const Arguments& a) { return CachedAttention(a, {}).outputs(); }, Yields::like_input}
           .with_gradient("query key value sinks", [](const Arguments& a, const std::string& argument) {
             return CachedAttention(a, {}).gradient(argument);
-          })};
+          });
+  op.guesses = cache_rounding_guess;
+  return {op};
 }
 
 }  // namespace opcheck

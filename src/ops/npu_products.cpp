@@ -55,10 +55,10 @@ Expr npu_scale(const Tensor& given, bool is_for_matrix_unit) {
 
 /// An integer bias is added to the sums, and any other after the scales.
 Expr npu_rescaled(Expr sums, const Tensor& scale, const std::optional<Tensor>& token_scales,
-                  const std::optional<Tensor>& bias, DType dtype) {
+                  const std::optional<Tensor>& bias, DType factors, DType dtype) {
   if (!is_float(dtype)) decline("a quantized product with an integer result is not supported");
   if (bias && !is_float(bias->dtype())) sums = sums + *bias;
-  Expr y = sums * npu_scale(scale, !token_scales && dtype != DType::bf16);
+  Expr y = sums * npu_scale(scale, !token_scales && (dtype != DType::bf16 || is_float(factors)));
   if (token_scales) y = y * token_scales->reshaped({token_scales->size(), 1});
   return bias && is_float(bias->dtype()) ? y + *bias : y;
 }
@@ -82,7 +82,7 @@ Output npu_quant_matmul(const Arguments& a) {
   if (a.dtype == DType::int32 && !a.has("bias")) return sums;
   return in_any_dtype(npu_rescaled(reshape(sums.value, sums.shape), a.tensor("scale"),
                                    optional_tensor(a, "pertoken_scale"), optional_tensor(a, "bias"),
-                                   a.dtype));
+                                   x.dtype(), a.dtype));
 }
 
 Output npu_weight_quant_matmul(const Arguments& a) {
@@ -114,7 +114,7 @@ Expr npu_group_product(const Arguments& a, const GroupFactors& group, bool is_li
     std::optional<Tensor> token_scales = optional_tensor(a, "per_token_scale.0");
     if (token_scales) token_scales = token_scales->sliced(0, group.first, group.a.extent(0));
     return npu_rescaled(matrix_product(group.a, group.b, is_float(group.a.dtype()) ? a.dtype : DType::int32),
-                        *scale, token_scales, bias, a.dtype);
+                        *scale, token_scales, bias, group.a.dtype(), a.dtype);
   }
   const std::optional<Tensor> scales = part("antiquant_scale");
   const Expr y = scales ? times_quantized(

@@ -72,9 +72,19 @@ const Tensor* claimed_scales(const Arguments& a, const ScaleBlocks& blocks) {
   return claimed != nullptr && claimed->size() == element_count(blocks.counts) ? claimed : nullptr;
 }
 
-/// The elements are held to the scales that come with them, and those to the input. Any scale suits a block
-/// of zeros. The elements are free in a block with NaN or infinity, and in one whose scale has underflowed to
-/// 0.
+/// Any finite scale suits a block of zeros, and any at all a block with NaN or infinity.
+Tensor expected_scales(const Tensor& right, const Tensor& largest, const Tensor& claimed) {
+  std::vector<double> scales = right.values();
+  const std::vector<double> sizes = largest.values();
+  const std::vector<double> given = claimed.values();
+  for (std::size_t i = 0; i < scales.size(); ++i) {
+    if (!std::isfinite(sizes[i]) || (sizes[i] == 0 && std::isfinite(given[i]))) scales[i] = given[i];
+  }
+  return Tensor::of(DType::fp64, right.shape(), scales);
+}
+
+/// The elements are held to the scales that come with them, and those to the input. The elements are free in
+/// a block with NaN or infinity, and in one whose scale has underflowed to 0.
 Outputs quantized_by_blocks(const Arguments& a, const Tensor& x, const ScaleBlocks& blocks,
                             const Tensor& largest, const Tensor& right_scales, double further_scale) {
   const Tensor* claimed = claimed_scales(a, blocks);
@@ -86,15 +96,15 @@ Outputs quantized_by_blocks(const Arguments& a, const Tensor& x, const ScaleBloc
   const DType precision = is_16_bit_float(used.dtype()) ? used.dtype() : DType::fp32;
   const Expr quotient = stored(x / stored_at_any_scale(scale, precision), precision);
   Output elements = quantized({where(equal(x, 0), 0, quotient), is_exact, precision}, 0, a.dtype);
-  Output scales(constants(right_scales), claimed != nullptr ? claimed->shape() : blocks.counts);
+  Output scales = claimed != nullptr
+                      ? Output(constants(expected_scales(right_scales, largest, *claimed)), claimed->shape())
+                      : Output(constants(right_scales), blocks.counts);
   const Tensor* codes = claimed_output(a, 0);
   if (claimed != nullptr && codes->shape() == x.shape()) {
     const Expr is_specified =
         less(blocks.spread(largest), kInfinity) * maximum(less(0, abs(scale)), equal(x, 0));
     elements.value = where(is_specified, elements.value, *codes);
     if (elements.also) elements.also = where(is_specified, *elements.also, *codes);
-    scales.value =
-        where(less(0, largest) * less(largest, kInfinity), scales.value, claimed->reshaped(blocks.counts));
   }
   elements.any_dtype = scales.any_dtype = true;
   return {elements, scales};

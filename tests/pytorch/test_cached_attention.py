@@ -95,6 +95,40 @@ def test_a_window_that_is_one_off_or_a_lost_cap_or_sink_fails(opcheck, tmp_path)
     )
 
 
+def test_a_quantized_cache_may_be_rounded_or_not_but_its_scales_must_be_right(opcheck, tmp_path):
+    q = (2 * randn(2, 2, 64)).bfloat16()
+    k, v = ((30 * randn(300, 2, 64)).to(torch.float8_e4m3fn) for _ in range(2))
+
+    def case(key_scale, value_scale, dtype):
+        y = attend(q, (k.float() * key_scale).to(dtype), (v.float() * value_scale).to(dtype))[0]
+        inputs = {"query": q[None], "key": k[None], "value": v[None]}
+        return Case(
+            "cached_attention", inputs, [y[None].bfloat16()], {"key_scale": 0.033, "value_scale": 0.034}
+        )
+
+    cases = [case(0.033, 0.034, torch.float32), case(0.033, 0.034, torch.bfloat16)]
+    cases += [case(0.033, 0.033, torch.bfloat16), case(0.034, 0.034, torch.float32)]
+    assert [r["verdict"] for r in verdicts(opcheck, tmp_path, cases)] == ["pass", "pass", "fail", "fail"]
+
+
+def test_arguments_that_do_not_fit_are_named_and_never_pass(opcheck, tmp_path):
+    sound = serving_case(torch.float32, {}, {}, quantized=True)
+    changes = [
+        ("cu_seqlens_q", starts(QUERIES).clamp(min=5), "skip"),
+        ("cu_seqlens_q", 2 * starts(QUERIES), "error"),
+        ("block_table", sound.inputs["block_table"] * 0 - 1, "error"),
+        ("key_scale", rand(20, PAGE, 2), "skip"),
+        ("sinks", rand(3), "error"),
+        ("query_lengths", torch.zeros(4).int(), "skip"),
+    ]
+    cases = [Case(sound.op, sound.inputs | {name: x}, sound.outputs) for name, x, _ in changes]
+    for result, (name, _, verdict) in zip(verdicts(opcheck, tmp_path, cases), changes):
+        assert result["verdict"] == verdict
+        assert ("has a query" if name == "query_lengths" else f"'{name}' ") in result["message"].partition(
+            ". Check"
+        )[0]
+
+
 def test_the_forms_of_flash_attention_and_torch_npu(opcheck, tmp_path):
     q, k, v = randn(2, 6, HEADS, WIDTH).half(), randn(2, 20, 2, WIDTH).half(), randn(2, 20, 2, WIDTH).half()
     y, rows = map(torch.stack, zip(*(attend(*each, True, 7, softcap=9) for each in zip(q, k, v))))

@@ -131,3 +131,11 @@ def test_other_complex_operators_are_not_taken_for_real_ones(opcheck, tmp_path):
     with capture(tmp_path):
         z.exp(), z @ z, z / z, z + 1, z * 2j, z.sum()
     assert_all("skip", opcheck("--input", tmp_path)["results"])
+
+
+def test_no_cause_rests_on_rows_that_no_group_holds(opcheck, tmp_path):
+    x, w = randn(20, 16), randn(4, 16, 8)
+    experts = torch.tensor([0] * 3 + [1] + [2] * 7 + [3] * 9)  # The second group is empty, but takes a row
+    inputs = {"input": x, "mat2": w, "offs": torch.tensor([3, 3, 11, 20]).int()}
+    (result,) = verdicts(opcheck, tmp_path, [Case("grouped_mm", inputs, [(x[:, None] @ w[experts])[:, 0]])])
+    assert result["verdict"] == "fail" and "'offs' from the first position" not in result["message"]

@@ -114,4 +114,14 @@ def test_a_block_of_zeros_may_have_any_scale_but_no_nan(opcheck, tmp_path):
     x[0] = 0
     divided_by_zero, sound = symmetric(x, "fp8_e4m3", 1, 32), symmetric(x, "fp8_e4m3", 1, 32)
     sound.outputs[0].data[0], sound.outputs[1][0] = 0, 1
-    assert [r["verdict"] for r in verdicts(opcheck, tmp_path, [sound, divided_by_zero])] == ["pass", "fail"]
+    cases = [sound, divided_by_zero]
+    for scale in (torch.nan, torch.inf):
+        cases.append(
+            Case(sound.op, sound.inputs, [sound.outputs[0], sound.outputs[1].clone()], sound.attributes)
+        )
+        cases[-1].outputs[1][0] = scale
+    cases.append(mx(x + (x == 0), "fp8_e4m3"))
+    cases[-1].inputs["input"], cases[-1].outputs[0].data[0], cases[-1].outputs[1].data[0] = x, 0, 255
+    results = verdicts(opcheck, tmp_path, cases)
+    assert [r["verdict"] for r in results] == ["pass"] + ["fail"] * 4
+    assert not any("a choice between" in r["message"] for r in results[1:])

@@ -46,6 +46,7 @@ Expr over(const Expr& step, std::vector<Expr> inputs) {
 EditableFormula::EditableFormula(const FaultyOutput& faulty, Sample& sample)
     : faulty_(faulty), sample_(sample) {
   const Graph plain(faulty.expected.value, faulty.arguments);
+  free_elements_ = free_elements(plain);
   const bool has_codes = std::ranges::any_of(faulty.arguments.tensors, [](const auto& each) {
     return holds_codes(each.second) && each.second.rank() > 0;
   });
@@ -166,7 +167,29 @@ Expr EditableFormula::under(const Arguments& arguments) const {
   const Outputs outputs = faulty_.op.formula(unguided);
   if (faulty_.output >= std::ssize(outputs) || outputs[faulty_.output].shape != faulty_.expected.shape)
     reject("other arguments give another shape");
-  return Graph(reshape(outputs[faulty_.output].value, faulty_.expected.value.shape()), arguments).root();
+  const Graph other(reshape(outputs[faulty_.output].value, faulty_.expected.value.shape()), arguments);
+  if (free_elements(other) > free_elements_) reject("other arguments leave more of the output free");
+  return other.root();
+}
+
+bool EditableFormula::gives_output(const Node& step) const {
+  const std::vector<Tensor>& outputs = faulty_.arguments.outputs;
+  if ((step.kind != Kind::operand && step.kind != Kind::constant) || faulty_.output >= std::ssize(outputs))
+    return false;
+  const auto lies_in = [first = step.tensor->data()](const Tensor& x) {
+    return !std::less()(first, x.data()) && std::less()(first, x.data() + x.size() * size_of(x.dtype()));
+  };
+  // A dump stores equal tensors once.
+  return lies_in(outputs[faulty_.output]) &&
+         std::ranges::none_of(faulty_.arguments.tensors,
+                              [&](const auto& each) { return lies_in(each.second); });
+}
+
+Index EditableFormula::free_elements(const Graph& graph) const {
+  Index count = 0;
+  for (const Node* step : graph.find([&](const Node& node) { return gives_output(node); }))
+    count += element_count(step->shape);
+  return count;
 }
 
 std::vector<double> EditableFormula::values(const Expr& x, const Box& box) const {

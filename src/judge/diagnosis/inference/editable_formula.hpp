@@ -73,6 +73,10 @@ class EditableFormula {
   /// The formula of the same output under other arguments. An Error if it has another shape.
   [[nodiscard]] Expr under(const Arguments& arguments) const;
 
+  /// Whether a step gives the output under test itself, as it does where any value is right. A mistake that
+  /// read more of that would explain anything.
+  [[nodiscard]] bool gives_output(const Node& step) const;
+
   [[nodiscard]] std::vector<double> values(const Expr& x, const Box& box) const;
 
  private:
@@ -84,12 +88,14 @@ class EditableFormula {
   };
 
   [[nodiscard]] bool takes_whole_arguments(const Graph& plain, bool with_codes);
+  [[nodiscard]] Index free_elements(const Graph& graph) const;
   int list(const Expr& step);
   void find_arguments();
 
   const FaultyOutput& faulty_;
   Sample& sample_;
   std::optional<Graph> graph_;
+  Index free_elements_ = 0;  ///< Of the output under test, which the unedited formula takes as they are
   std::vector<Step> steps_;
   std::unordered_map<const Node*, int> numbers_;
   NodeList varying_;

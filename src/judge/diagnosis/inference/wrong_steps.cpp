@@ -105,6 +105,9 @@ void wrong_unary(Mistakes& mistakes, const Node* step) {
 }
 
 void wrong_choices(Mistakes& mistakes, const Node* step) {
+  if (std::ranges::any_of(step->inputs,
+                          [&](const auto& from) { return mistakes.formula.gives_output(origin(*from)); }))
+    return;
   const std::string choice =
       fmt::format("a choice between {} and {}", name_or_number(mistakes, *step->inputs[1]),
                   name_or_number(mistakes, *step->inputs[2]));
