@@ -83,7 +83,7 @@ def with_spread_indices(call: Call) -> Call:
 
 def enlarged(call: Call, elements: int) -> tuple[Call, Call] | None:
     """One call with about this many elements in its operands and results, and one with ten times as many."""
-    if re.search("_weight_norm|native_batch_norm", str(call.api)):  # PyTorch crashes if shapes do not fit
+    if re.search("_weight_norm|_batch_norm", str(call.api)):  # PyTorch crashes if shapes do not fit
         return None
     groups = list(growing_axes(call))
     size = 0

@@ -3,7 +3,6 @@
 import json
 import random
 
-import pytest
 import torch
 from aten_calls import extra_calls
 from calls import random_calls

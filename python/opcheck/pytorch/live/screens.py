@@ -198,8 +198,8 @@ def _column_norms(matrices: torch.Tensor) -> torch.Tensor:
     if matrices.stride(-2) == 1 or not matrices.is_cpu:
         norms: torch.Tensor = torch.linalg.vector_norm(matrices, dim=-2, keepdim=True)
         return norms
-    # A CPU takes norms across its memory one element at a time. In wide dtypes the limit has room to spare, so
-    # a part of the norm will do.
+    # A CPU takes norms across its memory one element at a time. In wide dtypes the limit has room to spare,
+    # so a part of the norm will do.
     if matrices.element_size() > 2 and matrices.shape[-2] > MANY_ROWS:
         matrices = matrices[..., ::8, :]
     rows = (piece.to(_wide(piece.dtype)).square().sum(-2, keepdim=True) for _, piece in _pieces(matrices, -2))
