@@ -39,10 +39,14 @@ class KernelMode(TorchDispatchMode):
         """Runs an operator such as torch.cond, whose inner calls no mode sees."""
         return operator(*args, **kwargs)
 
+    def let_through(self) -> None:
+        """Hears of a call that is made while the mode is not active."""
+
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         # A forked child, such as a DataLoader's worker, inherits the mode.
         if not self.active or os.getpid() != self._process:
+            self.let_through()
             return operator(*args, **kwargs)
         # DTensor works out shapes on fake tensors, for which no kernel runs.
         if any(isinstance(mode, FakeTensorMode) for mode in _get_current_dispatch_mode_stack()):

@@ -53,7 +53,7 @@ class Output:
         self._is_open = True
         return self._writer
 
-    def watch(self, device: torch.device, call: str) -> None:
+    def watch(self, device: torch.device, call: str, is_pointwise: bool = False) -> None:
         """Records how the environment of this call differs from that of the last."""
         writer, state = self.writer(device), environment.changeable()
         if device.type not in self._devices:

@@ -331,6 +331,7 @@ class Recorder(KernelMode):
 
     def _kernel_head(self, call: str, op: str, site: Site, device: torch.device) -> dict[str, Any]:
         self._selection.admits_unseen(op, site.origin, is_recorded=True)
+        self._output.watch(device, call)
         return self._head(call, op, site.step, site.origin, device)
 
     def _write(self, record: dict[str, Any]) -> None:
@@ -359,7 +360,6 @@ class Recorder(KernelMode):
         record: dict[str, Any] = {"id": call, "op": op, "direction": _direction(origin)}
         record.update(step=step, rank=self._output.rank, token=origin.token)
         record.update({key: value for key in ("module", "source") if (value := getattr(origin, key))})
-        self._output.watch(device, call)
         return {**record, "device": str(device)}
 
     def _record_unseen(self, work: Work) -> None:
@@ -390,6 +390,7 @@ class Recorder(KernelMode):
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             self._say("the calls inside CUDA graphs are not captured")
             return None
+        self._output.watch(device, call, schema.is_pointwise)
         record = {**self._head(call, schema.op, number, origin, device), "attributes": attributes}
         attributes.update(schema.unstated(arguments))
         if group is not None:

@@ -64,6 +64,7 @@ class Schema:
         if self.name in OVERWRITERS or self._fills_arguments:
             self.overwritten.update(self.written)
         self.is_collective = "c10d" in self.namespace
+        self.is_pointwise = torch.Tag.pointwise in operator.tags
         self.allocates = self.name in ALLOCATORS
         self.moves = self.name in MOVERS or self.name.endswith("_scatter")
         # Extensions often leave their writes unmarked, and the gradient of an RNN writes its workspace.

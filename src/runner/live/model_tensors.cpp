@@ -46,6 +46,7 @@ Tensor LiveTensor::load() {
 void LiveTensor::set_readable(bool is_readable) {
   const std::lock_guard lock(mutex_);
   is_readable_ = is_readable;
+  address_.reset();
 }
 
 std::size_t LiveTensor::copy_whole() {
@@ -69,11 +70,10 @@ std::size_t LiveTensor::copy_whole() {
   return bytes_of_dense(*whole_).size();
 }
 
-Tensor LiveTensor::slices(const std::vector<Shape>& offsets) const {
+Tensor LiveTensor::slices(const std::vector<Shape>& offsets) {
   if (flat_) return gather(*flat_, offsets);
-  require_readable();
-  if (const std::byte* address = model_.address(number_))
-    return gather(Tensor::over(bytes_at(address, dtype_, span_), nullptr, dtype_, {span_}, {1}), offsets);
+  if (const std::byte* first = address())
+    return gather(Tensor::over(bytes_at(first, dtype_, span_), nullptr, dtype_, {span_}, {1}), offsets);
   Shape extents;
   for (const Shape& table : offsets) extents.push_back(std::ssize(table));
   Tensor copy = Tensor::zeros(dtype_, extents);
@@ -83,18 +83,20 @@ Tensor LiveTensor::slices(const std::vector<Shape>& offsets) const {
 
 const Tensor& LiveTensor::flat() {
   if (flat_) return *flat_;
-  require_readable();
+  const std::byte* first = address();
   Tensor copy = Tensor::zeros(dtype_, {span_});
-  if (const std::byte* address = model_.address(number_)) {
-    std::memcpy(copy.writable_data(), address, span_ * size_of(dtype_));
+  if (first != nullptr) {
+    std::memcpy(copy.writable_data(), first, span_ * size_of(dtype_));
   } else {
     model_.fetch(number_, copy.writable_data());
   }
   return flat_.emplace(std::move(copy));
 }
 
-void LiveTensor::require_readable() const {
+const std::byte* LiveTensor::address() {
   if (!is_readable_) reject("one of its tensors was not copied before the model went on");
+  if (!address_) address_ = model_.address(number_);
+  return *address_;
 }
 
 }  // namespace opcheck

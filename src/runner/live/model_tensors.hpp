@@ -44,9 +44,10 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
 
  private:
   // For these, the mutex is held.
-  [[nodiscard]] Tensor slices(const std::vector<Shape>& offsets) const;
+  [[nodiscard]] Tensor slices(const std::vector<Shape>& offsets);
   const Tensor& flat();
-  void require_readable() const;
+  /// Null on a device. An Error unless it is readable.
+  const std::byte* address();
 
   ModelTensors& model_;
   Index number_;
@@ -57,6 +58,7 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
 
   std::mutex mutex_;
   bool is_readable_ = true;
+  std::optional<const std::byte*> address_;  ///< It holds only until the model goes on
   std::weak_ptr<const RemoteStorage> remote_;
   std::optional<std::pair<std::vector<Shape>, Tensor>> first_slices_;
   std::optional<Tensor> flat_;

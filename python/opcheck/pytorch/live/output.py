@@ -106,6 +106,11 @@ class LiveOutput(Output):
     def _open(self, header: dict[str, Any]) -> DumpWriter:
         return LiveWriter(self, header)
 
+    def watch(self, device: torch.device, call: str, is_pointwise: bool = False) -> None:
+        """No switch bears on the verdict of an elementwise call, and reading them all takes a while."""
+        if not is_pointwise or device.type not in self._devices:
+            super().watch(device, call)
+
     def send(self, record: dict[str, Any]) -> None:
         self._sent += 1
         self._record = record

@@ -84,10 +84,9 @@ class LiveRecorder(Recorder):
                 self.job_status = INCOMPLETE
                 tell(f"{fault}. `opcheck report --input {self.folder}` gives the results that were written")
 
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not self.active and torch._C._current_graph_task_id() >= 0:
+    def let_through(self) -> None:
+        if torch._C._current_graph_task_id() >= 0:
             self._steps.see(BACKWARD)  # Steps are counted alike whether or not they are checked
-        return super().__torch_dispatch__(operator, types, args, kwargs)
 
     def _should_be_active(self) -> bool:
         step = self._steps.number
