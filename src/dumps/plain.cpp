@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "dumps/aten/complex.hpp"
 #include "dumps/binding.hpp"
+#include "ops/families.hpp"
 #include "tensor/tensor_file.hpp"
 
 namespace opcheck {
@@ -176,10 +177,25 @@ class Case {
     for (std::size_t i = 0; i < saved.tensors.size(); ++i) {
       const std::string& name = saved.tensors[i].name;
       const std::string label = name.empty() && alone ? "input_0" : label_of(name);
-      if (label == kIgnored) continue;
+      if (label == kIgnored || takes_as_attribute(label, saved.tensors[i])) continue;
       if (!add_plain({file.string(), {label, name}, [file, i] { return read_tensors(file).at(i); }}))
         unplaced(file, name);
     }
+  }
+
+  /// numpy.savez and safetensors hold a number, or a list of them, as a tensor.
+  bool takes_as_attribute(const std::string& label, const NamedTensor& stored) {
+    const Parameter* parameter = call_.op->signature.find(canonical_keyword(label));
+    const Tensor& x = stored.tensor;
+    if (parameter == nullptr || parameter->kind != Parameter::Kind::attribute || stored.untyped ||
+        stored.is_complex || x.rank() > 1)
+      return false;
+    const std::vector<double> reals = x.values();
+    Attribute value = x.rank() == 0 ? Attribute(reals[0]) : Attribute(reals);
+    if (!is_float(x.dtype()))
+      value = x.rank() == 0 ? Attribute(integers_of(x)[0]) : Attribute(integers_of(x));
+    call_.attributes.emplace(parameter->name, std::move(value));  // After --attr
+    return true;
   }
 
   /// The argument, or the "output_N", that a file's or a tensor's name stands for.
@@ -233,7 +249,8 @@ class Case {
         "{}: {} is no argument of {}({}). Name it input_N, output_N or after its parameter, or move it away. "
         "Or say what it is, as in --file {} or --file {}",
         file.string(), name.empty() ? "it" : "'" + name + "'", call_.op->name, call_.op->signature.text(),
-        shell_word("output=" + word), shell_word(fmt::format("{}={}", kIgnored, word)));
+        shell_word((word == "0" || word == "arr_0" ? "input_0=" : "output=") + word),
+        shell_word(fmt::format("{}={}", kIgnored, word)));
   }
 
   Call& call_;

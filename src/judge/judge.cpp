@@ -279,7 +279,8 @@ class CallJudge {
                   loses_many_values(tally.sample, dtype, axes.empty() || axes.back() < kShortestRow));
     if (whole && !m.is_gross)
       m.unproved = std::min(count_unproved(check, tally, rule, settled), tally.elements - tally.expected_nan);
-    m.metrics.unprovable = tally.expected_nan + m.unproved;
+    // NaN is no lost result where a fill asks for it.
+    m.metrics.unprovable = (op_.traits.has(Trait::fills) ? 0 : tally.expected_nan) + m.unproved;
     if (has_budget && tally.beyond == 0)
       m.bias = rounding_bias(is_deep(op_) ? with_one_rounding(tally.sample, dtype) : tally.sample, dtype,
                              rule.thresholds().bias_ulp);

@@ -17,8 +17,6 @@
 namespace opcheck {
 namespace {
 
-constexpr const char* kCacheRounding = "cache_rounding";
-
 /// The order of an operand's axes, once its heads are apart.
 std::string axes_of(const Arguments& a, const std::string& name) {
   const bool has_heads_first = choose(a.text("input_layout"), {"bsnd", "bsh", "bnsd"}, "input_layout") == 2;
@@ -414,18 +412,13 @@ class CachedAttention {
   std::vector<TokenRun> queries_, keys_;
 };
 
-/// Some kernels multiply the scores and the result by a quantized cache's scales. Others multiply each key
-/// and value in fp32, and round it to 16 bits. A budget that allowed for both would hide a scale that is 3%
-/// off.
-std::vector<Guess> cache_rounding_guess(const Arguments& a, bool) {
+}  // namespace
+
+std::vector<Guess> cache_rounding_guess(const Arguments& a, bool is_quantized) {
   const auto query = a.tensors.find("query");
-  if (query == a.tensors.end() || !is_16_bit_float(query->second.dtype()) ||
-      !(a.has("key_scale") || a.has("value_scale")))
-    return {};
+  if (!is_quantized || query == a.tensors.end() || !is_16_bit_float(query->second.dtype())) return {};
   return {{kCacheRounding, {std::string("none"), std::string("once")}}};
 }
-
-}  // namespace
 
 Outputs attend_to_cache(Arguments arguments, const CacheForm& form) {
   arguments.signature = &find_operator("cached_attention")->signature;
@@ -446,7 +439,9 @@ std::vector<Operator> cached_attention_operators() {
           .with_gradient("query key value sinks", [](const Arguments& a, const std::string& argument) {
             return CachedAttention(a, {}).gradient(argument);
           });
-  op.guesses = cache_rounding_guess;
+  op.guesses = [](const Arguments& a, bool) {
+    return cache_rounding_guess(a, a.has("key_scale") || a.has("value_scale"));
+  };
   return {op};
 }
 

@@ -19,6 +19,13 @@ struct CacheForm {
   std::string logsumexp_axes = "bnsd";
 };
 
+constexpr const char* kCacheRounding = "cache_rounding";
+
+/// Some kernels multiply the scores and the result by a quantized cache's scales. Others multiply each key
+/// and value in fp32, and round it to 16 bits. A budget that allowed for both would hide a scale that is 3%
+/// off.
+std::vector<Guess> cache_rounding_guess(const Arguments& arguments, bool is_quantized);
+
 /// `arguments` are those of cached_attention.
 Outputs attend_to_cache(Arguments arguments, const CacheForm& form);
 

@@ -81,6 +81,7 @@ class InferAttention {
     if (a_.has("antiquant_scale")) {
       pass_on("key_scale", a_.expr("antiquant_scale").sliced(0, 0, 1));
       pass_on("value_scale", a_.expr("antiquant_scale").sliced(0, 1, 1));
+      cached_.attributes[kCacheRounding] = a_.attribute(kCacheRounding);
     }
     // The mode for high performance computes the softmax in fp16.
     if (a_.expr("query").dtype() == DType::fp16 && (a_.integer("inner_precise") & 1) != 0 &&
@@ -141,13 +142,16 @@ class InferAttention {
 }  // namespace
 
 std::vector<Operator> npu_infer_attention_operators() {
-  return {{"npu_infer_attention",
-           "Tensor query, Tensor key, Tensor value, Tensor pse_shift=None, Tensor atten_mask=None, "
-           "Tensor block_table=None, Tensor query_rope=None, Tensor key_rope=None, Tensor sinks=None, "
-           "Tensor antiquant_scale=None, actual_seq_lengths=None, actual_seq_lengths_kv=None, num_heads=1, "
-           "num_key_value_heads=0, scale=1, pre_tokens=2147483647, next_tokens=2147483647, "
-           "input_layout=BSH, sparse_mode=0, inner_precise=0, softmax_lse_flag=False",
-           [](const Arguments& a) { return InferAttention(a).outputs(); }, Yields::like_input}};
+  Operator op{
+      "npu_infer_attention",
+      "Tensor query, Tensor key, Tensor value, Tensor pse_shift=None, Tensor atten_mask=None, "
+      "Tensor block_table=None, Tensor query_rope=None, Tensor key_rope=None, Tensor sinks=None, "
+      "Tensor antiquant_scale=None, actual_seq_lengths=None, actual_seq_lengths_kv=None, num_heads=1, "
+      "num_key_value_heads=0, scale=1, pre_tokens=2147483647, next_tokens=2147483647, "
+      "input_layout=BSH, sparse_mode=0, inner_precise=0, softmax_lse_flag=False",
+      [](const Arguments& a) { return InferAttention(a).outputs(); }, Yields::like_input};
+  op.guesses = [](const Arguments& a, bool) { return cache_rounding_guess(a, a.has("antiquant_scale")); };
+  return {op};
 }
 
 }  // namespace opcheck

@@ -35,6 +35,8 @@ DType dtype_of(std::string_view code) {
   if (code.size() == 2) {
     if (const auto dtype = parse_dtype(fmt::format("{}{}", code[0], 8 * (code[1] - '0')))) return *dtype;
   }
+  if (code == "O")
+    reject("its dtype 'O' stands for pickled Python objects. For a dict of arrays, use numpy.savez");
   reject("its dtype '{}' is not a float, an integer or bool", code);
 }
 

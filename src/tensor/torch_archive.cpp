@@ -55,7 +55,43 @@ std::optional<DType> dtype_of_parts(const Value* global) {
   return std::nullopt;
 }
 
-/// A number, a text, a dtype or a list of numbers, as --attr takes it. Empty for anything else.
+/// Protocol 2 writes bytes as a text with a character for each.
+std::string bytes_of(const Value& value) {
+  if (value.kind != Kind::call) return value.text;
+  const std::string& text = expect(expect(value.items[1], Kind::sequence, 1).items[0], Kind::text).text;
+  std::string bytes;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto first = static_cast<unsigned char>(text[i]);
+    const bool is_pair = first >= 0x80U && i + 1 < text.size();
+    bytes +=
+        static_cast<char>(is_pair ? first << 6U | (static_cast<unsigned char>(text[++i]) & 0x3FU) : first);
+  }
+  return bytes;
+}
+
+/// Such as numpy.float64, whose pickle has its dtype and its bytes.
+std::optional<std::string> numpy_number(const Value& call) {
+  const auto& arguments = expect(call.items[1], Kind::sequence, 2).items;
+  const std::string& code =
+      expect(expect(arguments[0], Kind::call, 2).items[1], Kind::sequence, 1).items[0]->text;
+  const std::string bytes = bytes_of(*arguments[1]);
+  const std::optional<DType> dtype =
+      code == "b1" ? DType::boolean : parse_dtype(fmt::format("{}{}", code.substr(0, 1), 8 * bytes.size()));
+  if (!dtype || size_of(*dtype) != std::ssize(bytes)) return std::nullopt;
+  const long double number = read_element(*dtype, reinterpret_cast<const std::byte*>(bytes.data()));
+  return is_float(*dtype) ? fmt::format("{:#}", static_cast<double>(number)) : fmt::format("{:.0f}", number);
+}
+
+/// What to save in place of an object that this function would rebuild.
+const char* substitute_for(const std::string& callable) {
+  if (callable.starts_with("numpy")) return "Convert a NumPy array with torch.from_numpy";
+  if (callable.ends_with("_rebuild_qtensor"))
+    return "Keep a quantized tensor's int_repr() and its scales apart";
+  if (callable.ends_with("_rebuild_sparse_tensor")) return "Convert a sparse tensor with to_dense()";
+  return "Leave that object out, or make it a dict or a tuple";
+}
+
+/// A number, a text, a dtype, a device or a list of numbers, as --attr takes it. Empty for anything else.
 std::optional<std::string> plain_text(const Value& value, bool is_item = false) {
   constexpr std::size_t kLongest = 1024;
   if (value.kind == Kind::integer) return std::to_string(value.integer);
@@ -64,11 +100,14 @@ std::optional<std::string> plain_text(const Value& value, bool is_item = false) 
     std::ranges::reverse_copy(value.text, bytes.begin());  // A pickle's floats are big-endian
     return fmt::format("{:#}", std::bit_cast<double>(bytes));
   }
+  const std::string_view callable = value.kind == Kind::call ? std::string_view(value.items[0]->text) : "";
+  if (callable.starts_with("numpy") && callable.ends_with(".scalar")) return numpy_number(value);
   if (is_item || value.text.size() > kLongest || value.items.size() > kLongest) return std::nullopt;
   if (value.kind == Kind::text) return "'" + value.text + "'";
   if (value.kind == Kind::global && parse_dtype(value.text)) return value.text;
-  const bool is_size =
-      value.kind == Kind::call && value.items[0]->text == "torch.Size" && value.items[1]->items.size() == 1;
+  if (callable == "torch.device")
+    return "'" + name_of(expect(value.items[1], Kind::sequence, 1).items[0]) + "'";
+  const bool is_size = callable == "torch.Size" && value.items[1]->items.size() == 1;
   const Value& list = is_size ? *value.items[1]->items[0] : value;
   if (list.kind != Kind::sequence || list.items.empty() || list.items.size() > kLongest) return std::nullopt;
   std::string text;
@@ -132,6 +171,9 @@ class TorchArchive {
     } else if (value.kind == Kind::sequence) {
       for (std::size_t i = 0; i < value.items.size(); ++i)
         add(*value.items[i], inside(std::to_string(i)), depth + 1);
+    } else if (value.kind == Kind::call && value.items[0]->text.starts_with("torch.return_types.")) {
+      add(*expect(value.items[1], Kind::sequence, 1).items[0], path,
+          depth + 1);  // Such as topk's two results
     } else if (value.kind != Kind::none) {
       content_.tensors.emplace_back(tensor(&value)).name = path;
     }
@@ -154,12 +196,14 @@ class TorchArchive {
     const bool names_dtype = callable == "torch._utils._rebuild_tensor_v3";
     if (!names_dtype && callable != "torch._utils._rebuild_tensor_v2" &&
         callable != "torch_npu.utils.storage._rebuild_npu_tensor") {
-      reject("its pickle calls {}, but opcheck reads only plain tensors and never runs code", callable);
+      reject("its pickle calls {}, but opcheck reads only plain tensors and never runs code. {}", callable,
+             substitute_for(callable));
     }
     // (storage, offset, shape, strides, requires_grad, hooks[, dtype or format][, metadata])
     const auto& arguments = expect(call.items[1], Kind::sequence, names_dtype ? 7 : 4).items;
     if (arguments.back()->kind == Kind::dict && !arguments.back()->items.empty()) {
-      decline("tensors saved with a lazy negation or conjugation are not supported");
+      throw Unsupported("tensors saved with a lazy negation or conjugation are not supported",
+                        "Save x.resolve_conj().resolve_neg()");
     }
     // ("storage", class, key, device, size)
     const auto& id = expect(expect(arguments[0], Kind::persistent, 1).items[0], Kind::sequence, 3).items;

@@ -42,8 +42,9 @@ def with_attribute(x):
                 "eps": 0.01,
             }
         },
+        {"args": (X, [np.int64(16)], WEIGHT, None, np.float64(0.01)), "output": Y},
     ],
-    ids=["tuples", "dicts", "positions", "groups", "attributes"],
+    ids=["tuples", "dicts", "positions", "groups", "attributes", "numpy-numbers"],
 )
 def test_what_torch_save_holds(check, tmp_path, files):
     for name, content in files.items():
@@ -57,6 +58,25 @@ def test_nothing_in_a_file_is_dropped_unasked(check, tmp_path):
     assert "--file ignore=seed" in check("exp")[1]
     assert "--file output=expected" in check("exp", "--file", "ignore=seed")[1]
     assert check("exp", "--file", "ignore=seed", "output=expected")[0] == "pass"
+
+
+def test_results_with_names_and_a_device(check, tmp_path):
+    torch.save({"x": X, "k": 3, "outputs": X.topk(3), "device": X.device}, tmp_path / "call.pt")
+    assert check("topk", "--file", "ignore=device")[0] == "pass"
+
+
+@pytest.mark.parametrize(
+    "value, remedy", [(X.numpy(), "torch.from_numpy"), (X.to_sparse(), "to_dense"), (range(3), "a dict")]
+)
+def test_an_object_that_is_not_read_has_a_remedy(check, tmp_path, value, remedy):
+    torch.save({"input": value}, tmp_path / "call.pt")
+    assert remedy in check("exp")[1]
+
+
+def test_numbers_in_an_npz_are_attributes(check, tmp_path):
+    np.savez(tmp_path / "call", input=X, weight=WEIGHT, output=Y, normalized_shape=[16], eps=0.01)
+    assert check("layer_norm")[0] == "pass"
+    assert check("layer_norm", "--attr", "eps=1e-5")[0] == "fail"
 
 
 def test_a_list_that_holds_itself_is_refused(check, tmp_path):

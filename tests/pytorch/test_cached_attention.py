@@ -108,7 +108,10 @@ def test_a_quantized_cache_may_be_rounded_or_not_but_its_scales_must_be_right(op
 
     cases = [case(0.033, 0.034, torch.float32), case(0.033, 0.034, torch.bfloat16)]
     cases += [case(0.033, 0.033, torch.bfloat16), case(0.034, 0.034, torch.float32)]
-    assert [r["verdict"] for r in verdicts(opcheck, tmp_path, cases)] == ["pass", "pass", "fail", "fail"]
+    form = {"num_heads": 2, "scale": 0.125, "input_layout": "BSND"}
+    scales = {"antiquant_scale": torch.tensor([0.033, 0.034])}
+    cases += [Case("npu_infer_attention", each.inputs | scales, each.outputs, form) for each in cases]
+    assert [r["verdict"] for r in verdicts(opcheck, tmp_path, cases)] == ["pass", "pass", "fail", "fail"] * 2
 
 
 def test_arguments_that_do_not_fit_are_named_and_never_pass(opcheck, tmp_path):

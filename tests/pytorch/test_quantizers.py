@@ -125,3 +125,9 @@ def test_a_block_of_zeros_may_have_any_scale_but_no_nan(opcheck, tmp_path):
     results = verdicts(opcheck, tmp_path, cases)
     assert [r["verdict"] for r in results] == ["pass"] + ["fail"] * 4
     assert not any("a choice between" in r["message"] for r in results[1:])
+
+
+def test_the_nan_that_a_quantizer_writes_for_its_scales_is_checked(opcheck, tmp_path):
+    attributes = {"size": [1], "fill_value": {"float": "NaN"}}
+    cases = [Case("full", {}, [torch.tensor([y])], attributes) for y in (torch.nan, 0.0)]
+    assert [r["verdict"] for r in verdicts(opcheck, tmp_path, cases)] == ["pass", "fail"]
