@@ -92,6 +92,7 @@ def pytorchs_own_calls():
     turns = torch.polar(torch.ones(9, 1, 4), randn(9, 1, 4) * 100)
     z = torch.view_as_complex(randn(2, 9, 3, 4, 2)) * (turns * 0.5).conj()
     (z * randn(4) - z).sum(-1), torch.cat([z, torch.complex(z.imag, z.real)], -1), z[:, experts[:5]]
+    z.abs(), z.angle()
 
 
 def checked_calls(opcheck, folder):
