@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "judge/sampling/rare_places.hpp"
 #include "reference/sound_runs.hpp"
 
 namespace opcheck {
@@ -18,11 +19,6 @@ constexpr Index kLongestStrip = 1 << 15;
 // Whatever that costs, it has this many positions along each of its two longest axes, and along any other.
 constexpr Index kLeastOnLongAxes = 8;
 constexpr Index kLeastOnAnAxis = 3;
-
-Index random_below(Index limit, std::uint64_t seed, Index key) {
-  const double share = (hashed_uniform(seed, key) + 1) / 2;
-  return std::min(static_cast<Index>(share * static_cast<double>(limit)), limit - 1);
-}
 
 class Chooser {
  public:
@@ -159,6 +155,11 @@ class Chooser {
 
 }  // namespace
 
+Index random_below(Index limit, std::uint64_t seed, Index key) {
+  const double share = (hashed_uniform(seed, key) + 1) / 2;
+  return std::min(static_cast<Index>(share * static_cast<double>(limit)), limit - 1);
+}
+
 Shape sampled_positions(Index extent, Index count, Index run, std::uint64_t seed) {
   Shape positions{0, extent - 1};
   if (extent <= 2) return positions;
@@ -187,7 +188,9 @@ Shape sampled_positions(Index extent, Index count, Index run, std::uint64_t seed
 
 SampleChoice choose_sample(const std::vector<Expr>& formulas, const std::vector<Shape>& pinned,
                            std::uint64_t seed, std::size_t outputs) {
-  return Chooser(formulas, pinned, seed).choose(outputs);
+  std::vector<Shape> places = rare_places(formulas[0], seed);
+  places.insert(places.end(), pinned.begin(), pinned.end());
+  return Chooser(formulas, places, seed).choose(outputs);
 }
 
 }  // namespace opcheck

@@ -22,4 +22,7 @@ SampleChoice choose_sample(const std::vector<Expr>& formulas, const std::vector<
 /// of `run` neighbours.
 Shape sampled_positions(Index extent, Index count, Index run, std::uint64_t seed);
 
+/// The same seed and key give the same number.
+Index random_below(Index limit, std::uint64_t seed, Index key);
+
 }  // namespace opcheck
