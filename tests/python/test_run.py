@@ -2,8 +2,11 @@
 
 import contextlib
 import math
+import multiprocessing
 import random
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -252,6 +255,100 @@ def test_a_write_outside_the_dispatcher_makes_the_run_incomplete(tmp_path):
         x.sum()
     assert checked.job_status == 3
     assert [each.op for each in checked.report.results if each.unchecked] == ["unrecorded::write"]
+
+
+def test_memory_that_the_script_frees_is_checked_first(tmp_path, monkeypatch):
+    x = torch.rand(WIDE, WIDE) + 1
+    with kernel("sqrt", lambda x: x.pow(0.501)), package.run(tmp_path, max_disk=0) as checked:
+        x.sqrt()
+        x.untyped_storage().resize_(0)
+    assert results(checked, "sqrt")[0].verdict == "fail"
+
+
+def test_no_sample_is_left_to_copy_while_a_cuda_graph_is_captured(tmp_path, monkeypatch, device):
+    class Graph:
+        def capture_begin(self):
+            device.clear()
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    x = torch.randn(WIDE, WIDE)
+    with faulty_gelu(), package.run(tmp_path, ops="gelu", max_disk=0) as checked:
+        nn.functional.gelu(x)
+        Graph().capture_begin()
+    assert results(checked, "gelu")[0].verdict == "fail"
+    assert sum(device) < x.nbytes
+
+
+@pytest.mark.parametrize("gain", [0, 1, 1.01])
+def test_a_sparse_result_is_sampled_where_it_is_not_zero(tmp_path, gain):
+    classes, aten = 40_000, torch.ops.aten
+    torch.manual_seed(0)
+    tokens, gradient = torch.randint(classes, (20,)), torch.randn(20, 16)
+    labels = torch.where(torch.arange(20) % 4 == 1, tokens, -100)
+    scores, one, count = torch.zeros(20, classes), torch.tensor(1.0), torch.tensor(5.0)
+    calls = {
+        "embedding_dense_backward": lambda: aten.embedding_dense_backward(
+            gradient, tokens, classes, -1, False
+        ),
+        "nll_loss_backward": lambda: aten.nll_loss_backward(one, scores, labels, None, 1, -100, count),
+        "select_backward": lambda: aten.select_backward(gradient, [20, classes // 40, 16], 1, 777),
+    }
+    for name, call in calls.items():
+        result = call() * gain
+        with kernel(name, lambda *_, result=result: result), package.run(tmp_path, max_disk=0) as checked:
+            call()
+        (found,) = results(checked, name)
+        assert (found.verdict, found.sampled is not None) == (
+            ("pass", True) if gain == 1 else ("fail", False)
+        )
+
+
+def test_the_scripts_threads_are_checked(tmp_path):
+    def train(model):
+        model(torch.randn(8, 8)).sum().backward()
+
+    models = [nn.Sequential(nn.Linear(8, 8), nn.GELU()) for _ in range(4)]
+    with faulty_gelu(), ThreadPoolExecutor(2) as pool:
+        with package.run(tmp_path, models[0], max_disk=0) as checked:
+            list(pool.map(train, models))
+        pool.submit(train, models[0]).result()
+    assert [each.verdict for each in results(checked, "gelu")] == ["fail"] * 4
+    assert {each.module[-1] for each in results(checked, "gelu_backward")} == {"1"}
+    assert not any(each.unchecked for each in checked.report.results)
+
+
+def test_a_process_or_an_unfinished_thread_makes_the_run_incomplete(tmp_path):
+    ended = threading.Event()
+    with package.run(tmp_path) as checked:
+        torch.ones(2).exp()
+        process = multiprocessing.get_context("fork").Process(target=int)
+        for worker in (process, *(threading.Thread(target=ended.wait, daemon=x) for x in (False, True))):
+            worker.start()
+        process.join()
+    ended.set()
+    assert checked.job_status == 3
+    unchecked = [(each.op, each.source["code"]) for each in checked.report.results if each.unchecked]
+    assert unchecked == [("script::process", "worker.start()"), ("script::thread", "worker.start()")]
+
+
+def test_a_report_outlasts_the_next_run_in_its_folder(tmp_path):
+    with faulty_gelu(), package.run(tmp_path, max_disk=0) as first:
+        nn.functional.gelu(torch.linspace(-3, 3, 64))
+    with package.run(tmp_path) as second:
+        torch.ones(2).exp()
+    assert second.report and not first.report
+
+
+def test_a_collective_has_nothing_to_check(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        with package.run(tmp_path) as checked:
+            torch.distributed.broadcast(torch.ones(4), 0)
+    finally:
+        torch.distributed.destroy_process_group()
+    (result,) = results(checked, "broadcast_")
+    assert not result.unchecked and "other operands are on other ranks" in result.message
 
 
 def test_a_fault_in_the_checker_leaves_the_job_running_and_the_run_incomplete(tmp_path, monkeypatch):

@@ -179,8 +179,11 @@ class Origins:
             return unknown._replace(module=name.rpartition(".")[0])
         number = node._sequence_nr()
         # A device's thread makes nodes only for a pass that it starts itself, as a reentrant checkpoint does.
+        # A thread of the script makes them outside any pass.
         own = self._nodes.get((threading.get_ident(), number))
-        found = own if own is not None and own[1] == task - 1 else self._nodes.get((self._thread, number))
+        found = (
+            own if own is not None and own[1] in (-1, task - 1) else self._nodes.get((self._thread, number))
+        )
         if found is None:
             return unknown
         is_custom = isinstance(node, torch.autograd.function.BackwardCFunction)

@@ -127,6 +127,9 @@ bool is_stock(const std::string& space) {
       space == "compiled"
           ? "Capture again with TORCH_COMPILE_DISABLE=1 to check its operators one by one, and "
             "compare the losses of the two runs"
+      : space == "script"
+          ? "Start each process under opcheck, as `torchrun -m opcheck run` does, or use `opcheck.run` in "
+            "it. Join each thread before the end. If it runs no operators, add --exclude 'script::*'"
           : "");
 }
 

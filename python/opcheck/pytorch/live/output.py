@@ -112,6 +112,9 @@ class LiveOutput(Output):
             super().watch(device, call)
 
     def send(self, record: dict[str, Any]) -> None:
+        if self._check is None:  # Another thread was in a call when the check ended
+            return
+        record.pop("group", None)  # It would have the engine look for the other ranks' dumps
         self._sent += 1
         self._record = record
         line = json_line(record, self._held.add)
@@ -140,11 +143,12 @@ class LiveOutput(Output):
             status: int | None = self._check.finish(has_lost_calls)
         finally:
             self._held.release_before(None)
-            del self._check  # It refers back to this object, which the garbage collector cannot see
+            self._check = None  # It refers back to this object, which the garbage collector cannot see
         return status
 
     def _wait_for(self, record: int) -> None:
-        self._held.release_before(self._check.wait_for_samples(record))
+        if self._check is not None:
+            self._held.release_before(self._check.wait_for_samples(record))
 
     def _looks_faulty(self, tensors: list[Held]) -> bool:
         """A call over lists has the engine ask about each item's tensors in turn."""

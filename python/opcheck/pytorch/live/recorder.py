@@ -6,6 +6,10 @@ import contextlib
 import functools
 import os
 import sys
+import threading
+import weakref
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
 import torch
@@ -14,8 +18,8 @@ from ...checking.engine import engine
 from ...checking.results import Report
 from ...options import Words
 from ...writing import tell
-from ..hooks import Launch, Run
-from ..memory import has_memory
+from ..hooks import Launch, Listener, Run, hooks
+from ..memory import Site, has_memory
 from ..origins import Origin
 from ..recorder import Recorder
 from ..references import Invocation
@@ -23,6 +27,8 @@ from ..schemas import Schema, leaves
 from ..selection import Counts
 from ..storages import storage_id
 from ..store import described
+from ..unseen import Work
+from . import workers
 from .output import LiveOutput, LiveStore, borrowed, copied
 
 INCOMPLETE = 3  # The exit status
@@ -58,6 +64,7 @@ class LiveRecorder(Recorder):
         self.job_status: int | None = None  # Set at the end, on the last rank to get there
         self._request, self._every, self._is_complete = request, request.every, request.complete
         self._has_ended = False
+        self._threads: weakref.WeakKeyDictionary[threading.Thread, Site] = weakref.WeakKeyDictionary()
         self._live = LiveOutput(request, name, names_operators=bool(self._selection.operators))
         self._write_to(self._live, LiveStore(self.origins.modules, request.complete))
         self.active = self._should_be_active()
@@ -67,9 +74,13 @@ class LiveRecorder(Recorder):
             raise RuntimeError(
                 "this run has ended. Make a new one, or choose its steps with `steps` or `every`"
             )
+        hooks.extend(HANDLERS)
         return super().__enter__()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        for thread, site in list(self._threads.items()):
+            if thread.is_alive():
+                self._record_worker("thread", "this thread was still running when the check ended", site)
         super().__exit__(kind, error, traceback)
         self._has_ended = True
         if os.getpid() != self._process:
@@ -78,6 +89,7 @@ class LiveRecorder(Recorder):
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 stream.flush()
         with self._recording():
+            self.active = False  # Other threads keep the mode
             try:
                 self.job_status = self._live.finish(self._has_lost_calls)
             except (MemoryError, RuntimeError, ValueError) as fault:
@@ -109,6 +121,23 @@ class LiveRecorder(Recorder):
             else:
                 self._watch_afresh()
             self.active = not self.active
+
+    # Threads and processes that the script starts.
+
+    def _before_thread(self, thread: threading.Thread) -> None:
+        if thread.ident is None and workers.follow(thread, self):
+            with self._recording():
+                self._threads[thread] = self._site(self.origins.locate(None))
+
+    def _before_process(self, process: BaseProcess) -> None:
+        if workers.may_run_model(process):
+            cause = "the calls of a process that the script starts are not seen"
+            self._record_worker("process", cause, self._site(self.origins.locate(None)))
+
+    def _record_worker(self, kind: str, cause: str, site: Site) -> None:
+        if os.getpid() == self._process:
+            with self._recording():
+                self._record_unseen(Work(f"script::{kind}", cause, site, torch.device("cpu"), {}, []))
 
     # Work that may write tensors without the dispatcher's knowledge.
 
@@ -175,6 +204,28 @@ class LiveRecorder(Recorder):
         return borrowed(tensor)
 
 
+def _first(prepare: Callable[[LiveRecorder, Any], None]) -> Callable[..., Any]:
+    """The handler of a method, which calls `prepare` with the method's object before it runs."""
+
+    def handler(listener: Listener, run: Run, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(listener, LiveRecorder) and os.getpid() == listener._process:
+            prepare(listener, owner)
+        return run()
+
+    return handler
+
+
+_settle_samples = _first(lambda recorder, _: recorder._before_unseen_work())
+
+HANDLERS = {
+    ("threading", "Thread.start"): _first(LiveRecorder._before_thread),
+    ("multiprocessing.process", "BaseProcess.start"): _first(LiveRecorder._before_process),
+    # A suspicious sample needs its whole tensors. FSDP frees them, and a copy would spoil a graph's capture.
+    ("torch", "UntypedStorage.resize_"): _settle_samples,
+    ("torch.cuda", "CUDAGraph.capture_begin"): _settle_samples,
+}
+
+
 def _changed(schema: Schema, arguments: dict[str, Any]) -> list[torch.Tensor]:
     values = list(arguments.values()) if schema.may_write_any else schema.changed(arguments)
     return [value for _, value in leaves("", values) if has_memory(value)]
@@ -212,6 +263,10 @@ def _arguments(options: dict[str, Any]) -> list[str]:
     return words
 
 
+# Those whose reports may not have been read yet.
+_ended: weakref.WeakSet[run] = weakref.WeakSet()
+
+
 class run(LiveRecorder):
     """Checks the operator calls of a `with` block as they are made. docs/run.md describes the arguments."""
 
@@ -233,11 +288,24 @@ class run(LiveRecorder):
         if request is None or request.kernel_references:
             raise ValueError("give a kernel its reference with opcheck.set_reference, not with an option")
         name = os.path.basename(sys.argv[0]) if sys.argv and sys.argv[0].endswith(".py") else "opcheck.run"
+        for earlier in list(_ended):  # This run may replace their journals
+            with contextlib.suppress(OSError, RuntimeError, ValueError):
+                _ = earlier.report
+        _ended.clear()
+        self._written: int | None = None  # When its journal last was
         super().__init__(request, name, model, ops, modules, steps, tokens, ranks)
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        super().__exit__(kind, error, traceback)
+        with contextlib.suppress(OSError):
+            self._written = self._live.journal.stat().st_mtime_ns
+        _ended.add(self)
 
     @functools.cached_property
     def report(self) -> Report:
         """Of this rank, once the block has ended."""
         if not self._has_ended:
             raise RuntimeError("the report is ready only after the `with` block")
+        if self._live.journal.stat().st_mtime_ns != self._written:
+            raise RuntimeError(f"another run has replaced {self._live.journal}. Give each its own folder")
         return Report(self._live.journal, self._request)
