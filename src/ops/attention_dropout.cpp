@@ -171,15 +171,22 @@ std::string Attention::fault_in_noise(const Expr& p) const {
   const Expr noise = dropout_->result - mean;
   const Expr along_mean = p * contract(mean, v_, Layout::transposed, DType::fp64);
   const Expr due = variance * contract(p * p, squared_length(v_), Layout::plain, DType::fp64);
-  const auto [size, shift, shift_squares, shift_term, spread, due_spread, due_squares] =
-      over_some_rows<7>({squared_length(mean), sum(noise * mean, {-1}), squared_length(along_mean),
-                         max(abs(along_mean), {-1}), squared_length(noise), due, due * due});
-  if (!(size.sum > 0)) return "";
+  const Expr largest_term = max(abs(along_mean), {-1});
+  const auto [rows, terms, whole_size, spread, due_spread, due_squares] = over_some_rows<6>(
+      {broadcast(1, due.shape()), largest_term, squared_length(mean), squared_length(noise), due, due * due});
+  if (!(whole_size.sum > 0)) return "";
+  // One dropped weight moves a row that looks at few keys very far. Such rows count for less, or the chance
+  // of that would hide a shift of all the others.
+  const double usual_term = terms.sum / rows.sum;
+  const Expr share = usual_term / maximum(largest_term, usual_term);
+  const auto [size, shift, shift_squares] =
+      over_some_rows<3>({share * squared_length(mean), share * sum(noise * mean, {-1}),
+                         share * share * squared_length(along_mean)});
   // FlashAttention draws 8 bits for each weight.
   constexpr double kRateStep = 1.0 / 128;
   const double rounding = 4 * coarsest_roundoff(dtype_);
   if (std::abs(shift.sum) >
-      furthest_by_chance(variance * shift_squares.sum, std::max(1.0, variance) * shift_term.largest) +
+      furthest_by_chance(variance * shift_squares.sum, std::max(1.0, variance) * usual_term) +
           (kRateStep / (1 - rate) + rounding) * size.sum) {
     return fmt::format(
         "the result is on average {:.3g} times the attention without dropout, which a rate of {:.6g} does "
@@ -193,7 +200,7 @@ std::string Attention::fault_in_noise(const Expr& p) const {
   if (std::abs(spread.sum - due_spread.sum) >
       furthest_by_chance((kurtosis + 1) * due_squares.sum,
                          spread.sum > due_spread.sum ? kurtosis * due_spread.largest : 0) +
-          (kRateStep * kurtosis + rounding) * due_spread.sum + rounding * rounding * size.sum) {
+          (kRateStep * kurtosis + rounding) * due_spread.sum + rounding * rounding * whole_size.sum) {
     return fmt::format(
         "the result differs from the attention without dropout by {:.3g} times as much as a rate of {:.6g} "
         "gives. Check the rate, and the call without dropout",

@@ -228,6 +228,11 @@ def test_what_no_mask_of_dropout_explains_fails(opcheck, tmp_path):
     assert all(hint in result["message"] for hint, result in zip(hints, results))
 
 
+def test_rows_that_look_at_few_keys_hide_no_missing_division(opcheck, tmp_path):
+    cases = [with_dropout(torch.bfloat16, 0.1, 1.3, slip, (4, 4, 128, 16))[0] for slip in ("", "unscaled")]
+    assert [r["verdict"] for r in verdicts(opcheck, tmp_path, cases)] == ["skip", "fail"]
+
+
 def test_dropout_in_the_layouts_of_flash_attention_and_torch_npu(opcheck, tmp_path):
     forward, backward = with_dropout(torch.bfloat16, shape=(1, 2, 32, 16))
     for case in (forward, backward):
