@@ -35,10 +35,15 @@ def weighted(x, first, end, weight, stride=1):
     return x
 
 
-def never_rescaled(q, k, v):
-    scores = q @ k.mT / 32**0.5
-    peaks = scores.unflatten(-1, (3, 16)).amax(-1).cummax(-1).values.repeat_interleave(16, -1)
+def never_rescaled(q, k, v, block=16):
+    scores = q @ k.mT / q.shape[-1] ** 0.5
+    peaks = scores.unflatten(-1, (-1, block)).amax(-1).cummax(-1).values.repeat_interleave(block, -1)
     return (scores - peaks).softmax(-1) @ v
+
+
+def saturated_pairs(a, b):
+    pairs = (a.long()[:, :, None] * b.long()).unflatten(1, (-1, 2)).sum(2)
+    return pairs.clamp(-32768, 32767).sum(1).int()
 
 
 def int8_blocks(x):
@@ -361,6 +366,18 @@ CASES = [
     quantizing(
         "ties", lambda x: (x + x.sign() / 2).trunc().clamp(-128, 127), "rounding", "midpoints away from zero"
     ),
+    Planted(
+        "saturated-pairs",
+        "onnx_integer_matmul",
+        {
+            "input": lambda: torch.randint(256, (16, 128), dtype=torch.uint8),
+            "weight": lambda: torch.randint(-128, 128, (128, 32), dtype=torch.int8),
+        },
+        saturated_pairs,
+        ("overflow",),
+        says="two neighbouring products",
+        dtypes=FP32,
+    ),
     quantizing("wraps", torch.round, "overflow", "does not saturate"),
     Planted(
         "quantizer's-scale",
@@ -456,6 +473,30 @@ CASES = [
         dtypes=FP32,
     ),
     Planted(
+        "vocabulary-shards",
+        "softmax",
+        {"input": lambda: 2 * torch.randn(4, 128_256)},
+        lambda x: x.view(4, 2, -1).softmax(-1).flatten(1),
+        says="each block of 64128 of the 128256 terms",
+        dtypes=FP32,
+    ),
+    Planted(
+        "long-without-rescaling",
+        SDPA,
+        dict.fromkeys(HEADS, (1, 1, 512, 64)),
+        lambda q, k, v: never_rescaled(q, k, v, 64),
+        says="blocks of 64, and does not rescale",
+        dtypes=BF16,
+    ),
+    Planted(
+        "averaged-splits",
+        SDPA,
+        {"query": (1, 4, 1, 64), "key": (1, 4, 2048, 64), "value": (1, 4, 2048, 64)},
+        lambda q, k, v: sum(attend(q, *part, None) for part in zip(k.chunk(4, -2), v.chunk(4, -2))) / 4,
+        says="weighs the blocks alike",
+        dtypes=FP32,
+    ),
+    Planted(
         "wide-product",
         "linear",
         {"input": (8, 4096), "weight": (1024, 4096)},
@@ -488,6 +529,38 @@ def test_a_mistake_is_named(results, case):
         result = results[f"{case.name}.{dtype_name(dtype)}"]
         assert result["verdict"] in ("warn", "fail"), result["message"]
         assert result["cause"] in case.causes and case.says in result["message"], result["message"]
+
+
+def test_an_accumulator_is_told_from_stale_weights_among_uneven_rows(program, tmp_path):
+    def from_the_last_term(a, b):
+        total = torch.zeros(len(a), b.shape[1])
+        for k in reversed(range(len(b))):
+            total = (total + a[:, k, None] * b[k]).bfloat16().float()
+        return total
+
+    def stale(a, b):
+        error = (from_the_last_term(a, b) - a @ b).norm() / (a @ b).norm()
+        return a @ (b * (1 + error * torch.randn_like(b)))
+
+    inputs = {
+        "input": lambda: torch.randn(24, 403) * torch.randn(24, 1).exp(),
+        "other": lambda: torch.randn(403, 40) * torch.randn(40).exp(),
+    }
+    cases = [
+        Planted(f"{kernel.__name__}.{seed}", "matmul", inputs, kernel, (cause,), dtypes=BF16)
+        for kernel, cause in ((from_the_last_term, "accumulator-precision"), (stale, None))
+        for seed in range(4)
+    ]
+    expected = {call: case.causes[0] for call, case in write(tmp_path, cases).items()}
+    assert {call: result["cause"] for call, result in results_of(program, tmp_path).items()} == expected
+
+
+def test_a_wrong_factor_is_not_blamed_on_a_function_within_a_sum(program, tmp_path):
+    def kernel(x):
+        return x.log_softmax(-1) * (1 + 0.04 * torch.randn(16, 1))
+
+    write(tmp_path, [Planted("rows", "log_softmax", {"input": (16, 1000)}, kernel)])
+    assert {result["cause"] for result in results_of(program, tmp_path).values()} <= {"formula", None}
 
 
 def test_noise_of_any_size_gets_no_cause(program, tmp_path):

@@ -99,7 +99,11 @@ class Slips {
       const char* verb = is(*step, Binary::add)        ? "add"
                          : is(*step, Binary::subtract) ? "subtract"
                                                        : "multiply by";
-      change({step}, fmt::format("does not {} {}", verb, name), "Restore that step",
+      const auto users = graph_.find([step](const Node& node) {
+        return std::ranges::any_of(node.inputs, [step](const auto& from) { return from.get() == step; });
+      });
+      const char* where = users.size() == 1 && is_square(*users[0]) ? " before it squares" : "";
+      change({step}, fmt::format("does not {} {}{}", verb, name, where), "Restore that step",
              [](const Expr& x) { return input(x, 0); });
       if (!given) continue;
       change({step}, fmt::format("applies {} twice", name), "Apply it once, also where the work is split",

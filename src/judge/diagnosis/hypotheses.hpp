@@ -26,6 +26,9 @@ struct Hypothesis {
   /// Whether it supposes only the range of a foreign format. Its evidence is then where values are lost,
   /// which counts only if they do not simply fill a region.
   bool foreign_range = false;
+
+  /// For an accumulator, the results if each of its sums grew by a small share of the norm of its terms.
+  Model nudged = nullptr;
 };
 
 using Hypotheses = std::vector<Hypothesis>;

@@ -25,12 +25,11 @@ Groups by_box(const Sample& sample) {
 }
 
 /// The thirds with the smallest and with the largest exact results, each in its own unit.
-Groups by_magnitude(const Sample& sample, const std::function<double(const Element&)>& unit) {
+Groups by_magnitude(const Sample& sample, const std::vector<double>& units) {
   std::vector<std::size_t> order(sample.elements().size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t i) {
-    const Element& element = sample.elements()[i];
-    return std::fmax(std::abs(element.exact) / unit(element), 0);
+    return std::fmax(std::abs(sample.elements()[i].exact) / units[i], 0);
   });
   const auto third = std::ssize(order) / 3;
   return {{order.begin(), order.begin() + third}, {order.end() - third, order.end()}};
@@ -59,13 +58,16 @@ double size_gap(const Sample& sample, const std::vector<double>& predictions, co
 /// rounded more coarsely where it gets large. Lost terms and inexact factors leave the same error everywhere,
 /// and a relative error grows much faster. Both are measured against the size of each element's terms, so
 /// that large rows and columns do not pass for growth.
-bool grows_alike(const Sample& sample, const std::vector<double>& predictions) {
+bool grows_alike(Sample& sample, const std::vector<double>& predictions, const Model& nudged) {
   constexpr std::size_t kFewest = 96;
-  constexpr double kBeyondChance = 0.35;
-  constexpr double kAlike = 0.45;
-  if (predictions.size() < kFewest) return false;
+  constexpr double kBeyondChance = 0.4;
+  constexpr double kBelowProportional = 1.35;
+  constexpr double kAlike = 0.6;
+  if (predictions.size() < kFewest || !nudged) return false;
   const std::vector<Element>& elements = sample.elements();
-  const Groups thirds = by_magnitude(sample, [&](const Element& each) { return sample.inner_budget(each); });
+  std::vector<double> units = sample.predict(nudged);
+  for (std::size_t i = 0; i < units.size(); ++i) units[i] = std::abs(units[i] - elements[i].exact);
+  const Groups thirds = by_magnitude(sample, units);
   const auto growth = [&](const auto& value_at) {
     std::vector<double> totals;
     for (const std::vector<std::size_t>& group : thirds) {
@@ -73,15 +75,15 @@ bool grows_alike(const Sample& sample, const std::vector<double>& predictions) {
       for (const std::size_t i : group) {
         const Element& element = elements[i];
         const double square = std::pow(value_at(i) - element.exact, 2) - element.ulp * element.ulp / 12;
-        total += square / std::pow(sample.inner_budget(element), 2);
+        total += units[i] > 0 ? std::sqrt(std::max(square, 0.0)) / units[i] : 0;
       }
       totals.push_back(total);
     }
-    return std::log(totals[1] / totals[0]) / 2;
+    return std::log(totals[1] / totals[0]);
   };
   const double predicted = growth([&](std::size_t i) { return predictions[i]; });
   const double found = growth([&](std::size_t i) { return elements[i].got; });
-  return found > kBeyondChance && std::abs(found - predicted) < kAlike;
+  return found > kBeyondChance && found < kBelowProportional && std::abs(found - predicted) < kAlike;
 }
 
 /// Whether the errors have the signs of the predicted ones. Unless `in_direction`, a box may have all the
@@ -179,7 +181,7 @@ std::optional<Diagnosis> match_sizes(Sample& sample, const Hypotheses& hypothese
   if (sample.violations() < std::max(kFewest, sample.elements().size() / kLeastShare)) return std::nullopt;
   const Element& worst = sample.elements()[sample.worst()];
   const Groups boxes = by_box(sample);
-  const Groups magnitudes = by_magnitude(sample, [](const Element&) { return 1.0; });
+  const Groups magnitudes = by_magnitude(sample, std::vector<double>(sample.elements().size(), 1));
 
   std::optional<Diagnosis> best;
   double least = 1;
@@ -201,7 +203,7 @@ std::optional<Diagnosis> match_sizes(Sample& sample, const Hypotheses& hypothese
     // Size alone is no evidence.
     const bool accumulates = hypothesis.diagnosis.cause == "accumulator-precision";
     if (!has_same_signs(sample, predictions, boxes, accumulates) &&
-        !(accumulates && grows_alike(sample, predictions)))
+        !(accumulates && grows_alike(sample, predictions, hypothesis.nudged)))
       continue;
     // Noise of another origin may have the right size, but seldom for both small and large results.
     const double gap =

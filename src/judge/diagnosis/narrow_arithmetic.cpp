@@ -285,6 +285,18 @@ class Narrowings {
           fmt::format("Accumulate in {}", wide_name())},
          model,
          is_foreign(dtype) || !is_narrow_float(dtype) || accumulator.block == 2 ? 0 : kOrderLatitude});
+    // A sum that a whole row shares leaves too few errors to show how they grow.
+    const Index results = element_count(graph_.root().shape());
+    if (std::ranges::any_of(sums, [&](const Node* sum) { return element_count(sum->shape) < results; }))
+      return;
+    found.back().nudged = [&graph = graph_, sums](Emulation&) {
+      constexpr double kShare = 1e-3;
+      return graph.with(sums, [](const Expr& sum) {
+        std::vector<Expr> squares;
+        for (const auto& factor : sum.node()->inputs) squares.push_back(Expr(factor) * Expr(factor));
+        return sum + kShare * sqrt(with_inputs(sum, squares));
+      });
+    };
   }
 
   /// A convolution's formula goes through the channels in turn, and many kernels go through the taps.

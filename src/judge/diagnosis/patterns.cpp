@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 #include "base/median.hpp"
 #include "judge/magnitude.hpp"
@@ -28,6 +29,12 @@ bool all_finite(const NativeArithmetic& fp64, const Tensor& tensor) {
 }
 
 std::string shown(double value) { return std::isnan(value) ? "NaN" : fmt::format("{:.6g}", value); }
+
+/// The steps whose elements reach the result one by one, and not only as terms of a sum.
+void add_direct_steps(const Node* step, std::unordered_set<const Node*>& found) {
+  if (step->terms > 1 || !found.insert(step).second) return;
+  for (const auto& from : step->inputs) add_direct_steps(from.get(), found);
+}
 
 struct Point {
   double argument;
@@ -190,8 +197,10 @@ std::optional<Diagnosis> smooth_error(const FaultyOutput& faulty, const Graph& g
   const auto data =
       graph.find([](const Node& node) { return node.kind == Kind::operand && !node.shape.empty(); });
   const bool of_one_input = faulty.op.elementwise && data.size() == 1;
+  std::unordered_set<const Node*> direct;
+  add_direct_steps(graph.root().node().get(), direct);
   const auto candidates = of_one_input ? data : graph.find([&](const Node& node) {
-    return node.kind == Kind::unary && graph.computes(node);
+    return node.kind == Kind::unary && graph.computes(node) && direct.contains(&node);
   });
   for (const Node* step : candidates) {
     if (step->shape != graph.root().shape() || sample.exhausted()) continue;

@@ -109,6 +109,8 @@ std::vector<Box> choose_boxes(const Program& program, Index worst) {
   // Multiples of the golden ratio spread evenly, and keep clear of any period in the data.
   constexpr double kGolden = 0.6180339887498949;
   const Index cells = grid.size();
+  // A few boxes could all lie in the same part of their long rows.
+  if (wanted >= kFewestRows && wanted < kMostBoxes) add(grid.element(cells - 1));
   for (Index i = 0; i < std::min(cells, 2 * wanted) && std::ssize(boxes) < wanted; ++i)
     add(grid.element(cells <= 2 * wanted ? i : static_cast<Index>(std::fmod(i * kGolden, 1.0) * cells)));
   return boxes;

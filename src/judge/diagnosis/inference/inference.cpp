@@ -74,13 +74,14 @@ class Inquiry {
                                                               {wrong_conversions, 0.3},
                                                               {wrong_functions},
                                                               {wrong_masks},
+                                                              {wrong_blocks, 2.5},
                                                               {wrong_arguments},
                                                               {wrong_steps},
                                                               {stray_roundings, rounding},
                                                               {stray_quantizations, rounding},
                                                               {wrong_layouts, moves},
                                                               {wrong_shared_layouts, moves},
-                                                              {wrong_sums, 1.6}})
+                                                              {wrong_sums}})
       families_.push_back(family);
   }
 

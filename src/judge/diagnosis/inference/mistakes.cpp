@@ -10,17 +10,19 @@
 
 namespace opcheck::inference {
 
-namespace {
-
-/// Tensor::of(), many times quicker for 16-bit floats. Scaled to the format's exponents, a double that the
-/// format holds begins with the bits of its code.
-Tensor tensor_of(const FaultyOutput& faulty, const Tensor& like, std::vector<double> values) {
-  if (!is_16_bit_float(like.dtype())) return Tensor::of(like.dtype(), like.shape(), values);
-  const Format& format = format_of(like.dtype());
+Tensor tensor_of(const FaultyOutput& faulty, DType dtype, const Shape& shape, std::vector<double> values) {
+  if (!is_16_bit_float(dtype) && dtype != DType::fp32) return Tensor::of(dtype, shape, values);
+  const Format& format = format_of(dtype);
   faulty.context.instruction_set.arithmetic(DType::fp64).round(format, values.data(), std::ssize(values));
+  Tensor tensor = Tensor::zeros(dtype, shape);
+  if (dtype == DType::fp32) {
+    std::ranges::transform(values, reinterpret_cast<float*>(tensor.writable_data()),
+                           [](double x) { return static_cast<float>(x); });
+    return tensor;
+  }
+  // Scaled to the format's exponents, a double that the format holds begins with the bits of its code.
   const double scale = std::ldexp(1.0, format.bias - 1023);
   const auto dropped = static_cast<unsigned>(52 - format.fraction_bits);
-  Tensor tensor = Tensor::zeros(like.dtype(), like.shape());
   std::ranges::transform(values, reinterpret_cast<std::uint16_t*>(tensor.writable_data()), [&](double x) {
     if (!std::isfinite(x)) return static_cast<std::uint16_t>(encode_float(format, x));
     const std::uint64_t magnitude = std::bit_cast<std::uint64_t>(std::abs(x) * scale) >> dropped;
@@ -28,8 +30,6 @@ Tensor tensor_of(const FaultyOutput& faulty, const Tensor& like, std::vector<dou
   });
   return tensor;
 }
-
-}  // namespace
 
 Mistake& Mistakes::add(const Advice& advice, std::string claim, const NodeList& steps, const Edit& edit) {
   const std::string_view cause = advice.cause;
@@ -53,22 +53,23 @@ Mistake& Mistakes::add_to_arguments(const Advice& advice, std::string claim, con
   }
   if (std::ranges::none_of(group, [](const Argument* each) { return each->reads.empty(); }))
     return add(advice, std::move(claim), reads, edit);
-  return add_call(
-      advice, std::move(claim), work_for_each * size, [&edited = formula, group, edit](Arguments& arguments) {
-        for (const Argument* argument : group) {
-          const Tensor& tensor = argument->tensor;
-          const Box whole = Box::whole(tensor.shape());
-          const Model model = [&](Emulation& emulation) {
-            return broadcast(edit({never_cast(tensor), 0, emulation}), tensor.shape());
-          };
-          std::vector<double> values = edited.sample().compute(model, {&whole, 1});
-          const Format& format = format_of(tensor.dtype());
-          const auto fits = [&](double x) { return x >= format.lowest && x <= format.max; };
-          if (!is_float(tensor.dtype()) && !std::ranges::all_of(values, fits))
-            reject("an edit has left the range of an integer");
-          arguments.tensors.at(argument->name) = tensor_of(edited.faulty(), tensor, std::move(values));
-        }
-      });
+  return add_call(advice, std::move(claim), work_for_each * size,
+                  [&edited = formula, group, edit](Arguments& arguments) {
+                    for (const Argument* argument : group) {
+                      const Tensor& tensor = argument->tensor;
+                      const Box whole = Box::whole(tensor.shape());
+                      const Model model = [&](Emulation& emulation) {
+                        return broadcast(edit({never_cast(tensor), 0, emulation}), tensor.shape());
+                      };
+                      std::vector<double> values = edited.sample().compute(model, {&whole, 1});
+                      const Format& format = format_of(tensor.dtype());
+                      const auto fits = [&](double x) { return x >= format.lowest && x <= format.max; };
+                      if (!is_float(tensor.dtype()) && !std::ranges::all_of(values, fits))
+                        reject("an edit has left the range of an integer");
+                      arguments.tensors.at(argument->name) =
+                          tensor_of(edited.faulty(), tensor.dtype(), tensor.shape(), std::move(values));
+                    }
+                  });
 }
 
 Mistake& Mistakes::add_call(const Advice& advice, std::string claim, Index work,

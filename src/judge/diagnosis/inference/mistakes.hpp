@@ -73,6 +73,9 @@ class Mistakes {
   std::deque<Mistake> found;
 };
 
+/// Tensor::of(), many times quicker for the common floats.
+Tensor tensor_of(const FaultyOutput& faulty, DType dtype, const Shape& shape, std::vector<double> values);
+
 /// "'key' and 'value'"
 std::string names_of(const ArgumentGroup& group);
 
@@ -111,8 +114,11 @@ void wrong_steps(Mistakes& mistakes);
 /// Another activation, or one too many.
 void wrong_functions(Mistakes& mistakes);
 
-/// Sums that lose terms, take in padding, run along other axes, or are split into blocks that are not joined.
+/// Sums that lose terms, take in padding, or run along other axes.
 void wrong_sums(Mistakes& mistakes);
+
+/// Statistics that are split into blocks, which are not joined or not rescaled.
+void wrong_blocks(Mistakes& mistakes);
 
 void wrong_masks(Mistakes& mistakes);
 

@@ -328,6 +328,29 @@ Expr wrapped(const Expr& x, const Format& format) {
   return x - period * floor((x - format.lowest) / period);
 }
 
+/// x86 without VNNI adds each two neighbouring products of bytes in 16 bits. Zero points are applied later.
+Expr with_saturated_pairs(const EditSite& at) {
+  const auto codes = [&](int side) {
+    const Expr factor = at.input(side);
+    return is(*factor.node(), Binary::subtract) ? input(factor, 0) : factor;
+  };
+  const Node& product = *at.unedited().node();
+  const auto terms = [&](const Expr& lines, int new_axis, Index first) {
+    Shape table(product.terms / 2);
+    for (Index i = 0; i < std::ssize(table); ++i) table[i] = 2 * i + first;
+    const Expr taken = take(lines, lines.rank() - 1, table);
+    Shape shape = taken.shape();
+    shape.insert(shape.end() + new_axis, 1);
+    return reshape(taken, shape);
+  };
+  const Expr rows = codes(0);
+  const Expr columns = product.b_transposed ? codes(1) : transpose(codes(1));
+  const Expr pairs = terms(rows, -1, 0) * terms(columns, -2, 0) + terms(rows, -1, 1) * terms(columns, -2, 1);
+  const Format& format = format_of(DType::int16);
+  return at.step +
+         reshape(sum(minimum(maximum(pairs, format.lowest), format.max) - pairs, {-1}), product.shape);
+}
+
 void integer_overflows(Mistakes& mistakes) {
   const EditableFormula& formula = mistakes.formula;
   const DType dtype = formula.sample().dtype();
@@ -348,6 +371,11 @@ void integer_overflows(Mistakes& mistakes) {
     return;
   for (const Node* step : formula.varying_steps()) {
     if (!mistakes.graph.computes(*step) || (step->terms == 0 && is_float(dtype))) continue;
+    if (step->kind == Kind::contract && step->terms > 1) {
+      mistakes.add({"overflow", "Quantize the weights to 7 bits, or use instructions that add in 32 bits"},
+                   "saturates the sum of each two neighbouring products at the ends of int16", {step},
+                   with_saturated_pairs);
+    }
     for (const DType narrow : {DType::int16, DType::int32, DType::int8}) {
       const Advice advice{"overflow", "Keep it in a wider integer"};
       const Format& format = format_of(narrow);

@@ -109,8 +109,9 @@ void wrong_paddings(Mistakes& mistakes) {
                             table.push_back(at >= 0 && at < extent ? at : padding.source(at, extent));
                           padded = take(padded, axis, table);
                         }
-                        arguments.tensors.at("input") = Tensor::of(
-                            x.dtype(), padded.shape(), formula.values(padded, Box::whole(padded.shape())));
+                        arguments.tensors.at("input") =
+                            tensor_of(formula.faulty(), x.dtype(), padded.shape(),
+                                      formula.values(padded, Box::whole(padded.shape())));
                         arguments.attributes["padding"] = Index{0};
                       });
   }

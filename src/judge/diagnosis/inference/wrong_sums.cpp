@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -68,6 +69,15 @@ Expr with_padding(const EditSite& at) {
 
 /// Reductions of one shape along the same axes, such as a softmax's maximum and sum.
 using ReductionGroups = std::map<std::pair<Shape, std::vector<int>>, NodeList>;
+
+ReductionGroups statistics_of(const EditableFormula& formula) {
+  ReductionGroups statistics;
+  for (const Node* step : formula.varying_steps()) {
+    if (step->kind == Kind::reduce && step->terms > 1)
+      statistics[{step->inputs[0]->shape, step->axes}].push_back(step);
+  }
+  return statistics;
+}
 
 void unmasked_padding(Mistakes& mistakes, const NodeList& group) {
   const auto word = [](const std::string& where) {
@@ -172,8 +182,10 @@ void unjoined_blocks(Mistakes& mistakes, const NodeList& group, Index size) {
   }
 }
 
-/// An online softmax has to rescale its partial results whenever the maximum grows.
-void forgotten_rescaling(Mistakes& mistakes, const Node* total, Index size) {
+/// An online softmax has to rescale its partial results whenever the maximum grows. Lists either the plain
+/// mistake, or the variants that resemble it.
+void forgotten_rescaling(Mistakes& mistakes, const Node* total, Index size, bool variants) {
+  if (!is(*total, Reduction::sum) || !is(*total->inputs[0], Unary::exp)) return;
   const Node* weights = total->inputs[0].get();
   const int axis = total->axes[0];
   const Index count = total->terms;
@@ -190,7 +202,10 @@ void forgotten_rescaling(Mistakes& mistakes, const Node* total, Index size) {
   };
   const Edit running = [stale](const EditSite& at) { return stale(at.unedited(), true); };
   const Expr due = mistakes.formula.expr(weights);
-  add("does not rescale its partial results when the maximum grows", weights, running);
+  if (!variants) {
+    add("does not rescale its partial results when the maximum grows", weights, running);
+    return;
+  }
   add("rescales the sum, but not the partial results, when the maximum grows", weights, running)
       .edits.push_back({total, [due](const EditSite& at) { return over(at.unedited(), {due}); }});
   add("does not rescale the sum when the maximum grows", total,
@@ -293,12 +308,35 @@ void wrong_divisors(Mistakes& mistakes) {
   }
 }
 
+void wrong_blocks(Mistakes& mistakes) {
+  constexpr double kUsualTile = 80;
+  const ReductionGroups statistics = statistics_of(mistakes.formula);
+  for (const bool variants : {false, true}) {
+    for (const auto& [key, group] : statistics) {
+      if (key.second.size() != 1) continue;
+      // Work is split into a few parts, and each part is gone through in tiles.
+      const std::vector<Index> parts = block_sizes(group[0]->terms);
+      std::vector<Index> tiles = parts;
+      std::ranges::stable_sort(tiles, {}, [](Index size) {
+        return std::pair(size % 16 != 0, std::abs(std::log(static_cast<double>(size) / kUsualTile)));
+      });
+      const bool has_means = is_mean(mistakes, group) && std::ranges::all_of(group, [](const Node* each) {
+                               return is(*each, Reduction::sum);
+                             });
+      for (std::size_t i = 0; i < parts.size(); ++i) {
+        for (const Node* total : group) forgotten_rescaling(mistakes, total, tiles[i], variants);
+        if (!variants) unjoined_blocks(mistakes, group, parts[i]);
+        if (!variants && has_means) partial_statistics(mistakes, group, parts[i]);
+      }
+    }
+  }
+}
+
 void wrong_sums(Mistakes& mistakes) {
-  ReductionGroups statistics;
+  const ReductionGroups statistics = statistics_of(mistakes.formula);
   NodeList sums;
   for (const Node* step : mistakes.formula.varying_steps()) {
     if (step->terms < 2) continue;
-    if (step->kind == Kind::reduce) statistics[{step->inputs[0]->shape, step->axes}].push_back(step);
     if (step->kind == Kind::scan) wrong_scan(mistakes, step);
     if (step->kind == Kind::combine) lost_updates(mistakes, step);
     if (step->kind == Kind::contract || is(*step, Reduction::sum)) sums.push_back(step);
@@ -311,18 +349,6 @@ void wrong_sums(Mistakes& mistakes) {
         [](const EditSite& at) { return at.step / static_cast<double>(at.unedited().node()->terms); });
   }
   for (const auto& [key, group] : statistics) unmasked_padding(mistakes, group);
-  for (const auto& [key, group] : statistics) {
-    for (const Index size : key.second.size() == 1 ? block_sizes(group[0]->terms) : std::vector<Index>()) {
-      unjoined_blocks(mistakes, group, size);
-      if (is_mean(mistakes, group) &&
-          std::ranges::all_of(group, [](const Node* each) { return is(*each, Reduction::sum); }))
-        partial_statistics(mistakes, group, size);
-      for (const Node* total : group) {
-        if (is(*total, Reduction::sum) && is(*total->inputs[0], Unary::exp))
-          forgotten_rescaling(mistakes, total, size);
-      }
-    }
-  }
   for (const Node* total : sums) lost_ends(mistakes, total);
   for (const auto& [key, group] : statistics) other_axes(mistakes, group);
 }
