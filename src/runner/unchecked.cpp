@@ -74,8 +74,8 @@ void account_for_work(const Call& call, std::optional<double> counted, bool oper
   if (result.verdict == Verdict::error || !unchecked.concern.empty()) return;
   if (made_new_nan(call)) {
     unchecked.concern = "it made a new NaN";
-  } else if (call.op_name.starts_with("script::")) {
-    unchecked.concern = "it may run any part of the model";
+  } else if (call.is_custom && call.inputs.empty() && call.outputs.empty()) {
+    unchecked.concern = "it is compiled or hidden code, which may run any part of the model";
   } else if (call.is_custom) {
     unchecked.concern = "it is a custom or compiled kernel";
   } else if (operators_named) {
