@@ -74,6 +74,16 @@ double recurrent_work(const CallShapes& shapes) {
   return sequence == shapes.inputs.end() ? 0 : weights * sequence->size() / sequence->extent(1);
 }
 
+/// Whether the operands are those of a fused layer: a batch of sequences, and several matrices of its width.
+bool is_like_layer(const CallShapes& shapes) {
+  return std::ranges::any_of(shapes.inputs, [&](const Extents& sequence) {
+    const auto fits = [&](const Extents& x) {
+      return x.shape.size() == 2 && x.extent(1) == sequence.extent(1);
+    };
+    return sequence.shape.size() == 3 && std::ranges::count_if(shapes.inputs, fits) >= 2;
+  });
+}
+
 /// Each element of a weight matrix meets every row of the largest other operand.
 double weights_work(const CallShapes& shapes) {
   double weights = 0;
@@ -126,7 +136,8 @@ double estimated_work(const Call& call) {
     return std::max(work, gradients * convolution_work(shapes));
   // A kernel or a module of unknown meaning most likely multiplies by its weights.
   const bool is_opaque = call.is_custom || call.kind == Call::Kind::module;
-  return is_opaque ? std::max(work, weights_work(shapes)) : work;
+  if (is_opaque) return std::max(work, weights_work(shapes));
+  return call.op == nullptr && is_like_layer(shapes) ? std::max(work, recurrent_work(shapes)) : work;
 }
 
 }  // namespace opcheck

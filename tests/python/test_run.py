@@ -331,6 +331,13 @@ def test_a_process_or_an_unfinished_thread_makes_the_run_incomplete(tmp_path):
     assert unchecked == [("script::process", "worker.start()"), ("script::thread", "worker.start()")]
 
 
+def test_a_fused_layer_that_is_not_checked_counts_with_its_products(tmp_path):
+    layer, x = nn.TransformerEncoderLayer(256, 4, 256, batch_first=True).eval(), torch.randn(2, 8, 256)
+    with torch.no_grad(), package.run(tmp_path) as checked:
+        layer(x) @ torch.ones(256, 1536)  # As many multiplications as the layer's six matrices take
+    assert checked.job_status == 3 and checked.report.summary["work_checked"] == pytest.approx(0.5, abs=0.05)
+
+
 def test_a_report_outlasts_the_next_run_in_its_folder(tmp_path):
     with faulty_gelu(), package.run(tmp_path, max_disk=0) as first:
         nn.functional.gelu(torch.linspace(-3, 3, 64))
