@@ -134,6 +134,14 @@ CASES = [
         lambda x: x.softmax(-1) * (1 + torch.rand(16, 1)),
         says="has other values for the sum",
     ),
+    Planted(
+        "factor-within-a-wide-budget",
+        SDPA + "_backward",
+        {"grad_output": (1, 2, 64, 64), **dict.fromkeys(HEADS, (1, 2, 64, 64))},
+        lambda g, q, k, v: 1.05 * torch.func.vjp(lambda x: attend(x, k, v, None), q)[1](g)[0],
+        says="1.05 times",
+        dtypes=BF16,
+    ),
     Planted("clamped", "linear", PRODUCT, lambda x, w: x.clamp(-2, 2) @ w.T, says="clamps 'input' to ±2"),
     # Terms
     Planted(

@@ -22,4 +22,8 @@ std::optional<Diagnosis> special_values(const FaultyOutput& faulty);
 /// An output that is zero throughout.
 std::optional<Diagnosis> only_zeros(const FaultyOutput& faulty);
 
+/// One factor that accounts for nearly all the error of the whole output. That shows even where a wide budget
+/// leaves too few violations for a fit.
+std::optional<Diagnosis> common_factor(const FaultyOutput& faulty, const Sample& sample);
+
 }  // namespace opcheck

@@ -34,11 +34,6 @@ class Sample {
   [[nodiscard]] std::size_t violations() const;
   [[nodiscard]] DType dtype() const { return faulty_.rule.dtype(); }
 
-  /// The part of an element's budget that is not for its final rounding. It follows the size of its terms.
-  [[nodiscard]] double inner_budget(const Element& element) const {
-    return element.allowed - faulty_.rule.thresholds().final_ulp * element.ulp;
-  }
-
   /// The part of the first box that is at most so many rows and columns, and holds the worst element.
   [[nodiscard]] Box around_worst(Index rows, Index columns) const;
 

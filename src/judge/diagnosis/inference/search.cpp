@@ -75,6 +75,11 @@ Diagnosis diagnosis_of(const Trial& trial, const EditableFormula& formula, std::
   std::ranges::stable_sort(parts, {}, [](const Trial::Part& part) {
     return std::pair(loses_precision(part), part.mistake->diagnosis.cause == "input-precision");
   });
+  // Beside a second mistake, the first one's number may have been fitted back to what changes nothing.
+  const auto is_idle = [](const Trial::Part& part) {
+    return part.mistake->starts_idle && part.mistake->start == part.number;
+  };
+  if (!std::ranges::all_of(parts, is_idle)) std::erase_if(parts, is_idle);
   std::optional<Diagnosis> all;
   for (const Trial::Part& part : parts) {
     Diagnosis one = part.mistake->diagnosis;
@@ -84,7 +89,7 @@ Diagnosis diagnosis_of(const Trial& trial, const EditableFormula& formula, std::
       all = std::move(one);
       continue;
     }
-    all->claim += "; and " + one.claim;
+    if (all->claim != one.claim) all->claim += "; and " + one.claim;
     if (all->remedy.find(one.remedy) == std::string::npos) all->remedy += ". " + one.remedy;
   }
   all->evidence = std::move(evidence);
@@ -323,6 +328,7 @@ void Search::attempt(const Mistake& mistake, const Trial& base) {
     return;
   if (mistake.whole_arrays > sample_.work_left() / kWorkForAWholeArray) return;
   if (mistake.start && std::ssize(sample_.elements()) < kFewestToFit) return;
+  if (mistake.start && std::ranges::count(base.parts, &mistake, &Trial::Part::mistake) > 0) return;
   ++attempts_;
   Trial trial{base.parts, {}};
   trial.parts.push_back({&mistake, mistake.start.value_or(0)});
