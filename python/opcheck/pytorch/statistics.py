@@ -80,9 +80,8 @@ def sparse_fingerprint(storage: torch.UntypedStorage) -> int:
         return storage_fingerprint(storage)
     shape, strides = (SPARSE_PIECES, PIECE_BYTES), ((size - PIECE_BYTES) // (SPARSE_PIECES - 1), 1)
     if storage.device.type == "cpu":  # NumPy takes a tenth of the time of PyTorch's operators
-        return hash(
-            np.ndarray(shape, np.uint8, MEMORY.from_address(storage.data_ptr()), 0, strides).tobytes()
-        )
+        memory = memoryview(MEMORY.from_address(storage.data_ptr()))
+        return hash(np.ndarray(shape, np.uint8, memory, 0, strides).tobytes())
     empty = torch.empty(0, dtype=torch.uint8, device=storage.device)
     pieces = empty.set_(storage, 0, shape, strides).contiguous().cpu()
     return hash(ctypes.string_at(pieces.untyped_storage().data_ptr(), pieces.nbytes))
