@@ -111,9 +111,10 @@ bool OutputCheck::Block::screen(ReferenceTier& tier, const Box& block, const Til
       return rule_.assess({at(exact.value, i), 0, at(exact.error, i)}, tier.factors,
                           is_float(rule_.dtype()) ? at(got, i) : output_at(box.element(i)));
     };
-    const std::optional<ErrorSums> wholesale = fails_wholesale(screening, count)
-                                                   ? measure_all(evaluator, native, limits, got, exact, count)
-                                                   : std::nullopt;
+    const std::optional<ErrorSums> wholesale =
+        fails_wholesale(screening, box, [&](Index i) { return at(shares, i); })
+            ? measure_all(evaluator, native, limits, got, exact, count)
+            : std::nullopt;
     tally.add(wholesale.value_or(screening.cleared));
     sample(count, [&](Index i) {
       return SampledElement{at(exact.value, i), at(got, i), at(exact.error, i)};
@@ -150,10 +151,17 @@ bool OutputCheck::Block::screen(ReferenceTier& tier, const Box& block, const Til
   return true;
 }
 
-bool OutputCheck::Block::fails_wholesale(const Screening& screening, Index count) const {
-  return is_float(rule_.dtype()) && !check_.confirm_each_ &&
-         tally.beyond >= std::max(kEnoughViolations, tally.elements / kWholesaleShare) &&
-         screening.doubtful > count / kWholesaleShare;
+template <class Share>
+bool OutputCheck::Block::fails_wholesale(const Screening& screening, const Box& tile, const Share& share) {
+  if (!is_float(rule_.dtype()) || check_.confirm_each_ || screening.doubtful <= tile.size() / kWholesaleShare)
+    return false;
+  if (tally.elements > 0) return is_widely_wrong(tally);
+  // A block's first tile may be its only one. The first block speaks for it, if its last doubtful element
+  // agrees.
+  if (!follows_first_block || !check_.first_block_fails()) return false;
+  Index last = tile.size() - 1;
+  while (last > 0 && share(last) >= 0) --last;
+  return settle(tile.element(last), false).violates();
 }
 
 std::optional<ErrorSums> OutputCheck::Block::measure_all(Evaluator& evaluator, const NativeArithmetic& native,
@@ -184,14 +192,16 @@ void OutputCheck::Block::count_wholesale(const Box& box, const std::vector<doubl
   violations_.resize(count);
   const bool may_be_larger = sums.max_ulp > small_ulp && sums.max_abs >= known;
   for (const Index i : std::span(violations_).first(may_be_larger ? count : 0)) {
-    if (const double miss = std::abs(got[i] - exact[i]);
-        miss > known && miss > small_ulp * row_ulp(i) && miss > small_ulp * ulp(rule_.dtype(), exact[i]))
-      larger.emplace_back(miss, i);
+    if (const double miss = std::abs(got[i] - exact[i]); miss > known) larger.emplace_back(miss, i);
   }
   tally.beyond += std::ssize(violations_);
   locate_violations(box);
-  std::ranges::sort(larger, std::greater());
-  for (const auto& [miss, i] : larger) {
+  // Usually the largest is gross, and no other need be looked at.
+  for (std::ranges::make_heap(larger); !larger.empty(); larger.pop_back()) {
+    std::ranges::pop_heap(larger);
+    const auto [miss, i] = larger.back();
+    if (tally.grossest && miss <= std::abs(tally.grossest->miss)) break;
+    if (miss <= small_ulp * ulp(rule_.dtype(), exact[i]) || miss <= small_ulp * row_ulp(i)) continue;
     Element candidate = screened(i);
     candidate.row_ulp = row_ulp(i);
     if (puts_off(candidate, box, i)) break;

@@ -15,6 +15,10 @@ constexpr Index kWholesaleShare = 8;
 /// After this many violations, others are looked at only if they could change the verdict.
 constexpr Index kEnoughViolations = 16;
 
+inline bool is_widely_wrong(const Tally& tally) {
+  return tally.beyond >= std::max(kEnoughViolations, tally.elements / kWholesaleShare);
+}
+
 /// The distance between sampled elements. An odd one keeps clear of power-of-two patterns.
 inline Index sample_step(Index elements) { return std::max<Index>(elements / kSampleSize, 1) | 1; }
 
@@ -29,6 +33,7 @@ class OutputCheck::Block {
 
   Tally tally;
   const Tally* failures = nullptr;  ///< What earlier blocks have found, if that is many violations
+  bool follows_first_block = false;
   /// Among the cleared elements, by what may be a lower bound of the budget.
   std::optional<Element> screened_worst;
   /// Where failures repeat behind a shortcut, the largest gross error, which is yet to be settled.
@@ -63,7 +68,8 @@ class OutputCheck::Block {
   bool screen(ReferenceTier& tier, const Box& block, const Tile* all);
 
   /// Whether so much of the block so far is wrong, and of this tile doubtful, that the screen is believed.
-  [[nodiscard]] bool fails_wholesale(const Screening& screening, Index count) const;
+  template <class Share>
+  bool fails_wholesale(const Screening& screening, const Box& tile, const Share& share);
 
   /// The error sums of a whole tile, if all of it is finite.
   static std::optional<ErrorSums> measure_all(Evaluator& evaluator, const NativeArithmetic& native,

@@ -66,6 +66,12 @@ Tally OutputCheck::probe() {
   return block.tally;
 }
 
+bool OutputCheck::first_block_fails() {
+  // Threads that get here together each find the same answer. A lock could stall one that helps another.
+  if (first_block_ == Answer::unknown) first_block_ = is_widely_wrong(probe()) ? Answer::yes : Answer::no;
+  return first_block_ == Answer::yes;
+}
+
 Tally OutputCheck::run() {
   if (got_.size() == 0) return {};
   if (!shortcut_)
@@ -146,6 +152,7 @@ Tally OutputCheck::all_blocks() {
     const auto number_of = [&](Index i) { return shortcut_ ? (count / 2 + done + i) % count : i; };
     pool_.for_each(batch, [&](Index i) {
       Block block(*this);
+      block.follows_first_block = i > 0 && !shortcut_ && count >= kManyBlocks / 2;
       block.failures = has_failed ? &found : nullptr;
       block.run(tiling_.blocks[number_of(i)]);
       tallies[number_of(i)] = std::move(block.tally);

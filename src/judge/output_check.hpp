@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include "judge/references.hpp"
 #include "judge/tally.hpp"
 #include "ops/operator.hpp"
@@ -36,6 +37,10 @@ class OutputCheck {
   class Block;
 
   Tally all_blocks();
+
+  /// Whether so much of the first block is wrong that the screen is believed of the others.
+  bool first_block_fails();
+
   bool confirm(Tally& tally);
 
   const Rule& rule_;
@@ -47,6 +52,8 @@ class OutputCheck {
   std::shared_ptr<const Shortcut> shortcut_;
   Tiling tiling_;
   bool has_products_;
+  enum class Answer : unsigned char { unknown, no, yes };
+  std::atomic<Answer> first_block_ = Answer::unknown;
   bool confirm_each_ = false;
   std::string reference_;
 };

@@ -172,3 +172,15 @@ def test_long_products_and_running_products(opcheck, tmp_path):
     calls = [call("Torch.prod", x, 1), call("Torch.cumprod", x, 1), call("Torch.cumprod", x.T[:1024], 0)]
     hold(opcheck, tmp_path / "forward", calls, rounded_once)
     hold_gradients(opcheck, tmp_path / "backward", calls)
+
+
+@pytest.mark.parametrize("rows", [8, 160])
+def test_wrong_rows_are_counted_where_each_block_is_one_tile(opcheck, tmp_path, rows):
+    torch.manual_seed(0)
+    x = torch.rand(160, 2048)
+    y = x.cumsum(1)
+    y[:rows] *= 1.1
+    y[rows - 1, 7] += 1000
+    (result,) = opcheck("--input", record(tmp_path, [call("Torch.cumsum", x, 1)], lambda _: y))["results"]
+    assert (result["verdict"], result["worst"]["index"]) == ("fail", [rows - 1, 7])
+    assert result["metrics"]["beyond"] == rows * 2048
