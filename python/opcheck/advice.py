@@ -24,6 +24,7 @@ DTYPES = (
         "fp4_e2m1",
     ),
     *("mxfp8", "mxfp8_e5m2", "mxfp6", "mxfp6_e3m2", "mxfp4", "nvfp4"),
+    *("int8", "int4", "int4_g128", "uint4", "uint4_g128"),
 )
 
 # By rising caution.

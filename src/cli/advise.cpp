@@ -14,9 +14,10 @@ Run advise_command(const Flags& flags, Invocation& invocation) {
   Options& options = invocation.options;
   flags.add("-i,--input", &options.input, "PATH", "A dump of the model in fp32");
   flags.add("--dtype", &own->dtype, "NAME", "{choices}; fp8 means fp8_e4m3", {advise::target_names()});
-  flags.add("--tolerance", &own->limits.tolerance, "SHARE",
-            "The error that one call may add (default: 0.0039 for fp16, 0.031 for bf16, 0.125 for fp8 and "
-            "fp6, 0.25 for fp4)");
+  flags.add(
+      "--tolerance", &own->limits.tolerance, "SHARE",
+      "The error that one call may add (default: 0.0039 for fp16, 0.031 for bf16 and int8, 0.125 for fp8, "
+      "fp6 and int4, 0.25 for fp4)");
   flags.add("--headroom", &own->limits.headroom, "FACTOR",
             "How much larger values may get on other inputs (default: 2)");
   flags.add("--loss-scale", &own->limits.loss_scale, "N",

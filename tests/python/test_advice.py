@@ -293,6 +293,45 @@ def test_block_formats_scale_each_block_of_terms(advise, block_format):
     assert document["exit_status"] == 0 and advise(lambda: a @ b, "fp4_e2m1")["exit_status"] == 1
 
 
+def as_integers(rows, name):
+    """By PyTorch's own fake quantization, with a scale for each row or group."""
+    size = {"int8": rows.shape[1], "int4_g128": 128, "uint4_g128": 128}.get(name, 32)
+    parts = []
+    for part in rows.split(size, 1):
+        low, high = part.amin(1).clamp(max=0), part.amax(1).clamp(min=0)
+        least, most = {"int8": (-127, 127), "int4": (-7, 7), "uint": (0, 15)}[name[:4]]
+        scales = ((torch.maximum(high, -low) if least else high - low) / most).clamp(min=1e-30)
+        zeros = torch.zeros(len(part)) if least else (-low / scales).round()
+        parts.append(torch.fake_quantize_per_channel_affine(part, scales, zeros.int(), 0, least, most))
+    return torch.cat(parts, 1)
+
+
+@pytest.mark.parametrize("name", ["int8", "int4", "int4_g128", "uint4", "uint4_g128"])
+def test_integers_have_a_scale_for_each_row_or_group(advise, name):
+    x = randn(6, 150) * torch.arange(1.0, 7)[:, None]
+    weight = (randn(8, 150, seed=2) + 1) * torch.linspace(1, 4, 150)
+    weight[0], weight[1] = 0, weight[1].abs() + 1
+    images, filters = x.view(1, 6, 10, 15)[..., :5, :5].contiguous(), weight[:, :54].reshape(8, 6, 3, 3)
+
+    def rounded(factor, is_weight):
+        return as_integers(factor.flatten(1), name).view_as(factor) if is_weight or name == "int8" else factor
+
+    for product, a, b in [(torch.nn.functional.linear, x, weight), (torch.conv2d, images, filters)]:
+        by_hand = product(rounded(a, False), rounded(b, True))
+        document = advise(lambda: product(a, b), name)  # noqa: B023
+        (found,) = document["calls"]
+        assert found["error"] == pytest.approx(error(by_hand, product(a, b)), rel=1e-3)
+        with override(advice={**document["advice"], "keep_in_fp32": [], "safe": [{"op": found["op"]}]}):
+            assert error(product(a, b), by_hand) < 1e-5
+
+
+def test_an_outlier_among_the_activations_rules_out_int8_but_not_int4_weights(advise):
+    x, weight = randn(8, 64), randn(64, 8, seed=2)
+    assert advise(lambda: (x @ weight).softmax(1).relu(), "i8")["exit_status"] == 0
+    x[:, 0], weight[0] = 200, 0
+    assert [advise(lambda: x @ weight, name)["exit_status"] for name in ("int8", "uint4")] == [1, 0]
+
+
 def test_an_unknown_operator_is_never_safe(advise):
     x, y = randn(8).abs() + 1, torch.tensor([math.nan])
     document = advise(lambda: (x.digamma(), x.exp(), y.abs()))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map
 
-from .narrow import NarrowFormat
+from .narrow import IntegerFormat, NarrowFormat
 from .schemas import Schema, leaves
 
 # Kernels keep these in fp32 beside narrow operands.
@@ -57,10 +57,18 @@ def carries_mask(arguments: dict[str, Any]) -> bool:
 
 
 def _rounded_along_terms(
-    narrow: NarrowFormat, schema: Schema, name: str, factor: torch.Tensor
+    narrow: NarrowFormat | IntegerFormat, schema: Schema, name: str, factor: torch.Tensor
 ) -> torch.Tensor:
-    """Blocks run along the axis that a product sums over. For a convolution, the channels stand for it."""
+    """Blocks run along the axis that a product sums over. For a convolution, the channels stand for it.
+
+    Integers take a convolution's filters and images whole instead.
+    """
     is_right_factor = name in ("mat2", "batch2", "other")
+    if isinstance(narrow, IntegerFormat):
+        if narrow.is_weight_only and not is_right_factor and name != "weight":
+            return factor
+        if "convolution" in schema.name:
+            return narrow.rounded_in_blocks(factor.flatten(1)).reshape(factor.shape)
     axis = 1 if "convolution" in schema.name else -2 if is_right_factor else -1
     return narrow.rounded_in_blocks(factor.transpose(axis, -1)).transpose(axis, -1)
 
@@ -68,11 +76,13 @@ def _rounded_along_terms(
 class Lowering:
     """Rounds a call's inputs, computes in fp32, and rounds its results. fp8 rounds only factors."""
 
-    def __init__(self, dtype: torch.dtype | NarrowFormat, scaled: bool) -> None:
+    def __init__(self, dtype: torch.dtype | NarrowFormat | IntegerFormat, scaled: bool) -> None:
         self.scaled = scaled
         self._format = dtype if isinstance(dtype, NarrowFormat) else None
-        self.dtype = torch.float32 if isinstance(dtype, NarrowFormat) else dtype
-        self.factors_only = self._format is not None or self.dtype.itemsize == 1
+        has_blocks = isinstance(dtype, IntegerFormat) or (self._format is not None and self._format.block > 0)
+        self._blocks = dtype if has_blocks and not isinstance(dtype, torch.dtype) else None
+        self.dtype = dtype if isinstance(dtype, torch.dtype) else torch.float32
+        self.factors_only = not isinstance(dtype, torch.dtype) or dtype.itemsize == 1
 
     def concerns(self, schema: Schema) -> bool:
         name = schema.name.removesuffix("_")
@@ -87,8 +97,8 @@ class Lowering:
             is_addend = "add" in schema.name and name == "self"
             if not _is_float(value) or value.dim() < 2 or is_addend:
                 return value
-            if self._format is not None and self._format.block:
-                return _rounded_along_terms(self._format, schema, name, value)
+            if self._blocks is not None:
+                return _rounded_along_terms(self._blocks, schema, name, value)
             return self._rounded(value)
         return tree_map(self._rounded, value)
 

@@ -37,6 +37,29 @@ class NarrowFormat(NamedTuple):
         return (self.rounded(blocks / scale) * scale).flatten(-2)[..., :length]
 
 
+class IntegerFormat(NamedTuple):
+    largest: int
+    block: int = 0  # The number of elements that share a scale, or 0 for a whole row
+    has_zero_point: bool = False
+    is_weight_only: bool = False
+
+    def rounded_in_blocks(self, x: torch.Tensor) -> torch.Tensor:
+        """Along the last axis."""
+        if x.numel() == 0:
+            return x
+        length = x.shape[-1]
+        size = self.block or length
+        blocks = torch.nn.functional.pad(x, (0, -length % size)).unflatten(-1, (-1, size))
+        below, above = (side.amax(-1, keepdim=True).clamp(min=0) for side in (-blocks, blocks))
+        span = below + above if self.has_zero_point else torch.maximum(below, above)
+        scale = (span / self.largest).clamp(min=2.0**-126)
+        codes = torch.round(blocks / scale)
+        if self.has_zero_point:
+            zero = torch.round(below / scale)
+            codes = codes.clamp(-zero, self.largest - zero)
+        return (codes * scale).flatten(-2)[..., :length]
+
+
 def _binade(x: torch.Tensor) -> torch.Tensor:
     """The largest power of two that is at most x."""
     return x / (2 * torch.frexp(x)[0])
@@ -45,7 +68,7 @@ def _binade(x: torch.Tensor) -> torch.Tensor:
 _E4M3, _E5M2 = NarrowFormat(3, 2.0**-6, 448), NarrowFormat(2, 2.0**-14, 57344)
 _E2M3, _E3M2, _E2M1 = NarrowFormat(3, 1, 7.5), NarrowFormat(2, 0.25, 28), NarrowFormat(1, 1, 6)
 
-NARROW_FORMATS = {
+NARROW_FORMATS: dict[str, NarrowFormat | IntegerFormat] = {
     "fp6_e2m3": _E2M3,
     "fp6_e3m2": _E3M2,
     "fp4_e2m1": _E2M1,
@@ -55,4 +78,9 @@ NARROW_FORMATS = {
     "mxfp6_e3m2": _E3M2._replace(block=32),
     "mxfp4": _E2M1._replace(block=32),
     "nvfp4": _E2M1._replace(block=16, scales=_E4M3),
+    "int8": IntegerFormat(127),
+    "int4": IntegerFormat(7, 32, is_weight_only=True),
+    "int4_g128": IntegerFormat(7, 128, is_weight_only=True),
+    "uint4": IntegerFormat(15, 32, has_zero_point=True, is_weight_only=True),
+    "uint4_g128": IntegerFormat(15, 128, has_zero_point=True, is_weight_only=True),
 }

@@ -155,13 +155,14 @@ Target target_from(const std::string& dtype, bool unscaled, Target limits) {
   // Eight roundings' worth. The types of 8 bits and fewer must do with less, though never less than one.
   constexpr double kRoundoffs = 8;
   constexpr double kMostTolerance = 0.125;
-  const std::string word = lowercase(trimmed(dtype));
+  const std::optional<DType> plain = parse_dtype(dtype);
+  const std::string word = plain ? std::string(name(*plain)) : lowercase(trimmed(dtype));
   const auto* blocks = std::ranges::find(kBlockFormats, word, &BlockFormat::name);
   if (blocks == std::end(kBlockFormats)) blocks = nullptr;
   const std::optional<DType> parsed = blocks != nullptr ? blocks->elements
                                       : word == "fp8"   ? DType::fp8_e4m3
-                                                        : parse_dtype(dtype);
-  if (!parsed || !is_narrow_float(*parsed) || is_scale_float(*parsed)) {
+                                                        : plain;
+  if (blocks == nullptr && (!parsed || !is_narrow_float(*parsed) || is_scale_float(*parsed))) {
     reject("name the narrower type with --dtype {}{}", join(target_names(), ", "),
            dtype.empty() ? "" : fmt::format(", not '{}'", dtype));
   }
@@ -177,7 +178,7 @@ Target target_from(const std::string& dtype, bool unscaled, Target limits) {
     reject("--headroom {} must be a factor of at least 1, such as 4", target.headroom);
   if (int exponent = 0; std::frexp(target.loss_scale, &exponent) != 0.5 || std::abs(exponent) > 128)
     reject("--loss-scale {} must be a power of two, such as 1024", target.loss_scale);
-  const double roundoff = ulp(*parsed, 1) / 2;
+  const double roundoff = is_float(*parsed) ? ulp(*parsed, 1) / 2 : 0.5 / format_of(*parsed).max;
   if (target.tolerance == 0)
     target.tolerance = std::max(std::min(kRoundoffs * roundoff, kMostTolerance), roundoff);
   return target;

@@ -24,7 +24,7 @@ struct Target {
 
   /// A type of 8 bits or fewer holds the factors of matrix products, and neither their results nor anything
   /// else.
-  [[nodiscard]] bool factors_only() const { return is_quantized_float(dtype); }
+  [[nodiscard]] bool factors_only() const { return format_of(dtype).bits <= 8; }
 
   /// What a kernel computes in, if not in fp32.
   [[nodiscard]] DType narrow_inside() const { return factors_only() ? DType::bf16 : dtype; }

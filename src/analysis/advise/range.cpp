@@ -172,6 +172,11 @@ double scale_to_fit(double magnitude, double limit) {
 }
 
 Format format_for(const Target& target, const Range& range, bool is_gradient) {
+  if (!is_float(target.dtype)) {
+    // A float that errs about as much as these integers do on a block of normally distributed values.
+    const int fraction_bits = format_of(target.dtype).bits - 3;
+    return float_format(9 + fraction_bits, 8, fraction_bits, 127, Specials::ieee);
+  }
   if (target.scaled)
     return scaled_format(target.dtype, scale_to_fit(range.largest, format_of(target.dtype).max));
   return scaled_format(target.dtype, is_gradient ? target.loss_scale : 1);

@@ -164,14 +164,25 @@ class Experiment {
   }
 
   [[nodiscard]] double largest_in(const Expr& x) const {
-    if (is_scale_float(target_.blocks->scales)) return 0;
+    if (target_.blocks->scales != DType::fp8_e4m3) return 0;
     return static_cast<double>(values_in_fp64(max(abs(x), last_axes(x.rank()))).at(0));
   }
 
   [[nodiscard]] Expr with_factors_in_blocks(const Node& original, const Expr& product) const {
+    const BlockFormat& format = *target_.blocks;
+    // A convolution's weight is its first factor, and its gradient is the one transposed product.
+    const bool convolves = has_trait(call_, Trait::convolution);
+    const int weight = !convolves ? 1 : original.b_transposed ? -1 : 0;
     const auto factor = [&](int number, int axis_from_end) {
-      const Expr x = input(product, number);
-      return rounded_in_blocks(x, x.rank() - axis_from_end, *target_.blocks,
+      Expr x = input(product, number);
+      if (format.is_weight_only && number != weight) return x;
+      if (format.size == 0 && weight == 0 && number == 1) {
+        // Windows overlap, so all those of an image share a scale.
+        Shape images(x.shape().begin(), x.shape().end() - 1);
+        images.back() *= x.shape().back();
+        return reshape(rounded_in_blocks(reshape(x, images), x.rank() - 2, format, 0), x.shape());
+      }
+      return rounded_in_blocks(x, x.rank() - axis_from_end, format,
                                largest_of_factors_.at(original.inputs[number].get()));
     };
     return with_inputs(product, {factor(0, 1), factor(1, original.b_transposed ? 1 : 2)});
