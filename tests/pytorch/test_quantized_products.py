@@ -352,6 +352,25 @@ def test_torch_npus_products(opcheck, tmp_path):
     )
 
 
+def test_only_fp8_factors_let_torch_npu_cut_the_scale_of_a_bf16_result(opcheck, tmp_path):
+    """The bias cancels most of each product, since the rounding to bf16 would hide the scale's last bits."""
+    x, w = torch.full((64, 16), 4), randint(1, 8, (16, 32))
+    x[:, 0] = randint(1, 8, (64,))
+    scale = ((rand(32) / 8 + 1).view(torch.int32) | 0x1FFF).view(torch.float32)
+    bias = -4 * w.sum(0) * scale
+
+    def case(dtype, kept_bits, **more):
+        cut = (scale.view(torch.int32) & -(2 ** (23 - kept_bits))).view(torch.float32)
+        inputs = {"x1": x.to(dtype), "x2": w.to(dtype), "scale": scale, "bias": bias} | more
+        y = (x.double() @ w.double() * cut + bias).to(BF16)
+        return Case("npu::npu_quant_matmul", inputs, [y], {"output_dtype": "bf16"})
+
+    e4m3 = torch.float8_e4m3fn
+    hold(opcheck, tmp_path, [case(e4m3, 10), case(e4m3, 23), case(torch.int8, 23)])
+    wrong = [case(e4m3, 7), case(torch.int8, 10), case(e4m3, 10, pertoken_scale=torch.ones(64))]
+    assert {r["verdict"] for r in verdicts(opcheck, tmp_path / "cut", wrong)} <= {"warn", "fail"}
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_pytorchs_own_kernels_pass_and_fail_once_spoiled(opcheck, tmp_path):
     x, one = randn(9, 128), torch.tensor(0.5)
