@@ -191,12 +191,15 @@ SpellingRows<> function_rows() {
       {"npu_fused_infer_attention_score", "npu_infer_attention",
        "query key value pse_shift atten_mask actual_seq_lengths actual_seq_lengths_kv antiquant_scale "
        "block_table query_rope key_rope num_heads scale pre_tokens next_tokens input_layout "
-       "num_key_value_heads sparse_mode inner_precise block_size:_ softmax_lse_flag"},
+       "num_key_value_heads sparse_mode inner_precise block_size:_ softmax_lse_flag antiquant_mode "
+       "key_antiquant_scale value_antiquant_scale key_antiquant_mode value_antiquant_mode"},
       {"npu_fused_infer_attention_score_v2", "npu_infer_attention",
        "query key value query_rope key_rope pse_shift atten_mask actual_seq_qlen:actual_seq_lengths "
        "actual_seq_kvlen:actual_seq_lengths_kv block_table learnable_sink:sinks num_query_heads:num_heads "
        "num_key_value_heads softmax_scale:scale pre_tokens next_tokens input_layout sparse_mode block_size:_ "
-       "inner_precise return_softmax_lse:softmax_lse_flag"},
+       "inner_precise return_softmax_lse:softmax_lse_flag dequant_scale_key:key_antiquant_scale "
+       "dequant_scale_value:value_antiquant_scale key_quant_mode:key_antiquant_mode "
+       "value_quant_mode:value_antiquant_mode"},
       {"npu_fusion_attention_v2", "npu_fusion_attention",
        "query key value head_num input_layout pse padding_mask atten_mask scale keep_prob "
        "pre_tokens:pre_tockens "

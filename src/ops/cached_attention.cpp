@@ -63,6 +63,11 @@ TypedExpr cache_by_token(const Arguments& a, const std::string& name) {
   return by_token(a, name, "kv_num_heads", a.has("cu_seqlens_k") && !a.has("block_table"));
 }
 
+/// Of the keys or the values.
+bool has_scales(const Arguments& a, const std::string& name) {
+  return a.has(name + "_scale") || a.has(name + "_token_scale");
+}
+
 /// A tensor or a list.
 Shape listed_lengths(const Arguments& a, const std::string& name) {
   Shape lengths = a.tensors.contains(name) ? integers_of(a.tensor(name)) : a.integers(name);
@@ -233,7 +238,8 @@ class CachedAttention {
   }
 
   [[nodiscard]] Output gradient(const std::string& argument) const {
-    for (const char* name : {"block_table", "key_scale", "value_scale", "key_rope"}) {
+    for (const char* name :
+         {"block_table", "key_scale", "value_scale", "key_token_scale", "value_token_scale", "key_rope"}) {
       if (a_.has(name)) decline("the gradient of a call with '{}' is not supported", name);
     }
     const TypedExpr incoming = from_axes(a_.expr("grad_output"), form_.result_axes, result_shape());
@@ -292,22 +298,60 @@ class CachedAttention {
     return Tensor::scalar(a_.dtype, 0).expanded(shape);
   }
 
-  /// A quantized cache has one scale, or one for each head, or one for each element of each head.
-  [[nodiscard]] TypedExpr cached(const TypedExpr& cache, Index sequence, const std::string& scale) const {
+  /// As [row, head, token, width].
+  [[nodiscard]] TypedExpr own_tokens(const TypedExpr& cache, Index sequence) const {
     const TokenRun& run = keys_[sequence];
-    TypedExpr x = a_.has("block_table")
-                      ? paged_tokens(cache, a_.tensor("block_table").sliced(0, sequence, 1), run.count)
-                      : tokens_of(cache, run);
-    if (!a_.has(scale)) return x;
-    const TypedExpr scales = a_.expr(scale);
-    const Index width = scales.size() > x.extent(1) ? x.extent(3) : 1;
-    if (scales.size() != width && scales.size() != width * x.extent(1)) {
+    return a_.has("block_table")
+               ? paged_tokens(cache, a_.tensor("block_table").sliced(0, sequence, 1), run.count)
+               : tokens_of(cache, run);
+  }
+
+  /// One scale, or one for each head, or one for each element of each head.
+  [[nodiscard]] TypedExpr head_scales(const TypedExpr& cache, const std::string& name) const {
+    const TypedExpr scales = a_.expr(name + "_scale");
+    const Index heads = cache.extent(2);
+    const Index width = scales.size() > heads ? cache.extent(3) : 1;
+    if ((scales.size() != width && scales.size() != width * heads) ||
+        (width > 1 && scales.extent(-1) % width != 0)) {
       decline(
-          "'{}' has shape {}. Only one scale, or one for each of the {} heads or for each of their elements, "
-          "is supported",
-          scale, to_string(scales.shape()), x.extent(1));
+          "'{0}_scale' has shape {1}, but must be one scale, or one for each of the {2} heads or for each of "
+          "their "
+          "elements. Scales for each token belong in '{0}_token_scale'",
+          name, to_string(scales.shape()), heads);
     }
-    const TypedExpr factor = scales.reshaped({scales.size() / std::max<Index>(width, 1), 1, width});
+    return scales.reshaped({scales.size() / std::max<Index>(width, 1), 1, width});
+  }
+
+  /// They have the cache's axes without the width, and may lack that of the heads.
+  [[nodiscard]] TypedExpr token_scales(const TypedExpr& cache, Index sequence,
+                                       const std::string& name) const {
+    const TypedExpr given = a_.expr(name + "_token_scale");
+    TypedExpr scales = a_.has("cu_seqlens_k") && !a_.has("block_table") ? given.unsqueezed(0) : given;
+    if (scales.rank() == 3 && axes_of(a_, name) == "bnsd") scales = scales.transposed(1, 2);
+    if (scales.rank() == 2) scales = scales.unsqueezed(2);
+    const bool by_sequence = form_.has_scales_by_sequence;
+    const Index rows = by_sequence && a_.has("block_table") ? std::ssize(keys_) : cache.extent(0);
+    TokenRun run = keys_[sequence];
+    if (scales.rank() != 3 || scales.extent(0) != rows ||
+        (scales.extent(2) != 1 && scales.extent(2) != cache.extent(2)) ||
+        (by_sequence ? scales.extent(1) < run.first + run.count : scales.extent(1) != cache.extent(1))) {
+      reject(
+          "'{}_token_scale' has shape {}, which is not one scale for each token of the cache, or for each of "
+          "its heads",
+          name, to_string(given.shape()));
+    }
+    run.row = sequence;
+    return by_sequence ? tokens_of(scales.unsqueezed(3), run) : own_tokens(scales.unsqueezed(3), sequence);
+  }
+
+  /// A sequence's keys or values, times their scales.
+  [[nodiscard]] TypedExpr cached(const TypedExpr& cache, Index sequence, const std::string& name) const {
+    TypedExpr x = own_tokens(cache, sequence);
+    if (!has_scales(a_, name)) return x;
+    const bool by_head = a_.has(name + "_scale");
+    if (by_head && a_.has(name + "_token_scale"))
+      decline("'{0}_scale' beside '{0}_token_scale' is not supported", name);
+    const TypedExpr factor = by_head ? head_scales(cache, name) : token_scales(cache, sequence, name);
     if (a_.text(kCacheRounding) != "once") return {x * factor, q_.dtype()};
     if (x.tensor() == nullptr || factor.tensor() == nullptr)
       return {stored(x * factor, q_.dtype()), q_.dtype()};
@@ -376,19 +420,19 @@ class CachedAttention {
     const TokenRun& run = queries_[sequence];
     if (run.count == 0 || keys_[sequence].count == 0) return std::nullopt;
     TypedExpr queries = tokens_of(q_, run);
-    TypedExpr keys = cached(k_, sequence, "key_scale");
+    TypedExpr keys = cached(k_, sequence, "key");
     if (a_.has("query_rope") || a_.has("key_rope")) {
       queries = side_by_side(queries, tokens_of(queries_by_token(a_, "query_rope"), run));
-      keys = side_by_side(keys, cached(cache_by_token(a_, "key_rope"), sequence, ""));
+      keys = side_by_side(keys, own_tokens(cache_by_token(a_, "key_rope"), sequence));
     }
     // Kernels may round the keys and values of a quantized cache to the dtype of the queries. Where no
     // reading says whether they do, the budget allows for it.
-    const auto may_round = [&](const char* scale) { return a_.has(scale) && !a_.has(kCacheRounding); };
-    const TypedExpr values = cached(v_, sequence, "value_scale");
-    Attention attention(
-        queries, keys, may_round("value_scale") ? TypedExpr(stored(values, q_.dtype()), q_.dtype()) : values,
-        a_.has("scale") ? std::optional(a_.real("scale")) : std::nullopt, a_.dtype,
-        {.operands = may_round("key_scale") ? q_.dtype() : DType::fp32, .scores = form_.scores});
+    const auto may_round = [&](const char* name) { return has_scales(a_, name) && !a_.has(kCacheRounding); };
+    const TypedExpr values = cached(v_, sequence, "value");
+    Attention attention(queries, keys,
+                        may_round("value") ? TypedExpr(stored(values, q_.dtype()), q_.dtype()) : values,
+                        a_.has("scale") ? std::optional(a_.real("scale")) : std::nullopt, a_.dtype,
+                        {.operands = may_round("key") ? q_.dtype() : DType::fp32, .scores = form_.scores});
     if (a_.real("softcap") > 0) attention.cap_scores(a_.real("softcap"));
     if (a_.has("sinks")) attention.add_sinks(a_.expr("sinks"));
     add_biases(attention, sequence);
@@ -432,7 +476,8 @@ std::vector<Operator> cached_attention_operators() {
                "Tensor cu_seqlens_q=None, Tensor cu_seqlens_k=None, Tensor attn_bias=None, "
                "Tensor alibi_slopes=None, Operand sinks=None, Operand key_scale=None, "
                "Operand value_scale=None, Tensor query_lengths=None, Tensor key_starts=None, "
-               "Tensor attn_mask=None, Tensor query_rope=None, Tensor key_rope=None, is_causal=False, "
+               "Tensor attn_mask=None, Tensor query_rope=None, Tensor key_rope=None, "
+               "Tensor key_token_scale=None, Tensor value_token_scale=None, is_causal=False, "
                "window_left=-1, window_right=-1, softcap=0, scale=None, dropout_p=0, input_layout=bsnd, "
                "num_heads=None, kv_num_heads=None",
                [](const Arguments& a) { return CachedAttention(a, {}).outputs(); }, Yields::like_input}
@@ -440,7 +485,7 @@ std::vector<Operator> cached_attention_operators() {
             return CachedAttention(a, {}).gradient(argument);
           });
   op.guesses = [](const Arguments& a, bool) {
-    return cache_rounding_guess(a, a.has("key_scale") || a.has("value_scale"));
+    return cache_rounding_guess(a, has_scales(a, "key") || has_scales(a, "value"));
   };
   return {op};
 }

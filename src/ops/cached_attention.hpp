@@ -14,6 +14,9 @@ struct CacheForm {
   bool aligns_ends = true;     ///< The last query stands at the last key, and not the first at the first
   DType scores = DType::fp32;  ///< What the kernel stores them in
 
+  /// Each row of the tokens' scales belongs to a sequence, even if the cache is paged.
+  bool has_scales_by_sequence = false;
+
   /// The order of the results' axes, in HeadLayout's letters. The logsumexp has a width of 1.
   std::string result_axes;
   std::string logsumexp_axes = "bnsd";

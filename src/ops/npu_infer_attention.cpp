@@ -12,6 +12,10 @@
 namespace opcheck {
 namespace {
 
+bool has_quantized_cache(const Arguments& a) {
+  return a.has("antiquant_scale") || a.has("key_antiquant_scale") || a.has("value_antiquant_scale");
+}
+
 /// Arranges the arguments of cached_attention.
 class InferAttention {
  public:
@@ -78,15 +82,51 @@ class InferAttention {
     for (const char* name : {"block_table", "sinks"}) {
       if (a_.has(name)) pass_on(name, a_.expr(name));
     }
-    if (a_.has("antiquant_scale")) {
-      pass_on("key_scale", a_.expr("antiquant_scale").sliced(0, 0, 1));
-      pass_on("value_scale", a_.expr("antiquant_scale").sliced(0, 1, 1));
-      cached_.attributes[kCacheRounding] = a_.attribute(kCacheRounding);
-    }
+    take_scales();
     // The mode for high performance computes the softmax in fp16.
     if (a_.expr("query").dtype() == DType::fp16 && (a_.integer("inner_precise") & 1) != 0 &&
         a_.integer("sparse_mode") < kPreciseModes)
       form_.scores = DType::fp16;
+  }
+
+  /// The scales of the keys and values are two arguments, or the two halves of one.
+  void take_scales() {
+    if (!has_quantized_cache(a_)) return;
+    if (a_.expr("key").dtype() == DType::int32) decline("a cache of packed int4 is not supported");
+    cached_.attributes[kCacheRounding] = a_.attribute(kCacheRounding);
+    for (const std::string name : {"key", "value"}) {
+      const std::string own = name + "_antiquant_scale";
+      if (a_.has(own) == a_.has("antiquant_scale"))
+        decline("a quantized cache must have either 'antiquant_scale' or '{}'", own);
+      if (a_.has(own)) {
+        take_scale(name, a_.expr(own), a_.integer(name + "_antiquant_mode"));
+        continue;
+      }
+      const Index mode = a_.integer("antiquant_mode");
+      if (mode != 0 && (mode != 1 || cached_.expr("query").extent(1) != 1))
+        decline("the antiquant_mode {} is not supported for these queries", mode);
+      take_scale(name, a_.expr("antiquant_scale").sliced(0, name == "key" ? 0 : 1, 1), mode);
+    }
+  }
+
+  /// Modes 0 and 2 are by channel or head. Mode 1 is [sequence, token], and 3 is [sequence, head, token].
+  /// Modes 4 and 5 are those with pages in the place of sequences. The scales may have a further first axis
+  /// of 1.
+  void take_scale(const std::string& name, TypedExpr scales, Index mode) {
+    if (mode == 0 || mode == 2) return pass_on(name + "_scale", scales);
+    const bool by_sequence = mode < 4;
+    const bool differs = has_token_scales_ && by_sequence != form_.has_scales_by_sequence;
+    if (mode < 0 || mode > 5 || differs || (!a_.has("block_table") && (is_packed_ || !by_sequence)))
+      decline("the {}'s quantization mode {} is not supported for this cache", name, mode);
+    const int rank = mode == 3 || mode == 5 ? 3 : 2;
+    if (scales.rank() == rank + 1 && scales.extent(0) == 1)
+      scales = scales.reshaped({scales.shape().begin() + 1, scales.shape().end()});
+    if (scales.rank() != rank)
+      reject("the {}'s scales must have {} axes in mode {}, not the shape {}", name, rank, mode,
+             to_string(scales.shape()));
+    form_.has_scales_by_sequence = by_sequence;
+    has_token_scales_ = true;
+    pass_on(name + "_token_scale", rank == 3 ? scales.transposed(1, 2) : scales);
   }
 
   /// Packed sequences have the running sums of their lengths, except in a paged cache.
@@ -135,6 +175,7 @@ class InferAttention {
   Index heads_, key_heads_;
   bool is_packed_ = false;
   bool is_decoding_ = false;
+  bool has_token_scales_ = false;
   Arguments cached_;
   CacheForm form_;
 };
@@ -146,11 +187,13 @@ std::vector<Operator> npu_infer_attention_operators() {
       "npu_infer_attention",
       "Tensor query, Tensor key, Tensor value, Tensor pse_shift=None, Tensor atten_mask=None, "
       "Tensor block_table=None, Tensor query_rope=None, Tensor key_rope=None, Tensor sinks=None, "
-      "Tensor antiquant_scale=None, actual_seq_lengths=None, actual_seq_lengths_kv=None, num_heads=1, "
+      "Tensor antiquant_scale=None, Tensor key_antiquant_scale=None, Tensor value_antiquant_scale=None, "
+      "actual_seq_lengths=None, actual_seq_lengths_kv=None, num_heads=1, "
       "num_key_value_heads=0, scale=1, pre_tokens=2147483647, next_tokens=2147483647, "
-      "input_layout=BSH, sparse_mode=0, inner_precise=0, softmax_lse_flag=False",
+      "input_layout=BSH, sparse_mode=0, inner_precise=0, softmax_lse_flag=False, antiquant_mode=0, "
+      "key_antiquant_mode=0, value_antiquant_mode=0",
       [](const Arguments& a) { return InferAttention(a).outputs(); }, Yields::like_input};
-  op.guesses = [](const Arguments& a, bool) { return cache_rounding_guess(a, a.has("antiquant_scale")); };
+  op.guesses = [](const Arguments& a, bool) { return cache_rounding_guess(a, has_quantized_cache(a)); };
   return {op};
 }
 

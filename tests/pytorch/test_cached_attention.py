@@ -114,6 +114,73 @@ def test_a_quantized_cache_may_be_rounded_or_not_but_its_scales_must_be_right(op
     assert [r["verdict"] for r in verdicts(opcheck, tmp_path, cases)] == ["pass", "pass", "fail", "fail"] * 2
 
 
+def token_scaled_cases(dtype, by_head, shift=0):
+    """Every form of one call. With a `shift`, the kernel takes each value's scale from another token."""
+    lengths, table = [24, 13], torch.randperm(6).view(2, 3).int()
+    q, (k, v) = randn(2, 1, HEADS, WIDTH).to(dtype), torch.randint(-127, 128, (2, 2, 24, 2, WIDTH)).char()
+    scales = (rand(2, 2, 24, 2 if by_head else 1) + 0.2) / 64
+    used = k.double() * scales[0, ..., None], v.double() * scales[1, ..., None].roll(shift, 1)
+    y = torch.stack([attend(q[i], used[0][i, :n], used[1][i, :n])[0] for i, n in enumerate(lengths)]).to(
+        dtype
+    )
+
+    def in_pages(x):
+        return x.unflatten(1, (3, PAGE)).flatten(0, 1)[table.flatten().argsort()]
+
+    def packed(x):
+        return torch.cat([each[:n] for each, n in zip(x, lengths)])
+
+    def heads_first(x):
+        return x.transpose(1, 2) if x.dim() > 2 else x
+
+    scales = scales.squeeze(-1)
+    cache = {"key": k, "value": v, "key_token_scale": scales[0], "value_token_scale": scales[1]}
+    given, pages = {"query": q, "key_lengths": torch.tensor(lengths)}, {"block_table": table}
+    op = "cached_attention"
+    yield Case(op, given | cache, [y])
+    yield Case(op, given | pages | {name: in_pages(x) for name, x in cache.items()}, [y])
+    inputs = {name: heads_first(x) for name, x in (given | cache).items()}
+    yield Case(op, inputs, [heads_first(y)], {"input_layout": "bnsd"})
+    inputs = {"query": q[:, 0], "cu_seqlens_q": starts([1, 1]), "cu_seqlens_k": starts(lengths)}
+    yield Case(op, inputs | {name: packed(x) for name, x in cache.items()}, [y[:, 0]])
+
+    op, y = "npu::npu_fused_infer_attention_score", y.flatten(2)
+    whole = {"query": q.flatten(2), "key": k.flatten(2), "value": v.flatten(2)}
+    in_cache = whole | pages | {name: in_pages(whole[name]) for name in ("key", "value")}
+    form = {"num_heads": HEADS, "num_key_value_heads": 2, "scale": 0.25, "actual_seq_lengths_kv": lengths}
+    for inputs, mode, arrange in [
+        (whole, 1 + 2 * by_head, lambda x: heads_first(x)[None]),
+        (in_cache, 1 + 2 * by_head, heads_first),
+        (in_cache, 4 + by_head, lambda x: heads_first(in_pages(x))),
+    ]:
+        own = {"key_antiquant_scale": arrange(scales[0]), "value_antiquant_scale": arrange(scales[1])}
+        yield Case(op, inputs | own, [y], form | {"key_antiquant_mode": mode, "value_antiquant_mode": mode})
+    if not by_head:
+        yield Case(op, whole | {"antiquant_scale": scales}, [y], form | {"antiquant_mode": 1})
+    form = {"num_query_heads": HEADS, "num_key_value_heads": 2, "softmax_scale": 0.25}
+    form |= {"actual_seq_kvlen": lengths, "key_quant_mode": mode, "value_quant_mode": mode}
+    own = dict(zip(["dequant_scale_key", "dequant_scale_value"], own.values()))
+    yield Case(f"{op}_v2", in_cache | own, [y], form)
+
+
+def test_a_cache_with_a_scale_for_each_token(opcheck, tmp_path, seed):
+    dtype = [torch.float16, torch.bfloat16][seed % 2]
+    hold(opcheck, tmp_path, [*token_scaled_cases(dtype, False), *token_scaled_cases(dtype, True)])
+    assert_all("fail", verdicts(opcheck, tmp_path / "shifted", list(token_scaled_cases(dtype, seed % 2, 1))))
+
+
+def test_a_kernel_may_fold_the_scales_of_tokens_into_its_16_bit_weights(opcheck, tmp_path, seed):
+    dtype = [torch.float16, torch.bfloat16][seed % 2]
+    q, (k, v) = randn(1, 2, 4, 64).to(dtype), torch.randint(-127, 128, (2, 1, 2, 300, 64)).char()
+    scales = (rand(2, 1, 2, 300) + 0.5) / 64
+    scores = q.float() @ k.float().mT / 8 * scales[0, :, :, None]
+    weights = (scores - scores.amax(-1, keepdim=True)).exp()
+    y = (weights * scales[1, :, :, None]).to(dtype).float() @ v.float() / weights.sum(-1, keepdim=True)
+    inputs = {"query": q, "key": k, "value": v, "key_token_scale": scales[0], "value_token_scale": scales[1]}
+    cases = [Case("cached_attention", inputs, [x.to(dtype)], {"input_layout": "bnsd"}) for x in (y, 1.03 * y)]
+    assert [r["verdict"] for r in verdicts(opcheck, tmp_path, cases)] == ["pass", "fail"]
+
+
 def test_arguments_that_do_not_fit_are_named_and_never_pass(opcheck, tmp_path):
     sound = serving_case(torch.float32, {}, {}, quantized=True)
     changes = [
@@ -121,6 +188,7 @@ def test_arguments_that_do_not_fit_are_named_and_never_pass(opcheck, tmp_path):
         ("cu_seqlens_q", 2 * starts(QUERIES), "error"),
         ("block_table", sound.inputs["block_table"] * 0 - 1, "error"),
         ("key_scale", rand(20, PAGE, 2), "skip"),
+        ("key_token_scale", rand(20, PAGE, 2), "skip"),
         ("sinks", rand(3), "error"),
         ("query_lengths", torch.zeros(4).int(), "skip"),
     ]
