@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "reference/program.hpp"
@@ -85,10 +86,15 @@ Index Products::most_terms() const {
 }
 
 Expr Products::changed(const Change& change) const {
+  std::unordered_map<const Node*, std::optional<Expr>> addends;
+  for (const Expr& product : list_) addends.try_emplace(product.node().get());
+  for (const auto& [sum, addend] : addends_) {
+    const auto found = addends.find(sum.node().get());
+    if (found != addends.end() && !found->second) found->second = addend;
+  }
   return rewritten(formula_, [&](const Node& original, const Expr& step) {
-    const auto found =
-        std::ranges::find(list_, &original, [](const Expr& each) { return each.node().get(); });
-    return found == list_.end() ? step : change(step, addend_of(*found));
+    const auto found = addends.find(&original);
+    return found == addends.end() ? step : change(step, found->second);
   });
 }
 

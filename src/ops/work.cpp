@@ -14,7 +14,15 @@ bool only_changes_budget(const Node& node) {
 }
 
 struct WorkCounter {
-  void visit(const Node& node) {
+  void visit(const Node& root) {
+    for (open.push_back(&root); !open.empty();) {
+      const Node* node = open.back();
+      open.pop_back();
+      count(*node);
+    }
+  }
+
+  void count(const Node& node) {
     if (!seen.insert(&node).second) return;
     const auto size = static_cast<double>(element_count(node.shape));
     if (node.kind == Node::Kind::contract) {
@@ -23,13 +31,14 @@ struct WorkCounter {
     }
     if (node.kind == Node::Kind::reduce) reduced = std::max(reduced, size * static_cast<double>(node.terms));
     for (const auto& input : node.inputs) {
-      visit(*input);
+      open.push_back(input.get());
       if (only_changes_budget(node)) break;
     }
   }
 
   bool last_product_only;  ///< A gradient's formula recomputes the forward call, whose work is not its own
   std::unordered_set<const Node*> seen = {};
+  std::vector<const Node*> open = {};
   double multiply_adds = 0;
   double reduced = 0;  ///< The elements that the largest reduction reads
 };

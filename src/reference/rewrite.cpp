@@ -3,26 +3,29 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "reference/walk.hpp"
+
 namespace opcheck {
 
 Expr rewritten(const Expr& root, const Rewrite& rewrite) {
   std::unordered_map<const Node*, Expr> done;
-  const std::function<Expr(const Expr&)> visit = [&](const Expr& step) {
-    const Node& node = *step.node();
-    if (const auto known = done.find(&node); known != done.end()) return known->second;
-    std::vector<Expr> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const auto& from : node.inputs) inputs.push_back(visit(Expr(from)));
-    return done.emplace(&node, broadcast(rewrite(node, with_inputs(step, inputs)), node.shape)).first->second;
-  };
-  return visit(root);
+  walk(
+      root, [&](const Node& node) { return !done.contains(&node); },
+      [&](const Expr& step) {
+        const Node& node = *step.node();
+        std::vector<Expr> inputs;
+        inputs.reserve(node.inputs.size());
+        for (const auto& from : node.inputs) inputs.push_back(done.at(from.get()));
+        done.emplace(&node, broadcast(rewrite(node, with_inputs(step, inputs)), node.shape));
+      });
+  return done.at(root.node().get());
 }
 
 Expr with_inputs(const Expr& step, const std::vector<Expr>& inputs) {
   if (std::ranges::equal(inputs, step.node()->inputs, {}, &Expr::node)) return step;
   Node node = *step.node();
   std::ranges::transform(inputs, node.inputs.begin(), &Expr::node);
-  return Expr(std::move(node));
+  return freed_in_turn(Expr(std::move(node)));
 }
 
 const Node& origin(const Node& node) {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "reference/instruction_set.hpp"
+#include "reference/walk.hpp"
 
 namespace opcheck {
 namespace {
@@ -33,7 +34,7 @@ bool reads_other_boxes(const Node& node) {
 class Cuts {
  public:
   explicit Cuts(const std::vector<Expr>& results) {
-    for (const Expr& result : results) add(*result.node());
+    for (const Expr& result : results) add(result);
     for (const Expr& result : results) uses.at(result.node().get()).is_cut = true;
     for (auto node = order.rbegin(); node != order.rend(); ++node) place_inputs(**node);
   }
@@ -48,10 +49,10 @@ class Cuts {
   std::unordered_map<const Node*, Use> uses;
 
  private:
-  void add(const Node& node) {
-    if (!uses.emplace(&node, Use{ends_stage(node)}).second) return;
-    for (const auto& input : node.inputs) add(*input);
-    order.push_back(&node);
+  void add(const Expr& result) {
+    walk(
+        result, [&](const Node& node) { return uses.emplace(&node, Use{ends_stage(node)}).second; },
+        [&](const Expr& step) { order.push_back(step.node().get()); });
   }
 
   void place_inputs(const Node& node) {

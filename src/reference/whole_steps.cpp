@@ -1,11 +1,11 @@
 #include "reference/whole_steps.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <unordered_set>
 
 #include "reference/rewrite.hpp"
 #include "reference/stages.hpp"
+#include "reference/walk.hpp"
 
 namespace opcheck {
 
@@ -14,14 +14,12 @@ void WholeSteps::compute(const Expr& formula, const Setting& setting, ThreadPool
   formulas_.push_back(formula);
   std::vector<Expr> steps;
   std::unordered_set<const Node*> seen;
-  const std::function<void(const Expr&)> list = [&](const Expr& step) {
+  const auto is_new = [&](const Node& node) { return seen.insert(&node).second && !values_.contains(&node); };
+  walk(formula, is_new, [&](const Expr& step) {
     const Node& node = *step.node();
-    if (!seen.insert(&node).second || values_.contains(&node)) return;
-    for (const auto& from : node.inputs) list(Expr(from));
     if (!is_source(node) && node.kind != Node::Kind::broadcast && element_count(node.shape) > 0)
       steps.push_back(step);
-  };
-  list(formula);
+  });
   std::ranges::stable_partition(steps, [](const Expr& step) { return step.node()->terms > 1; });
   std::erase_if(steps, [&](const Expr& step) {
     const bool fits = elements_ + element_count(step.shape()) <= kMostElements;
@@ -39,16 +37,15 @@ void WholeSteps::compute(const Expr& formula, const Setting& setting, ThreadPool
 Expr WholeSteps::put_into(const Expr& formula) const {
   if (values_.empty()) return formula;
   std::unordered_map<const Node*, Expr> done;
-  const std::function<Expr(const Expr&)> visit = [&](const Expr& step) {
-    const Node* node = step.node().get();
-    if (const auto known = values_.find(node); known != values_.end()) return known->second;
-    if (const auto known = done.find(node); known != done.end()) return known->second;
+  const auto result_of = [&](const Node* node) { return (values_.contains(node) ? values_ : done).at(node); };
+  const auto is_new = [&](const Node& node) { return !values_.contains(&node) && !done.contains(&node); };
+  walk(formula, is_new, [&](const Expr& step) {
     std::vector<Expr> inputs;
-    inputs.reserve(node->inputs.size());
-    for (const auto& from : node->inputs) inputs.push_back(visit(Expr(from)));
-    return done.emplace(node, with_inputs(step, inputs)).first->second;
-  };
-  return visit(formula);
+    inputs.reserve(step.node()->inputs.size());
+    for (const auto& from : step.node()->inputs) inputs.push_back(result_of(from.get()));
+    done.emplace(step.node().get(), with_inputs(step, inputs));
+  });
+  return result_of(formula.node().get());
 }
 
 }  // namespace opcheck

@@ -2,14 +2,16 @@
 
 import copy
 import itertools
+import json
 import random
+import subprocess
 
 import pytest
 import torch
 from test_aten import index_of, spoil_outputs
 from torch import nn, randn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
-from written_cases import Case, assert_all, hold, verdicts
+from written_cases import Case, assert_all, hold, spoiled, verdicts, write
 
 from opcheck import capture
 
@@ -126,6 +128,21 @@ def test_a_long_sequence_keeps_a_sharp_budget(opcheck, tmp_path):
     assert [r["verdict"] for r in verdicts(opcheck, tmp_path, cases)] == ["pass", "fail", "fail"]
 
 
+def test_a_thousand_frames_are_checked(opcheck, tmp_path):
+    forward, backward = cudnn_calls(nn.LSTM(4, 4), torch.float32, steps=1000, batch=1)
+    assert_all("pass", verdicts(opcheck, tmp_path, [forward, backward]))
+
+
+@pytest.mark.slow
+def test_a_long_sequence_needs_only_a_small_stack(program, tmp_path):
+    forward, backward = cudnn_calls(nn.LSTM(4, 4), torch.float32, [1000, 700], steps=1000, batch=2)
+    cases = [forward, backward, spoiled(backward, 0)]
+    command = ["sh", "-c", 'ulimit -s 1024; exec "$@"', "sh", program, "-i", write(tmp_path, cases)]
+    done = subprocess.run([*command, "--json", "-"], capture_output=True, text=True)
+    assert done.returncode == 1, done.stderr
+    assert [r["verdict"] for r in json.loads(done.stdout)["results"]] == ["pass", "pass", "fail"]
+
+
 def test_tf32_is_allowed_only_on_a_device_that_has_it(opcheck, tmp_path):
     def tf32(name, value):
         return (
@@ -140,12 +157,12 @@ def test_tf32_is_allowed_only_on_a_device_that_has_it(opcheck, tmp_path):
 
 def test_what_cannot_be_checked_says_why(opcheck, tmp_path):
     forward = next(cudnn_calls(nn.GRU(4, 4, 2), torch.float32))
-    long = {"input": randn(600, 1, 4), **numbered("params", nn.GRU(4, 4).parameters())}
+    long = {"input": randn(17000, 1, 4), **numbered("params", nn.GRU(4, 4).parameters())}
     cases = [
         Case(forward.op, forward.inputs, forward.outputs, forward.attributes | change)
         for change in ({"dropout": 0.5}, {"num_layers": 3})
     ]
-    found = verdicts(opcheck, tmp_path, [*cases, Case("gru", long, [randn(600, 1, 4)])])
+    found = verdicts(opcheck, tmp_path, [*cases, Case("gru", long, [randn(17000, 1, 4)])])
     assert [r["verdict"] for r in found] == ["skip", "error", "skip"]
     for result, words in zip(found, ["dropout", "'params' has 8 tensors", "time steps"]):
         assert words in result["message"]

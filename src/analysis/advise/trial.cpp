@@ -12,6 +12,7 @@
 #include "ops/deep.hpp"
 #include "ops/normalization.hpp"
 #include "reference/box_evaluator.hpp"
+#include "reference/walk.hpp"
 
 namespace opcheck::advise {
 namespace {
@@ -270,6 +271,7 @@ Trial emulate(const Call& call, const std::vector<Value>& values, const Target& 
   const Arguments arguments = arguments_of(call, true);
   Trial worst;
   for (const Output& output : results_of(call, arguments)) {
+    if (is_too_deep(output.value)) decline("it has too many steps to be tried in a narrower type");
     const Trial trial = Experiment(call, arguments, values, target, output.value, pool).run();
     worst.error = std::max(worst.error, trial.error);
     worst.narrow_error = std::max(worst.narrow_error, trial.narrow_error);

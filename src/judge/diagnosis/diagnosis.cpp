@@ -5,6 +5,7 @@
 #include "judge/diagnosis/patterns.hpp"
 #include "judge/diagnosis/quantization_slips.hpp"
 #include "ops/deep.hpp"
+#include "reference/walk.hpp"
 
 namespace opcheck {
 
@@ -27,6 +28,11 @@ std::optional<Diagnosis> search(const FaultyOutput& faulty) {
   Sample sample(faulty);
   // Where only MPFR sees the violation, fp64 cannot emulate it.
   if (!sample.elements()[sample.worst()].violates()) return special_values(faulty);
+  if (is_too_deep(faulty.expected.value)) {
+    if (auto found = only_zeros(faulty)) return found;
+    if (auto found = wrong_region(faulty, sample)) return found;
+    return special_values(faulty);
+  }
   if (auto found = wrong_ties(faulty, sample)) return found;
 
   const Graph graph(faulty.expected.value, faulty.arguments);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "reference/program.hpp"
+#include "reference/walk.hpp"
 
 namespace opcheck {
 namespace {
@@ -33,13 +33,15 @@ std::string_view function_name(Unary function) {
 
 Graph::Graph(const Expr& formula, const Arguments& arguments)
     : arguments_(arguments), root_(rewritten(formula, without_budget)) {
-  const Program program(root_);
-  for (const Program::Step& step : program.steps()) {
-    steps_.push_back(step.node);
-    if (step.node->kind == Kind::operand ||
-        std::ranges::any_of(step.node->inputs, [&](const auto& from) { return varies(*from); }))
-      varying_.insert(step.node);
-  }
+  std::unordered_set<const Node*> seen;
+  walk(
+      root_, [&](const Node& node) { return seen.insert(&node).second; },
+      [&](const Expr& step) {
+        const Node* node = steps_.emplace_back(step.node().get());
+        if (node->kind == Kind::operand ||
+            std::ranges::any_of(node->inputs, [&](const auto& from) { return varies(*from); }))
+          varying_.insert(node);
+      });
 }
 
 std::vector<const Node*> Graph::find(const std::function<bool(const Node&)>& wanted) const {

@@ -8,6 +8,7 @@
 #include "judge/sampling/choice.hpp"
 #include "judge/sampling/extremes.hpp"
 #include "reference/simulation.hpp"
+#include "reference/walk.hpp"
 
 namespace opcheck {
 namespace {
@@ -118,6 +119,7 @@ std::optional<CallSample> CallSample::take(const Operator& op, const Arguments& 
     const Tensor& got = settled.outputs[i];
     const auto& simulation = output.value.node()->simulation;
     if (got.shape() != output.shape || (simulation && simulation->has_choices())) return std::nullopt;
+    if (simulation && is_too_deep(output.value)) return std::nullopt;
     SampleChoice& choice = choices.emplace_back();
     if (got.size() == 0) continue;
     const std::vector<Expr> formulas = steps_of(output);

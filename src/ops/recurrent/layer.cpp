@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "reference/simulation.hpp"
+#include "reference/walk.hpp"
 #include "tensor/size_limit.hpp"
 
 namespace opcheck::recurrent {
@@ -52,7 +53,7 @@ Sequences padded_sequences(Index length, Index batch, bool batch_first) {
 }
 
 void require_few_steps(Index length, Index layers) {
-  constexpr Index kMostSteps = 512;
+  constexpr Index kMostSteps = 16384;
   if (length == 0) reject("its sequences are empty");
   if (length > kMostSteps / layers) {
     throw Unsupported(
@@ -170,10 +171,11 @@ Expr Layer::product(const Expr& a, const Expr& b) const { return contract(a, b, 
 
 Expr Layer::while_running(Index time, const Expr& now, const Expr& before) const {
   const Shape& rows = sequences_.rows[time];
-  if (std::ranges::count(rows, -1) == 0) return now;
+  if (std::ranges::count(rows, -1) == 0) return freed_in_turn(now);
   std::vector<double> runs(rows.size());
   std::ranges::transform(rows, runs.begin(), [](Index row) { return row < 0 ? 0 : 1; });
-  return where(constants(Tensor::of(DType::boolean, {std::ssize(rows), 1}, runs)), now, before);
+  return freed_in_turn(
+      where(constants(Tensor::of(DType::boolean, {std::ssize(rows), 1}, runs)), now, before));
 }
 
 Expr Layer::by_token(const std::vector<Expr>& by_step) const {

@@ -30,7 +30,7 @@ struct Sequences {
 /// Sequences of one length, in a tensor of [time, batch] or [batch, time] rows.
 Sequences padded_sequences(Index length, Index batch, bool batch_first);
 
-/// Declines a formula that would be too deep to walk.
+/// Declines a formula that would take too much memory.
 void require_few_steps(Index length, Index layers);
 
 /// Also the form of their gradients.

@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "judge/judge.hpp"
+#include "reference/walk.hpp"
 #include "tensor/size_limit.hpp"
 
 namespace opcheck {
@@ -21,8 +22,7 @@ constexpr double kPerOutputElement = 4;
 constexpr double kPerFunctionValue = 3;
 constexpr double kPerProductTerm = 0.05;
 
-double cost_of_graph(const Node& node, std::unordered_set<const Node*>& seen) {
-  if (!seen.insert(&node).second) return 0;
+double cost_of_step(const Node& node) {
   const auto terms = static_cast<double>(node.terms);
   double each = 1;
   switch (node.kind) {
@@ -34,8 +34,14 @@ double cost_of_graph(const Node& node, std::unordered_set<const Node*>& seen) {
     case Node::Kind::reduce: each += terms; break;
     default: break;
   }
-  double cost = each * static_cast<double>(element_count(node.shape));
-  for (const auto& input : node.inputs) cost += cost_of_graph(*input, seen);
+  return each * static_cast<double>(element_count(node.shape));
+}
+
+double cost_of_graph(const Expr& formula, std::unordered_set<const Node*>& seen) {
+  double cost = 0;
+  walk(
+      formula, [&](const Node& node) { return seen.insert(&node).second; },
+      [&](const Expr& step) { cost += cost_of_step(*step.node()); });
   return cost;
 }
 
@@ -101,7 +107,7 @@ class Estimator {
     for (const Output& output :
          op.formula(arguments.with(readings_of(op, arguments, call.from_module)[0].guessed))) {
       cost += kPerOutputElement * static_cast<double>(element_count(output.shape)) +
-              cost_of_graph(*output.value.node(), seen);
+              cost_of_graph(output.value, seen);
     }
     return cost;
   }
