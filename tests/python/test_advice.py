@@ -405,7 +405,7 @@ def test_version_1_as_people_save_it(tmp_path, encoding):
         ({"version": 2}, "version 2"),
         ({"version": None}, "no advice"),
         ({"keep_in_fp23": []}, "unknown key 'keep_in_fp23'"),
-        ({"dtype": "int8"}, "dtype must be one of"),
+        ({"dtype": "int32"}, "dtype must be one of"),
         ({"scaled": True}, "true for fp8"),
         ({"safe": [{"op": "add", "module": "a"}]}, "safe > 1 has the unknown key 'module'"),
         ({"safe": [{"op": "add", "modules": []}]}, "modules is empty"),

@@ -4,6 +4,7 @@ import csv
 import ctypes
 import io
 import json
+import os
 import subprocess
 from xml.etree import ElementTree
 
@@ -127,8 +128,10 @@ def test_a_module_is_unchecked_unless_its_calls_are_recorded(opcheck, tmp_path):
 @pytest.mark.parametrize("read", [lambda y: y.tolist(), lambda y: torch.save(y, io.BytesIO())])
 def test_a_result_of_outside_code_counts_even_if_it_is_only_read_out(opcheck, tmp_path, read):
     def kernel(x):
+        """No plain copy, whose very bytes the allocator may have left there."""
         y = torch.empty_like(x)
-        ctypes.memmove(y.data_ptr(), x.data_ptr(), 4 * x.numel())
+        ctypes.memmove(y.data_ptr(), os.urandom(y.nbytes), y.nbytes)
+        ctypes.memmove(y.data_ptr(), x.data_ptr(), y.nbytes // 2)
         return y
 
     x = torch.randn(8, 64)
