@@ -133,7 +133,8 @@ class Attempts {
 
   /// Streams come last, since their readers may be slow.
   void write(std::vector<Output> outputs) {
-    std::ranges::stable_partition(outputs, [](const Output& output) { return !is_stream(output.file); });
+    std::stable_partition(outputs.begin(), outputs.end(),
+                          [](const Output& output) { return !is_stream(output.file); });
     for (const Output& output : outputs) run([&] { write_output(output); });
   }
 

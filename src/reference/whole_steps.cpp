@@ -20,7 +20,7 @@ void WholeSteps::compute(const Expr& formula, const Setting& setting, ThreadPool
     if (!is_source(node) && node.kind != Node::Kind::broadcast && element_count(node.shape) > 0)
       steps.push_back(step);
   });
-  std::ranges::stable_partition(steps, [](const Expr& step) { return step.node()->terms > 1; });
+  std::stable_partition(steps.begin(), steps.end(), [](const Expr& step) { return step.node()->terms > 1; });
   std::erase_if(steps, [&](const Expr& step) {
     const bool fits = elements_ + element_count(step.shape()) <= kMostElements;
     elements_ += fits ? element_count(step.shape()) : 0;

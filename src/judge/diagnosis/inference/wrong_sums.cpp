@@ -265,7 +265,7 @@ void lost_ends(Mistakes& mistakes, const Node* total) {
   for (const auto& [first, end] : ranges) {
     mistakes.add({"formula", "Check the loop's bounds and its remainder"},
                  terms_claim(mistakes.name(total), first, end, count, 0), {total},
-                 [first, end](const EditSite& at) {
+                 [first = first, end = end](const EditSite& at) {
                    return with_weighted_terms(
                        at.unedited(), [&](const Expr& k) { return less(k, first) + less(end - 1, k); });
                  });
