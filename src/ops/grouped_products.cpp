@@ -62,6 +62,7 @@ Output grouped_mm_gradient(const Arguments& a, const std::string& argument) {
 }  // namespace
 
 Expr joined_parts(std::span<const Expr> parts, int axis) {
+  if (parts.empty()) reject("it has no sequence or group to compute");
   if (parts.size() == 1) return parts[0];
   const Expr early = joined_parts(parts.first(parts.size() / 2), axis);
   const Expr late = joined_parts(parts.subspan(parts.size() / 2), axis);

@@ -154,6 +154,7 @@ Output scatter_reduce(const Arguments& a) {
 /// `source` in the place of every "step"th element of an axis, from "start" on.
 Output slice_scatter(const Arguments& a) {
   const TypedExpr x = a.expr("input");
+  if (x.rank() == 0) reject("the input needs an axis");
   const int axis = axis_of(a);
   const Index extent = x.extent(axis);
   const bool is_one = a.has("index");
