@@ -79,7 +79,7 @@ def sparse_fingerprint(storage: torch.UntypedStorage) -> int:
     if size <= 2 * SPARSE_PIECES * PIECE_BYTES:
         return storage_fingerprint(storage)
     shape, strides = (SPARSE_PIECES, PIECE_BYTES), ((size - PIECE_BYTES) // (SPARSE_PIECES - 1), 1)
-    if storage.device.type == "cpu":  # NumPy takes a tenth of the time of PyTorch's operators
+    if storage.device.type == "cpu":  # This spares four calls of PyTorch's operators
         memory = memoryview(MEMORY.from_address(storage.data_ptr()))
         return hash(np.ndarray(shape, np.uint8, memory, 0, strides).tobytes())
     empty = torch.empty(0, dtype=torch.uint8, device=storage.device)

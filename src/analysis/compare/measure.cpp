@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "analysis/compare/stages.hpp"
+#include "analysis/each_value.hpp"
 #include "analysis/summary.hpp"
 #include "ops/masks.hpp"
 
@@ -203,11 +204,7 @@ Call with_mean_gradients(Call call, const Call& other) {
       if (a.shape() != b.shape()) return a;
       Tensor mean = Tensor::zeros(DType::fp64, a.shape());
       auto* out = reinterpret_cast<double*>(mean.writable_data());
-      std::array readers = {ValueReader(a), ValueReader(b)};
-      for (auto x = readers[0].next(); !x.empty(); x = readers[0].next())
-        out = std::ranges::transform(x, readers[1].next(), out, [](double p, double q) {
-                return (p + q) / 2;
-              }).out;
+      for_each_value(a, b, [&](double x, double y) { *out++ = (x + y) / 2; });
       return mean;
     };
   }

@@ -2,16 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include "dumps/native/lines.hpp"
 
 namespace opcheck::native {
 
 GradientRecords::GradientRecords(std::string_view text) {
-  constexpr std::string_view kKind = R"("gradient")";
-  for (std::size_t at = text.find(kKind); at != std::string_view::npos; at = text.find(kKind, at)) {
-    const std::size_t start = text.rfind('\n', at) + 1;
-    at = std::min(text.find('\n', at), text.size());
-    const std::string_view line = text.substr(start, at - start);
+  for_each_line_with(R"("gradient")", text, [&](std::string_view line) {
     // A broken line is reported in its own place.
     attempt([&] {
       const Json record = parse_json(line);
@@ -20,7 +16,7 @@ GradientRecords::GradientRecords(std::string_view text) {
           lines_[fmt::format("{} {}", member(record, "output").dump(), record["id"].get<std::string>())];
       if (first.empty()) first = line;
     });
-  }
+  });
 }
 
 void GradientRecords::add_to(Call& call, const Json& record, const TensorReader& read_tensor) const {

@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "dumps/native/format.hpp"
+#include "dumps/native/lines.hpp"
 
 namespace opcheck::native {
 
@@ -36,18 +37,13 @@ const OtherRanks::Lines& OtherRanks::lines_of(int rank) {
     const std::filesystem::path folder = folder_ / fmt::format("rank{}", rank);
     const memory::LongText index = read_long_text(folder / kIndexName);
     lines.folder = std::filesystem::canonical(folder);
-    const std::string_view text = index;
-    constexpr std::string_view kMember = R"("group")";
-    for (std::size_t at = text.find(kMember); at != std::string_view::npos; at = text.find(kMember, at)) {
-      const std::size_t start = text.rfind('\n', at) + 1;
-      at = std::min(text.find('\n', at), text.size());
-      const std::string_view line = text.substr(start, at - start);
+    for_each_line_with(R"("group")", index, [&](std::string_view line) {
       attempt([&] {
         const Json record = parse_json(line);
         if (member(record, "group").is_null()) return;
         lines.by_key[GroupCall(record).key()] = lines.by_key.keep(line);
       });
-    }
+    });
   });
   return lines;
 }
